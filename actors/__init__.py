@@ -1,0 +1,1 @@
+"""The concurrent core: the limiter, the recorder, supervisors and clip actors."""

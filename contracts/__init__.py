@@ -1,0 +1,4 @@
+"""Frozen structs, protocols and the exception tree. Nothing here does I/O.
+
+Imports go only downward: ``runner`` -> ``actors`` -> ``serve`` -> ``contracts``.
+"""

@@ -1,0 +1,101 @@
+"""What came of asking: answers, and the result for a clip."""
+
+from typing import Literal, get_args
+
+from .base import Value
+from .engine import Verdict
+from .questions import Item, Party
+from .scene import SceneTable
+
+Abstention = Literal["unknown", "occluded", "off_screen", "not_applicable"]
+ABSTENTIONS: tuple[Abstention, ...] = get_args(Abstention)
+
+Status = Literal[
+    "observed",
+    "unknown",
+    "occluded",
+    "off_screen",
+    "not_applicable",
+    "format_error",
+    "truncated",
+    "provider_fail",
+]
+
+Parse = Literal["clean", "loose", "out_of_vocabulary", "truncated", "unparseable"]
+
+
+class Span(Value, frozen=True):
+    """Seconds from the clip's first frame."""
+
+    start: float
+    end: float
+
+
+class Reading(Value, frozen=True, omit_defaults=True):
+    """What one reply says."""
+
+    status: Status
+    parse: Parse
+    value: str | None = None
+    evidence: Span | None = None
+    reason: str = ""
+    call: str = ""
+    """The key of the call that it was read from."""
+
+
+class Finding(Value, frozen=True):
+    """A validation rule that fired."""
+
+    rule: str
+    action: Literal["flag", "demote"]
+    detail: str
+
+
+class Answer(Value, frozen=True, omit_defaults=True):
+    """The outcome for one item, after votes and validation. ``value`` is set only when observed."""
+
+    question: str
+    party: Party | None = None
+    status: Status
+    value: str | None = None
+    evidence: Span | None = None
+    reason: str = ""
+    """The model's reason; for ``provider_fail``, the cause."""
+    votes: tuple[Reading, ...] = ()
+    """One for each sample used; empty when no call was made or none succeeded."""
+    probabilities: dict[str, float] | None = None
+    """For each option and abstention, under ``logprobs`` decoding."""
+    findings: tuple[Finding, ...] = ()
+    demoted_from: str | None = None
+    """The value that validation turned into an abstention."""
+
+    @property
+    def item(self) -> Item:
+        return Item(question=self.question, party=self.party)
+
+    @property
+    def submitted(self) -> str:
+        """What the engine is told: the value or the abstention. An unusable reply is ``unknown``."""
+        if self.value is not None:
+            return self.value
+        return self.status if self.status in ABSTENTIONS else "unknown"
+
+
+Outcome = Literal["finished", "failed", "unreadable", "set_aside"]
+
+
+class ClipResult(Value, frozen=True):
+    """All that was learned about one clip. Unless ``outcome`` is ``finished``, ``error`` says why not."""
+
+    clip: str
+    outcome: Outcome = "finished"
+    answers: tuple[Answer, ...] = ()
+    verdict: Verdict | None = None
+    """``None`` when there is no engine."""
+    scene: SceneTable | None = None
+    error: str = ""
+    retryable: bool = False
+    unused_calls: int = 0
+    """Calls asked ahead that the engine never wanted."""
+    n_kept: int | None = None
+    """Frames that the ``chunked`` writers kept."""

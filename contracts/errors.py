@@ -1,0 +1,120 @@
+"""The exception tree, split by what the caller can do next.
+
+::
+
+    CliphiveError
+    ├─ SetupError             refused before any work; fix the input (exit 2)
+    ├─ ClipError              this clip cannot finish now; the others go on
+    │  ├─ UnreadableClip
+    │  ├─ CallError
+    │  └─ EngineError
+    ├─ RunStopped             no clip can go on; what is recorded resumes (exit 3)
+    │  ├─ ServerLost
+    │  ├─ AccessDenied
+    │  ├─ DataVersionChanged
+    │  ├─ StorageError
+    │  ├─ SpendCapReached
+    │  └─ DeadlineReached
+    ├─ QueueFull              the caller asked to be refused rather than wait
+    ├─ CanaryFailed           (exit 4)
+    └─ NotEnded               something we started may still be running (exit 5)
+
+A message is for the user: one sentence with the cause, then the fix. It never holds a secret.
+"""
+
+from typing import ClassVar, Literal
+
+FailureKind = Literal[
+    "connection",  # refused, reset or cut short
+    "timeout",
+    "overloaded",  # 429, 529, a full queue
+    "server_error",
+    "bad_response",  # HTTP 200 with no usable choice
+    "too_long",  # the prompt does not fit the context
+    "roles",  # the chat template refuses the order of roles
+    "refused",  # any other request that would be refused again
+]
+
+
+class CliphiveError(Exception):
+    """Base of everything that cliphive raises on purpose."""
+
+    exit_status: ClassVar[int] = 3
+
+
+class SetupError(CliphiveError):
+    """A file, setting or server cannot work as given."""
+
+    exit_status = 2
+
+
+class ClipError(CliphiveError):
+    """One clip cannot finish. ``retryable`` says whether trying again might help."""
+
+    def __init__(self, message: str, *, retryable: bool = False) -> None:
+        super().__init__(message)
+        self.retryable = retryable
+
+
+class UnreadableClip(ClipError):
+    """The file holds no video that can be decoded."""
+
+
+class CallError(ClipError):
+    """A request to the model failed. This is never the model's mistake."""
+
+    def __init__(
+        self, message: str, *, kind: FailureKind, status: int | None = None, retry_after: float | None = None
+    ) -> None:
+        super().__init__(message, retryable=kind not in ("too_long", "roles", "refused"))
+        self.kind: FailureKind = kind
+        self.status = status
+        self.retry_after = retry_after
+
+
+class EngineError(ClipError):
+    """The rule engine failed, or will not come to an end."""
+
+
+class RunStopped(CliphiveError):
+    """No clip can go on."""
+
+
+class ServerLost(RunStopped):
+    """The model server did not start, died or froze, and no restart is left."""
+
+
+class AccessDenied(RunStopped):
+    """The key, the credit or the model id is refused, so every call would be."""
+
+
+class DataVersionChanged(RunStopped):
+    """The engine's ledger is not the one that the run began with."""
+
+
+class StorageError(RunStopped):
+    """Records cannot be written, as when the disk is full."""
+
+
+class SpendCapReached(RunStopped):
+    """Going on would pass the spend cap."""
+
+
+class DeadlineReached(RunStopped):
+    """The time allowed is over."""
+
+
+class QueueFull(CliphiveError):
+    """The runner has no room for another clip."""
+
+
+class CanaryFailed(CliphiveError):
+    """One clip showed that the set-up is wrong."""
+
+    exit_status = 4
+
+
+class NotEnded(CliphiveError):
+    """A process, job or pod could not be confirmed ended. The message says how to end it."""
+
+    exit_status = 5

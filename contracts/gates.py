@@ -1,0 +1,9 @@
+"""Go/no-go thresholds, fixed before a run."""
+
+from .base import Settings
+
+
+class Gate(Settings, frozen=True):
+    """One ``[[gates]]`` entry."""
+
+    measure: str

@@ -1,0 +1,137 @@
+"""One request to a model server, and what comes back."""
+
+from typing import Any, Literal, Protocol
+
+from .base import Settings, Value
+from .media import Media
+from .profile import Profile
+from .questions import Item
+
+Purpose = Literal["scene", "predicate", "order_check", "swap_check", "writer", "probe"]
+
+
+class Request(Value, frozen=True):
+    """The model reads ``system``, the media, ``context`` and ``text``, in that order.
+
+    A clip's calls differ only in ``text``, so that the server computes the rest once.
+    """
+
+    purpose: Purpose
+    system: str = ""
+    context: str = ""
+    text: str
+    schema: dict[str, Any] | None = None
+    """A JSON schema that constrains the reply."""
+    max_tokens: int
+    temperature: float
+    seed: int = 0
+    """Sample ``i`` uses ``seed + i``."""
+    top_logprobs: int = 0
+    item: Item | None = None
+    ahead: bool = False
+    """The engine has not asked for it yet. Like ``item``, this is recorded but not sent."""
+
+
+class Message(Value, frozen=True):
+    """A message as it went on the wire: text parts verbatim, and ``None`` for each media part."""
+
+    role: str
+    parts: tuple[str | None, ...]
+
+
+class Reply(Value, frozen=True, omit_defaults=True):
+    """One sample, raw."""
+
+    text: str
+    reasoning: str = ""
+    finish_reason: str = "stop"
+    logprobs: tuple[tuple[str, float], ...] = ()
+    """The likeliest first tokens."""
+
+
+class Usage(Value, frozen=True, omit_defaults=True):
+    """What the server counted for one request; ``None`` where it did not say."""
+
+    prompt_tokens: int | None = None
+    cached_tokens: int | None = None
+    completion_tokens: int | None = None
+    cost: float | None = None
+    """US dollars."""
+
+
+class Completion(Value, frozen=True):
+    replies: tuple[Reply, ...]
+    """At least one, and fewer than were asked for when the server ignores ``n``."""
+    usage: Usage
+    sent: tuple[Message, ...]
+
+
+class ServerInfo(Value, frozen=True, omit_defaults=True):
+    """What a server says of itself; ``None`` where it does not."""
+
+    kind: Literal["vllm", "llama", "other"] = "other"
+    version: str | None = None
+    models: tuple[str, ...] = ()
+    context: int | None = None
+    kv_tokens: int | None = None
+    block_tokens: int | None = None
+    slots: int | None = None
+    """llama-server's slots, each with a prefix cache of its own."""
+    max_n: int = 1
+    """Samples that one request may ask for."""
+
+
+class Load(Value, frozen=True):
+    """A reading of the server's metrics. Token counts and preemptions are totals since it started."""
+
+    running: int = 0
+    waiting: int = 0
+    kv_used: float | None = None
+    preemptions: int = 0
+    prompt_tokens: int = 0
+    cached_tokens: int = 0
+    generated_tokens: int = 0
+
+
+class Attachment(Protocol):
+    """Media encoded for the wire once, and shared by every call that shows it."""
+
+    @property
+    def size(self) -> int:
+        """Bytes held in memory."""
+        ...
+
+
+class Model(Protocol):
+    """A model server. Each method makes one attempt and has no deadline: both are the caller's."""
+
+    last_heard: float
+    """When a reply or a streamed chunk last arrived, on the event loop's clock."""
+
+    async def describe(self) -> ServerInfo:
+        """Raises ``CallError`` while the server is not up, and ``AccessDenied`` for a refused key."""
+        ...
+
+    def use(self, model: str, profile: Profile) -> None:
+        """Set the model id and profile of all later requests."""
+        ...
+
+    async def alive(self) -> bool:
+        """False when the address is dead or the server says that its engine is. Busy is alive."""
+        ...
+
+    async def load(self) -> Load | None:
+        """``None`` when the server has no metrics, or they cannot be read now."""
+        ...
+
+    async def attach(self, media: Media) -> Attachment: ...
+
+    async def complete(
+        self, request: Request, attachment: Attachment | None, *, n: int = 1, slot: int | None = None
+    ) -> Completion:
+        """Raises ``CallError`` or ``AccessDenied``."""
+        ...
+
+
+class Delivery(Settings, frozen=True):
+    """The ``[delivery]`` table: how media reaches the server."""

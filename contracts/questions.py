@@ -1,0 +1,65 @@
+"""Closed questions, and the ledger that holds them."""
+
+from typing import Literal
+
+from .base import Value
+
+Party = Literal["self", "other"]
+"""``self`` is the camera car and ``other`` its counterpart in the collision."""
+
+
+class Option(Value, frozen=True):
+    """One value that a question may take."""
+
+    code: str
+    label: str = ""
+
+
+class Item(Value, frozen=True):
+    """What one answer is about: a question and, for a party question, which party."""
+
+    question: str
+    party: Party | None = None
+
+
+class Question(Value, frozen=True, omit_defaults=True):
+    """A closed question, in its owner's words."""
+
+    id: str
+    text: str
+    options: tuple[Option, ...]
+    subject: Literal["party", "scene", "relation"] = "scene"
+    text_self: str = ""
+    text_other: str = ""
+    note: str = ""
+    time_scope: Literal["instant", "span", "none"] = "none"
+    viewpoint: str = "either"
+    modality: str = "vision"
+    group: str = ""
+    """A category that scores are broken down by."""
+    clip: str | None = None
+    """The only clip that is asked this question; ``None`` for all of them."""
+
+    @property
+    def items(self) -> tuple[Item, ...]:
+        if self.subject == "party":
+            return (Item(question=self.id, party="self"), Item(question=self.id, party="other"))
+        return (Item(question=self.id),)
+
+    def wording(self, party: Party | None) -> str:
+        return {"self": self.text_self, "other": self.text_other, None: ""}[party] or self.text
+
+
+class Ledger(Value, frozen=True):
+    """Every question of a run. Charts and their conditions stay with the engine."""
+
+    questions: tuple[Question, ...]
+    observation_rules: tuple[str, ...] = ()
+    eager: tuple[Item, ...] = ()
+    """Items that nearly every clip needs, asked at once."""
+    version: str = ""
+    """The engine's ``data_version``, or a hash of the file's content."""
+
+    def for_clip(self, clip: str) -> dict[str, Question]:
+        """The questions that apply to one clip, by id, in order."""
+        return {question.id: question for question in self.questions if question.clip in (None, clip)}

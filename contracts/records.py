@@ -1,0 +1,152 @@
+"""What a run folder holds: one manifest, and tagged records that are only ever appended."""
+
+from datetime import UTC, datetime
+from typing import Any, Literal
+
+import msgspec
+
+from .answers import Answer, Finding, Outcome, Parse
+from .base import Value
+from .engine import Verdict
+from .media import ClipInfo
+from .model import Message, Purpose, Reply, ServerInfo, Usage
+from .questions import Item, Ledger
+from .scene import SceneTable
+
+FORMAT_VERSION = 1
+
+
+def utc_now() -> datetime:
+    return datetime.now(UTC)
+
+
+class _Record(Value, frozen=True, tag_field="type", omit_defaults=True):
+    at: datetime = msgspec.field(default_factory=utc_now)
+
+
+class MediaRecord(_Record, frozen=True, tag="media"):
+    """The frames behind a media key."""
+
+    clip: str
+    key: str
+    window: str
+    wanted: int
+    """Frames asked for; a short clip has fewer ``times``."""
+    times: tuple[float, ...]
+    width: int
+    height: int
+    files: tuple[str, ...]
+    """Names under ``media/``, one for each time. Empty when the clip's file was sent whole."""
+    seconds: float
+    """Spent decoding."""
+
+
+class CallRecord(_Record, frozen=True, tag="call"):
+    """One sample from the model. ``at`` is when it arrived."""
+
+    clip: str
+    key: str
+    purpose: Purpose
+    item: Item | None = None
+    sample: int = 0
+    seed: int
+    temperature: float
+    max_tokens: int
+    constrained: bool
+    """Whether a schema was sent."""
+    ahead: bool = False
+    media: str | None = None
+    """The key of a ``MediaRecord``."""
+    sent: tuple[Message, ...]
+    reply: Reply
+    usage: Usage | None = None
+    """The whole request's, on the first of its samples alone, so that records can be summed."""
+    attempts: int = 1
+    queue_seconds: float = 0.0
+    """Waiting in our limiter."""
+    server_seconds: float = 0.0
+    reused_from: str | None = None
+    """The run that paid for it."""
+
+
+class FailureRecord(_Record, frozen=True, tag="failure"):
+    """An infrastructure failure. It is never replayed as a reply."""
+
+    clip: str | None = None
+    phase: Literal["setup", "decode", "call", "engine", "strategy", "server", "shard"]
+    kind: str
+    causes: tuple[str, ...]
+    """The error, then each of its causes."""
+    item: Item | None = None
+    attempt: int = 1
+    seconds: float = 0.0
+    """How long the failed attempt took."""
+    retry_in: float | None = None
+    """The pause before the next attempt; ``None`` when this was the last."""
+
+
+class SceneRecord(_Record, frozen=True, tag="scene"):
+    """Stage 0's outcome. With no usable table the clip goes on without one."""
+
+    clip: str
+    table: SceneTable | None
+    parse: Parse
+    findings: tuple[Finding, ...] = ()
+    call: str | None = None
+    """``None`` when the table came from another run or from gold."""
+
+
+class AnswerRecord(_Record, frozen=True, tag="answer"):
+    """An item's outcome. Of several for one item, the latest stands."""
+
+    clip: str
+    turn: int
+    """The engine's order, from 0."""
+    answer: Answer
+    before: tuple[str, ...] = ()
+    """Candidate charts before the answer was submitted."""
+    after: Verdict | None = None
+
+
+class ClipRecord(_Record, frozen=True, tag="clip"):
+    """The end of one try at a clip. No later failure replaces ``finished``."""
+
+    clip: str
+    outcome: Outcome
+    verdict: Verdict | None = None
+    error: str = ""
+    retryable: bool = False
+    seconds: float = 0.0
+    unused_calls: int = 0
+    n_kept: int | None = None
+
+
+class EventRecord(_Record, frozen=True, tag="event"):
+    """Something that happened to the run, such as ``opened``, ``server_ready`` or ``closed``."""
+
+    name: str
+    clip: str | None = None
+    data: dict[str, Any] = {}
+
+
+Record = MediaRecord | CallRecord | FailureRecord | SceneRecord | AnswerRecord | ClipRecord | EventRecord
+
+
+class Manifest(Value, frozen=True):
+    """What a run is: enough to score it, and to refuse a resume under another condition."""
+
+    format_version: int
+    created: datetime
+    condition_id: str
+    """Readable, such as ``SmolVLM2_staged_frames-4_A0_C0_R1_3fa2c1``."""
+    condition: dict[str, Any]
+    """Each axis that decides answers: model, method settings, and hashes of ledger, prompts and rules."""
+    experiment: dict[str, Any]
+    """All settings, as resolved."""
+    clips: dict[str, ClipInfo]
+    unreadable: dict[str, str]
+    """The cause, by clip id."""
+    ledger: Ledger
+    gates_hash: str
+    server: ServerInfo
+    packages: dict[str, str]

@@ -1,0 +1,146 @@
+"""A run folder read back: all its shards as one run, finished or not."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import msgspec
+
+from ..actors.journal import read_records, record_files
+from ..contracts.answers import Answer
+from ..contracts.errors import SetupError
+from ..contracts.questions import Item
+from ..contracts.records import (
+    FORMAT_VERSION,
+    AnswerRecord,
+    CallRecord,
+    ClipRecord,
+    EventRecord,
+    FailureRecord,
+    Manifest,
+    MediaRecord,
+    Record,
+    SceneRecord,
+)
+
+MANIFEST = "manifest.json"
+RULEBOOK = "rulebook.toml"
+"""A copy of the embedded engine's rulebook, so that answers can be replayed from the folder alone."""
+
+
+@dataclass
+class StoredClip:
+    """What stands of one clip after every try at it."""
+
+    id: str
+    end: ClipRecord | None = None
+    scene: SceneRecord | None = None
+    latest: dict[Item, AnswerRecord] = field(default_factory=dict[Item, AnswerRecord])
+    calls: dict[str, CallRecord] = field(default_factory=dict[str, CallRecord])
+    media: dict[str, MediaRecord] = field(default_factory=dict[str, MediaRecord])
+
+    @property
+    def finished(self) -> bool:
+        return self.end is not None and self.end.outcome == "finished"
+
+    @property
+    def turns(self) -> list[AnswerRecord]:
+        """In the order in which the engine asked."""
+        return sorted(self.latest.values(), key=lambda record: record.turn)
+
+    @property
+    def answers(self) -> list[Answer]:
+        return [record.answer for record in self.turns]
+
+
+@dataclass
+class StoredRun:
+    path: Path
+    manifest: Manifest
+    clips: dict[str, StoredClip]
+    """Every clip that the run is meant to cover, started or not."""
+    failures: list[FailureRecord] = field(default_factory=list[FailureRecord])
+    events: list[EventRecord] = field(default_factory=list[EventRecord])
+
+    @property
+    def unfinished(self) -> list[str]:
+        return [clip.id for clip in self.clips.values() if not clip.finished]
+
+    def add(self, record: Record) -> None:
+        if isinstance(record, EventRecord):
+            self.events.append(record)
+            return
+        if isinstance(record, FailureRecord):
+            self.failures.append(record)
+            return
+        clip = self.clips.get(record.clip) or self.clips.setdefault(record.clip, StoredClip(record.clip))
+        match record:
+            case CallRecord():
+                clip.calls.setdefault(record.key, record)
+            case MediaRecord():
+                clip.media.setdefault(record.key, record)
+            case SceneRecord():
+                clip.scene = record
+            case AnswerRecord():
+                old = clip.latest.get(record.answer.item)
+                if old is None or _answer_rank(record) >= _answer_rank(old):
+                    clip.latest[record.answer.item] = record
+            case ClipRecord():
+                if clip.end is None or _end_rank(record) >= _end_rank(clip.end):
+                    clip.end = record
+
+
+# Success outranks failure whichever shard's file holds it; otherwise the later record stands.
+def _answer_rank(record: AnswerRecord) -> tuple[bool, float]:
+    return record.answer.status != "provider_fail", record.at.timestamp()
+
+
+def _end_rank(record: ClipRecord) -> tuple[bool, float]:
+    return record.outcome == "finished", record.at.timestamp()
+
+
+class _Versioned(msgspec.Struct):
+    format_version: int
+
+
+def read_manifest(run: Path) -> Manifest:
+    path = run / MANIFEST
+    try:
+        text = path.read_bytes()
+        version = msgspec.json.decode(text, type=_Versioned).format_version
+        if version > FORMAT_VERSION:
+            raise SetupError(
+                f"{run} has format version {version}, and this cliphive reads up to {FORMAT_VERSION}. "
+                "Upgrade cliphive to open it."
+            )
+        return msgspec.json.decode(text, type=Manifest)
+    except (FileNotFoundError, NotADirectoryError) as error:
+        raise SetupError(
+            f"{run} is not a run folder: it has no {MANIFEST}. Give the folder that `cliphive run` wrote."
+        ) from error
+    except (OSError, msgspec.MsgspecError, ValueError) as error:
+        raise SetupError(f"{path} cannot be read ({error}). Restore it from a copy.") from error
+
+
+def read_run(run: Path, *, calls: bool = True) -> StoredRun:
+    """Read a run folder. Leaving out ``calls`` saves most of the memory.
+
+    Raises ``SetupError`` for a damaged file, or one that was written under another condition.
+    """
+    manifest = read_manifest(run)
+    ids = sorted([*manifest.clips, *manifest.unreadable])
+    stored = StoredRun(run, manifest, {clip: StoredClip(clip) for clip in ids})
+    for path in record_files(run):
+        for _, _, record in read_records(path):
+            if isinstance(record, EventRecord) and record.name == "opened":
+                condition = record.data.get("condition")
+                if condition != manifest.condition_id:
+                    raise SetupError(
+                        f"{path} was written under the condition {condition}, but the run's is "
+                        f"{manifest.condition_id}. Move that file back to its own run folder."
+                    )
+            if calls or not isinstance(record, CallRecord):
+                stored.add(record)
+    # A file that is there twice must not count twice.
+    stored.failures = sorted(set(stored.failures), key=lambda record: record.at)
+    stored.events = sorted({(e.at, e.name, e.clip): e for e in stored.events}.values(), key=lambda e: e.at)
+    return stored
