@@ -1,5 +1,7 @@
 """The right answers, as far as people have labelled them."""
 
+from typing import Literal
+
 from .answers import Span, Status
 from .base import Settings, Value
 from .questions import Item, Party
@@ -40,7 +42,44 @@ class Gold(Value, frozen=True):
     clips: dict[str, ClipGold]
     version: str
     """A hash of the content, the same however the files were saved."""
+    notes: tuple[str, ...] = ()
+    """What was left out on loading, and why, for the user."""
 
 
 class Columns(Settings, frozen=True):
-    """The ``[columns]`` table: what the user's files call each field."""
+    """The ``[columns]`` table: what the user's files call each field. ``None`` tries the usual names."""
+
+    clip: str | None = None
+    question: str | None = None
+    """The question's id."""
+    text: str | None = None
+    values: str | None = None
+    """The field that lists a question's values."""
+    options: tuple[str, ...] = ()
+    """Columns that hold one value each."""
+    option_codes: Literal["auto", "cell", "column"] = "auto"
+    """Whether such a value's code is its text, or its column's number or letter (``auto``: if per clip)."""
+    party: str | None = None
+    status: str | None = None
+    value: str | None = None
+    prediction: str | None = None
+    """In a file that holds both, the model's value, where ``value`` is gold."""
+    group: str | None = None
+    groups: dict[str, str] = {}
+    """A new name for each group that matches a pattern such as ``C*``."""
+    key_separator: str = "_"
+    """Parts clip from question in a file that is keyed by both."""
+    evidence_start: str | None = None
+    evidence_end: str | None = None
+    answers: str | None = None
+    """The field that lists a clip's answers."""
+    chart: str | None = None
+    equivalent_charts: str | None = None
+    fault_share: str | None = None
+    remark: str | None = None
+    excluded: str | None = None
+    review_class: str | None = None
+    included_classes: tuple[str, ...] = ("match", "corrected")
+    """The review classes whose verdicts are scored. Any other excludes its clip."""
+    labeler: str = "A"
+    """Whose file (``006__A.json``) is read when a clip has no merged one."""

@@ -1,0 +1,189 @@
+"""Finding video files, naming them, and matching the names that people use for them."""
+
+import os
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from ...contracts.errors import SetupError
+from .documents import is_list, is_mapping, parse_document, syntax_of
+from .entries import ALIASES, as_text
+from .names import Matcher, listed, name_key, shown, suggestion, tidy, value_key
+from .tables import find_header, parse_table, split_lines
+from .text import read_text
+
+_CONTAINERS = (
+    "3g2 3gp asf avi dav divx dv f4v flv gif h264 h265 hevc m2t m2ts m2v m4v mjpeg mjpg mkv mov mp4 mpeg mpg "
+    "mts mxf ogv qt ts vob webm wmv y4m"
+)
+VIDEO_SUFFIXES = frozenset(f".{name}" for name in _CONTAINERS.split())
+_SYSTEM_FOLDERS = {"__MACOSX", "$RECYCLE.BIN", "System Volume Information", "@eaDir", "lost+found"}
+_LIST_SUFFIXES = {".txt", ".csv", ".tsv", ".json", ".jsonl", ".toml"}
+_ID_NAMES = {name_key(name) for name in (*ALIASES["clip"], "id", "ids", "clips", "videos", "name")}
+
+
+def find_clips(root: Path, ids: str | None = None) -> dict[str, Path]:
+    """The video files below ``root``, by id, sorted. ``root`` may be one file.
+
+    ``ids`` keeps only some: a comma-separated list, or a file that lists them. Raises ``SetupError``.
+    """
+    root = Path(root)
+    if not os.path.exists(root):  # noqa: PTH110 (unlike Path.exists, it never raises)
+        raise SetupError(f"{root} does not exist. Give a folder of videos, or one video.")
+    base = root if root.is_dir() else root.parent
+    found: dict[str, list[Path]] = {}
+    for path in _videos_below(root) if root.is_dir() else [root]:
+        # A name that is not UTF-8 could not be written to a record.
+        name = os.fsencode(path.relative_to(base).with_suffix("").as_posix()).decode(errors="backslashreplace")
+        found.setdefault(unicodedata.normalize("NFC", name), []).append(path)
+    if not found:
+        raise SetupError(f"{root} holds no video file (such as .mp4, .mov, .mkv or .avi). Check the path.")
+    wanted = sorted(found if ids is None else select_clips(found, ids, str(root)))
+    for clip in wanted:
+        if len(found[clip]) > 1:
+            files = " and ".join(map(str, found[clip]))
+            raise SetupError(f"{files} would share the clip id {shown(clip)}. Rename or move one of them.")
+    return {clip: found[clip][0] for clip in wanted}
+
+
+def is_hidden(name: str) -> bool:
+    """Left behind by an operating system or an office program, rather than saved by the user."""
+    return name.startswith((".", "~$")) or name in _SYSTEM_FOLDERS
+
+
+def _videos_below(root: Path) -> Iterator[Path]:
+    seen: set[Path] = set()
+    # Real folders are walked before links, so that a link to one of them changes no id.
+    folders, links = [root], list[Path]()
+    while folders or links:
+        folder = folders.pop() if folders else links.pop(0)
+        real = folder.resolve()
+        if real in seen or (folder != root and root.resolve().is_relative_to(real)):
+            continue
+        seen.add(real)
+        try:
+            for path in sorted(folder.iterdir()):
+                if is_hidden(path.name):
+                    continue
+                if path.is_dir():
+                    (links if path.is_symlink() else folders).append(path)
+                # A broken link stays in, to be named as unreadable. A pipe would block its reader.
+                elif path.suffix.lower() in VIDEO_SUFFIXES and (path.is_file() or not path.exists()):
+                    yield path
+        except OSError as error:
+            raise SetupError(f"{folder} cannot be listed ({error.strerror}). Check its permissions.") from error
+
+
+def _path_key(name: str) -> str:
+    name = tidy(unicodedata.normalize("NFC", name)).replace("\\", "/").removeprefix("./")
+    stem, dot, suffix = name.rpartition(".")
+    return stem if dot + suffix.lower() in VIDEO_SUFFIXES else name
+
+
+def clip_key(name: str) -> str:
+    """Equal for the spellings of one clip's id: ``006``, ``6``, ``6.0`` and ``006.MP4``."""
+    return "/".join(map(value_key, _path_key(name).split("/")))
+
+
+class ClipMatcher(Matcher):
+    """Also lets a name leave out the clip's folders, or begin with folders above the clips."""
+
+    def __init__(self, real: Iterable[str]) -> None:
+        super().__init__(real, (_path_key, clip_key))
+        self._tails: dict[str, list[str]] = {}
+        self._whole = {clip_key(clip): clip for clip in self.real}
+        for clip in self.real:
+            for tail in _tails(clip):
+                self._tails.setdefault(tail, []).append(clip)
+
+    def find(self, typed: str, where: str) -> str | None:
+        if (found := super().find(typed, where)) is not None:
+            return found
+        inside = self._tails.get(clip_key(typed), [])
+        if len(inside) > 1:
+            raise SetupError(f"{where}: {shown(typed)} could be any of {listed(inside)}. Add its folder.")
+        return next(iter(inside or [self._whole[tail] for tail in _tails(typed) if tail in self._whole]), None)
+
+    def rename(self, typed: Iterable[str], where: str) -> dict[str, str]:
+        """The real id for each name in one file. A name that matches no clip stays as it is.
+
+        A file may cover more clips than a run does, so ``a/1`` and ``b/1`` are never both taken for ``1``.
+        """
+        found = {name: self.find(name, where) or name for name in dict.fromkeys(typed)}
+        claims: dict[str, set[str]] = {}
+        for name, real in found.items():
+            claims.setdefault(real, set()).add(clip_key(name))
+        return {
+            name: real if len(claims[real]) == 1 or clip_key(name) == clip_key(real) else name
+            for name, real in found.items()
+        }
+
+
+def _tails(name: str) -> list[str]:
+    parts = clip_key(name).split("/")[-32:]
+    return ["/".join(parts[start:]) for start in range(1, len(parts))]
+
+
+def select_clips(clips: Iterable[str], ids: str, among: str) -> list[str]:
+    """The clips that ``ids`` names, in its order. ``among`` says in a message where they were sought."""
+    matcher = ClipMatcher(clips)
+    if ids in matcher.real:
+        return [ids]
+    if os.path.isfile(ids) and Path(ids).suffix.lower() not in VIDEO_SUFFIXES:  # noqa: PTH113 (never raises)
+        source, names = ids, _read_ids(Path(ids), matcher)
+    elif Path(ids).suffix.lower() in _LIST_SUFFIXES and "," not in ids:
+        raise SetupError(f"{ids} does not exist. Give a file of clip ids, or ids separated by commas.")
+    else:
+        source, names = "--ids", _split_ids(ids, matcher, "--ids")
+    found = {name: matcher.find(name, source) for name in names}
+    if unknown := [name for name, clip in found.items() if clip is None]:
+        raise SetupError(
+            f"{source}: {among} has no clip {listed(unknown)}. {suggestion(unknown[0], matcher.real)}"
+        )
+    if not found:
+        raise SetupError(f"{source} names no clip. List at least one id.")
+    return list(dict.fromkeys(clip for clip in found.values() if clip is not None))
+
+
+def _split_ids(text: str, matcher: Matcher, source: str) -> list[str]:
+    """Lines, then commas, then spaces; each only where the whole is not a clip's name."""
+    names = [line for line in map(tidy, text.split("\n")) if line in matcher.real or not line.startswith("#")]
+    for separator in (r"\s#.*|[,;\t]", r"\s"):
+        split: list[str] = []
+        for name in names:
+            parts = [tidy(part).strip("\"'") for part in re.split(separator, name)]
+            keep = matcher.find(name, source) is not None or (
+                separator == r"\s" and not any(matcher.find(part, source) for part in parts if part)
+            )
+            split += [name] if keep else parts
+        names = [name for name in split if name]
+    return names
+
+
+def _read_ids(path: Path, matcher: Matcher) -> list[str]:
+    text = read_text(path)
+
+    def is_known(name: str) -> bool:
+        return name_key(name) in _ID_NAMES and name not in matcher.real
+
+    if syntax_of(text, path) != "table":
+        return _ids_in(parse_document(text, path).data, path)
+    delimiter, header = find_header(text, str(path), is_known) or (",", None)
+    if header is not None and any(map(is_known, header.cells)):
+        return _ids_in([row for _, row in parse_table(text, str(path), is_known)], path)
+    if path.suffix.lower() in (".csv", ".tsv"):
+        text = "\n".join(cell for line in split_lines(text, delimiter, str(path)) for cell in line.cells)
+    return _split_ids(text, matcher, str(path))
+
+
+def _ids_in(data: object, path: Path) -> list[str]:
+    if is_list(data):
+        return [name for entry in data for name in _ids_in(entry, path)]
+    if is_mapping(data):
+        keys = sorted((key for key in data if name_key(key) in _ID_NAMES), key=lambda key: len(name_key(key)))
+        specific = [key for key in keys if name_key(key) not in ("id", "name")]
+        if not keys and len(data) != 1:
+            raise SetupError(f"{path} has no list of clips. Name it `ids`, or name the column `clip`.")
+        return _ids_in(data[(specific or keys or list(data))[0]], path)
+    return [name] if (name := as_text(data)) else []

@@ -1,0 +1,193 @@
+"""The entries of a questions, answers or gold file, with each field under our own name for it."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from ...contracts.errors import SetupError
+from ...contracts.gold import Columns
+from .conversion import as_number, convert
+from .documents import is_list, is_mapping, parse_document, read_document
+from .names import listed, name_key, shown, suggestion, tidy
+from .text import read_text
+
+ALIASES: dict[str, tuple[str, ...]] = {
+    "clip": ("clip", "clip_id", "video_id", "video", "video_name", "vid_filename", "file_name", "file"),
+    "question": ("question_id", "qid", "question", "id", "record_id"),
+    "text": ("text", "question_text", "q_body", "question", "prompt"),
+    "values": ("values", "options", "choices", "domain", "allowed_values"),
+    "party": ("party",),
+    "status": ("status",),
+    "value": ("value", "gold", "gt", "answer", "label"),
+    "prediction": ("prediction", "predicted", "pred"),
+    "group": ("group", "category", "question_type", "q_type"),
+    "evidence_start": ("evidence_start",),
+    "evidence_end": ("evidence_end",),
+    "answers": ("answers", "rows"),
+    "chart": ("review_leaf", "gold_leaf", "gold_chart", "chart", "leaf"),
+    "equivalent_charts": ("equivalent_charts", "equivalent_leaves"),
+    "fault_share": ("fault_share",),
+    "remark": ("remark", "remarks"),
+    "excluded": ("layer2_exclude", "excluded", "exclude"),
+    "review_class": ("review_class", "class"),
+}
+"""The names tried for each field, in order, when ``Columns`` gives none."""
+
+PRESETS = {
+    "nextqa": Columns(
+        clip="video",
+        question="qid",
+        text="question",
+        value="answer",
+        group="type",
+        options=("a0", "a1", "a2", "a3", "a4"),
+        groups={"C*": "causal", "T*": "temporal", "D*": "descriptive"},
+    )
+}
+
+
+def load_columns(source: str | Path | None) -> Columns:
+    """A preset by name, or a file with the mapping: whole, or as an experiment's ``[columns]`` table."""
+    if source is None:
+        return Columns()
+    if isinstance(source, str) and name_key(source) in PRESETS:
+        return PRESETS[name_key(source)]
+    if not Path(source).suffix:
+        raise SetupError(f"{shown(str(source))} is no preset of columns. {suggestion(str(source), PRESETS)}")
+    data = read_document(Path(source))
+    return convert(data.get("columns", data) if is_mapping(data) else data, Columns, str(source))
+
+
+def as_text(data: object) -> str:
+    """A scalar as a person would type it. Missing values are empty."""
+    if isinstance(data, str):
+        return tidy(data)
+    if data is None or (isinstance(data, float) and math.isnan(data)):
+        return ""
+    if isinstance(data, bool):
+        return str(data).lower()
+    return str(int(data) if isinstance(data, float) and data.is_integer() else data)
+
+
+class Fields:
+    """Which names each field may have in one file."""
+
+    def __init__(self, columns: Columns) -> None:
+        self.columns = columns
+        self.chosen = {field: name for field in ALIASES if (name := getattr(columns, field))}
+        taken = set(map(name_key, self.chosen.values()))
+        # Our own names stay as a fallback, so that one mapping serves the user's files and our exports.
+        self._keys = {
+            field: ([name_key(self.chosen[field])] if field in self.chosen else [])
+            + [key for key in map(name_key, names) if key not in taken or field == "question"]
+            for field, names in ALIASES.items()
+        }
+        self._known = {key for keys in self._keys.values() for key in keys}
+        self._headers: dict[tuple[str, ...], dict[str, list[str]]] = {}
+
+    def is_known(self, name: str) -> bool:
+        return name_key(name) in self._known
+
+    def names(self, field: str, header: Iterable[str]) -> list[str]:
+        """The names in this header that may hold the field, best first."""
+        header = tuple(header)
+        found = self._headers.setdefault(header, {})
+        if field not in found:
+            keys = self._keys.get(field) or [name_key(field)]
+            found[field] = [name for key in keys for name in header if name_key(name) == key]
+        return found[field]
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One row or object of a file. ``where`` names its place for a message."""
+
+    where: str
+    data: dict[str, object]
+    fields: Fields
+
+    def name(self, field: str) -> str | None:
+        return next(iter(self.fields.names(field, self.data)), None)
+
+    def get(self, field: str) -> object:
+        name = self.name(field)
+        return None if name is None else self.data[name]
+
+    def text(self, field: str) -> str:
+        value = self.get(field)
+        if is_mapping(value) or is_list(value):
+            raise self.error(f"{shown(self.name(field) or field)} holds several values. Give one.")
+        return as_text(value)
+
+    def number(self, field: str) -> float | None:
+        """Also reads ``4.5 s``, ``30%`` and ``0:04.5``."""
+        text = self.text(field)
+        if text.casefold() in ("", "-", "?", "na", "n/a", "nan", "null", "none", "unknown"):
+            return None
+        total = 0.0
+        for part in text.removesuffix("sec").rstrip("s초%").split(":"):
+            if (number := as_number(part)) is None:
+                raise self.error(f"{shown(text)} under `{field}` is not a number. Write it like 4.5.")
+            total = total * 60 + number
+        return total if math.isfinite(total) else None
+
+    def child(self, place: str, data: dict[str, object]) -> "Entry":
+        return Entry(f"{self.where}, {place}", data, self.fields)
+
+    def error(self, message: str) -> SetupError:
+        return SetupError(f"{self.where}: {message}")
+
+    def missing(self, field: str) -> SetupError:
+        if name := self.name(field):
+            return self.error(f"{shown(name)} is empty. Fill it in, or remove the entry.")
+        wanted = self.fields.chosen.get(field, ALIASES[field][0])
+        return self.error(
+            f"there is no `{wanted}` among {listed(self.data, 12)}. "
+            f"Rename the field, or give its name as `{field}` under [columns]."
+        )
+
+    def entries(self, field: str, key_field: str, value_field: str) -> list["Entry"]:
+        """A field's list of objects. A mapping counts as one, with each key as ``key_field``."""
+        data = self.get(field)
+        if is_mapping(data):
+            key_name, value_name = ALIASES[key_field][0], ALIASES[value_field][0]
+            return [
+                self.child(shown(key), {key_name: key, **(value if is_mapping(value) else {value_name: value})})
+                for key, value in data.items()
+            ]
+        return _listed_entries([] if data in (None, "") else data, None, self.where, self.fields)
+
+
+def read_entries(path: Path, columns: Columns) -> list[Entry]:
+    """An entry for each row of a table or list. A file that is one object gives one entry."""
+    fields = Fields(columns)
+    data, lines = parse_document(read_text(path), Path(path), fields.is_known)
+    entries = _listed_entries(data, lines, str(path), fields)
+    if entries and columns == Columns():
+        header = set(map(name_key, entries[0].data))
+        for preset in PRESETS.values():
+            named = [value for value in msgspec.structs.astuple(preset) if isinstance(value, str)]
+            if header >= {*named, *preset.options} - {Columns().key_separator, Columns().option_codes}:
+                fields = Fields(preset)
+                return [Entry(entry.where, entry.data, fields) for entry in entries]
+    return entries
+
+
+def _listed_entries(data: object, lines: list[int] | None, source: str, fields: Fields) -> list[Entry]:
+    if is_mapping(data):
+        return [Entry(source, data, fields)]
+    if not is_list(data):
+        raise SetupError(f"{source}: {shown(as_text(data))} is not a list of entries. Give a list of objects.")
+    header = [as_text(name) for name in data[0]] if data and is_list(data[0]) else None
+    entries: list[Entry] = []
+    for index, item in list(enumerate(data))[0 if header is None else 1 :]:
+        where = f"{source}, line {lines[index]}" if lines else f"{source}, entry {index + 1}"
+        if header is not None and is_list(item) and len(item) == len(header):
+            item = dict(zip(header, item, strict=True))
+        if not is_mapping(item):
+            raise SetupError(f"{where}: this is not an object with named fields. Correct or remove it.")
+        entries.append(Entry(where, item, fields))
+    return entries

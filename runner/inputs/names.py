@@ -1,0 +1,77 @@
+"""Matching what a person typed, or a spreadsheet made of it, to what was meant."""
+
+import difflib
+import re
+import unicodedata
+from collections.abc import Callable, Iterable, Sequence
+
+from ...contracts.errors import SetupError
+
+_INVISIBLE = re.compile("[\u200b\u200e\u200f\u2060\ufeff]")
+_WHOLE_NUMBER = re.compile(r"(?:\+|(-))?(\d+|\d{1,3}(?:,\d{3})+)(?:\.0+|,0{1,2})?")
+
+
+def tidy(text: str) -> str:
+    """Without the spaces around it, or characters that nobody can see."""
+    return text.strip() if text.isascii() else _INVISIBLE.sub("", text).strip()
+
+
+def name_key(name: str) -> str:
+    """Equal for ``Video ID``, ``video-id`` and ``videoId``."""
+    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", name).casefold())
+
+
+def value_key(value: str) -> str:
+    """Equal for ``Lane change`` and ``lane_change``, and for ``006``, ``6`` and ``6.0``."""
+    text = tidy(unicodedata.normalize("NFKC", value)).casefold()
+    if number := _WHOLE_NUMBER.fullmatch(text.removeprefix("'")):
+        return (number[1] or "") + (number[2].replace(",", "").lstrip("0") or "0")
+    return re.sub(r"(?<=\w)[\s\u2010-\u2015-]+(?=\w)", "_", text)
+
+
+def shown(text: str) -> str:
+    """User text for a message: quoted, on one line and short."""
+    return repr(text if len(text) <= 60 else text[:57] + "...")
+
+
+def listed(names: Iterable[str], most: int = 8) -> str:
+    names = list(names)
+    rest = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(map(shown, names[:most])) + rest
+
+
+def suggestion(name: str, choices: Iterable[str]) -> str:
+    """A sentence that names the nearest choice, or else lists them."""
+    by_key = {choice.casefold(): choice for choice in choices}
+    if close := difflib.get_close_matches(name[:100].casefold(), list(by_key)[:5000], n=1):
+        return f"Did you mean {shown(by_key[close[0]])}?"
+    return f"Use one of {listed(by_key.values(), 20)}." if by_key else "Remove it."
+
+
+class Matcher:
+    """Finds the real name that a typed one stands for: exactly, or else by each key in turn."""
+
+    def __init__(self, real: Iterable[str], keys: Sequence[Callable[[str], str]] = (value_key,)) -> None:
+        self.real = dict.fromkeys(real)
+        self._keys = keys
+        self._indexes: list[dict[str, list[str]]] = []
+
+    def find(self, typed: str, where: str) -> str | None:
+        """``None`` when nothing matches. Raises ``SetupError`` when several do."""
+        if typed in self.real:
+            return typed
+        for key, index in zip(self._keys, self._built(), strict=True):
+            found = index.get(key(typed), [])
+            if len(found) > 1:
+                raise SetupError(f"{where}: {shown(typed)} could be any of {listed(found)}. Write it exactly.")
+            if found:
+                return found[0]
+        return None
+
+    def _built(self) -> list[dict[str, list[str]]]:
+        if not self._indexes:
+            for key in self._keys:
+                self._indexes.append({})
+                for name in self.real:
+                    self._indexes[-1].setdefault(key(name), []).append(name)
+        return self._indexes
