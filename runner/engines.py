@@ -1,0 +1,58 @@
+"""From what a user calls an engine (``sample``, a rulebook's path or a URL) to the engine itself."""
+
+from collections.abc import AsyncGenerator
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+import anyio.to_thread
+
+from ..contracts.engine import Engine, EngineMapping
+from ..contracts.errors import SetupError
+from ..serve.engine import EmbeddedEngine, Rulebook
+from .inputs import convert, read_document
+
+SAMPLE_RULEBOOK = Path(__file__).parent / "builtin" / "rulebook.toml"
+
+
+def rulebook_path(source: str) -> Path | None:
+    """The file that an engine is read from; ``None`` for one that is reached over HTTP."""
+    if source.lower().startswith(("http://", "https://")):
+        return None
+    return SAMPLE_RULEBOOK if source == "sample" else Path(source).expanduser()
+
+
+def is_rulebook(path: Path) -> bool:
+    """Whether a questions file has charts too. Raises ``SetupError`` if it cannot be read."""
+    if path.suffix.lower() not in (".toml", ".json"):
+        return False
+    match read_document(path):
+        case {"charts": charts}:
+            return bool(charts)
+        case _:
+            return False
+
+
+def load_engine(path: Path, language: str = "en") -> EmbeddedEngine:
+    """Read and check a rulebook. Raises ``SetupError``."""
+    rulebook = convert(read_document(path), Rulebook, str(path))
+    try:
+        return EmbeddedEngine(rulebook, language)
+    except SetupError as error:
+        raise SetupError(f"{path}: {error}") from None
+
+
+@asynccontextmanager
+async def open_engine(
+    source: str, mapping: EngineMapping | None = None, language: str = "en"
+) -> AsyncGenerator[Engine]:
+    """Open an engine and read its ledger. Raises ``SetupError`` if that cannot be done.
+
+    ``mapping`` applies to a URL, and ``language`` to a rulebook.
+    """
+    if path := rulebook_path(source):
+        yield await anyio.to_thread.run_sync(load_engine, path, language)
+        return
+    from ..serve.engine import open_http_engine
+
+    async with open_http_engine(source, mapping or EngineMapping()) as engine:
+        yield engine

@@ -1,0 +1,180 @@
+"""The engine that runs in this process, from a rulebook.
+
+Each way in which a chart can hold, under each assignment of its roles, is one bit of an integer.
+An answer clears the bits that it contradicts, so a turn costs a few hundred integer operations.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from ...contracts.answers import ABSTENTIONS
+from ...contracts.engine import State, Submission, Verdict
+from ...contracts.errors import EngineError
+from ...contracts.questions import Item, Ledger
+from .conditions import Conditions, Way
+from .rulebook import Rulebook, build_ledger, check_rulebook
+
+_LIKELY = 6
+
+
+@dataclass(frozen=True)
+class _Candidate:
+    chart: str
+    ratio: tuple[int, int]
+    """Camera car : other."""
+    priority: int
+    items: int
+    """A bit for each item that it tests."""
+
+
+@dataclass(frozen=True)
+class _Column:
+    """What one item means to every candidate."""
+
+    bit: int
+    tested_by: int
+    survivors: dict[str, int]
+    """By value."""
+
+
+class EmbeddedEngine:
+    """Raises ``SetupError`` for a rulebook that is wrong, or has no wording in ``language``."""
+
+    def __init__(self, rulebook: Rulebook, language: str = "en") -> None:
+        check_rulebook(rulebook)
+        conditions = Conditions(rulebook.questions)
+        self.rulebook = rulebook
+        self.snapshot = build_ledger(rulebook, language)
+        """The ledger, for synchronous callers."""
+        self._opens = conditions.opens
+        options = {item: question.options for question in self.snapshot.questions for item in question.items}
+        in_scope = {question.question_id: question.gate for question in rulebook.questions}
+        self._gates = {item: in_scope[item.question] for item in options if in_scope[item.question]}
+
+        bits = {item: 1 << index for index, item in enumerate(options)}
+        self._candidates: list[_Candidate] = []
+        tests: dict[Item, list[tuple[int, frozenset[str]]]] = {item: [] for item in options}
+        for chart in rulebook.charts:
+            a, b = chart.ratio
+            for way, ratio in [
+                *((way, (a, b)) for way in conditions.of_chart(chart, "self")),
+                *((way, (b, a)) for way in conditions.of_chart(chart, "other")),
+            ]:
+                for item, values in way.items():
+                    tests[item].append((1 << len(self._candidates), values))
+                items = sum(bits[item] for item in way)
+                self._candidates.append(_Candidate(chart.chart, ratio, chart.priority, items))
+        self._everyone = (1 << len(self._candidates)) - 1
+        self._columns = {
+            item: _Column(
+                bits[item],
+                tested_by=sum(bit for bit, _ in tests[item]),
+                survivors={
+                    option.code: self._everyone
+                    - sum(bit for bit, values in tests[item] if option.code not in values)
+                    for option in options[item]
+                },
+            )
+            for item in options
+        }
+
+    async def ledger(self) -> Ledger:
+        return self.snapshot
+
+    async def evaluate(self, answers: Sequence[Submission]) -> Verdict:
+        return self.decide(answers)
+
+    def decide(self, answers: Sequence[Submission]) -> Verdict:
+        """``evaluate`` for synchronous callers. The order of the answers does not matter."""
+        given = self._check(answers)
+        seen = {item: value for item, value in given.items() if value not in ABSTENTIONS}
+        if any(item in seen and seen[item] not in in_scope for item, in_scope in self._gates.items()):
+            return Verdict(state="out_of_scope")
+        known = sum(self._columns[item].bit for item in seen)
+        alive = self._alive(seen, known)
+        if not alive:
+            return Verdict(state="none")
+
+        candidates = [self._candidates[index] for index in _ones(alive)]
+        charts = tuple(dict.fromkeys(candidate.chart for candidate in candidates))
+        decided = len({(candidate.chart, candidate.ratio) for candidate in candidates}) == 1 and any(
+            not candidate.items & ~known for candidate in candidates
+        )
+        queue = [item for item in self._gates if item not in given]
+        if not decided:
+            queue += self._worth_asking(alive, given, seen)
+
+        most_met = max((candidate.items & known).bit_count() for candidate in candidates)
+        leaders = [each for each in candidates if (each.items & known).bit_count() == most_met]
+        one_leads = len({leader.chart for leader in leaders}) == 1
+        state: State = "leading" if one_leads else "open"
+        if decided and all(item in seen for item in self._gates):
+            state = "confirmed"
+        return Verdict(
+            state=state,
+            chart=leaders[0].chart if one_leads else None,
+            ratio=leaders[0].ratio if one_leads and len({each.ratio for each in leaders}) == 1 else None,
+            candidates=charts,
+            next=queue[0] if queue else None,
+            likely=tuple(queue[1 : 1 + _LIKELY]),
+        )
+
+    def arises(self, item: Item, values: Mapping[Item, str]) -> bool:
+        """Whether these answers meet the item's precondition."""
+        return any(_holds(way, values) for way in self._opens[item])
+
+    def _check(self, answers: Sequence[Submission]) -> dict[Item, str]:
+        given: dict[Item, str] = {}
+        for answer in answers:
+            item = Item(question=answer.question, party=answer.party)
+            name = f"{answer.question}({answer.party})" if answer.party else answer.question
+            if item not in self._columns:
+                raise EngineError(f"The rulebook does not ask {name}. Check the question's id and party.")
+            if answer.value not in self._columns[item].survivors and answer.value not in ABSTENTIONS:
+                raise EngineError(f"{name} has no value {answer.value!r}. Send one that the ledger lists.")
+            if given.setdefault(item, answer.value) != answer.value:
+                raise EngineError(f"{name} has two different answers. Send each item once.")
+        return given
+
+    def _alive(self, seen: Mapping[Item, str], known: int) -> int:
+        alive = self._everyone
+        for item, value in seen.items():
+            alive &= self._columns[item].survivors[value]
+        candidates = {index: self._candidates[index] for index in _ones(alive)}
+        met = [candidate.priority for candidate in candidates.values() if not candidate.items & ~known]
+        if not met:
+            return alive
+        floor = max(met)
+        return sum(1 << index for index, candidate in candidates.items() if candidate.priority >= floor)
+
+    def _worth_asking(self, alive: int, given: Mapping[Item, str], seen: Mapping[Item, str]) -> list[Item]:
+        """Items that some candidate still tests, the most discriminating first; ties in ledger order."""
+
+        def expected_survivors(item: Item) -> float:
+            # A value is taken to be as likely as the number of candidates that it leaves.
+            counts = [(alive & mask).bit_count() for mask in self._columns[item].survivors.values()]
+            return sum(count * count for count in counts) / sum(counts)
+
+        return sorted(
+            (
+                item
+                for item, column in self._columns.items()
+                if column.tested_by & alive
+                and item not in given
+                and item not in self._gates
+                and self.arises(item, seen)
+            ),
+            key=expected_survivors,
+        )
+
+
+def _holds(way: Way, values: Mapping[Item, str]) -> bool:
+    return all(values.get(item) in allowed for item, allowed in way.items())
+
+
+def _ones(mask: int) -> Iterator[int]:
+    """The positions of the bits that are set."""
+    while mask:
+        lowest = mask & -mask
+        yield lowest.bit_length() - 1
+        mask ^= lowest
