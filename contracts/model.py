@@ -1,6 +1,8 @@
 """One request to a model server, and what comes back."""
 
-from typing import Any, Literal, Protocol
+from typing import Annotated, Any, Literal, Protocol
+
+from msgspec import Meta
 
 from .base import Settings, Value
 from .media import Media
@@ -79,6 +81,8 @@ class ServerInfo(Value, frozen=True, omit_defaults=True):
     """llama-server's slots, each with a prefix cache of its own."""
     max_n: int = 1
     """Samples that one request may ask for."""
+    frame_lists: bool = False
+    """It takes frames as one video, with their timing."""
 
 
 class Load(Value, frozen=True):
@@ -134,4 +138,14 @@ class Model(Protocol):
 
 
 class Delivery(Settings, frozen=True):
-    """The ``[delivery]`` table: how media reaches the server."""
+    """The ``[delivery]`` table: how media reaches the server. Frames always travel inline."""
+
+    files: Literal["inline", "file", "s3"] = "inline"
+    """How a whole video file travels: as base64, as a ``file://`` path, or by presigned URL."""
+    bucket: str | None = None
+    prefix: str = "cliphive/"
+    endpoint_url: str | None = None
+    """The address of an S3-compatible store; Amazon's when left out."""
+    region: str = "us-east-1"
+    expires: Annotated[int, Meta(ge=60, le=604_800)] = 21_600
+    """Seconds for which a presigned URL works."""

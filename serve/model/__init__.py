@@ -1,0 +1,1 @@
+"""The model server: its client, its errors, and what is known of each model."""

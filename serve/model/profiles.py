@@ -1,0 +1,194 @@
+"""Finds a model's profile among the user's files and the built-in ones, and checks that it can work."""
+
+import difflib
+import tomllib
+from collections.abc import Iterable, Mapping
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import platformdirs
+
+from ...contracts.errors import SetupError
+from ...contracts.model import ServerInfo
+from ...contracts.profile import Count, Profile
+
+_BUILT_IN = Path(__file__).parent / "builtin"
+
+_OWN_FIELDS = frozenset(
+    {"model", "messages", "max_tokens", "temperature", "seed", "n", "stream", "stream_options"}
+)
+"""Request fields that records and call keys speak for, so no extra may replace them."""
+
+_FLAGS_WITH_A_FIELD = {
+    "--max-model-len": "context",
+    "--max-num-seqs": "max_sequences",
+    "--max-num-batched-tokens": "max_batched_tokens",
+}
+
+
+def find_profile(model: str | None, name: str | None = None) -> Profile:
+    """The profile called ``name`` (or in that file), else the first that matches ``model``, else generic.
+
+    ``./profiles`` is searched first, then the user's config folder, then the built-in profiles.
+    """
+    files = _profile_files()
+    if name is not None:
+        return Profile() if name == "generic" else _load(_locate(name, files, Path()), files)
+    if model is not None:
+        for path in files:
+            # Another tool may keep its own files in ./profiles; only ours have `matches`.
+            if "matches" in _read(path):
+                profile = _load(path, files)
+                if any(fnmatchcase(model.lower(), pattern.lower()) for pattern in profile.matches):
+                    return profile
+    return Profile()
+
+
+def as_served(profile: Profile, server: ServerInfo) -> Profile:
+    """The profile as it works on this server: one that takes no frame lists gets images."""
+    if profile.frames == "images" or server.frame_lists:
+        return profile
+    # A fixed cost for a video's frame says nothing of what the same model makes of an image.
+    formula = "unknown" if profile.formula == "per-frame" else profile.formula
+    return msgspec.structs.replace(profile, frames="images", formula=formula)
+
+
+def check_profile(profile: Profile) -> None:
+    """Raise ``SetupError`` for a profile that would fail only after the server had booted."""
+    if problem := _size_problem(profile) or _extras_problem(profile) or _flags_problem(profile):
+        raise SetupError(f"Profile {profile.name} cannot work: {problem}.")
+
+
+def profile_overrides(environ: Mapping[str, str]) -> dict[str, object]:
+    """The profile fields that ``SBENCH_*`` variables set.
+
+    ``SBENCH_MERGE_USER_TURNS`` needs no field, since a request never has more than one user turn.
+    """
+    overrides: dict[str, object] = {}
+    for variable, field, read, expected in (
+        ("SBENCH_MAX_TOKENS", "max_tokens", _count, "a whole number above 0"),
+        ("SBENCH_TEMPERATURE", "temperature", _temperature, "a number from 0 to 2"),
+        ("SBENCH_NO_SYSTEM", "fold_system", _switch, "1 or 0"),
+    ):
+        if text := environ.get(variable, "").strip():
+            try:
+                overrides[field] = read(text)
+            except ValueError:
+                raise SetupError(f"{variable} is {text!r}; set it to {expected}, or unset it.") from None
+    return overrides
+
+
+def _count(text: str) -> int:
+    return msgspec.convert(int(text), Count)
+
+
+def _temperature(text: str) -> float:
+    if not 0 <= float(text) <= 2:
+        raise ValueError(text)
+    return float(text)
+
+
+def _switch(text: str) -> bool:
+    return ("0", "1", "false", "true", "no", "yes", "off", "on").index(text.lower()) % 2 == 1
+
+
+def _profile_files() -> list[Path]:
+    folders = (Path("profiles"), platformdirs.user_config_path("cliphive") / "profiles", _BUILT_IN)
+    return [path for folder in folders for path in sorted(folder.glob("[!.]*.toml"))]
+
+
+def _locate(name: str, files: list[Path], folder: Path) -> Path:
+    if name.lower().endswith(".toml") or "/" in name:
+        return folder / Path(name).expanduser()
+    for path in files:
+        if path.stem.lower() == name.lower():
+            return path
+    names = sorted({"generic", *(path.stem for path in files)})
+    raise SetupError(
+        f"There is no profile called {name!r}{_nearest(name, names)}; "
+        f"name one of {', '.join(names)}, or a TOML file."
+    )
+
+
+def _nearest(name: str, names: Iterable[str]) -> str:
+    close = difflib.get_close_matches(name.lower(), list(names), n=1)
+    return f" (did you mean {close[0]}?)" if close else ""
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        data = path.read_bytes()
+        return tomllib.loads(data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"))
+    except OSError as error:
+        raise SetupError(f"The profile {path} cannot be read: {error.strerror}; check its path.") from error
+    except (ValueError, RecursionError) as error:
+        raise SetupError(f"The profile {path} is not TOML in UTF-8: {error}; correct the file.") from error
+
+
+def _fields(path: Path, files: list[Path], children: tuple[Path, ...] = ()) -> dict[str, Any]:
+    """A file's fields over those of the profile that it ``extends``, which may have the same name."""
+    fields = _read(path)
+    if "extends" not in fields:
+        return fields
+    chain = (*children, path.resolve())
+    others = [file for file in files if file.resolve() not in chain]
+    parent = _locate(str(fields.pop("extends")), others, path.parent)
+    if parent.resolve() in chain:
+        raise SetupError(f"The profile {path} extends itself; remove one `extends`.")
+    return _fields(parent, files, chain) | {"name": path.stem, "matches": []} | fields
+
+
+def _load(path: Path, files: list[Path]) -> Profile:
+    fields = {"name": path.stem} | _fields(path, files)
+    for field in fields.keys() - Profile.__struct_fields__:
+        hint = _nearest(field, Profile.__struct_fields__)
+        raise SetupError(f"The profile {path} has an unknown field {field!r}{hint}; correct or remove it.")
+    try:
+        return msgspec.convert(fields, Profile)
+    except msgspec.ValidationError as error:
+        raise SetupError(f"The profile {path} has a wrong value: {error}; correct it.") from error
+
+
+def _size_problem(profile: Profile) -> str | None:
+    context, limit, item = profile.context, profile.context_limit, profile.largest_item_tokens
+    if context and limit and context > limit:
+        return f"context {context} is above the model's limit; set it to {limit} or less"
+    if context and profile.max_tokens >= context:
+        return f"max_tokens {profile.max_tokens} leaves no room for a prompt in context {context}; lower it"
+    batch = profile.max_batched_tokens
+    if batch and item and batch < item:
+        return (
+            f"one video of up to {item} tokens must fit one step, but max_batched_tokens is {batch}; "
+            f"set it to {item} or more"
+        )
+    if batch and profile.max_sequences and batch < profile.max_sequences:
+        return f"max_batched_tokens {batch} is below max_sequences {profile.max_sequences}; raise it"
+    if not (0 <= profile.temperature <= 2 and 0 < profile.vote_temperature <= 2):
+        return "temperatures run from 0 to 2, and votes at 0 would all be alike; correct them"
+    return None
+
+
+def _extras_problem(profile: Profile) -> str | None:
+    for extras in (profile.extra_body, *profile.extra_body_for.values()):
+        if clashes := sorted(extras.keys() & _OWN_FIELDS):
+            return f"its extra body sets {', '.join(clashes)}, which cliphive sets itself; remove that"
+    return None
+
+
+def _flags_problem(profile: Profile) -> str | None:
+    for argument in profile.vllm_args:
+        flag, _, value = argument.partition("=") if argument.startswith("--") else ("", "", argument)
+        if field := _FLAGS_WITH_A_FIELD.get(flag.replace("_", "-")):
+            return f"vllm_args has {flag}, which the limiter would not see; set {field} instead"
+        if "videos_kwargs" in argument:
+            return "vLLM crashes at boot on videos_kwargs in a flag; put those settings at the top level"
+        if "Cosmos3ReasonerForConditionalGeneration" in value:
+            return "vLLM has no Cosmos3ReasonerForConditionalGeneration; remove --hf-overrides"
+        if value.startswith("{"):
+            try:
+                msgspec.json.decode(value)
+            except msgspec.DecodeError:
+                return f"{value} in vllm_args is not JSON; wrap it in single quotes to keep its double ones"
+    return None
