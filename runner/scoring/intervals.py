@@ -1,0 +1,148 @@
+"""95% intervals for rates and paired differences, when errors cluster by clip.
+
+The items of a clip tend to be right or wrong together, so N items are worth fewer than N independent
+ones. The spread between clips gives a design effect, and N divided by it is the effective sample size.
+That size goes into Wilson's interval for a rate, and into Agresti and Min's for a paired difference,
+with Student's t on (clips - 1) degrees of freedom in place of the normal quantile.
+
+Rare events say little about how they cluster, and no events say nothing. So the design effect is pulled
+toward its worst case, "a clip is one observation", by a fixed weight that real events soon outweigh.
+A bootstrap over clips would have zero width at 0 of 12; these intervals never do, and need no seed.
+
+The array functions take clips along the last axis, so that a simulation can do all its trials at once.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from functools import cache
+from typing import cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...contracts.base import Value
+
+Array = NDArray[np.float64]
+Interval = tuple[float, float]
+
+_WORST_CASE_WEIGHT = 0.75
+"""In events. Chosen by simulation: less loses coverage at low rates, and more only adds width."""
+_Z_POWER_80 = 0.8416
+
+
+class Rate(Value, frozen=True):
+    """``count`` of ``total``, from ``clips`` clips. With nothing to count, there is no rate."""
+
+    count: int
+    total: int
+    clips: int
+    rate: float | None = None
+    ci95: Interval | None = None
+
+
+class Difference(Value, frozen=True):
+    """B minus A on the ``total`` things that both have."""
+
+    total: int
+    clips: int
+    both: int
+    only_a: int
+    only_b: int
+    neither: int
+    difference: float | None = None
+    ci95: Interval | None = None
+    detectable: float | None = None
+    """The smallest true difference that these clips would show four times in five."""
+    conclusion: str = "nothing shared"
+
+
+@cache
+def t_quantile(degrees: int) -> float:
+    """The 97.5% point of Student's t, whose density is cos(a) ** (degrees - 1) in a = atan(t / root)."""
+    root = degrees**0.5
+    edges = np.linspace(0, min(np.pi / 2, 9 / root), 4001)
+    area = np.cumsum(np.cos((edges[1:] + edges[:-1]) / 2) ** (degrees - 1))
+    return float(root * np.tan(np.interp(0.95, area / area[-1], edges[1:])))
+
+
+def _effective_size(sums: Array, sizes: Array, item_variance: Array) -> Array:
+    clips, total = sizes.shape[-1], sizes.sum(-1)
+    residuals = sums - sizes * (sums.sum(-1) / total)[..., None]
+    between = (residuals**2).sum(-1) * clips / (clips - 1)
+    worst = (sizes**2).sum(-1) / total
+    effect = (between + _WORST_CASE_WEIGHT * worst) / (total * item_variance + _WORST_CASE_WEIGHT)
+    return cast(Array, total / np.clip(effect, 1, sizes.max(-1)))
+
+
+def rate_bounds(hits: Array, sizes: Array) -> tuple[Array, Array]:
+    """The interval of ``sum(hits) / sum(sizes)``, for two clips or more."""
+    share = hits.sum(-1) / sizes.sum(-1)
+    pull = t_quantile(sizes.shape[-1] - 1) ** 2 / _effective_size(hits, sizes, share * (1 - share))
+    centre = (share + pull / 2) / (1 + pull)
+    half = np.sqrt(pull * share * (1 - share) + pull**2 / 4) / (1 + pull)
+    return np.clip(centre - half, 0, share), np.clip(centre + half, share, 1)
+
+
+def difference_bounds(only_a: Array, only_b: Array, sizes: Array) -> tuple[Array, Array, Array]:
+    """The interval of B minus A and the smallest detectable difference, for two clips or more."""
+    gap = (only_b - only_a).sum(-1) / sizes.sum(-1)
+    discordant = (only_b + only_a).sum(-1) / sizes.sum(-1)
+    size = _effective_size(only_b - only_a, sizes, discordant - gap**2)
+    t = t_quantile(sizes.shape[-1] - 1)
+    # Half an observation is added to each cell of the two-by-two table.
+    centre = gap * size / (size + 2)
+    half = t * np.sqrt(((discordant * size + 1) / (size + 2) - centre**2) / (size + 2))
+    # Runs that differ by d disagree on at least d of the items, however alike these two are.
+    floor = (t + _Z_POWER_80) ** 2 / (size + (t + _Z_POWER_80) ** 2)
+    detectable = np.sqrt(floor * np.maximum(discordant, floor))
+    return np.clip(centre - half, -1, gap), np.clip(centre + half, gap, 1), detectable
+
+
+def ratio(parts: Iterable[tuple[str, int, int]]) -> Rate:
+    """The rate of (clip, count, total) parts, of which a clip may have any number."""
+    by_clip: defaultdict[str, list[int]] = defaultdict(lambda: [0, 0])
+    for clip, count, total in parts:
+        if total:
+            sums = by_clip[clip]
+            sums[0] += count
+            sums[1] += total
+    if not by_clip:
+        return Rate(count=0, total=0, clips=0)
+    # Sorted, so that the last digit does not depend on the order in which shards wrote.
+    hits, sizes = np.array(sorted(by_clip.values()), dtype=np.float64).T
+    low, high = rate_bounds(hits, sizes) if len(by_clip) > 1 else (0, 1)
+    count, total = int(hits.sum()), int(sizes.sum())
+    return Rate(
+        count=count, total=total, clips=len(by_clip), rate=count / total, ci95=(float(low), float(high))
+    )
+
+
+def rate(events: Iterable[tuple[str, bool]]) -> Rate:
+    """The share of (clip, happened) events that happened."""
+    return ratio((clip, happened, 1) for clip, happened in events)
+
+
+def difference(pairs: Iterable[tuple[str, bool, bool]]) -> Difference:
+    """B minus A over (clip, happened in A, happened in B) pairs."""
+    by_clip: defaultdict[str, list[int]] = defaultdict(lambda: [0, 0, 0, 0])
+    for clip, a, b in pairs:
+        by_clip[clip][a + 2 * b] += 1
+    if not by_clip:
+        return Difference(total=0, clips=0, both=0, only_a=0, only_b=0, neither=0)
+    cells = np.array(sorted(by_clip.values()), dtype=np.float64)
+    bounds = difference_bounds(cells[:, 1], cells[:, 2], cells.sum(-1)) if len(cells) > 1 else (-1, 1, 1)
+    low, high, detectable = (float(bound) for bound in bounds)
+    neither, only_a, only_b, both = (int(cell) for cell in cells.sum(0))
+    total = neither + only_a + only_b + both
+    return Difference(
+        total=total,
+        clips=len(cells),
+        both=both,
+        only_a=only_a,
+        only_b=only_b,
+        neither=neither,
+        difference=(only_b - only_a) / total,
+        ci95=(low, high),
+        detectable=detectable,
+        conclusion="B is higher" if low > 0 else "B is lower" if high < 0 else "no difference",
+    )
