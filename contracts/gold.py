@@ -83,3 +83,5 @@ class Columns(Settings, frozen=True):
     """The review classes whose verdicts are scored. Any other excludes its clip."""
     labeler: str = "A"
     """Whose file (``006__A.json``) is read when a clip has no merged one."""
+    off_ledger: Literal["refuse", "skip"] = "refuse"
+    """What becomes of a gold answer that its question does not allow."""

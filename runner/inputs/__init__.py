@@ -4,7 +4,24 @@ from .clips import find_clips, select_clips
 from .conversion import convert
 from .documents import read_document
 from .entries import load_columns
-from .names import value_key
+from .gold import load_gold
+from .questions import align_questions, load_questions
+from .rows import align_rows, load_rows, write_rows
+from .scenes import write_scene_template
 from .text import read_text
 
-__all__ = ["convert", "find_clips", "load_columns", "read_document", "read_text", "select_clips", "value_key"]
+__all__ = [
+    "align_questions",
+    "align_rows",
+    "convert",
+    "find_clips",
+    "load_columns",
+    "load_gold",
+    "load_questions",
+    "load_rows",
+    "read_document",
+    "read_text",
+    "select_clips",
+    "write_rows",
+    "write_scene_template",
+]

@@ -35,7 +35,9 @@ def find_clips(root: Path, ids: str | None = None) -> dict[str, Path]:
     found: dict[str, list[Path]] = {}
     for path in _videos_below(root) if root.is_dir() else [root]:
         # A name that is not UTF-8 could not be written to a record.
-        name = os.fsencode(path.relative_to(base).with_suffix("").as_posix()).decode(errors="backslashreplace")
+        name = os.fsencode(path.relative_to(base).with_suffix("").as_posix()).decode(
+            errors="backslashreplace"
+        )
         found.setdefault(unicodedata.normalize("NFC", name), []).append(path)
     if not found:
         raise SetupError(f"{root} holds no video file (such as .mp4, .mov, .mkv or .avi). Check the path.")
@@ -72,7 +74,9 @@ def _videos_below(root: Path) -> Iterator[Path]:
                 elif path.suffix.lower() in VIDEO_SUFFIXES and (path.is_file() or not path.exists()):
                     yield path
         except OSError as error:
-            raise SetupError(f"{folder} cannot be listed ({error.strerror}). Check its permissions.") from error
+            raise SetupError(
+                f"{folder} cannot be listed ({error.strerror}). Check its permissions."
+            ) from error
 
 
 def _path_key(name: str) -> str:
@@ -103,7 +107,9 @@ class ClipMatcher(Matcher):
         inside = self._tails.get(clip_key(typed), [])
         if len(inside) > 1:
             raise SetupError(f"{where}: {shown(typed)} could be any of {listed(inside)}. Add its folder.")
-        return next(iter(inside or [self._whole[tail] for tail in _tails(typed) if tail in self._whole]), None)
+        return next(
+            iter(inside or [self._whole[tail] for tail in _tails(typed) if tail in self._whole]), None
+        )
 
     def rename(self, typed: Iterable[str], where: str) -> dict[str, str]:
         """The real id for each name in one file. A name that matches no clip stays as it is.

@@ -84,7 +84,9 @@ def _parse_toml(text: str, path: Path) -> object:
             return tomllib.loads(_COMMENT.sub(_plain_toml, text))
         except tomllib.TOMLDecodeError:
             backslash = "\\" in str(error) or "hex" in str(error)
-            fix = "Put a path with backslashes in single quotes" if backslash else "Text needs quotes around it"
+            fix = (
+                "Put a path with backslashes in single quotes" if backslash else "Text needs quotes around it"
+            )
             raise SetupError(f"{path} is not valid TOML: {error}. {fix}; correct that line.") from error
 
 
@@ -140,7 +142,9 @@ def _json_values(text: str, decoder: json.JSONDecoder) -> tuple[list[object], li
 def _checked(data: object, room: int) -> object:
     """Enforce the depth limit, and mend what escapes can hide: split Hangul and half characters."""
     if isinstance(data, str):
-        return data if data.isascii() else unicodedata.normalize("NFC", data.encode(errors="replace").decode())
+        return (
+            data if data.isascii() else unicodedata.normalize("NFC", data.encode(errors="replace").decode())
+        )
     if room < 0:
         raise RecursionError
     if is_mapping(data):

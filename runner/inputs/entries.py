@@ -1,11 +1,10 @@
 """The entries of a questions, answers or gold file, with each field under our own name for it."""
 
+import difflib
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-
-import msgspec
 
 from ...contracts.errors import SetupError
 from ...contracts.gold import Columns
@@ -32,7 +31,7 @@ ALIASES: dict[str, tuple[str, ...]] = {
     "fault_share": ("fault_share",),
     "remark": ("remark", "remarks"),
     "excluded": ("layer2_exclude", "excluded", "exclude"),
-    "review_class": ("review_class", "class"),
+    "review_class": ("review_class",),
 }
 """The names tried for each field, in order, when ``Columns`` gives none."""
 
@@ -72,6 +71,11 @@ def as_text(data: object) -> str:
     return str(int(data) if isinstance(data, float) and data.is_integer() else data)
 
 
+def _header_key(name: str) -> str:
+    """A header may end in a hint for the person who fills it in, as ``contact_t (seconds)`` does."""
+    return name_key(name.partition("(")[0] if name.endswith(")") else name)
+
+
 class Fields:
     """Which names each field may have in one file."""
 
@@ -89,7 +93,7 @@ class Fields:
         self._headers: dict[tuple[str, ...], dict[str, list[str]]] = {}
 
     def is_known(self, name: str) -> bool:
-        return name_key(name) in self._known
+        return _header_key(name) in self._known
 
     def names(self, field: str, header: Iterable[str]) -> list[str]:
         """The names in this header that may hold the field, best first."""
@@ -97,8 +101,17 @@ class Fields:
         found = self._headers.setdefault(header, {})
         if field not in found:
             keys = self._keys.get(field) or [name_key(field)]
-            found[field] = [name for key in keys for name in header if name_key(name) == key]
+            found[field] = [name for key in keys for name in header if _header_key(name) == key]
         return found[field]
+
+    def near_miss(self, field: str, header: Iterable[str]) -> str | None:
+        header = tuple(header)
+        found = self._headers.setdefault(header, {})
+        if (slot := f"near {field}") not in found:
+            strangers = {name_key(name[:100]): name for name in header if not self.is_known(name)}
+            close = difflib.get_close_matches(name_key(field), strangers, n=1, cutoff=0.8)
+            found[slot] = [strangers[key] for key in close]
+        return next(iter(found[slot]), None)
 
 
 @dataclass(frozen=True)
@@ -134,6 +147,12 @@ class Entry:
             total = total * 60 + number
         return total if math.isfinite(total) else None
 
+    def refuse_typos(self, *fields: str) -> None:
+        """A field that may be left out must not be lost to a slip of the finger."""
+        for field in fields:
+            if self.name(field) is None and (typo := self.fields.near_miss(field, self.data)):
+                raise self.error(f"{shown(typo)} is not a field. Did you mean {shown(field)}?")
+
     def child(self, place: str, data: dict[str, object]) -> "Entry":
         return Entry(f"{self.where}, {place}", data, self.fields)
 
@@ -149,16 +168,16 @@ class Entry:
             f"Rename the field, or give its name as `{field}` under [columns]."
         )
 
-    def entries(self, field: str, key_field: str, value_field: str) -> list["Entry"]:
-        """A field's list of objects. A mapping counts as one, with each key as ``key_field``."""
-        data = self.get(field)
-        if is_mapping(data):
-            key_name, value_name = ALIASES[key_field][0], ALIASES[value_field][0]
-            return [
-                self.child(shown(key), {key_name: key, **(value if is_mapping(value) else {value_name: value})})
-                for key, value in data.items()
-            ]
+    def children(self, data: object) -> list["Entry"]:
+        """The objects in a list that this entry holds."""
         return _listed_entries([] if data in (None, "") else data, None, self.where, self.fields)
+
+    def with_field(self, field: str, value: object) -> "Entry":
+        """This entry, with a field that its place in the file implies, unless it states its own."""
+        if self.name(field) is not None:
+            return self
+        name = self.fields.chosen.get(field, ALIASES[field][0])
+        return Entry(self.where, {name: value, **self.data}, self.fields)
 
 
 def read_entries(path: Path, columns: Columns) -> list[Entry]:
@@ -169,9 +188,8 @@ def read_entries(path: Path, columns: Columns) -> list[Entry]:
     if entries and columns == Columns():
         header = set(map(name_key, entries[0].data))
         for preset in PRESETS.values():
-            named = [value for value in msgspec.structs.astuple(preset) if isinstance(value, str)]
-            if header >= {*named, *preset.options} - {Columns().key_separator, Columns().option_codes}:
-                fields = Fields(preset)
+            fields = Fields(preset)
+            if header >= {*fields.chosen.values(), *preset.options}:
                 return [Entry(entry.where, entry.data, fields) for entry in entries]
     return entries
 
@@ -180,7 +198,9 @@ def _listed_entries(data: object, lines: list[int] | None, source: str, fields: 
     if is_mapping(data):
         return [Entry(source, data, fields)]
     if not is_list(data):
-        raise SetupError(f"{source}: {shown(as_text(data))} is not a list of entries. Give a list of objects.")
+        raise SetupError(
+            f"{source}: {shown(as_text(data))} is not a list of entries. Give a list of objects."
+        )
     header = [as_text(name) for name in data[0]] if data and is_list(data[0]) else None
     entries: list[Entry] = []
     for index, item in list(enumerate(data))[0 if header is None else 1 :]:

@@ -63,7 +63,9 @@ class Matcher:
         for key, index in zip(self._keys, self._built(), strict=True):
             found = index.get(key(typed), [])
             if len(found) > 1:
-                raise SetupError(f"{where}: {shown(typed)} could be any of {listed(found)}. Write it exactly.")
+                raise SetupError(
+                    f"{where}: {shown(typed)} could be any of {listed(found)}. Write it exactly."
+                )
             if found:
                 return found[0]
         return None
