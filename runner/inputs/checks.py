@@ -50,7 +50,7 @@ class LedgerCheck:
             hint = f" {hint}" if hint.endswith("?") else ""
             yield f"Gold answers {listed(self._unknown)}, which the ledger does not ask.{hint}"
         if self._misfits:
-            yield f"Gold answers skipped as off the ledger: {len(self._misfits)}. The first: {self._misfits[0]}"
+            yield f"Gold answers off the ledger, skipped: {len(self._misfits)}. First: {self._misfits[0]}"
 
 
 def _fitted(row: Row, question: Question, where: str) -> Row:

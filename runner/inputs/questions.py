@@ -20,10 +20,10 @@ from .shapes import group_of, question_id
 _PLAIN_FIELDS = ("subject", "text_self", "text_other", "note", "time_scope", "viewpoint", "modality")
 
 
-def load_questions(path: Path, columns: Columns | None = None) -> Ledger:
+def load_questions(path: Path, columns: Columns | None = None, clips: Iterable[str] | None = None) -> Ledger:
     """Read questions from JSON, JSONL, TOML or CSV. Raises ``SetupError``.
 
-    A question that names a clip keeps the name as written; ``align_questions`` finds the real clip.
+    With ``clips``, the real ids, the result has been through ``align_questions``.
     """
     entries = read_entries(path, columns or Columns())
     found: dict[tuple[str | None, str], tuple[Question, str]] = {}
@@ -41,7 +41,8 @@ def load_questions(path: Path, columns: Columns | None = None) -> Ledger:
         )
     questions = tuple(question for question, _ in found.values())
     rules = tuple(rule for entry in entries for rule in _observation_rules(entry))
-    return Ledger(questions=questions, observation_rules=rules, version=digest(questions, rules)[:12])
+    ledger = Ledger(questions=questions, observation_rules=rules, version=digest(questions, rules)[:12])
+    return ledger if clips is None else align_questions(ledger, clips)
 
 
 def align_questions(ledger: Ledger, clips: Iterable[str]) -> Ledger:
