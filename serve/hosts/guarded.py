@@ -1,0 +1,176 @@
+"""A child command whose whole process tree ends when we say, when it exits, or when we die."""
+
+import fcntl
+import os
+import re
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import anyio
+import anyio.lowlevel
+
+from ...contracts.errors import NotEnded, SetupError
+from . import guardian
+
+GRACE = 3.0
+"""Seconds between SIGTERM and SIGKILL."""
+
+_CONFIRM = 4.0
+"""Seconds that the guardian has after the grace period, and that we then have without it."""
+_POLL = 0.05
+_TAIL = 1 << 18
+_SECRET_NAME = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD)$", re.IGNORECASE)
+_SHORTEST_SECRET = 6
+
+
+class Guarded:
+    """One run of one command, under a guardian. It starts at once; always ``await stop()`` afterwards.
+
+    Output and errors are appended to ``log``, or else kept in a bounded nameless file, without
+    ``secrets`` or the values of variables named like keys. Raises ``SetupError`` if it cannot start.
+    A missing program shows as exit status 127.
+    """
+
+    def __init__(
+        self,
+        command: Sequence[str],
+        *,
+        env: Mapping[str, str] | None = None,
+        log: Path | None = None,
+        secrets: Iterable[str] = (),
+        grace: float = GRACE,
+    ) -> None:
+        env = os.environ if env is None else env
+        hidden = {*secrets, *(value for name, value in env.items() if _SECRET_NAME.search(name))}
+        self._name = Path(command[0]).name
+        self._grace = grace
+        self._answer = b""
+        self._silent = self._stopped = False
+        self._last_output = ""
+        try:
+            with ExitStack() as files:
+                if log is not None:
+                    log.parent.mkdir(parents=True, exist_ok=True)
+                self._log = files.enter_context(log.open("a+b") if log else tempfile.TemporaryFile("a+b"))
+                if log is None:  # the mode alone does not make a temporary file append
+                    fcntl.fcntl(self._log, fcntl.F_SETFL, os.O_APPEND)
+                self._log_start = os.fstat(self._log.fileno()).st_size
+                self._notes = files.enter_context(tempfile.TemporaryFile()).fileno()
+                guardian.write_notes(
+                    self._notes,
+                    command=list(command),
+                    secrets=[secret for secret in hidden if len(secret) >= _SHORTEST_SECRET],
+                    grace=grace,
+                    limit=None if log else 4 * _TAIL,
+                )
+                self._socket, theirs = socket.socketpair()
+                files.enter_context(self._socket).setblocking(False)
+                with theirs:
+                    self._guardian = subprocess.Popen(
+                        [sys.executable, "-I", "-S", guardian.__file__, str(self._notes), str(os.getpid())],
+                        stdin=theirs.fileno(),
+                        stdout=self._log,
+                        stderr=self._log,
+                        env=env,
+                        pass_fds=[self._notes],
+                        start_new_session=True,
+                    )
+                self._files = files.pop_all()
+        except OSError as error:
+            raise SetupError(
+                f"{self._name} cannot be started ({error}); check free space and permissions."
+            ) from error
+
+    @property
+    def guardian_pid(self) -> int:
+        return self._guardian.pid
+
+    async def wait(self) -> int:
+        """Wait for the command to end and return its exit status, negative for a signal."""
+        await _until(self._guardian_is_done)
+        return int(self._answer) if self._answer.strip(b"-\n").isdigit() else -signal.SIGKILL
+
+    def output(self) -> str:
+        """The last 256 KiB that this run of the command wrote. It can still be read after ``stop``."""
+        if not self._stopped:
+            with suppress(OSError):
+                start = max(self._log_start, os.fstat(self._log.fileno()).st_size - _TAIL)
+                self._last_output = os.pread(self._log.fileno(), _TAIL, start).decode(errors="replace")
+        return self._last_output
+
+    def hurry(self) -> None:
+        """End the tree now, with no grace period. ``stop`` still has to confirm it."""
+        self._tell(guardian.HURRY)
+
+    async def stop(self) -> None:
+        """End the tree and confirm that. Cancellation waits for it. Raises ``NotEnded``."""
+        with anyio.CancelScope(shield=True):
+            self._tell(guardian.STOP)
+            with anyio.move_on_after(self._grace + _CONFIRM):
+                await _until(self._guardian_is_done)
+            left = {} if self._answer or self._stopped else await self._sweep()
+            if left:
+                pids = " ".join(map(str, sorted(left)))
+                raise NotEnded(
+                    f"Processes of {self._name} are still running after SIGKILL; end them with "
+                    f"`kill -9 {pids}`."
+                )
+            if not self._stopped:
+                self.output()
+                self._stopped = self._silent = True
+                self._files.close()
+                # Collected only now: until then no stranger can get its id, which names the session.
+                self._guardian.kill()
+            with anyio.move_on_after(_CONFIRM):
+                await _until(lambda: self._guardian.poll() is not None)
+
+    async def _sweep(self) -> guardian.Roster:
+        """Do the work of a guardian that is dead or stuck, and return the survivors."""
+        left: guardian.Roster = {}
+        with suppress(OSError, ValueError):
+            left = dict(guardian.read_notes(self._notes).get("tree", ()))
+        deadline = anyio.current_time() + _CONFIRM
+        while not self._stopped and (left := guardian.find_tree(self._guardian.pid, left)):
+            if anyio.current_time() > deadline:
+                return left
+            guardian.signal_all(left, signal.SIGKILL)
+            await anyio.sleep(_POLL)
+        return {}
+
+    def _tell(self, word: bytes) -> None:
+        with suppress(OSError):
+            self._socket.send(word, getattr(socket, "MSG_NOSIGNAL", 0))
+
+    def _guardian_is_done(self) -> bool:
+        if not self._silent:
+            try:
+                self._answer = self._socket.recv(64)
+            except BlockingIOError:
+                return False
+            except OSError:  # it died with our words unread
+                pass
+            self._silent = True
+        return True
+
+
+def describe_exit(status: int) -> str:
+    """How a command ended, to follow its name in a sentence."""
+    if status >= 0:
+        return f"exited with status {status}"
+    names = {number.value: number.name for number in signal.Signals}
+    return f"was killed by {names.get(-status, f'signal {-status}')}"
+
+
+async def _until(condition: Callable[[], bool]) -> None:
+    """Poll, which lets any number of tasks wait at once on either event loop, with no task of our own."""
+    pause = 0.002
+    await anyio.lowlevel.checkpoint()
+    while not condition():
+        await anyio.sleep(pause)
+        pause = min(pause * 2, _POLL)

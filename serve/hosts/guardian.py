@@ -1,0 +1,227 @@
+"""The guardian: a small process that runs one command and ends the command's whole tree.
+
+It is the command's parent and leads a session of its own, so neither Ctrl-C at the terminal nor a
+signal to the runner's process group reaches it or the command. On Linux it is a subreaper: every
+orphan of the tree becomes its child, however it detached. Elsewhere it relies on the session, and on
+remembering the descendants that it has seen.
+
+Standard input is a socket to the runner. End of file (the runner is dead) or ``STOP`` ends the tree
+with a grace period, and ``HURRY`` without. Its one answer, once the tree is gone, is a line with
+the command's exit status. The command and the secrets to hide come in a nameless file, the notes, which
+it then overwrites with the members of the tree.
+
+This file runs as a script with no site packages, so it imports only the standard library.
+"""
+
+import json
+import os
+import select
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import IO, Any, NamedTuple
+
+STOP, HURRY = b"s", b"h"
+
+Roster = dict[int, str]
+"""Process ids with their start times, which tell a process from a later one with the same id."""
+
+_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
+_LONGEST_LINE = 1 << 16
+
+
+class Process(NamedTuple):
+    parent: int
+    session: int
+    started: str
+
+
+def table_from_proc() -> dict[int, Process]:
+    """Every process that is still running."""
+    table: dict[int, Process] = {}
+    for name in filter(str.isdigit, os.listdir("/proc")):  # noqa: PTH208
+        with suppress(OSError, IndexError), open(f"/proc/{name}/stat", "rb") as file:  # noqa: PTH123
+            fields = file.read().rpartition(b")")[2].split()
+            if fields[0] != b"Z" or fields[17] != b"1":  # a zombie's other threads may still run
+                table[int(name)] = Process(int(fields[1]), int(fields[3]), fields[19].decode())
+    return table
+
+
+def table_from_ps() -> dict[int, Process]:
+    """The same where there is no /proc."""
+    command = ["/bin/ps", "-A", "-o", "pid=", "-o", "ppid=", "-o", "stat=", "-o", "lstart="]
+    listing = subprocess.run(command, capture_output=True, text=True, env={"LC_ALL": "C"}).stdout
+    table: dict[int, Process] = {}
+    for line in listing.splitlines():
+        with suppress(OSError, ValueError):
+            pid, parent, state, started = line.split(None, 3)
+            if not state.startswith("Z"):
+                table[int(pid)] = Process(int(parent), os.getsid(int(pid)), started)
+    return table
+
+
+def find_tree(guardian: int, known: Roster) -> Roster:
+    """The living members of a guardian's session and of ``known``, and all of their descendants."""
+    table = table_from_proc() if sys.platform == "linux" else table_from_ps()
+    found = {pid for pid, row in table.items() if row.session == guardian or known.get(pid) == row.started}
+    while more := {pid for pid, row in table.items() if row.parent in found} - found:
+        found |= more
+    return {pid: table[pid].started for pid in found - {guardian}}
+
+
+def signal_all(roster: Roster, number: int) -> None:
+    for pid in roster:
+        with suppress(OSError):
+            os.kill(pid, number)
+
+
+def write_notes(notes: int, **fields: object) -> None:
+    os.pwrite(notes, json.dumps(fields).encode() + b"\n", 0)
+
+
+def read_notes(notes: int) -> dict[str, Any]:
+    return json.loads(os.pread(notes, os.fstat(notes).st_size, 0).partition(b"\n")[0])
+
+
+def _prctl() -> Callable[[int, int], object]:
+    if sys.platform == "linux":
+        with suppress(ImportError, OSError, AttributeError):
+            import ctypes
+
+            call = ctypes.CDLL(None).prctl
+            return lambda option, value: call(option, *map(ctypes.c_ulong, (value, 0, 0, 0)))
+    return lambda option, value: None
+
+
+def _copy_output(output: IO[bytes], secrets: list[bytes], limit: int | None) -> None:
+    """Copy to our standard output, without the secrets. A full disk must not block the command."""
+    held = b""
+    while True:
+        chunk = os.read(output.fileno(), _LONGEST_LINE)
+        text = held + chunk
+        for secret in secrets:
+            text = text.replace(secret, b"[hidden]")
+        # The end may be the first part of a secret.
+        starts = (n for s in secrets for n in range(1, len(s)) if text.endswith(s[:n]))
+        cut = len(text) - (max(starts, default=0) if chunk else 0)
+        text, held = text[:cut], text[cut:]
+        with suppress(OSError):
+            if limit is not None and (size := os.fstat(1).st_size) > limit:
+                text = os.pread(1, limit // 4, size - limit // 4) + text
+                os.ftruncate(1, 0)
+            os.write(1, text)
+        if not chunk:
+            return
+
+
+class _Guardian:
+    def __init__(self, runner: int, notes: int) -> None:
+        self.status: int | None = None
+        self._child = 0
+        self._runner = runner
+        self._notes = notes
+        self._roster: Roster = {}
+        self._listening = [0]
+        self._asked = self._hurried = False
+        self._wakeup, wakeup_end = os.pipe()
+        os.set_blocking(wakeup_end, False)
+        signal.set_wakeup_fd(wakeup_end, warn_on_full_buffer=False)
+        for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            signal.signal(number, lambda *_: None)
+
+    def watch(self, child: int) -> None:
+        """Until the command ends, or we are told to end it, or the runner is gone."""
+        self._child, pause = child, 0.1
+        self._reap()
+        # A fork of the runner may hold the socket open after it, so watch the parent too.
+        while self.status is None and not self._asked and os.getppid() == self._runner:
+            self._wait(pause)
+            pause = min(pause * 1.2, 1.0)
+            self._look()
+            self._reap()
+
+    def end(self, grace: float) -> None:
+        """Ask, then insist for as long as anything is left."""
+        for number in (signal.SIGTERM, signal.SIGCONT):
+            signal_all(self._look(), number)
+        deadline, pause = time.monotonic() + grace, 0.005
+        while self._look() or self._reap():
+            if self._hurried or time.monotonic() > deadline:
+                signal_all(self._roster, signal.SIGKILL)
+            self._wait(pause)
+            pause = min(pause * 2, 0.1)
+            self._reap()
+
+    def _wait(self, seconds: float) -> None:
+        ready = select.select([*self._listening, self._wakeup], [], [], seconds)[0]
+        if self._wakeup in ready and set(os.read(self._wakeup, 4096)) - {signal.SIGCHLD}:
+            self._asked = True
+        if 0 in ready:
+            word = b""
+            with suppress(OSError):
+                word = os.read(0, 4096)
+            self._asked = True
+            self._hurried |= HURRY in word
+            if not word:
+                self._listening = []
+
+    def _look(self) -> Roster:
+        """Find the tree, and leave a note of it for the runner in case we are killed."""
+        roster = find_tree(os.getpid(), self._roster)
+        if roster != self._roster:
+            self._roster = roster
+            with suppress(OSError):
+                write_notes(self._notes, tree=list(roster.items()))
+        return roster
+
+    def _reap(self) -> bool:
+        """Collect dead children, and say whether any child is left."""
+        with suppress(ChildProcessError):
+            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                if ended[0] == self._child:
+                    self.status = os.waitstatus_to_exitcode(ended[1])
+            return True
+        return False
+
+
+def _answer(status: int | None) -> None:
+    with suppress(OSError):
+        os.write(0, f"{status}\n".encode())
+
+
+def main(notes: int, runner: int) -> None:
+    order = read_notes(notes)
+    prctl = _prctl()
+    prctl(_PR_SET_CHILD_SUBREAPER, 1)
+    guardian = _Guardian(runner, notes)
+    try:
+        child = subprocess.Popen(
+            order["command"],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            process_group=0,  # so that a command that signals its own group spares us
+            preexec_fn=lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGKILL),
+        )
+    except OSError as error:
+        print(f"{order['command'][0]}: cannot be started: {error.strerror}", flush=True)
+        _answer(127)
+        return
+    secrets = sorted((os.fsencode(secret) for secret in order["secrets"]), key=len, reverse=True)
+    copier = threading.Thread(target=_copy_output, args=(child.stdout, secrets, order["limit"]), daemon=True)
+    copier.start()
+    try:
+        guardian.watch(child.pid)
+    finally:
+        # Workers whose server has died have nothing left to finish.
+        guardian.end(order["grace"] if guardian.status is None else min(order["grace"], 0.5))
+    copier.join(1)
+    _answer(guardian.status)
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))

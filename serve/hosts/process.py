@@ -1,0 +1,201 @@
+"""A server that runs as our own guarded process, on a loopback port and with a key of its own."""
+
+import os
+import re
+import secrets
+import shlex
+import shutil
+import socket
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from string import Template
+
+import anyio.lowlevel
+
+from ...contracts.errors import SetupError
+from ...contracts.hosts import Endpoint
+from .guarded import Guarded, describe_exit
+from .startup import explain_log
+
+BOOT_TIMEOUT = 900.0
+PORT = "{port}"
+
+_KEY_VARIABLES = ("VLLM_API_KEY", "LLAMA_API_KEY")
+_DEFAULTS = {"PYTHONUNBUFFERED": "1", "VLLM_NO_USAGE_STATS": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
+_ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
+_SHELL_WORDS = re.compile(
+    r"\.|source|cd|pushd|export|unset|set|exec|eval|command|ulimit|umask|trap|time|if|for|while|until|case"
+    r"|declare|module"
+)
+
+
+class ProcessHost:
+    """Runs ``command``, with ``{port}`` replaced. ``env`` adds to our environment.
+
+    The server gets its key through the environment, since a command line is visible to every user.
+    """
+
+    usd_per_hour = 0.0
+
+    def __init__(
+        self,
+        command: Sequence[str],
+        *,
+        log: Path | None = None,
+        boot_timeout: float | None = None,
+        env: Mapping[str, str] | None = None,
+        model: str | None = None,
+    ) -> None:
+        self.boot_timeout = BOOT_TIMEOUT if boot_timeout is None else boot_timeout
+        self._command = list(command)
+        self._env = dict(env or {})
+        self._model = model
+        self._log = log
+        self._key = secrets.token_hex(24)
+        self._port = 0
+        self._server: Guarded | None = None
+        self._hurried = self._stopping = False
+
+    async def prepare(self) -> None:
+        _require_program(self._command[0])
+
+    async def start(self) -> Endpoint:
+        self._port = _free_port()
+        self._launch()
+        words = self._words()
+        return Endpoint(
+            base_url=f"http://127.0.0.1:{self._port}/v1",
+            api_key=self._key,
+            model=self._model,
+            max_sequences=_number(words, "--max-num-seqs"),
+            max_batched_tokens=_number(words, "--max-num-batched-tokens"),
+        )
+
+    async def wait_exit(self) -> str:
+        assert self._server is not None, "start comes first"
+        return describe_exit(await self._server.wait())
+
+    async def restart(self) -> None:
+        await self.stop()
+        await anyio.lowlevel.checkpoint()  # stop is shielded, and a cancelled restart must launch nothing
+        self._launch()
+
+    async def explain(self) -> str:
+        return explain_log(self._server.output() if self._server else "")
+
+    def hurry(self) -> None:
+        self._hurried = True
+        if self._server is not None and self._stopping:
+            self._server.hurry()
+
+    async def stop(self) -> None:
+        if self._server is not None:
+            self._stopping = True
+            if self._hurried:
+                self._server.hurry()
+            await self._server.stop()
+
+    def _words(self) -> list[str]:
+        return self._command
+
+    def _environment(self) -> dict[str, str]:
+        env = _DEFAULTS | dict(os.environ) | self._env | dict.fromkeys(_KEY_VARIABLES, self._key)
+        env.pop("RUNPOD_API_KEY", None)
+        return env
+
+    def _launch(self) -> None:
+        command = [word.replace(PORT, str(self._port)) for word in self._command]
+        self._stopping = False
+        self._server = Guarded(command, env=self._environment(), log=self._log)
+
+
+class _ShellHost(ProcessHost):
+    def __init__(self, template: str, *, log: Path | None, boot_timeout: float | None) -> None:
+        if PORT not in template:
+            raise SetupError(
+                "--serve-cmd does not say where the port goes; write it like 'my-server --port {port}'."
+            )
+        try:
+            self._split = _split(template)
+        except ValueError as error:
+            raise SetupError(f"--serve-cmd cannot be read ({error}); check its quotes.") from error
+        # Without +B, bash would expand the commas between braces in JSON.
+        shell = [bash, "+B"] if (bash := shutil.which("bash")) else ["/bin/sh"]
+        super().__init__([*shell, "-c", template], log=log, boot_timeout=boot_timeout)
+        self._key = self._own_key() or self._key
+
+    async def prepare(self) -> None:
+        program = next((word for word in self._split if not _ASSIGNMENT.match(word)), "")
+        # Anything less plain is left to the shell, whose complaint then shows in the log.
+        plain = re.fullmatch(r"[\w./+-]+", program) and not _SHELL_WORDS.fullmatch(program)
+        if plain and not any(word.startswith("PATH=") for word in self._split):
+            _require_program(program)
+
+    def _words(self) -> list[str]:
+        return self._split
+
+    def _own_key(self) -> str | None:
+        """The key that the command gives its server, which then wins over ours."""
+        key = _option(self._split, "--api-key", *_KEY_VARIABLES)
+        if key is None:
+            return None
+        with suppress(KeyError, ValueError):
+            if "`" not in key:
+                return Template(key).substitute(self._environment())
+        raise SetupError(
+            "The API key in --serve-cmd is computed or comes from a variable that is not set; "
+            "leave it out, and the server gets one through VLLM_API_KEY and LLAMA_API_KEY."
+        )
+
+
+def command_host(template: str, *, log: Path | None = None, boot_timeout: float | None = None) -> ProcessHost:
+    """The host for ``--serve-cmd``: a shell command with ``{port}`` in it. Raises ``SetupError``."""
+    return _ShellHost(template, log=log, boot_timeout=boot_timeout)
+
+
+def hide_key(template: str) -> str:
+    """A ``--serve-cmd`` without the API key written in it, for records."""
+    names = "|".join(("--api[-_]key[= ]", *(f"{name}=" for name in _KEY_VARIABLES), r"\bHF_TOKEN="))
+    return re.sub(rf"""((?:{names})\s*)("[^"]*"|'[^']*'|\S+)""", r"\1[hidden]", template)
+
+
+def _split(template: str) -> list[str]:
+    lexer = shlex.shlex(template.replace("\\\n", ""), posix=True, punctuation_chars=True)
+    lexer.whitespace_split = True
+    lexer.commenters = ""
+    return list(lexer)
+
+
+def _option(words: Sequence[str], *names: str) -> str | None:
+    """The value of the last ``name value`` or ``name=value``. Servers take ``_`` for ``-`` in a flag."""
+    value = None
+    for word, following in zip(words, [*words[1:], None], strict=True):
+        name, equals, rest = word.partition("=")
+        flag = name.startswith("--")
+        if (name.replace("_", "-") if flag else name) in names and (equals or flag):
+            value = rest if equals else following
+    return value
+
+
+def _number(words: Sequence[str], flag: str) -> int | None:
+    value = _option(words, flag) or ""
+    return int(value) or None if value.isdecimal() else None
+
+
+def _require_program(program: str) -> None:
+    if shutil.which(program) is None:
+        raise SetupError(
+            f"The server's program {program} was not found or is not executable; install it, "
+            "or give its full path in --serve-cmd."
+        )
+
+
+def _free_port() -> int:
+    """Below the ports that systems give to outgoing connections, which could take it during a long boot."""
+    for _ in range(200):
+        port = 20000 + secrets.randbelow(12000)
+        with suppress(OSError), socket.socket() as trial:
+            trial.bind(("127.0.0.1", port))
+            return port
+    raise SetupError("No port on 127.0.0.1 can be opened for the server; check that loopback is up.")

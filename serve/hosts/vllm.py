@@ -1,0 +1,44 @@
+"""``vllm serve`` as a model's profile describes it."""
+
+import os
+import shutil
+import sys
+from pathlib import Path
+
+from ...contracts.profile import Profile
+from .process import PORT, ProcessHost
+
+BOOT_TIMEOUT = 1800.0
+"""A first start downloads the weights and compiles kernels."""
+
+# One machine's workers talk over loopback; otherwise they look for an outside address and listen on it.
+_ENVIRONMENT = {"VLLM_HOST_IP": "127.0.0.1", "DO_NOT_TRACK": "1"}
+
+
+def vllm_arguments(model: str, profile: Profile) -> list[str]:
+    """The flags that follow ``vllm serve MODEL``, without host, port and key."""
+    flags = {
+        "--served-model-name": model,
+        "--max-model-len": profile.context,
+        "--max-num-seqs": profile.max_sequences,
+        "--max-num-batched-tokens": profile.max_batched_tokens,
+    }
+    own = {word.partition("=")[0].replace("_", "-") for word in profile.vllm_args}
+    arguments = [str(w) for flag, value in flags.items() if value and flag not in own for w in (flag, value)]
+    # Without this, usage says nothing of cached or video tokens.
+    return [*arguments, "--enable-prompt-tokens-details", *profile.vllm_args]
+
+
+def vllm_host(
+    model: str, profile: Profile, *, log: Path | None = None, boot_timeout: float | None = None
+) -> ProcessHost:
+    """Runs the ``vllm`` on ``PATH``, or else the one installed beside this Python."""
+    path = os.pathsep.join([*os.get_exec_path(), str(Path(sys.executable).parent)])
+    program = shutil.which("vllm", path=path) or "vllm"
+    return ProcessHost(
+        [program, "serve", model, *vllm_arguments(model, profile), "--host", "127.0.0.1", "--port", PORT],
+        log=log,
+        boot_timeout=BOOT_TIMEOUT if boot_timeout is None else boot_timeout,
+        env={name: os.environ.get(name, value) for name, value in _ENVIRONMENT.items()},
+        model=model,
+    )

@@ -1,0 +1,97 @@
+"""Decoded media on disk, so that the next variant or model decodes nothing.
+
+Processes share the folder without locks: an entry appears by rename and carries a checksum, and its
+modification time says when it was last used. Whatever goes wrong here is only a miss.
+"""
+
+import os
+import re
+import secrets
+import threading
+import zlib
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from ...contracts.media import Media, MediaSpec
+from .frames import decode
+
+_Entry = tuple[tuple[float, ...], tuple[bytes, ...]]
+_OURS = re.compile(r"[0-9a-f]{32}\.(frames|[0-9a-f]{8}\.part)")
+
+
+class MediaCache:
+    """Keeps about ``max_bytes`` in ``folder``, dropping the least recently used. With no folder, nothing."""
+
+    def __init__(self, folder: Path | None, max_bytes: int) -> None:
+        self._folder = folder
+        self._max_bytes = max_bytes
+        self._lock = threading.Lock()
+        self._room = 0
+        """Bytes that may be written before the folder is measured again."""
+
+    def get(self, spec: MediaSpec) -> Media:
+        """The spec's media, from disk or freshly decoded. Raises ``UnreadableClip``."""
+        if self._folder is None or spec.file_fps is not None:
+            return decode(spec)
+        path = self._folder / f"{spec.key}.frames"
+        if (entry := _read(path)) is not None:
+            return Media(spec=spec, times=entry[0], jpegs=entry[1])
+        media = decode(spec)
+        body = msgspec.msgpack.encode((media.times, media.jpegs))
+        if len(body) + 4 <= self._max_bytes:
+            with suppress(OSError):
+                _write(path, body)
+                self._account(self._folder, len(body) + 4)
+        return media
+
+    def _account(self, folder: Path, size: int) -> None:
+        with self._lock:
+            self._room -= size
+            if self._room < 0:
+                # Listing a large folder is slow, so clear a tenth at a time. That tenth also bounds
+                # what this process can add without seeing what others have written.
+                tenth = self._max_bytes // 10
+                self._room = min(self._max_bytes - _evict(folder, self._max_bytes - tenth), tenth)
+
+
+def _checksum(path: Path, body: bytes | memoryview) -> bytes:
+    return zlib.crc32(body, zlib.crc32(path.name.encode())).to_bytes(4)
+
+
+def _read(path: Path) -> _Entry | None:
+    with suppress(OSError, msgspec.DecodeError):
+        data = memoryview(path.read_bytes())
+        if data[:4] == _checksum(path, data[4:]):
+            with suppress(OSError):  # a read-only cache still serves
+                os.utime(path)
+            return msgspec.msgpack.decode(data[4:], type=_Entry)
+    return None
+
+
+def _write(path: Path, body: bytes) -> None:
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    part = path.with_suffix(f".{secrets.token_hex(4)}.part")
+    try:
+        part.write_bytes(_checksum(path, body) + body)
+        part.replace(path)
+    finally:
+        part.unlink(missing_ok=True)
+
+
+def _evict(folder: Path, target: int) -> int:
+    """Remove the oldest of our files, a killed writer's included, down to ``target``; return what is left."""
+    files: list[tuple[int, int, Path]] = []
+    for path in folder.iterdir():
+        if _OURS.fullmatch(path.name):
+            with suppress(FileNotFoundError):
+                status = path.stat()
+                files.append((status.st_mtime_ns, status.st_size, path))
+    total = sum(size for _, size, _ in files)
+    for _, size, path in sorted(files)[:-1]:
+        if total <= target:
+            break
+        path.unlink(missing_ok=True)
+        total -= size
+    return total

@@ -1,0 +1,195 @@
+"""Finding the frame on screen at each of a few times, while decoding as little as possible.
+
+Decoding costs far more than reading, so packets are read ahead and held back until a wanted frame
+needs them. A keyframe makes those held before it needless; a frame that nothing refers to is skipped
+unless it is wanted; a long gap is crossed by seeking.
+
+Those short cuts trust the container's keyframe marks and times. So frames are always picked by the
+times that come out of the decoder, and if they are not the ones that the packets promised, the span
+is read again the plain way.
+"""
+
+import heapq
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, dropwhile
+from pathlib import Path
+
+import av
+from av.video.frame import VideoFrame
+
+from ...contracts.errors import UnreadableClip
+from ...contracts.media import Media, MediaSpec
+from .pictures import Painter
+from .source import Packet, Source, open_source
+
+_SEEK_GAP = 10.0
+"""Seconds of packets that are cheaper to seek over than to read."""
+_HELD = 600
+"""Packets held back at most, so that a file with few keyframes does not fill memory."""
+_SLACK = 1e-4
+"""Seconds by which rounding may put a frame after a time that means it."""
+
+Timed = tuple[float, VideoFrame]
+
+
+def decode(spec: MediaSpec) -> Media:
+    """The frames that a spec asks for, upright, as JPEGs. Raises ``UnreadableClip``."""
+    if spec.file_fps is not None or not spec.times:
+        return Media(spec=spec)
+    clip, path = spec.clip, Path(spec.clip.path)
+    times = sorted(clip.start + max(time, 0) + _SLACK for time in spec.times)
+
+    with open_source(path) as source:
+        if path.stat().st_size != clip.size:
+            raise UnreadableClip(f"{path} changed after it was measured; run again once it is complete.")
+        if not _times_are_in_decoding_order(source):
+            shortcut = _Shortcut(source, times, clip.start)
+            media = _paint(spec, _on_screen(shortcut.frames(), times))
+            promised = tuple(round(time - clip.start, 6) + 0.0 for time in shortcut.promised)
+            if media.jpegs and media.times == promised:
+                return media
+
+    for lead in (1.0, 30.0, math.inf):
+        start = times[0] - lead
+        with open_source(path) as source:
+            packets = _seek(source, start) if start > clip.start else source.packets()
+            media = _paint(spec, _on_screen(_every_frame(source, packets), times))
+        if media.jpegs and (start <= clip.start or media.times[0] + clip.start <= times[0]):
+            return media
+    raise UnreadableClip(f"{path} has no frame that can be decoded; copy it again or convert it to H.264.")
+
+
+def every_frame(source: Source) -> Iterator[Timed]:
+    """All frames of a source that has just been opened, with their times in the file."""
+    return _every_frame(source, source.packets())
+
+
+def _paint(spec: MediaSpec, frames: Iterable[Timed]) -> Media:
+    painter = Painter(spec.width, spec.height)
+    jpegs: dict[float, bytes] = {}
+    for file_time, frame in frames:
+        time = round(file_time - spec.clip.start, 6) + 0.0  # never -0.0
+        jpegs[time] = painter.jpeg(frame, time if spec.burn_in else None)
+    return Media(spec=spec, times=tuple(jpegs), jpegs=tuple(jpegs.values()))
+
+
+def _on_screen(frames: Iterable[Timed], times: Sequence[float]) -> Iterator[Timed]:
+    """The last frame at or before each time, each frame once."""
+    index = 0
+    shown: Timed | None = None
+    for coming in frames:
+        if shown is not None:
+            if coming[0] <= shown[0]:
+                continue
+            if times[index] < coming[0]:
+                yield shown
+                while times[index] < coming[0]:
+                    index += 1
+                    if index == len(times):
+                        return
+        shown = coming
+    if shown is not None:
+        yield shown
+
+
+def _times_are_in_decoding_order(source: Source) -> bool:
+    """Some containers store no presentation times, which matters once frames are reordered."""
+    return source.container.format.name in ("avi", "asf", "h264", "hevc") and source.codec.has_b_frames
+
+
+def _every_frame(source: Source, packets: Iterable[Packet]) -> Iterator[Timed]:
+    by_rank = _times_are_in_decoding_order(source)
+    ranks: list[int] = []
+    for packet in chain(packets, [None]):
+        if by_rank and packet is not None:
+            heapq.heappush(ranks, packet.pts)
+        for frame in source.decode(packet):
+            yield (heapq.heappop(ranks) if ranks else frame.pts or 0) * source.tick, frame
+
+
+def _seek(source: Source, time: float) -> Iterator[Packet]:
+    """Packets from a keyframe near ``time``, which may lie after it; none if the file cannot seek."""
+    try:
+        source.container.seek(int(time / source.tick), stream=source.stream)
+    except av.FFmpegError:
+        return iter(())
+    return dropwhile(lambda packet: not packet.is_keyframe, source.packets())
+
+
+class _Shortcut:
+    """Decodes only what the frames at ``times`` depend on."""
+
+    def __init__(self, source: Source, times: Sequence[float], start: float) -> None:
+        self.promised: list[float] = []
+        """The times of the frames that should come out, going by the packets."""
+        self._source = source
+        self._times = times
+        self._packets = source.packets()
+        self._position = start
+        self._held: list[Packet] = []
+        self._latest = -math.inf
+        # In H.264 nothing ever refers to a non-reference frame. In HEVC a higher temporal layer may.
+        self._may_skip = source.codec.name == "h264"
+
+    def frames(self) -> Iterator[Timed]:
+        for time in self._times:
+            if time - self._position > _SEEK_GAP:
+                yield from self._restart()
+                self._jump(time)
+            yield from self._read(time)
+            yield from self._release(time, len(self._held))
+            if not self.promised or self._latest > self.promised[-1]:
+                self.promised.append(self._latest)
+        yield from self._restart()
+
+    def _jump(self, time: float) -> None:
+        """Go to a keyframe at or before ``time``. Seeking is approximate in streams without an index."""
+        for lead in (0, 2, 16, 128):
+            packets = _seek(self._source, time - lead)
+            first = next(packets, None)
+            self._packets = packets if first is None else chain([first], packets)
+            if first is not None and self._time(first) <= time:
+                self._position = -math.inf
+                return
+        self._latest = math.inf  # a promise that no frame keeps
+
+    def _read(self, time: float) -> Iterator[Timed]:
+        """Hold every packet that could be on screen at ``time``: none is shown before it is decoded."""
+        for packet in self._packets:
+            if packet.is_keyframe and self._time(packet) <= time and self._held:
+                yield from self._restart()
+            self._held.append(packet)
+            if len(self._held) > _HELD:
+                yield from self._release(time, _HELD // 2)
+            if packet.dts is not None:
+                self._position = packet.dts * self._source.tick
+                if self._position > time:
+                    return
+
+    def _release(self, time: float, most: int) -> Iterator[Timed]:
+        """Decode held packets up to the last one that is shown by ``time``, but ``most`` at most."""
+        due = [(p.pts, i) for i, p in enumerate(self._held) if self._time(p) <= time and not p.is_discard]
+        pts, index = max(due, default=(None, -1))
+        if pts is None:
+            return
+        self._latest = max(self._latest, pts * self._source.tick)
+        count = min(index + 1, most)
+        batch, self._held = self._held[:count], self._held[count:]
+        for packet in batch:
+            if self._may_skip:
+                self._source.codec.skip_frame = "NONREF" if self._time(packet) < self._latest else "DEFAULT"
+            yield from self._decode(packet)
+
+    def _restart(self) -> Iterator[Timed]:
+        """Drop what is held, and take the last frames out of the decoder."""
+        self._held = []
+        yield from self._decode(None)
+        self._source.codec.flush_buffers()
+
+    def _decode(self, packet: Packet | None) -> Iterator[Timed]:
+        for frame in self._source.decode(packet):
+            yield (frame.pts or 0) * self._source.tick, frame
+
+    def _time(self, packet: Packet) -> float:
+        return packet.pts * self._source.tick
