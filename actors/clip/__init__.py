@@ -1,0 +1,27 @@
+"""The method: what one clip is asked, and what is made of the replies.
+
+``load_plan`` checks a run's settings once, and ``run_clip`` takes one clip through its strategy.
+Both reach the model and the journal only through ``contracts.calls.Calls``.
+"""
+
+from .actor import run_clip
+from .chunked import writer_faults
+from .clip import Clip, Strategy
+from .loading import load_plan
+from .plan import Plan
+from .reading import read_answer, read_reply
+from .replies import repetition
+from .tables import read_scene
+
+__all__ = [
+    "Clip",
+    "Plan",
+    "Strategy",
+    "load_plan",
+    "read_answer",
+    "read_reply",
+    "read_scene",
+    "repetition",
+    "run_clip",
+    "writer_faults",
+]

@@ -1,0 +1,150 @@
+"""Finding the parts of a raw reply. Everything here takes time in proportion to the text."""
+
+import json
+import math
+import re
+from collections.abc import Iterator
+from typing import cast
+
+from ...contracts.base import Value
+from ...contracts.model import Reply
+
+Fields = dict[str, object]
+
+_OBJECT_START = re.compile(r'\{\s*"')
+_FENCE = re.compile(r"```[a-zA-Z]*")
+_TAG = re.compile(r"</?(?:think|scene|answer)>", re.IGNORECASE)
+_SENTENCE_END = re.compile(r"[.!?。]\s|\n")
+_WORD = re.compile(r"\w+")
+# A failed decode costs a pass over the text, so their number is bounded.
+_MOST_FAILED_DECODES = 32
+_LONGEST_LEAD_IN = 80
+
+
+class Body(Value, frozen=True):
+    """The part of a reply that may hold the answer."""
+
+    text: str
+    cut: bool
+    """The server stopped the model before this part was over."""
+
+
+def body_of(reply: Reply) -> Body:
+    """Drop the thinking and the ``<scene>`` block, and unwrap ``<answer>``."""
+    text, cut = reply.text, reply.finish_reason in ("length", "repetition")
+    thought_over = bool(reply.reasoning)
+    kept: list[str] = []
+    answers: list[str] = []
+    inside, position = "", 0
+    for tag in _tags(text):
+        name, piece = tag.group().lower(), text[position : tag.start()]
+        if name == "</think>":
+            # A chat template may open the block, so all that came before was thought.
+            kept, answers, inside, thought_over = [], [], "", True
+        elif inside == "<think>":
+            pass
+        elif name == "</answer>":
+            answers.append(piece)
+            inside = ""
+        else:
+            if inside != "<scene>":
+                kept.append(piece)
+            inside = "" if name == "</scene>" else name
+        position = tag.end()
+    if inside == "<answer>":
+        return Body(text="\n".join([*answers, text[position:]]).strip(), cut=cut)
+    if answers:
+        return Body(text="\n".join(answers).strip(), cut=False)
+    rest = "\n".join(kept if inside else [*kept, text[position:]]).strip()
+    return Body(text="" if cut and not thought_over and _may_be_thought(rest) else rest, cut=cut)
+
+
+def _tags(text: str) -> Iterator[re.Match[str]]:
+    """Tags, less those that a JSON object merely quotes."""
+    if not _TAG.search(text):
+        return
+    spans = ((start, end) for start, end, _ in _decoded(text))
+    span = next(spans, None)
+    for tag in _TAG.finditer(text):
+        while span and span[1] <= tag.start():
+            span = next(spans, None)
+        if not span or tag.start() < span[0]:
+            yield tag
+
+
+def _may_be_thought(text: str) -> bool:
+    """JSON amid prose that was then cut may be a draft, in a block that the chat template opened."""
+    lead_in, brace, _ = text.partition("{")
+    lead_in = _FENCE.sub("", lead_in).strip()
+    return bool(brace and lead_in) and not (len(lead_in) <= _LONGEST_LEAD_IN and lead_in.endswith(":"))
+
+
+def _no_conflict(pairs: list[tuple[str, object]]) -> Fields:
+    fields: Fields = {}
+    for key, value in pairs:
+        if fields.setdefault(key.lower(), value) != value and key.lower() in ("status", "value"):
+            raise ValueError(f"two values for {key}")
+    return fields
+
+
+_DECODER = json.JSONDecoder(strict=False, object_pairs_hook=_no_conflict)
+
+
+def _decoded(text: str) -> Iterator[tuple[int, int, Fields]]:
+    position = failures = 0
+    while failures < _MOST_FAILED_DECODES and (match := _OBJECT_START.search(text, position)):
+        try:
+            fields, position = _DECODER.raw_decode(text, match.start())
+        except (ValueError, RecursionError):
+            position, failures = match.end(), failures + 1
+        else:
+            yield match.start(), position, fields
+
+
+def objects(text: str) -> Iterator[tuple[Fields, bool]]:
+    """Each whole JSON object in the text, with keys in lower case, and whether it is all of the text."""
+    for start, end, fields in _decoded(text):
+        yield fields, end - start == len(text)
+
+
+def as_fields(value: object) -> Fields:
+    return cast(Fields, value) if isinstance(value, dict) else {}
+
+
+def as_list(value: object) -> list[object]:
+    return cast(list[object], value) if isinstance(value, list) else []
+
+
+def as_text(value: object) -> str:
+    """JSON can spell half a surrogate pair, which no record could hold."""
+    return value.encode(errors="replace").decode().strip() if isinstance(value, str) else ""
+
+
+def as_number(value: object) -> float | None:
+    """A finite number, also from ``"1.5"`` or ``"1.5s"``."""
+    if isinstance(value, bool) or not isinstance(value, str | int | float):
+        return None
+    try:
+        number = float(value.strip().removesuffix("s") if isinstance(value, str) else value)
+    except (ValueError, OverflowError):
+        return None
+    return number if math.isfinite(number) else None
+
+
+def repetition(text: str) -> float:
+    """The share of sentences that nearly repeat earlier ones, from 0 to 1.
+
+    A sentence repeats when four in five of its word pairs have been seen. A long stretch with no
+    full stop counts as one sentence for every 24 words, so that a loop inside it shows too.
+    """
+    seen: set[tuple[str, str]] = set()
+    total = repeated = 0
+    for sentence in _SENTENCE_END.split(text.casefold()):
+        words = _WORD.findall(sentence)
+        for start in range(0, len(words), 24):
+            run = words[start : start + 24]
+            pairs = set(zip(run, run[1:] or [""], strict=False))
+            total += 1
+            repeated += len(pairs & seen) >= 0.8 * len(pairs)
+            seen |= pairs
+    return repeated / total if total else 0.0
