@@ -1,0 +1,162 @@
+"""The client of one OpenAI-compatible server."""
+
+import math
+from collections.abc import AsyncGenerator, Callable, Sequence
+from contextlib import aclosing
+from typing import TYPE_CHECKING, Any, cast
+
+import anyio
+import anyio.to_thread
+import msgspec
+
+from ...contracts.errors import CallError, SetupError
+from ...contracts.hosts import Endpoint
+from ...contracts.media import Media
+from ...contracts.model import Attachment, Completion, Delivery, Load, Reply, Request, ServerInfo, Usage
+from ...contracts.profile import Profile
+from . import bodies
+from .attachments import EncodedMedia, Form, encode_file, encode_frames
+from .delivery import Courier
+from .failures import Failures
+from .network import Route
+from .probes import Probes, release
+from .profiles import as_served
+from .providers import normal_url, provider_at
+from .responses import ResponseReader
+from .uploads import send_once
+
+if TYPE_CHECKING:
+    from .transport import Transport
+
+_NO_MEDIA = EncodedMedia(Form())
+
+
+class ModelClient:
+    """Implements ``contracts.model.Model``. Until ``describe`` has answered, the server counts as plain."""
+
+    def __init__(self, endpoint: Endpoint, delivery: Delivery) -> None:
+        self.last_heard = -math.inf
+        self._base_url = normal_url(endpoint.base_url)
+        self._api_key = (endpoint.api_key or "").strip()
+        if not (self._api_key.isascii() and self._api_key.isprintable()):
+            raise SetupError("The API key has a line break or a character that is not ASCII; copy it again.")
+        self._always_stream = endpoint.silence_limit is not None
+        self._provider = provider_at(self._base_url)
+        self._route = Route(self._base_url)
+        self._failures = Failures(self._base_url, self._api_key)
+        self._probes = Probes(self._base_url, self._api_key, self._route, self._failures)
+        self._courier = Courier(delivery)
+        self._transport: Transport | None = None
+        self._loading = anyio.Lock()
+        self._model = endpoint.model
+        self._profile = Profile()
+        self._server = ServerInfo()
+
+    async def describe(self) -> ServerInfo:
+        server = await self._probes.describe(self._model)
+        if server.kind == "vllm":
+            takes_lists = release(server) < (0, 31) or await self._trusts_request_settings(server)
+            server = msgspec.structs.replace(server, frame_lists=takes_lists)
+        self._server = server
+        return server
+
+    def use(self, model: str, profile: Profile) -> None:
+        self._model, self._profile = model, profile
+
+    async def alive(self) -> bool:
+        return await self._probes.alive()
+
+    async def load(self) -> Load | None:
+        return await self._probes.load()
+
+    async def attach(self, media: Media) -> Attachment:
+        return await anyio.to_thread.run_sync(self._encode, media, abandon_on_cancel=True)
+
+    async def complete(
+        self, request: Request, attachment: Attachment | None, *, n: int = 1, slot: int | None = None
+    ) -> Completion:
+        media = cast("EncodedMedia", attachment or _NO_MEDIA)
+        n = min(n, self._server.max_n) if request.temperature > 0 else 1
+
+        async def send(form: Form, on_accepted: Callable[[], None] | None = None) -> Completion:
+            stream = self._always_stream or on_accepted is not None
+            fields = self._fields(slot) | bodies.sampling(request, n, stream=stream)
+            sent = bodies.messages(request, media.texts, fold_system=self._profile.fold_system)
+            replies, usage = await self._post(bodies.body(fields, sent, media.texts, form), on_accepted)
+            return Completion(replies=replies[:n], usage=usage, sent=sent)
+
+        return await send_once(media, send)
+
+    async def aclose(self) -> None:
+        self._courier.close()
+        if self._transport:
+            await self._transport.aclose()
+
+    def _encode(self, media: Media) -> EncodedMedia:
+        profile = as_served(self._profile, self._server)
+        if media.spec.file_fps is None:
+            return encode_frames(media, profile, self._server)
+        if self._server.kind == "llama":
+            raise CallError("llama-server takes no video files; send it frames instead.", kind="refused")
+        return encode_file(media, self._courier.url(media.spec.clip), profile, self._server)
+
+    def _fields(self, slot: int | None) -> dict[str, Any]:
+        """What this server gets with every request."""
+        server, profile = self._server, self._profile
+        kind = server.kind if self._provider.name == "custom" else self._provider.name
+        own = next((extras for name, extras in profile.extra_body_for.items() if name == kind), {})
+        fields = bodies.merged(self._provider.extra_body, profile.extra_body, own)
+        if self._provider.name in ("nvidia", "openai") or server.kind != "other":
+            for name in {"reasoning", "provider"} - own.keys():  # OpenRouter's own, which others refuse
+                fields.pop(name, None)
+        fields["model"] = self._model or next(iter(server.models), "")
+        if server.kind == "llama":
+            fields |= {"cache_prompt": True} if slot is None else {"cache_prompt": True, "id_slot": slot}
+        return fields
+
+    async def _post(
+        self, body: Sequence[bytes], on_accepted: Callable[[], None] | None = None
+    ) -> tuple[tuple[Reply, ...], Usage]:
+        transport = self._transport or await self._load_transport()
+        async with transport.post(body) as response:
+            if on_accepted:
+                on_accepted()
+            streamed = "event-stream" in response.headers.get("Content-Type", "")
+            reader = ResponseReader(self._failures, streamed=streamed)
+            async with aclosing(cast("AsyncGenerator[bytes]", response.aiter_bytes())) as chunks:
+                async for chunk in chunks:
+                    if reader.feed(chunk):
+                        self.last_heard = anyio.current_time()
+        replies = reader.finish()
+        self.last_heard = anyio.current_time()
+        return replies
+
+    async def _load_transport(self) -> "Transport":
+        """Importing ``openai`` takes most of a second, which the event loop must not wait for."""
+
+        def load() -> "Transport":
+            from .transport import Transport
+
+            return Transport(self._base_url, self._api_key, self._route, self._failures)
+
+        async with self._loading:
+            if self._transport is None:
+                self._transport = await anyio.to_thread.run_sync(load, abandon_on_cancel=True)
+            return self._transport
+
+    async def _trusts_request_settings(self, server: ServerInfo) -> bool:
+        """From 0.31, vLLM takes a frame list's timing only if started with a flag that no route reports."""
+        if self._server.version == server.version:
+            return self._server.frame_lists
+        probe = {
+            "model": self._model if self._model in server.models else server.models[0],
+            "messages": [{"role": "user", "content": "Hello."}],
+            "media_io_kwargs": {"video": {"num_frames": -1, "fps": 1}},
+        } | bodies.sampling(Request(purpose="probe", text="", max_tokens=1, temperature=0), 1, stream=False)
+        try:
+            await self._post([msgspec.json.encode(probe)])
+        except CallError as error:
+            if error.retryable:
+                raise
+            return False
+        return True

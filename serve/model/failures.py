@@ -1,0 +1,183 @@
+"""The one error taxonomy: a status, a body and a finish reason become retry, fail this call, or stop."""
+
+import math
+import re
+import time
+from email.utils import parsedate_to_datetime
+from typing import cast
+
+import msgspec
+
+from ...contracts.errors import AccessDenied, CallError, FailureKind
+from .providers import provider_at
+
+_LONGEST_QUOTE = 300
+_LONGEST_READ = 20_000
+
+_SHORTER = "Lower max_tokens or the number of frames, or give the server a longer context."
+
+_WOULD_FAIL_AGAIN: tuple[tuple[str, FailureKind, str], ...] = (
+    (
+        "maximum context length|maximum model length|greater than max_model_len|available context size"
+        "|context_length_exceeded|exceed_context_size|encoder cache size",
+        "too_long",
+        _SHORTER,
+    ),
+    (
+        "roles must alternate|system (role|message)s? (is |are )?not supported",
+        "roles",
+        "Set fold_system = true in the model's profile.",
+    ),
+    (
+        r"at most \d+ (image|video)",
+        "refused",
+        "Send fewer frames, or raise the server's --limit-mm-per-prompt.",
+    ),
+    (
+        "cannot load local files|must be a subpath",
+        "refused",
+        "Start vLLM with --allowed-local-media-path above the clips, or deliver files inline.",
+    ),
+    ("disabled by default", "refused", "Start vLLM with --trust-request-mm-kwargs."),
+    ("greedy sampling", "refused", "Raise the temperature above 0, or use --n 1."),
+    (
+        "image input is not supported|not a multimodal model",
+        "refused",
+        "Serve a vision model (for llama-server, with its --mmproj file).",
+    ),
+    ("moderation|flagged|content.policy", "refused", "The provider's moderation blocked this request."),
+)
+"""What a server's words prove whatever the status, since a 500 can be as deterministic as a 400."""
+
+_ERROR_TYPES = {"rate_limit_exceeded": 429, "insufficient_quota": 402, "invalid_api_key": 401}
+
+
+class Failures:
+    """Words the failures of one server, and keeps its key out of them."""
+
+    def __init__(self, base_url: str, api_key: str | None) -> None:
+        self._base_url = base_url
+        self._api_key = api_key
+        self._provider = provider_at(base_url)
+
+    def refusal(self, status: int, body: bytes, retry_after: str | None = None) -> CallError | AccessDenied:
+        """For an error status, or for an error object that came with status 200."""
+        fields = _error_fields(body)
+        words = fields.get("message") or fields.get("detail") or fields.get("title") or fields.get("error")
+        if fields.get("raw"):  # what the provider behind OpenRouter said
+            words = f"{words}: {fields['raw']}"
+        quote = self._quote(str(words) if words else _visible_text(body))
+        said = f"The model server answered {status}" + (f" ({quote})." if quote else ".")
+        status = _true_status(status, fields)
+        evidence = f"{words} {fields.get('type')} {fields.get('code')} {fields.get('error_type')}"
+        evidence = (evidence if words else quote)[:_LONGEST_READ].lower()
+        if status not in (401, 402, 429):
+            for pattern, kind, fix in _WOULD_FAIL_AGAIN:
+                if re.search(pattern, evidence):
+                    return CallError(f"{said} {fix}", kind=kind, status=status)
+        if fix := self._denial_fix(status, evidence):
+            return AccessDenied(f"{said} {fix}")
+        kind, fix = self._by_status(status, evidence, is_json=bool(fields))
+        return CallError(f"{said} {fix}", kind=kind, status=status, retry_after=_seconds(retry_after))
+
+    def unreachable(self, error: BaseException) -> CallError:
+        while (cause := error.__cause__) and (str(cause) or not str(error)):
+            error = cause
+        return CallError(
+            f"The connection to the model server at {self._base_url} failed "
+            f"({self._quote(str(error)) or type(error).__name__}). Check that it is running there.",
+            kind="connection",
+        )
+
+    def unusable(self, what: str, body: bytes = b"") -> CallError:
+        """For a 200 that holds no answer."""
+        quote = self._quote(_visible_text(body))
+        return CallError(
+            f"The model server sent {what}{f' ({quote})' if quote else ''}. "
+            f"If that lasts, check its log, and that {self._base_url} is its OpenAI-compatible address.",
+            kind="bad_response",
+            status=200,
+        )
+
+    def _denial_fix(self, status: int, evidence: str) -> str | None:
+        if status == 401:
+            return f"Check the key in {self._provider.key_variable}."
+        if status == 402:
+            return "Add credit, or raise the key's limit; the same command then resumes."
+        if status == 403:
+            return f"Check that the key in {self._provider.key_variable} may use this model."
+        if status == 404 and "requested parameters" in evidence:
+            return "No provider supports all that is sent; turn require_parameters off in the profile."
+        if status == 410 or (status in (400, 404) and _names_a_missing_model(status, evidence)):
+            return "Check --model; a model can be listed and still be closed to this account."
+        return None
+
+    def _by_status(self, status: int, evidence: str, *, is_json: bool) -> tuple[FailureKind, str]:
+        if status in (429, 529) or (status == 503 and re.search("busy|backlog|overloaded", evidence)):
+            return "overloaded", "If that lasts, send fewer calls at once."
+        if status in (408, 504, 524):
+            return "timeout", "If that lasts, lower max_tokens, or reach the server without a proxy."
+        if status == 413:
+            return "refused", "Send fewer or smaller frames."
+        if status in (404, 405) or 300 <= status < 400:
+            # A proxy says 404, and not in JSON, while the server behind it boots.
+            kind = "server_error" if status == 404 and not is_json else "refused"
+            return kind, f"Check that {self._base_url} is its OpenAI-compatible address, as a rule in /v1."
+        if 400 <= status < 500 and status not in (409, 425):
+            return "refused", "The same request would be refused again; check the model's profile."
+        return "server_error", "If that lasts, check the server's log."
+
+    def _quote(self, words: str) -> str:
+        if self._api_key:
+            words = words.replace(self._api_key, "[key]")
+        # Servers echo requests: their headers, their media, and presigned URLs.
+        words = re.sub(r"(?i)(bearer |base64,|\?(?=\S*signature=))[^\s'\"]+", r"\1…", words[:_LONGEST_READ])
+        words = " ".join("".join(c if c.isprintable() else " " for c in words).split()).rstrip(".")
+        return words if len(words) <= _LONGEST_QUOTE else words[:_LONGEST_QUOTE] + "…"
+
+
+def _names_a_missing_model(status: int, evidence: str) -> bool:
+    pattern = "model|account|no endpoints" if status == 404 else "not a valid model|model_not_found"
+    return re.search(pattern, evidence) is not None
+
+
+def _error_fields(body: bytes) -> dict[str, object]:
+    """The fields of an error in any of the servers' formats, flattened; empty when it is not JSON."""
+    try:
+        value: object = msgspec.json.decode(body)
+    except (ValueError, RecursionError):
+        return {}
+    fields: dict[str, object] = {}
+    for inner in ("error", "metadata", ""):
+        if isinstance(value, dict):
+            fields |= cast("dict[str, object]", value)
+            value = fields.get(inner)
+    return fields
+
+
+def _true_status(status: int, fields: dict[str, object]) -> int:
+    for name in ("error_type", "code", "type"):
+        if named := _ERROR_TYPES.get(str(fields.get(name))):
+            return named
+    code = str(fields.get("code") or fields.get("status"))
+    return int(code) if status == 200 and re.fullmatch("[45][0-9][0-9]", code) else status
+
+
+def _visible_text(body: bytes) -> str:
+    text = body[:_LONGEST_READ].decode(errors="replace")
+    title = re.search(r"(?is)<title>([^<]*)</title>", text)
+    return title[1] if title else re.sub(r"<[^<>]*>", " ", text)
+
+
+def _seconds(retry_after: str | None) -> float | None:
+    """``Retry-After`` is a number of seconds or a date."""
+    if not retry_after:
+        return None
+    try:
+        seconds = float(retry_after)
+    except ValueError:
+        try:
+            seconds = parsedate_to_datetime(retry_after).timestamp() - time.time()
+        except (ValueError, OverflowError):
+            return None
+    return max(seconds, 0.0) if math.isfinite(seconds) else None

@@ -1,0 +1,56 @@
+"""Reads vLLM's and llama-server's ``/metrics``."""
+
+import math
+import re
+
+from prometheus_client.parser import text_string_to_metric_families
+from prometheus_client.samples import Sample
+
+from ...contracts.model import Load
+
+_FIELDS = {
+    "vllm:num_requests_running": "running",
+    "vllm:num_requests_waiting": "waiting",
+    "vllm:kv_cache_usage_perc": "kv_used",
+    "vllm:num_preemptions_total": "preemptions",
+    "vllm:prompt_tokens_total": "prompt_tokens",
+    "vllm:prompt_tokens_cached_total": "cached_tokens",
+    "vllm:generation_tokens_total": "generated_tokens",
+    "llamacpp:requests_processing": "running",
+    "llamacpp:requests_deferred": "waiting",
+    "llamacpp:prompt_tokens_total": "prompt_tokens",  # only those computed; it counts no cached ones
+    "llamacpp:tokens_predicted_total": "generated_tokens",
+}
+
+
+def read_load(page: str) -> Load | None:
+    """``None`` for a page that has none of the metrics. Several engines count as one."""
+    totals: dict[str, int] = {}
+    kv_used: float | None = None
+    for sample in _samples(page, *_FIELDS):
+        field = _FIELDS[sample.name]
+        if field == "kv_used":
+            kv_used = max(kv_used or 0.0, sample.value)
+        else:
+            totals[field] = totals.get(field, 0) + int(sample.value)
+    return Load(kv_used=kv_used, **totals) if totals else None
+
+
+def read_cache_size(page: str) -> tuple[int | None, int | None]:
+    """vLLM's KV cache and one block of it, in tokens."""
+    total = block = 0
+    for sample in _samples(page, "vllm:cache_config_info"):
+        numbers = {name: int(value) for name, value in sample.labels.items() if value.isdecimal()}
+        block = numbers.get("block_size", 0)
+        total += numbers.get("kv_cache_size_tokens") or block * numbers.get("num_gpu_blocks", 0)
+    return total or None, block or None
+
+
+def _samples(page: str, *names: str) -> list[Sample]:
+    """Nearly all of a page is histograms, so only the lines wanted go to the parser."""
+    lines = re.findall(rf"\n((?:{'|'.join(names)})[ {{].*)", "\n" + page)
+    try:
+        families = list(text_string_to_metric_families("\n".join(lines)))
+    except (ValueError, IndexError):
+        return []
+    return [sample for family in families for sample in family.samples if math.isfinite(sample.value)]

@@ -1,0 +1,45 @@
+"""How to reach an address: directly or by proxy, and with which certificates."""
+
+import ipaddress
+import ssl
+import urllib.request
+from urllib.parse import urlsplit
+
+import certifi
+
+KEEP_ALIVE = 2.5
+"""Half of vLLM's and llama-server's idle limit, so that no request races the server's close."""
+
+CLOSE_TIMEOUT = 5.0
+LARGEST_RESPONSE = 32 * 2**20
+
+
+class Route:
+    """What every connection to one server shares."""
+
+    def __init__(self, base_url: str) -> None:
+        url = urlsplit(base_url)
+        self.is_loopback = is_loopback(base_url)
+        self.proxy: str | None = None
+        if not self.is_loopback and not urllib.request.proxy_bypass(url.netloc):
+            proxies = urllib.request.getproxies()
+            if proxy := proxies.get(url.scheme) or proxies.get("all"):
+                self.proxy = proxy if "://" in proxy else f"http://{proxy}"
+        # Loading certificates takes some 25 ms, so plain HTTP gets a context that trusts nothing.
+        self.tls = _trusting() if url.scheme == "https" else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+
+
+def _trusting() -> ssl.SSLContext:
+    """The system's authorities, which a company may have added to, and certifi's, which macOS lacks."""
+    context = ssl.create_default_context()
+    context.load_verify_locations(certifi.where())
+    return context
+
+
+def is_loopback(url: str) -> bool:
+    host = urlsplit(url).hostname or ""
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        return host == "localhost" or host.endswith(".localhost")
+    return address.is_loopback or address.is_unspecified

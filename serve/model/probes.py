@@ -1,0 +1,161 @@
+"""Asks a server what it is, whether it lives and how busy it is. Only ``/v1/models`` need exist."""
+
+import math
+import re
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from typing import Any, TypeVar, cast
+
+import anyio
+import httpx
+import msgspec
+
+from ...contracts.errors import CallError
+from ...contracts.model import Load, ServerInfo
+from .failures import Failures
+from .metrics import read_cache_size, read_load
+from .network import CLOSE_TIMEOUT, LARGEST_RESPONSE, Route
+from .providers import provider_at
+
+_T = TypeVar("_T")
+
+_REMOTE_PAUSE = 30.0
+"""Seconds for which a remote server's model list, which may be large and rate-limited, proves it alive."""
+
+_ABSENT = (301, 302, 303, 307, 308, 400, 401, 403, 404, 405, 410, 501)
+_VLLM_MAX_N = 128
+
+
+class _Listed(msgspec.Struct):
+    id: str
+    owned_by: object = None
+    max_model_len: object = None
+
+
+class _Models(msgspec.Struct):
+    data: list[_Listed] | None = None
+
+
+class _Version(msgspec.Struct):
+    version: str
+
+
+class _SlotSettings(msgspec.Struct):
+    n_ctx: int | None = None
+
+
+class _Props(msgspec.Struct):
+    default_generation_settings: _SlotSettings
+    total_slots: int | None = None
+    build_info: str | None = None
+
+
+def release(server: ServerInfo) -> tuple[int, ...]:
+    """Major and minor version; ``()``, which sorts before all, when it is not known."""
+    match = re.match(r"v?(\d+)\.(\d+)", server.version or "")
+    return tuple(map(int, match.groups())) if match else ()
+
+
+class Probes:
+    def __init__(self, base_url: str, api_key: str | None, route: Route, failures: Failures) -> None:
+        self._models_url = f"{base_url}/models"
+        self._root = base_url.removesuffix("/v1")
+        self._route = route
+        self._failures = failures
+        self._headers = {"Accept-Encoding": "identity"}
+        if api_key:
+            self._headers["Authorization"] = f"Bearer {api_key}"
+        self._absent: set[str] = set() if provider_at(base_url).name == "custom" else {"/health", "/metrics"}
+        self._present: set[str] = set()
+        self._listed_at = -math.inf
+        self._seen_up = False
+
+    async def describe(self, model: str | None) -> ServerInfo:
+        status, body = await self._get(self._models_url)
+        if status != 200:
+            raise self._failures.refusal(status, body)
+        try:
+            found = msgspec.json.decode(body, type=_Models | list[_Listed])
+        except (ValueError, RecursionError):
+            raise self._failures.unusable("something that is not a list of models", body) from None
+        self._seen_up = True
+        self._listed_at = anyio.current_time()
+        listed = found if isinstance(found, list) else found.data or []
+        chosen = next((each for each in listed if each.id == model), listed[0] if listed else _Listed(""))
+        facts: dict[str, Any] = {"models": tuple(each.id for each in listed)}
+        if isinstance(chosen.max_model_len, int):
+            facts["context"] = chosen.max_model_len
+        if chosen.owned_by == "vllm" and (version := await self._document("/version", _Version)):
+            kv_tokens, block_tokens = read_cache_size(await self._metrics_page())
+            facts |= {"kind": "vllm", "version": version.version, "max_n": _VLLM_MAX_N}
+            facts |= {"kv_tokens": kv_tokens, "block_tokens": block_tokens}
+        elif chosen.owned_by == "llamacpp" and (props := await self._document("/props", _Props)):
+            # max_n stays 1: further samples would take other slots, and with them other clips' caches.
+            facts |= {"kind": "llama", "version": props.build_info, "slots": props.total_slots}
+            facts["context"] = props.default_generation_settings.n_ctx
+        return ServerInfo(**facts)
+
+    async def alive(self) -> bool:
+        try:
+            if answer := await self._optional("/health"):
+                status, body = answer
+                return status < 500 or status == 529 or b"busy" in body.lower()
+            if not self._route.is_loopback and anyio.current_time() < self._listed_at + _REMOTE_PAUSE:
+                return True
+            status, _ = await self._get(self._models_url)
+        except CallError:
+            return False
+        # Any answer of the server's own is a sign of life; these are a proxy's, for a dead address.
+        if status in (404, 502, 521, 522, 523):
+            return False
+        self._listed_at = anyio.current_time()
+        return True
+
+    async def load(self) -> Load | None:
+        try:
+            return read_load(await self._metrics_page())
+        except CallError:
+            return None
+
+    async def _metrics_page(self) -> str:
+        status, body = await self._optional("/metrics") or (404, b"")
+        return body.decode(errors="replace") if status == 200 else ""
+
+    async def _document(self, path: str, shape: type[_T]) -> _T | None:
+        """A passing failure is raised, lest the server be taken for a plainer one for the whole run."""
+        status, body = await self._optional(path) or (200, b"")
+        if status != 200:
+            raise self._failures.refusal(status, body)
+        try:
+            return msgspec.json.decode(body, type=shape)
+        except (ValueError, RecursionError):
+            return None
+
+    async def _optional(self, path: str) -> tuple[int, bytes] | None:
+        """``None`` for a route that the server lacks, which is then never asked for again."""
+        if path in self._absent:
+            return None
+        status, body = await self._get(self._root + path)
+        if status not in _ABSENT:
+            self._present.add(path)
+        elif path not in self._present and self._seen_up:  # a proxy says 404 while its server is down
+            self._absent.add(path)
+        return None if status in _ABSENT else (status, body)
+
+    async def _get(self, url: str) -> tuple[int, bytes]:
+        """Probes are rare, so each has a connection of its own, which no cancellation can leave stuck."""
+        transport = httpx.AsyncHTTPTransport(verify=self._route.tls, proxy=self._route.proxy, trust_env=False)
+        body = bytearray()
+        try:
+            response = await transport.handle_async_request(httpx.Request("GET", url, headers=self._headers))
+            async with aclosing(cast("AsyncGenerator[bytes]", response.aiter_bytes())) as chunks:
+                async for chunk in chunks:
+                    body += chunk
+                    if len(body) > LARGEST_RESPONSE:
+                        raise self._failures.unusable(f"a page of over {LARGEST_RESPONSE >> 20} MiB")
+        except (httpx.HTTPError, OSError) as error:
+            raise self._failures.unreachable(error) from error
+        finally:
+            with anyio.move_on_after(CLOSE_TIMEOUT, shield=True):
+                await transport.aclose()
+        return response.status_code, bytes(body)

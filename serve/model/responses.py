@@ -1,0 +1,172 @@
+"""Reads a chat completion, whole or streamed. A status of 200 proves nothing."""
+
+import json
+import math
+from dataclasses import dataclass, field
+
+import msgspec
+
+from ...contracts.model import Reply, Usage
+from .failures import Failures
+
+_NOT_ANSWERS = ("abort", "error")
+
+
+class _Part(msgspec.Struct):
+    text: str = ""
+
+
+class _Message(msgspec.Struct):
+    content: str | list[_Part] | None = None
+    refusal: str | None = None
+    reasoning: str | None = None
+    reasoning_content: str | None = None
+
+
+class _Token(msgspec.Struct):
+    token: str = ""
+    logprob: float | None = None
+    top_logprobs: "list[_Token] | None" = None
+
+
+class _Logprobs(msgspec.Struct):
+    content: list[_Token] | None = None
+
+
+class _Choice(msgspec.Struct):
+    index: int | None = None
+    message: _Message | None = None
+    delta: _Message | None = None
+    logprobs: _Logprobs | None = None
+    finish_reason: str | None = None
+    error: object = None
+
+
+class _Details(msgspec.Struct):
+    cached_tokens: int | None = None
+
+
+class _Usage(msgspec.Struct):
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+    prompt_tokens_details: _Details | None = None
+    cost: float | None = None
+
+
+class _Body(msgspec.Struct):
+    """A whole response, or one event of a stream."""
+
+    choices: list[_Choice] | None = None
+    usage: object = None
+    error: object = None
+    kind: object = msgspec.field(default=None, name="object")
+
+
+_decode_body = msgspec.json.Decoder(_Body, strict=False).decode
+
+
+@dataclass
+class _Draft:
+    text: list[str] = field(default_factory=list[str])
+    reasoning: list[str] = field(default_factory=list[str])
+    logprobs: tuple[tuple[str, float], ...] = ()
+    finish_reason: str | None = None
+
+
+class ResponseReader:
+    """Takes a response's bytes as they come. Any method may raise ``CallError`` or ``AccessDenied``."""
+
+    def __init__(self, failures: Failures, *, streamed: bool) -> None:
+        self._failures = failures
+        self._streamed = streamed
+        self._unread = bytearray()
+        self._drafts: dict[int, _Draft] = {}
+        self._usage = Usage()
+
+    def feed(self, data: bytes) -> bool:
+        """True when the data held part of a reply, and not just a comment to keep the line open."""
+        self._unread += data
+        if not self._streamed or b"\n" not in data:
+            return False
+        *lines, self._unread = self._unread.split(b"\n")
+        events = [bytes(line[5:].strip()) for line in lines if line.startswith(b"data:")]
+        for event in events:
+            if event and event != b"[DONE]":
+                self._take(event)
+        return bool(events)
+
+    def finish(self) -> tuple[tuple[Reply, ...], Usage]:
+        if self._streamed:
+            self.feed(b"\n")
+        else:
+            self._take(bytes(self._unread))
+        if not self._drafts:
+            raise self._failures.unusable("a reply with no choices", bytes(self._unread))
+        # Position decides a sample's seed, so one that failed takes the whole request with it.
+        return tuple(self._reply(self._drafts[index]) for index in sorted(self._drafts)), self._usage
+
+    def _take(self, data: bytes) -> None:
+        body = self._decode(data)
+        if body.error or body.kind == "error":
+            raise self._failures.refusal(200, data)
+        for position, choice in enumerate(body.choices or ()):
+            if choice.error:
+                raise self._failures.refusal(200, msgspec.json.encode({"error": choice.error}))
+            if self._streamed:
+                _extend(self._drafts.setdefault(choice.index or 0, _Draft()), choice)
+            elif choice.message:
+                index = position if choice.index is None or choice.index in self._drafts else choice.index
+                _extend(self._drafts.setdefault(index, _Draft()), choice)
+        if body.usage:
+            self._usage = _usage(body.usage)
+
+    def _decode(self, data: bytes) -> _Body:
+        try:
+            return _decode_body(data)
+        except (ValueError, RecursionError):
+            pass
+        # Valid UTF-8 and strict JSON are too much to ask: a reply can be cut inside a character, and a
+        # log-probability can be -Infinity.
+        try:
+            value = json.loads(data.decode("utf-8-sig", errors="replace"))
+            text = json.dumps(value, ensure_ascii=False).encode(errors="replace")
+            return msgspec.convert(json.loads(text), _Body, strict=False)
+        except (ValueError, RecursionError):
+            raise self._failures.unusable("something that is not a chat completion", data) from None
+
+    def _reply(self, draft: _Draft) -> Reply:
+        text, reasoning, reason = "".join(draft.text), "".join(draft.reasoning), draft.finish_reason
+        if reason in _NOT_ANSWERS:
+            raise self._failures.unusable(f"a reply that it gave up on (finish reason {reason})")
+        if reason is None and (self._streamed or not (text or reasoning)):
+            raise self._failures.unusable("a reply that ends with no finish reason")
+        return Reply(text=text, reasoning=reasoning, finish_reason=reason or "stop", logprobs=draft.logprobs)
+
+
+def _extend(draft: _Draft, choice: _Choice) -> None:
+    if message := choice.message or choice.delta:
+        content = message.content or message.refusal or ""
+        draft.text.append(content if isinstance(content, str) else "".join(part.text for part in content))
+        draft.reasoning.append(message.reasoning or message.reasoning_content or "")
+    if choice.logprobs and choice.logprobs.content and not draft.logprobs:
+        first = choice.logprobs.content[0]
+        draft.logprobs = tuple(
+            (token.token, token.logprob)
+            for token in first.top_logprobs or [first]
+            if token.logprob is not None and math.isfinite(token.logprob)
+        )
+    draft.finish_reason = choice.finish_reason or draft.finish_reason
+
+
+def _usage(reported: object) -> Usage:
+    """Counts that make no sense are left out: they are no reason to lose the reply."""
+    try:
+        usage = msgspec.convert(reported, _Usage, strict=False)
+    except msgspec.ValidationError:
+        return Usage()
+    return Usage(
+        prompt_tokens=usage.prompt_tokens,
+        cached_tokens=usage.prompt_tokens_details.cached_tokens if usage.prompt_tokens_details else None,
+        completion_tokens=usage.completion_tokens,
+        cost=usage.cost,
+    )

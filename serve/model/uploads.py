@@ -1,0 +1,51 @@
+"""Sends a clip's data with one call, and only its name with the rest.
+
+A clip's questions leave together, so the others wait until the server has taken the first one's media.
+That call is streamed, because vLLM sends a stream's headers right then, before any token is made.
+"""
+
+from collections.abc import Callable
+from typing import Protocol
+
+import anyio
+
+from ...contracts.errors import CallError
+from ...contracts.model import Completion
+from .attachments import EncodedMedia, Form
+
+
+class Send(Protocol):
+    async def __call__(self, form: Form, on_accepted: Callable[[], None] | None = None) -> Completion: ...
+
+
+async def send_once(media: EncodedMedia, send: Send) -> Completion:
+    """At most two requests: by name, then with the data if the server had lost it."""
+    if media.named is None:
+        return await send(media.full)
+    if media.uploading:
+        await media.uploading.wait()
+    if (uploads := media.uploads) > media.lost:
+        try:
+            return await send(media.named)
+        except CallError as error:
+            # A miss is worded differently by each version and form, and the full form settles any doubt.
+            if error.kind not in ("refused", "server_error") or error.status not in (400, 500):
+                raise
+            media.lost = max(media.lost, uploads)
+    if media.uploading:
+        return await send(media.full)
+    done = media.uploading = anyio.Event()
+
+    def release() -> None:
+        if not done.is_set():
+            media.uploading = None
+            done.set()
+
+    def accepted() -> None:
+        media.uploads += 1
+        release()
+
+    try:
+        return await send(media.full, accepted)
+    finally:
+        release()
