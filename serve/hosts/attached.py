@@ -57,7 +57,7 @@ def normalize_base_url(text: str) -> str:
         raise SetupError(f"The base URL is not an HTTP address; {advice}.")
     if url.username is not None or url.query:
         raise SetupError(
-            f"The base URL holds a user name or a query; {advice}, and put the key in OPENAI_API_KEY."
+            f"The base URL holds a user name or a query; {advice}, and put the key in VLLM_API_KEY."
         )
     path = re.sub(r"/(chat/completions|models)$", "", url.path.rstrip("/"))
     if not re.search(r"/v\d\w*(/|$)", path):  # some providers have /v1beta/openai or /v4

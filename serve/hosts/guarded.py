@@ -55,11 +55,12 @@ class Guarded:
         self._last_output = ""
         try:
             with ExitStack() as files:
-                if log is not None:
-                    log.parent.mkdir(parents=True, exist_ok=True)
-                self._log = files.enter_context(log.open("a+b") if log else tempfile.TemporaryFile("a+b"))
-                if log is None:  # the mode alone does not make a temporary file append
+                if log is None:
+                    self._log = files.enter_context(tempfile.TemporaryFile())
                     fcntl.fcntl(self._log, fcntl.F_SETFL, os.O_APPEND)
+                else:
+                    log.parent.mkdir(parents=True, exist_ok=True)
+                    self._log = files.enter_context(log.open("a+b"))
                 self._log_start = os.fstat(self._log.fileno()).st_size
                 self._notes = files.enter_context(tempfile.TemporaryFile()).fileno()
                 guardian.write_notes(

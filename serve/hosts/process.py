@@ -100,9 +100,7 @@ class ProcessHost:
         return self._command
 
     def _environment(self) -> dict[str, str]:
-        env = _DEFAULTS | dict(os.environ) | self._env | dict.fromkeys(_KEY_VARIABLES, self._key)
-        env.pop("RUNPOD_API_KEY", None)
-        return env
+        return child_environment() | self._env | dict.fromkeys(_KEY_VARIABLES, self._key)
 
     def _launch(self) -> None:
         command = [word.replace(PORT, str(self._port)) for word in self._command]
@@ -152,6 +150,11 @@ class _ShellHost(ProcessHost):
 def command_host(template: str, *, log: Path | None = None, boot_timeout: float | None = None) -> ProcessHost:
     """The host for ``--serve-cmd``: a shell command with ``{port}`` in it. Raises ``SetupError``."""
     return _ShellHost(template, log=log, boot_timeout=boot_timeout)
+
+
+def child_environment() -> dict[str, str]:
+    """Ours, with telemetry off, and without the key that can rent pods."""
+    return _DEFAULTS | {name: value for name, value in os.environ.items() if name != "RUNPOD_API_KEY"}
 
 
 def hide_key(template: str) -> str:

@@ -1,0 +1,144 @@
+"""llama-server as a host."""
+
+import math
+import os
+import platform
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from importlib.util import find_spec
+from pathlib import Path
+
+import anyio
+import msgspec
+
+from ....contracts.errors import SetupError
+from ..guarded import Guarded, describe_exit
+from ..process import PORT, ProcessHost, child_environment
+from ..startup import explain_log
+from . import files
+
+Report = Callable[[str, int, int], None]
+
+BOOT_TIMEOUT = 300.0
+SLOTS = 2
+
+_SETUP_STALL = 600.0
+"""Seconds that set-up may go without any progress."""
+_EXTRA = ("gguf", "huggingface_hub", "rattler", "safetensors")
+
+
+class LocalHost(ProcessHost):
+    """``model`` is a GGUF file, a hub repository, or None for the default. Raises ``SetupError``.
+
+    ``report`` hears of set-up as (what, bytes done, bytes in all), with a total of 0 for a notice.
+    ``context`` is the tokens of each slot.
+    """
+
+    def __init__(
+        self,
+        model: str | None = None,
+        *,
+        log: Path | None = None,
+        report: Report | None = None,
+        boot_timeout: float | None = None,
+        context: int | None = None,
+    ) -> None:
+        self._source = model or files.DEFAULT_MODEL
+        self._report = report
+        self._context = context or (4096 if self._source == files.DEFAULT_MODEL else 16384)
+        super().__init__(
+            [],
+            log=log,
+            boot_timeout=BOOT_TIMEOUT if boot_timeout is None else boot_timeout,
+            model=Path(self._source).stem if files.names_file(self._source) else self._source,
+        )
+
+    async def prepare(self) -> None:
+        if files.find_model(self._source) is None or files.find_server() is None:
+            await self._set_up()
+        server, model = files.find_server(), files.find_model(self._source)
+        if server is None or model is None:
+            raise SetupError(f"Set-up left files missing in {files.cache_folder()}; delete it and run again.")
+        flags = {
+            "--model": model[0],
+            "--mmproj": model[1],
+            "--alias": self._model,
+            "--host": "127.0.0.1",
+            "--port": PORT,
+            "--parallel": SLOTS,
+            "--ctx-size": SLOTS * self._context,
+            "--threads": _cores(),
+            "--flash-attn": "on",
+            "--cache-ram": 512,  # MiB for prompts that lose their slot; the default is 8 GiB
+        }
+        words = [str(word) for pair in flags.items() for word in pair]
+        self._command = [str(server), *words, "--metrics", "--offline", "--no-webui"]
+        # Threads that spin while they wait starve each other on shared cores.
+        tuning = {"OMP_WAIT_POLICY": "passive"}
+        if server.is_relative_to(files.server_folder()) and platform.machine() == "x86_64":
+            tuning["MTMD_BACKEND_DEVICE"] = "BLAS"  # that build's own kernels stop at SSE3
+        self._env = {name: os.environ.get(name, value) for name, value in tuning.items()}
+
+    async def _set_up(self) -> None:
+        if missing := [name for name in _EXTRA if find_spec(name) is None]:
+            raise SetupError(
+                f"The local model needs packages that are not installed ({', '.join(missing)}); run "
+                "`pip install 'cliphive[local]'`, or name a server with --base-url."
+            )
+        # -P keeps the user's own files in the current folder from shadowing modules.
+        command = [sys.executable, "-P", "-m", f"{__package__}.install", self._source]
+        child = Guarded(command, env=child_environment(), grace=0)
+        try:
+            await self._follow(child)
+        finally:
+            await child.stop()
+
+    async def _follow(self, child: Guarded) -> None:
+        seen, heard, status = 0, anyio.current_time(), None
+        while status is None:
+            with anyio.move_on_after(0.2):
+                status = await child.wait()
+            for event in _events_after(seen, child.output()):
+                seen, heard = event.n, anyio.current_time()
+                if event.failed:
+                    raise SetupError(event.what)
+                if self._report is not None:
+                    self._report(event.what, event.done, event.total)
+            if anyio.current_time() - heard > _SETUP_STALL:
+                raise SetupError(
+                    f"Setting up the local model made no progress for {_SETUP_STALL:.0f} s; check the "
+                    "network and run again."
+                )
+        if status != 0:
+            raise SetupError(
+                f"The local model's set-up {describe_exit(status)}. {explain_log(child.output())}"
+            )
+
+
+class _Event(msgspec.Struct):
+    n: int
+    what: str
+    done: int
+    total: int
+    failed: bool
+
+
+def _events_after(seen: int, output: str) -> list[_Event]:
+    events: list[_Event] = []
+    for line in reversed(output.splitlines()):
+        with suppress(msgspec.DecodeError):  # libraries print too
+            event = msgspec.json.decode(line, type=_Event)
+            if event.n <= seen:
+                break
+            events.append(event)
+    return events[::-1]
+
+
+def _cores() -> int:
+    """The cores that we may really use, which in a container are fewer than the machine has; 8 at most."""
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    with suppress(OSError, ValueError):
+        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
+        cores = min(cores, math.ceil(int(quota) / int(period)))
+    return min(cores, 8)
