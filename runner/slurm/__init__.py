@@ -1,0 +1,6 @@
+"""Slurm is a launcher, not a host: each of its tasks runs a whole runner, with a server of its own."""
+
+from .jobs import cancel_run, job_states
+from .launcher import launch
+
+__all__ = ["cancel_run", "job_states", "launch"]

@@ -1,0 +1,88 @@
+"""Slurm's own commands. All of them block. None needs accounting, which many clusters lack."""
+
+import os
+import re
+import subprocess
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from ...contracts.errors import SetupError
+
+_COMMAND_SECONDS = 60.0
+
+
+class SlurmError(SetupError):
+    """A Slurm command failed."""
+
+
+class Job(NamedTuple):
+    """A job or array task that has not ended."""
+
+    id: str
+    state: str
+    where: str
+    """Its nodes, or why it waits."""
+
+    def __str__(self) -> str:
+        return f"Slurm job {self.id}: {self.state.lower()} {self.where}".strip()
+
+
+def _run(command: Sequence[str], *, folder: Path | None = None, env: Mapping[str, str] | None = None) -> str:
+    # These variables are a user's default filters, which would hide our jobs from us.
+    environment = {k: v for k, v in os.environ.items() if not k.startswith(("SQUEUE_", "SCANCEL_"))}
+    try:
+        done = subprocess.run(
+            command,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            env=environment | dict(env or {}),
+            cwd=folder,
+            timeout=_COMMAND_SECONDS,
+            start_new_session=True,  # Ctrl-C must not cut a submission or a cancellation short
+        )
+    except OSError as error:
+        raise SlurmError(
+            f"{command[0]} cannot be run here ({error.strerror}). Use a login node of the cluster."
+        ) from error
+    except subprocess.TimeoutExpired as error:
+        raise SlurmError(
+            f"{command[0]} gave no answer in {_COMMAND_SECONDS:g} s. Try again when Slurm is back."
+        ) from error
+    if done.returncode:
+        raise SlurmError(f"{command[0]} failed ({' '.join(done.stderr.split()) or done.returncode}).")
+    return done.stdout
+
+
+def cluster_name() -> str:
+    match = re.search(r"^ClusterName\s*=\s*(\S+)", _run(["scontrol", "show", "config"]), re.MULTILINE)
+    return match[1] if match else ""
+
+
+def submit(script: Path, name: str, logs: Path, *, after: str | None, env: Mapping[str, str]) -> str:
+    """Submit a script, which logs into ``logs``, and give its job's id."""
+    gate = [f"--dependency=afterok:{after}", "--kill-on-invalid-dep=yes"] if after else []
+    try:
+        output = _run(
+            ["sbatch", "--parsable", f"--job-name={name}", *gate, str(script)], folder=logs, env=env
+        )
+    except SlurmError as error:
+        raise SlurmError(f"{error} Check the [slurm] settings; --dry-run shows the script.") from error
+    if match := re.search(r"^(\d+)(;\S+)?$", output, re.MULTILINE):
+        return match[1]
+    raise SlurmError(f"sbatch printed no job id, but {output.strip()!r}. Check the [slurm] options.")
+
+
+def queued(names: Collection[str]) -> list[Job]:
+    """This user's jobs of these names that have not ended."""
+    if not names:
+        return []
+    filters = [f"--user={os.getuid()}", f"--name={','.join(names)}"]
+    output = _run(["squeue", "--all", "--array", "--noheader", "--format=%i|%T|%R", *filters])
+    return [Job(*line.strip().split("|", 2)) for line in output.splitlines() if line.count("|") >= 2]
+
+
+def cancel(jobs: Collection[str]) -> None:
+    _run(["scancel", "--quiet", *jobs])

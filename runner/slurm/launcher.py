@@ -1,0 +1,146 @@
+"""Submits a run, and follows it unless it is detached."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+import anyio
+from anyio.to_thread import run_sync
+
+from ...actors.recorder import storage_errors
+from ...contracts.errors import DeadlineReached, NotEnded, SetupError
+from ...serve.hosts.leases import Holder, JobLease
+from ..experiment import Experiment
+from ..locks import locking
+from . import commands, jobs
+from .commands import SlurmError
+from .script import CANARY, EXPERIMENT, batch_script, job_environment, job_experiment, log_name, task_names
+
+_LOG_LINES = 12
+_SLOWEST_POLL = 20.0
+
+
+async def launch(experiment: Experiment, *, dry_run: bool, detach: bool, say: Callable[[str], None]) -> int:
+    """Run the experiment as Slurm jobs, and give the exit status. ``experiment.out`` is absolute.
+
+    Unless ``detach`` is set, the jobs are cancelled when this is, or when its process is killed.
+    """
+    assert experiment.out is not None
+    run = Path(experiment.out)
+    inside = job_experiment(experiment)
+    lease = JobLease(cluster="", run=str(run))
+    folder = run / "slurm" / lease.name
+    tasks = task_names(experiment)
+    scripts = {
+        name: batch_script(experiment, folder, canary=name == CANARY)
+        for name in ((CANARY, "run") if CANARY in tasks else ("run",))
+    }
+    if dry_run:
+        say(
+            "\n# The array below is submitted to start only if the canary above passes.\n\n".join(
+                scripts.values()
+            )
+        )
+        return 0
+
+    cluster = await run_sync(commands.cluster_name)
+    await run_sync(jobs.forget_ended)
+    holder = Holder(
+        JobLease(name=lease.name, cluster=cluster, run=lease.run), ender=__name__.rpartition(".")[0]
+    )
+    try:
+        await run_sync(_submit, holder, inside, folder, scripts, job_environment(experiment))
+        say(f"Submitted {holder.lease}. Its logs are in {run / 'logs'}.")
+        if detach:
+            await anyio.lowlevel.checkpoint()  # a Ctrl-C during the submission still cancels it
+            holder.update(detached=True)
+            holder.leave()
+            return 0
+        with anyio.move_on_after(experiment.deadline) as waiting:
+            await _follow(holder, say)
+        if waiting.cancelled_caught:
+            raise DeadlineReached(
+                f"The jobs had not ended after {experiment.deadline:g} s and were cancelled. Run again to "
+                "resume, with --detach or a longer --deadline."
+            )
+    except BaseException:
+        with anyio.CancelScope(shield=True):
+            await _end(holder)
+        raise
+    holder.release()
+    return await _outcome(folder, tasks, say)
+
+
+def _submit(
+    holder: Holder[JobLease],
+    experiment: Experiment,
+    folder: Path,
+    scripts: dict[str, str],
+    env: dict[str, str],
+) -> None:
+    run = folder.parent.parent
+    with locking(folder.parent / ".lock", 60.0) as held:
+        if (live := jobs.live_jobs(run)) or not held:
+            raise SetupError(
+                f"{run} already has a job ({live[0] if live else 'being submitted'}). Wait for it, or end it "
+                f"with `cliphive cancel {run}`."
+            )
+        with storage_errors(folder):
+            (run / "logs").mkdir(exist_ok=True)
+            folder.mkdir()
+            experiment.save(folder / EXPERIMENT)
+            for name, text in scripts.items():
+                (folder / f"{name}.sh").write_text(text, encoding="utf-8", errors="surrogateescape")
+        job = None
+        for name in scripts:
+            holder.update(submitting=True)
+            job = commands.submit(folder / f"{name}.sh", folder.name, run / "logs", after=job, env=env)
+            holder.update(jobs=(*holder.lease.jobs, job), submitting=False)
+
+
+async def _end(holder: Holder[JobLease]) -> None:
+    try:
+        await run_sync(partial(jobs.end_jobs, [holder.lease.name]))
+    except NotEnded:
+        holder.leave()
+        raise
+    holder.release()
+
+
+async def _follow(holder: Holder[JobLease], say: Callable[[str], None]) -> None:
+    began = anyio.current_time()
+    shown: set[str] = set()
+    while True:
+        holder.beat()
+        try:
+            lines = [str(job) for job in await run_sync(commands.queued, [holder.lease.name])]
+        except SlurmError as error:  # jobs go on while their controller is away
+            lines = [str(error)]
+        if not lines:
+            return
+        for line in lines:
+            if line not in shown:
+                say(line)
+        shown = set(lines)
+        # A shared controller should not be asked every second for hours.
+        await anyio.sleep(min(_SLOWEST_POLL, 0.5 + (anyio.current_time() - began) / 30))
+
+
+async def _outcome(folder: Path, tasks: list[str], say: Callable[[str], None]) -> int:
+    ended = jobs.exit_statuses(folder)
+    if not ended.get(CANARY) and ended.keys() != set(tasks):
+        await anyio.sleep(2)  # a shared file system may show a node's last write late
+        ended = jobs.exit_statuses(folder)
+    if CANARY in tasks:
+        tasks = tasks[1:] if ended.get(CANARY) == 0 else [CANARY]
+    statuses = {task: ended.get(task) for task in tasks}
+    for task, status in [(task, status) for task, status in statuses.items() if status != 0][:3]:
+        log = folder.parent.parent / "logs" / log_name(folder.name, task)
+        say(f"Task {task} {'was cancelled or killed' if status is None else f'ended with status {status}'}.")
+        with suppress(OSError):
+            say("\n".join([f"{log} ends:", *log.read_text(errors="replace").splitlines()[-_LOG_LINES:]]))
+    distinct = set(statuses.values())
+    if distinct in ({0}, {2}):
+        return 2 if 2 in distinct else 0
+    return next((status for status in (5, 4) if status in distinct), 3)

@@ -1,0 +1,185 @@
+"""The experiment that runs inside a job, and the batch script that runs it."""
+
+import os
+import re
+import shlex
+import sys
+from pathlib import Path
+
+import msgspec
+
+from ...contracts.errors import SetupError
+from ...contracts.slurm import SlurmSettings
+from ...serve.hosts.process import hide_key
+from ...serve.hosts.vllm import BOOT_TIMEOUT, vllm_arguments
+from ..experiment import Experiment
+from ..setup import resolve_profile
+
+EXPERIMENT = "experiment.json"
+CANARY = "canary"
+_SERVE_CMD = "CLIPHIVE_JOB_SERVE_CMD"
+_OUR_OPTIONS = re.compile(r"(^|\s)(-[aJW]|--(array|job-name|signal|wait|wrap|clusters|no-requeue)(=|\s|$))")
+
+# The shell waits for the runner alone, never for its server, and exits with its status. A trap runs
+# only between commands, so the runner is in the background, and a trap makes `wait` return early.
+_BODY = """\
+warned= runner=
+stop() {{ if [ -n "$runner" ]; then kill -TERM "$runner" 2>/dev/null; fi; }}
+trap 'warned=yes; stop' USR1
+trap stop TERM
+{command} &
+runner=$!
+while kill -0 "$runner" 2>/dev/null; do wait "$runner"; done
+wait "$runner"
+status=$?
+
+if [ -n "$warned" ] && [ "$status" -eq 143 ]; then
+    if [ "${{SLURM_RESTART_COUNT:-0}}" -lt {requeues} ]; then
+        echo "Saved before the time limit; requeueing."
+        scontrol requeue "{job}" && exit 0
+    fi
+    echo "Saved before the time limit, and not requeued. Run the same command again to resume."
+    status=3
+fi
+echo "$status" > {folder}/"{task}.status"
+exit "$status"
+"""
+
+
+def job_experiment(experiment: Experiment) -> Experiment:
+    """What each task runs. Raises ``SetupError`` for settings that cannot work in a job."""
+    settings = experiment.slurm
+    if settings.tasks > 1 and experiment.shard:
+        raise SetupError("--shard and tasks in [slurm] each say how to slice the clips. Give only one.")
+    if settings.tasks > 1 and experiment.spend_cap and experiment.base_url:
+        raise SetupError("Tasks of an array cannot share one --spend-cap. Use --shards in a single task.")
+    if settings.warning_seconds + 60 >= settings.minutes * 60 and settings.warning_seconds > 60:
+        raise SetupError("warning_seconds in [slurm] leaves no time to work. Lower it, or raise minutes.")
+    if settings.container and not settings.image:
+        raise SetupError("container in [slurm] has no image to run. Set image too.")
+    if experiment.serve_cmd or experiment.base_url:
+        if settings.image:
+            raise SetupError("image in [slurm] starts vLLM, but the server is given already. Give only one.")
+        return msgspec.structs.replace(
+            experiment, host=None, serve_cmd=experiment.serve_cmd and hide_key(experiment.serve_cmd)
+        )
+    if not experiment.model:
+        raise SetupError("--host slurm starts vLLM in the job, so it needs --model, or else --serve-cmd.")
+    if not settings.image:
+        return msgspec.structs.replace(experiment, host="vllm")
+    model = experiment.model
+    server = ["vllm", "serve", model, *vllm_arguments(model, resolve_profile(experiment, model))]
+    command = shlex.join([*_container(settings, settings.image, model), *server])
+    return msgspec.structs.replace(
+        experiment,
+        host=None,
+        serve_cmd=f"{command} --host 127.0.0.1 --port {{port}}",
+        boot_timeout=experiment.boot_timeout or BOOT_TIMEOUT,
+    )
+
+
+def job_environment(experiment: Experiment) -> dict[str, str]:
+    """A ``--serve-cmd`` with a key in it reaches the job this way, so that no file holds the key."""
+    command = experiment.serve_cmd
+    return {_SERVE_CMD: command} if command and hide_key(command) != command else {}
+
+
+def _container(settings: SlurmSettings, image: str, model: str) -> list[str]:
+    """Both runtimes hand the job's environment to the server, so its key is on no command line."""
+    if image.endswith((".sif", ".sqsh")):
+        image = str(Path(image).expanduser().absolute())
+        if not Path(image).is_file():
+            raise SetupError(f"The image {image} is not a file. Pull it first, on a node with internet.")
+    mounts = [f"{path}:{path}" for path in (hub_home(), Path(model).absolute()) if path.is_dir()]
+    mounts += settings.mounts
+    if (settings.container or ("apptainer" if image.endswith(".sif") else "pyxis")) == "apptainer":
+        return ["apptainer", "exec", "--nv", *(f"--bind={mount}" for mount in mounts), image]
+    return [
+        "srun",
+        f"--container-image={image}",
+        *([f"--container-mounts={','.join(mounts)}"] if mounts else []),
+        "--container-env=VLLM_API_KEY,HF_HOME,HF_HUB_OFFLINE",
+    ]
+
+
+def hub_home() -> Path:
+    cache = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+    return Path(os.environ.get("HF_HOME") or Path(cache, "huggingface")).expanduser().absolute()
+
+
+def log_name(name: str, task: str) -> str:
+    return f"{name}-{task}.log"
+
+
+def task_names(experiment: Experiment) -> list[str]:
+    """A lone task runs its own canary, which saves a second wait in the queue and a second boot."""
+    tasks = [str(index) for index in range(experiment.slurm.tasks)]
+    return [CANARY, *tasks] if len(tasks) > 1 and not experiment.no_canary else tasks
+
+
+def batch_script(experiment: Experiment, folder: Path, *, canary: bool) -> str:
+    """``experiment`` is as the user gave it. ``folder`` bears the jobs' name, and holds their experiment."""
+    settings = experiment.slurm
+    array = settings.tasks > 1 and not canary
+    task = CANARY if canary else "0"
+    runner = [sys.executable, "-P", "-m", "cliphive.runner", CANARY if canary else "run"]
+    command = shlex.join([*runner, str(folder / EXPERIMENT)])
+    if array:
+        command += (
+            f' --shard "$SLURM_ARRAY_TASK_ID/{settings.tasks}" --shards {experiment.shards} --no-canary'
+        )
+    if job_environment(experiment):
+        command += f' --serve-cmd "${_SERVE_CMD}"'
+    lines = [
+        "#!/bin/bash",
+        f"#SBATCH --job-name={folder.name}",
+        f"#SBATCH --output={log_name(folder.name, '%a' if array else task)}",
+        *(f"#SBATCH {option}" for option in _options(experiment, array=array)),
+        "",
+        f"cd {shlex.quote(str(Path.cwd()))} || exit 2",
+        *(["export HF_HUB_OFFLINE=1"] if settings.offline else []),
+        *([f"export HF_HOME={shlex.quote(str(hub_home()))}"] if settings.image else []),
+        *settings.setup,
+        "",
+        _BODY.format(
+            command=command,
+            requeues=settings.requeues,
+            # One task's own SLURM_JOB_ID is also the whole array's.
+            job="${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID" if array else "$SLURM_JOB_ID",
+            folder=shlex.quote(str(folder)),
+            task="$SLURM_ARRAY_TASK_ID" if array else task,
+        ),
+    ]
+    return "\n".join(lines)
+
+
+def _options(experiment: Experiment, *, array: bool) -> list[str]:
+    settings = experiment.slurm
+    gpus = settings.gpus
+    if gpus is None:
+        gpus = 0 if experiment.serve_cmd or experiment.base_url else 1
+    limit = f"%{settings.parallel}" if settings.parallel else ""
+    values = {
+        "array": f"0-{settings.tasks - 1}{limit}" if array else None,
+        "partition": settings.partition,
+        "account": settings.account,
+        "nodes": 1,
+        "ntasks": 1,
+        "gres": f"gpu:{gpus}" if gpus else None,
+        "cpus-per-task": settings.cpus,
+        "mem": settings.memory,
+        "time": settings.minutes,
+        "signal": f"B:USR1@{settings.warning_seconds}",
+        "open-mode": "append",
+        "export": "ALL",
+    }
+    options = [f"--{name}={shlex.quote(str(value))}" for name, value in values.items() if value]
+    for option in settings.options:
+        if not option.startswith("-") or _OUR_OPTIONS.search(option):
+            raise SetupError(
+                f"{option!r} in [slurm] options is no option, or one that cliphive sets itself. Remove it."
+            )
+    options += ["--requeue", *settings.options]
+    if broken := next((option for option in options if not option.isprintable()), None):
+        raise SetupError(f"The [slurm] setting {broken!r} is not one line of text. Correct it.")
+    return options

@@ -1,0 +1,74 @@
+"""Deleting a lease's pod: the one way in which the supervisor, the watcher and ``reap`` all do it."""
+
+import shlex
+import time
+
+import anyio
+
+from ....contracts.errors import NotEnded
+from .. import leases
+from ..leases import PodLease
+from .api import ApiError, PodApi
+
+_LIST_SECONDS = 1.0
+
+
+async def end_pod(api: PodApi, lease: PodLease, patience: float) -> None:
+    """Delete every pod that bears the lease's id or name, until a full list shows none.
+
+    An empty list proves nothing while a new pod may still be hidden from it, so that time is waited
+    out, and ``patience`` counts from its end. Raises ``NotEnded``.
+    """
+    undeleted = {lease.pod_id} if lease.pod_id else set[str]()
+    known = set(undeleted)
+    found = False
+    cause = "RunPod did not answer"
+    pause = 0.25
+    hidden_until = anyio.current_time() + max(0.0, lease.hidden_until - time.time())
+    with anyio.move_on_at(hidden_until + patience) as limit:
+        while True:
+            try:
+                for pod_id in sorted(undeleted):
+                    found |= await api.delete(pod_id)
+                listed = {pod.id for pod in await api.pods() if pod.name == lease.name or pod.id in known}
+            except ApiError as error:
+                cause = str(error)
+                if error.status == 401:
+                    break
+                await anyio.sleep(max(pause, error.retry_after or 0.0))
+                pause = min(pause * 2, 4.0)
+                continue
+            if listed:
+                cause = "it is still listed"
+                found, undeleted = True, listed
+                limit.deadline = min(limit.deadline, anyio.current_time() + patience)
+                if not listed <= known:
+                    known |= listed
+                    continue
+            elif found or anyio.current_time() >= hidden_until:
+                if found or api.account == lease.account or time.time() > lease.ends_at:
+                    return
+                cause = "it was rented with another key than this one, which does not see it"
+                break
+            await anyio.sleep(_LIST_SECONDS)
+    raise NotEnded(_how_to_end(lease, sorted(undeleted), cause))
+
+
+def _how_to_end(lease: PodLease, ids: list[str], cause: str) -> str:
+    curl = 'curl -H "Authorization: Bearer $RUNPOD_API_KEY"'
+    if not ids:
+        return (
+            f"A pod named {lease.name} may exist and be billing ({cause}). Run `cliphive reap`, or look "
+            f"for it with: {curl} {shlex.quote(lease.api_url + '/pods')}"
+        )
+    urls = shlex.join(f"{lease.api_url}/pods/{pod_id}" for pod_id in ids)
+    return (
+        f"Pod {' and '.join(ids)} could not be confirmed deleted and may still be billing ({cause}). "
+        f"Run `cliphive reap`, or: {curl} -X DELETE {urls}"
+    )
+
+
+async def end_abandoned(lease: PodLease, patience: float = 30.0) -> None:
+    """End the pod of a lease that has no owner, then remove the lease."""
+    await end_pod(PodApi(lease.api_url), lease, patience)
+    leases.remove(lease)

@@ -1,0 +1,265 @@
+"""The host that rents a pod.
+
+A pod has three guards. ``stop`` deletes it on every way out; the lease's watcher does so if this
+process is killed; and the timer in ``in_pod`` does so if this machine is gone.
+"""
+
+import re
+import secrets
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+import anyio
+import httpx
+
+from ....contracts.errors import NotEnded, ServerLost, SetupError
+from ....contracts.hosts import Endpoint
+from ....contracts.pods import PodSettings
+from ....contracts.profile import Profile
+from .. import leases
+from ..leases import Holder, PodLease
+from ..startup import explain_log
+from ..vllm import vllm_arguments
+from . import request, spend
+from .api import ApiError, LogLine, Pod, PodApi
+from .ending import end_pod
+from .in_pod import EXITED
+from .renting import NoCapacity, create_once, refusal, retried
+
+_BOOT_SECONDS = 1200.0
+_PROXY_SILENCE = 100.0
+_FATAL = (EXITED, "Engine core initialization failed")
+_RESTART_SECONDS = 60.0
+"""How long after ``restart`` a container that starts anew is no news."""
+
+
+class RunPodHost:
+    """vLLM on a rented pod. ``deadline`` is in seconds, and ``spent`` is what this run has cost so far."""
+
+    def __init__(
+        self,
+        model: str,
+        profile: Profile,
+        settings: PodSettings,
+        *,
+        deadline: float,
+        spend_cap: float | None,
+        run: Path | None,
+        report: Callable[[str, int, int], None],
+        boot_timeout: float | None,
+        spent: float = 0.0,
+    ) -> None:
+        self.boot_timeout = boot_timeout or _BOOT_SECONDS
+        self.usd_per_hour = 0.0
+        self._model = model
+        self._settings = settings
+        self._arguments = [model, *vllm_arguments(model, profile), *settings.vllm_arguments]
+        if settings.gpu_count > 1 and not any("tensor-parallel" in flag for flag in self._arguments):
+            self._arguments += ["--tensor-parallel-size", str(settings.gpu_count)]
+        self._deadline, self._cap, self._spent = deadline, spend_cap, spent
+        self._run = run
+        self._report = report
+        self._api = PodApi(request.api_url())
+        self._server_key = secrets.token_urlsafe(32)
+        self._prices: dict[str, float] = {}
+        self._holder: Holder[PodLease] | None = None
+        self._pod_id = ""
+        self._log: list[LogLine] = []
+        self._old_lines: set[LogLine] = set()
+        self._uptime = 0.0
+        self._restarting_until = 0.0
+        self._crashed = False
+
+    def _notice(self, text: str) -> None:
+        self._report(text, 0, 0)
+
+    async def prepare(self) -> None:
+        settings = self._settings
+        request.proxy_url("pod")
+        if any(map(self._api.holds_key, [*settings.env.values(), *settings.vllm_arguments])):
+            raise SetupError("The [runpod] settings hold the account's key, which no pod may get. Remove it.")
+        try:
+            pods = await retried(self._api.pods, lambda error: error.passing)
+        except ApiError as error:
+            raise refusal(error) from error
+        if pods:
+            shown = ", ".join(f"{pod.id} ({pod.name}, ${pod.cost or 0:.2f} an hour)" for pod in pods[:10])
+            self._notice(f"Already on this RunPod account, and left alone: {len(pods)} pod(s): {shown}.")
+        self._prices = await self._api.prices(settings.cloud)
+        price = self._price(settings.gpus[0])
+        seconds = self._allowed_seconds(price)
+        async with self._api.client() as client:
+            await request.check_weights(client, self._model, settings, self._notice)
+        self._notice(
+            f"{settings.gpu_count} x {settings.gpus[0]} costs ${price:.2f} an hour"
+            f"{'' if settings.gpus[0] in self._prices else ' (assumed)'}: at most an estimated "
+            f"${price * seconds / 3600:.2f} for {seconds / 60:.0f} minutes."
+        )
+
+    def _price(self, gpu: str) -> float:
+        return (self._prices.get(gpu) or spend.assumed_price(gpu, self._settings)) * self._settings.gpu_count
+
+    def _allowed_seconds(self, price: float) -> float:
+        own = self._holder.lease.name if self._holder else None
+        return spend.allowed_seconds(
+            price, deadline=self._deadline, cap=self._cap, spent=self._spent, own=own
+        )
+
+    async def start(self) -> Endpoint:
+        run = str(self._run.absolute()) if self._run else None
+        lease = PodLease(api_url=self._api.url, account=self._api.account, run=run)
+        self._holder = holder = Holder(lease, ender=__name__.rpartition(".")[0])
+        gpu, pod = await self._rent(holder)
+        self._pod_id = pod.id
+        self.usd_per_hour = pod.cost or holder.lease.usd_per_hour
+        planned = holder.lease.usd_per_hour
+        holder.update(pod_id=pod.id, usd_per_hour=self.usd_per_hour)
+        self._notice(f"Rented pod {pod.id} ({gpu}) at ${self.usd_per_hour:.2f} an hour.")
+        if self.usd_per_hour > planned:
+            holder.update(seconds=self._allowed_seconds(self.usd_per_hour))
+        return Endpoint(
+            base_url=request.proxy_url(pod.id) + "/v1",
+            api_key=self._server_key,
+            model=self._model,
+            max_sequences=self._flag("--max-num-seqs"),
+            max_batched_tokens=self._flag("--max-num-batched-tokens"),
+            silence_limit=_PROXY_SILENCE,
+        )
+
+    def _flag(self, name: str) -> int | None:
+        values = re.findall(rf"{name}[ =](\d+)(?!\S)", " ".join(self._arguments))
+        return int(values[-1]) if values else None
+
+    async def _rent(self, holder: Holder[PodLease]) -> tuple[str, Pod]:
+        give_up = anyio.current_time() + self._settings.capacity_seconds
+        while True:
+            refusals: list[str] = []
+            for gpu in self._settings.gpus:
+                try:
+                    return gpu, await create_once(
+                        self._api,
+                        holder,
+                        lambda gpu=gpu: self._plan(holder, gpu),
+                        self._settings.listing_seconds,
+                    )
+                except NoCapacity as error:
+                    refusals.append(f"{gpu}: {error}")
+                    self._notice(f"RunPod gave no {refusals[-1]}.")
+            if anyio.current_time() >= give_up:
+                raise SetupError(
+                    f"RunPod gave no pod ({'; '.join(refusals)}). If it is out of capacity, add types to gpus "
+                    "or set capacity_seconds in [runpod]; if not, the reason given names a setting to change."
+                )
+            holder.beat()
+            await anyio.sleep(10 * self._settings.poll_seconds)
+
+    def _plan(self, holder: Holder[PodLease], gpu: str) -> dict[str, object]:
+        """Admit the pod under the cap, put its bound in the lease, and give the request for it."""
+        price = self._price(gpu)
+        with leases.exclusively():
+            seconds = self._allowed_seconds(price)
+            # The runner should stop first and say why. The slack is well within a cap's reserve.
+            timer = seconds + min(60.0, seconds / 20)
+            holder.update(usd_per_hour=price, seconds=seconds, ends_at=time.time() + timer)
+        return request.create_body(
+            holder.lease.name,
+            gpu,
+            self._arguments,
+            self._settings,
+            server_key=self._server_key,
+            now=time.time() + self._api.clock_offset,
+            seconds=timer,
+            boot_timeout=self.boot_timeout,
+        )
+
+    async def wait_exit(self) -> str:
+        """Also keeps the lease fresh and the pod's idle timer from firing, for as long as it waits."""
+        if (holder := self._holder) is None:
+            return "is not running"
+        greeted = anyio.current_time()
+        while True:
+            with suppress(ApiError):  # an API that is down says nothing about the pod
+                if trouble := await self._look(holder):
+                    return trouble
+            if anyio.current_time() - greeted > min(60.0, self._settings.idle_seconds / 4):
+                greeted = anyio.current_time()
+                holder.beat()
+                await self._greet()
+            await anyio.sleep(self._settings.poll_seconds)
+
+    async def _look(self, holder: Holder[PodLease]) -> str | None:
+        pod = await self._api.get(self._pod_id)
+        if pod is None:
+            if time.time() < holder.lease.hidden_until:
+                return None
+            late = time.time() >= holder.lease.ends_at
+            return f"is gone: pod {self._pod_id} was deleted" + (" when its time was up" if late else "")
+        if holder.lease.hidden_until:
+            holder.update(hidden_until=0.0)
+        if pod.status in ("EXITED", "ERROR"):
+            return f"has ended: pod {pod.id} is {pod.status}"
+        await self._read_log()
+        before = self._uptime
+        if pod.runtime and pod.runtime.uptime is not None:
+            self._uptime = pod.runtime.uptime
+        for entry in self._log:
+            if entry not in self._old_lines and any(sign in entry.line for sign in _FATAL):
+                self._crashed = True
+                status = entry.line.partition(EXITED)[2].strip()
+                return f"exited with status {status}" if status else "crashed while starting"
+        if self._uptime < before and anyio.current_time() >= self._restarting_until:
+            self._crashed = True
+            return f"crashed: the container of pod {pod.id} started anew"
+        return None
+
+    async def _greet(self) -> None:
+        with suppress(httpx.HTTPError), anyio.move_on_after(10):
+            async with self._api.client() as client:
+                await client.get(
+                    request.proxy_url(self._pod_id) + "/v1/models",
+                    headers={"Authorization": f"Bearer {self._server_key}"},
+                )
+
+    async def _read_log(self) -> None:
+        self._log = await self._api.log(self._pod_id) or self._log
+
+    async def restart(self) -> None:
+        """Restart the container. There is never a second pod."""
+        try:
+            pod = await retried(lambda: self._api.get(self._pod_id), lambda error: error.passing)
+            if pod is None or pod.status in ("EXITED", "ERROR"):
+                raise ServerLost(f"pod {self._pod_id} is {pod.status if pod else 'gone'}")
+            if not self._crashed:  # RunPod restarts a container that has exited by itself
+                await retried(lambda: self._api.restart(self._pod_id), lambda error: error.passing)
+        except ApiError as error:
+            raise ServerLost(f"RunPod did not restart pod {self._pod_id}: {error}") from error
+        await self._read_log()
+        self._old_lines = set(self._log)
+        self._crashed = False
+        self._restarting_until = anyio.current_time() + _RESTART_SECONDS
+
+    async def explain(self) -> str:
+        if self._pod_id:
+            await self._read_log()
+        text = "\n".join(entry.line for entry in self._log).replace(self._server_key, "[key]")
+        return explain_log(text) if text else "RunPod gave no log of the pod."
+
+    def hurry(self) -> None:
+        """A delete has no grace period to skip, and is never skipped itself."""
+
+    async def stop(self) -> None:
+        if (holder := self._holder) is None:
+            return
+        with anyio.CancelScope(shield=True):
+            try:
+                await end_pod(self._api, holder.lease, self._settings.delete_seconds)
+            except NotEnded:
+                holder.leave()
+                raise
+        holder.release()
+        self._holder = None
+        self.usd_per_hour = 0.0
+        if self._pod_id:
+            self._notice(f"Pod {self._pod_id} is deleted, and RunPod no longer lists it.")

@@ -1,0 +1,128 @@
+"""What is checked before renting, and the body of the request that rents."""
+
+import json
+import os
+import re
+from collections.abc import Callable
+from pathlib import Path
+
+import anyio
+import httpx
+
+from ....contracts.errors import SetupError
+from ....contracts.pods import PodSettings
+from . import in_pod
+
+PORT = 8000
+_VOLUME = "/workspace"
+
+
+def api_url() -> str:
+    url = os.environ.get("CLIPHIVE_RUNPOD_API_URL", "").strip().rstrip("/") or "https://api.runpod.io/v2"
+    if not (_is_url(url) and url.endswith("/v2")):
+        raise SetupError(
+            f"CLIPHIVE_RUNPOD_API_URL is {url!r}. Set it to an http(s) address that ends in /v2."
+        )
+    return url
+
+
+def proxy_url(pod_id: str) -> str:
+    template = os.environ.get("CLIPHIVE_RUNPOD_PROXY_URL", "").strip().rstrip("/")
+    template = template or "https://{pod_id}-{port}.proxy.runpod.net"
+    url = template.replace("{pod_id}", pod_id).replace("{port}", str(PORT))
+    if not _is_url(url) or "{" in url or url.endswith("/v1"):
+        raise SetupError(
+            f"CLIPHIVE_RUNPOD_PROXY_URL is {template!r}. Set it to an http(s) address without /v1, in which "
+            "only {pod_id} and {port} stand for something."
+        )
+    return url
+
+
+def _is_url(text: str) -> bool:
+    try:
+        url = httpx.URL(text)
+    except httpx.InvalidURL:
+        return False
+    return url.scheme in ("http", "https") and bool(url.host)
+
+
+def _hub_token() -> str:
+    token = os.environ.get("HF_TOKEN", "").strip()
+    if not (token.isascii() and token.isprintable()):
+        raise SetupError("HF_TOKEN holds characters that no token has. Copy the token again.")
+    return token
+
+
+async def check_weights(
+    client: httpx.AsyncClient, model: str, settings: PodSettings, notice: Callable[[str], None]
+) -> None:
+    """Refuse a gated model that the pod could not download. Where the Hub gives no verdict, go on."""
+    offline = os.environ.get("HF_HUB_OFFLINE", "").lower() in ("1", "true", "yes", "on")
+    if offline or "HF_TOKEN" in settings.env or not re.fullmatch(r"[\w.-]+/[\w.-]+", model):
+        return
+    token = _hub_token()
+    hub = (os.environ.get("HF_ENDPOINT") or "https://huggingface.co").rstrip("/")
+    try:
+        with anyio.fail_after(5):
+            response = await client.head(
+                f"{hub}/{model}/resolve/main/config.json",
+                headers={"Authorization": f"Bearer {token}"} if token else {},
+            )
+    except (httpx.HTTPError, httpx.InvalidURL, TimeoutError):
+        notice(f"The Hugging Face Hub did not answer, so access to {model} is not checked.")
+        return
+    if response.headers.get("x-error-code") == "GatedRepo":
+        raise SetupError(
+            f"{model} is gated, and {'HF_TOKEN does not open it' if token else 'HF_TOKEN is not set'}. "
+            "Accept its licence on the Hugging Face Hub, and set HF_TOKEN to a token of that account."
+        )
+    if response.status_code in (401, 403, 404):
+        notice(f"The Hugging Face Hub does not show {model}. If the name is wrong, the pod will not boot.")
+
+
+def create_body(
+    name: str,
+    gpu: str,
+    arguments: list[str],
+    settings: PodSettings,
+    *,
+    server_key: str,
+    now: float,
+    seconds: float,
+    boot_timeout: float,
+) -> dict[str, object]:
+    """``now`` is by RunPod's clock, and ``seconds`` is when the timer in the pod fires."""
+    times = (now + seconds, now + boot_timeout, boot_timeout, settings.idle_seconds)
+    environment = {
+        "VLLM_NO_USAGE_STATS": "1",
+        **({"HF_TOKEN": token} if (token := _hub_token()) else {}),
+        **({"HF_HOME": f"{_VOLUME}/huggingface"} if settings.network_volume else {}),
+        **settings.env,
+        "VLLM_API_KEY": server_key,
+        "CLIPHIVE_RUNPOD_API_URL": api_url(),
+        "CLIPHIVE_POD_TIMES": " ".join(f"{value:.1f}" for value in times),
+        "CLIPHIVE_POD_SCRIPT": Path(in_pod.__file__).read_text(encoding="utf-8"),
+    }
+    # As JSON, `args` replaces the image's entrypoint and passes through no shell, so flags keep their quotes.
+    command = {
+        "entrypoint": ["python3", "-c", "import os; exec(os.environ['CLIPHIVE_POD_SCRIPT'])"],
+        "cmd": [
+            *("vllm", "serve", *arguments),
+            *("--host", "0.0.0.0", "--port", str(PORT), "--middleware", "cliphive_pod.Gate"),
+        ],
+    }
+    body: dict[str, object] = {
+        "name": name,
+        "image": settings.image,
+        "args": json.dumps(command),
+        "env": environment,
+        "disk": settings.disk_gb,
+        "ports": [f"{PORT}/http"],
+        "cloud": settings.cloud,
+        "gpu": {"id": gpu, "count": settings.gpu_count},
+    }
+    if settings.data_centers:
+        body["dataCenterIds"] = list(settings.data_centers)
+    if settings.network_volume:
+        body["mounts"] = {"network": [{"volumeId": settings.network_volume, "path": _VOLUME}]}
+    return body

@@ -1,0 +1,53 @@
+"""What a pod costs, and how long a spend cap lets it run."""
+
+import math
+from decimal import Decimal
+
+from ....contracts.errors import SetupError
+from ....contracts.pods import PodSettings
+from .. import leases
+
+RESERVE = Decimal("0.1")
+"""Billing is late and gets revised, so this share of a cap is never planned."""
+SHORTEST_USEFUL_SECONDS = 900.0
+"""A boot of ten minutes and five minutes of work."""
+
+_L40S_USD = 1.09
+_DEAR_USD = 6.0
+
+
+def assumed_price(gpu: str, settings: PodSettings) -> float:
+    """One GPU's price when the catalogue has none. It errs high; the pod's own replaces it."""
+    return settings.usd_per_hour or (_L40S_USD if gpu in PodSettings().gpus else _DEAR_USD)
+
+
+def allowed_seconds(
+    usd_per_hour: float, *, deadline: float, cap: float | None, spent: float, own: str | None = None
+) -> float:
+    """How long a pod may run: until the deadline, or as long as the cap affords if that is shorter.
+
+    Raises ``SetupError`` when even the shortest useful rental would reach the cap less its reserve,
+    on top of what is spent and the bounds of the pods of all leases but ``own``.
+    """
+    if cap is None:
+        return deadline
+    others = [held for held in leases.current() if isinstance(held, leases.PodLease) and held.name != own]
+    bounds = sum((_exact(held.usd_per_hour) * _exact(held.seconds) / 3600 for held in others), Decimal(0))
+    usable = _exact(cap) * (1 - RESERVE)
+    room = usable - _exact(spent) - bounds
+    shortest = min(deadline, SHORTEST_USEFUL_SECONDS)
+    least = _exact(usd_per_hour) * _exact(shortest) / 3600
+    if least >= room:
+        held = f", other pods may cost ${bounds:.2f} ({'; '.join(map(str, others))})" if others else ""
+        raise SetupError(
+            f"The spend cap of ${cap:g} does not allow this pod: ${spent:.2f} is spent{held}, and "
+            f"{shortest / 60:.3g} minutes at ${usd_per_hour:.2f} an hour cost ${least:.2f}, which reaches "
+            f"the ${usable:.2f} left by a {RESERVE:.0%} reserve. Raise --spend-cap"
+            + (", wait for those pods, or end abandoned ones with `cliphive reap`." if others else ".")
+        )
+    return min(deadline, float(math.ceil(room * 3600 / _exact(usd_per_hour)) - 1))
+
+
+def _exact(amount: float) -> Decimal:
+    """As it was typed, so that equality with the cap does not hang on binary rounding."""
+    return Decimal(repr(amount))
