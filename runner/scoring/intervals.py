@@ -25,7 +25,7 @@ from ...contracts.base import Value
 Array = NDArray[np.float64]
 Interval = tuple[float, float]
 
-_WORST_CASE_WEIGHT = 0.75
+_WORST_CASE_WEIGHT = 1.0
 """In events. Chosen by simulation: less loses coverage at low rates, and more only adds width."""
 _Z_POWER_80 = 0.8416
 
@@ -89,9 +89,10 @@ def difference_bounds(only_a: Array, only_b: Array, sizes: Array) -> tuple[Array
     discordant = (only_b + only_a).sum(-1) / sizes.sum(-1)
     size = _effective_size(only_b - only_a, sizes, discordant - gap**2)
     t = t_quantile(sizes.shape[-1] - 1)
-    # Half an observation is added to each cell of the two-by-two table.
-    centre = gap * size / (size + 2)
-    half = t * np.sqrt(((discordant * size + 1) / (size + 2) - centre**2) / (size + 2))
+    # One observation is spread over the two-by-two table. Agresti and Min add two, but beside t that
+    # covers more than 97% when the runs mostly agree.
+    centre = gap * size / (size + 1)
+    half = t * np.sqrt(((discordant * size + 0.5) / (size + 1) - centre**2) / (size + 1))
     # Runs that differ by d disagree on at least d of the items, however alike these two are.
     floor = (t + _Z_POWER_80) ** 2 / (size + (t + _Z_POWER_80) ** 2)
     detectable = np.sqrt(floor * np.maximum(discordant, floor))

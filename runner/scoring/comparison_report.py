@@ -1,0 +1,105 @@
+"""A comparison or a grid, laid out for reading."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from .comparison import Comparison, Grid, Pair, Side, letter, other_axes
+from .intervals import Difference, Rate
+from .layout import Block, Note, Table, dollars, duration, fraction, percent, points, span
+from .report import warnings
+
+
+def _count(rate: Rate | None) -> str:
+    return fraction(rate.count, rate.total) if rate and rate.total else "-"
+
+
+def _spent(side: Side) -> tuple[str, str, str]:
+    return (
+        "-" if side.usd is None else dollars(side.usd),
+        "-" if side.wall_seconds is None else duration(side.wall_seconds),
+        "-" if side.peak_in_flight is None else str(side.peak_in_flight),
+    )
+
+
+def _runs(sides: Sequence[Side]) -> Table:
+    """Each run's own figures, a column a run."""
+    lines = {
+        "clips finished": [fraction(side.finished, side.clips) for side in sides],
+        "items correct": [_count(side.accuracy) for side in sides],
+        **{
+            outcome.replace("_", " "): [_count(side.outcomes.get(outcome)) for side in sides]
+            for outcome in dict.fromkeys(outcome for side in sides for outcome in side.outcomes)
+        },
+        "gold survival": [_count(side.gold_survival) for side in sides],
+        "format error": [_count(side.format_error) for side in sides],
+        "pass@k (uses gold)": [f"{_count(s.passed)}, k={s.rounds}" if s.passed else "-" for s in sides],
+        **dict(
+            zip(("cost", "wall time", "calls at once"), zip(*map(_spent, sides), strict=True), strict=True)
+        ),
+    }
+    rows = [(name, *cells) for name, cells in lines.items() if set(cells) != {"-"}]
+    return Table(("Each alone", *map(letter, range(len(sides)))), rows)
+
+
+def _pair(pair: Pair, name: str, *, details: bool) -> Iterator[Block]:
+    def row(label: str, gap: Difference) -> tuple[str, ...]:
+        return label, f"{gap.total:,}", *points(gap), gap.conclusion.replace("B", name)
+
+    axes = [(axis, *("unset" if v is None else str(v) for v in values)) for axis, values in pair.axes.items()]
+    yield Table(("Differing axes", "A", name), axes, (0, 1, 2))
+    gaps = [("items correct", pair.items), *((f"  {group}", gap) for group, gap in pair.groups.items())]
+    gaps += [(f"  {question}", gap) for question, gap in pair.questions.items() if details]
+    gaps += [(outcome.replace("_", " "), gap) for outcome, gap in pair.verdicts.items()]
+    notes = ["In percentage points. Detectable: the least that these clips show 4 times in 5."]
+    if passed := pair.passed:
+        gaps.append(("pass@k (gold)", passed))
+        notes.append(
+            f"Passed in both: {passed.both}, only A: {passed.only_a}, only {name}: {passed.only_b}, "
+            f"neither: {passed.neither}. The other rows are of round 1."
+        )
+    header = (f"{name} minus A", "shared", "gap", "95% interval", "detectable", "")
+    yield Table(header, [row(label, gap) for label, gap in gaps if gap.total], (0, 5), notes)
+
+
+def comparison_blocks(comparison: Comparison, *, details: bool) -> Iterator[Block]:
+    for index, side in enumerate(comparison.runs):
+        yield Note(f"{letter(index)}: {side.source}", "bold")
+    yield from warnings(comparison.warnings)
+    yield _runs(comparison.runs)
+    for index, pair in enumerate(comparison.pairs, 1):
+        yield from _pair(pair, letter(index), details=details)
+
+
+def _cell(side: Side) -> list[str]:
+    """The lines of one cell of the grid."""
+    accuracy, match = side.accuracy, side.outcomes.get("match")
+    lines = [f"{percent(accuracy.rate)} ({_count(accuracy)})", span(accuracy.ci95)] if accuracy.total else []
+    lines += [f"match {_count(match)}"] if match else []
+    lines += [f"pass@{side.rounds} {_count(side.passed)}"] if side.passed else []
+    lines += [f"{side.finished} of {side.clips} clips"] if side.finished < side.clips else []
+    return lines or ["-"]
+
+
+def grid_blocks(grid: Grid) -> Iterator[Block]:
+    extra = other_axes(grid.grid)
+    cells: dict[str, dict[str, list[str]]] = {}
+    for side in grid.grid:
+        model, strategy = (str(side.condition.get(axis)) for axis in ("model", "strategy"))
+        # Different conditions are never pooled, so runs that would share a cell get rows of their own.
+        rivals = [s for s in grid.grid if str(s.condition.get("model")) == model]
+        if len({str(s.condition.get("strategy")) for s in rivals}) < len(rivals):
+            varied = [axis for axis in other_axes(rivals) if axis in extra]
+            model += "".join(f", {axis} {side.condition.get(axis)}" for axis in varied)
+        if strategy in cells.get(model, ()):
+            model += f", {side.source}"
+        cells.setdefault(model, {})[strategy] = _cell(side)
+    strategies = sorted({strategy for row in cells.values() for strategy in row})
+    rows: list[Sequence[str]] = []
+    for model, row in cells.items():
+        for line in range(max(map(len, row.values()))):
+            columns = (row.get(strategy, ["-"])[line : line + 1] for strategy in strategies)
+            rows.append(("" if line else model, *("".join(column) for column in columns)))
+    yield from warnings(grid.warnings)
+    yield Table(("Model", *strategies), rows, notes=["Items correct, with the 95% interval."])
+    spent = [(Path(side.source).name, *_spent(side)) for side in grid.grid]
+    yield Table(("Cost and speed", "cost", "wall time", "calls at once"), spent)

@@ -1,0 +1,95 @@
+"""What a run cost, in dollars, tokens and time. None of it enters a measure of quality."""
+
+from collections import Counter
+from datetime import datetime
+from itertools import accumulate, pairwise
+from statistics import median
+
+from ...contracts.base import Value
+from ...contracts.records import CallRecord
+from ..stored import StoredRun
+from .intervals import Rate, ratio
+
+
+class Cost(Value, frozen=True):
+    """``None`` where the server did not say. Replies borrowed from another run cost nothing here."""
+
+    calls: int
+    reused_calls: int
+    unused_calls: int
+    """Asked ahead, and never wanted."""
+    failures: dict[str, int]
+    """Infrastructure failures by kind, those that a retry overcame included."""
+    prompt_tokens: int | None
+    completion_tokens: int | None
+    cache_hit: Rate
+    """Cached tokens of prompt tokens, over the requests that report both."""
+    usd: float | None
+    usd_is_estimate: bool
+    wall_seconds: float
+    median_turn_seconds: float | None
+    peak_in_flight: int
+    """The most samples at the server at once."""
+
+
+def wall_seconds(run: StoredRun) -> float:
+    """The time that the run was open. A pause before a resume does not count, even after a kill."""
+    stamps: list[tuple[datetime, bool]] = [(event.at, event.name == "opened") for event in run.events]
+    stamps += [(failure.at, False) for failure in run.failures]
+    for clip in run.clips.values():
+        stamps += [(record.at, False) for record in (*clip.latest.values(), clip.end) if record]
+    stamps.sort(key=lambda stamp: (stamp[0], not stamp[1]))
+    return sum(
+        (late - early).total_seconds() for (early, _), (late, opened) in pairwise(stamps) if not opened
+    )
+
+
+def _peak(calls: list[CallRecord]) -> int:
+    # Rounded, so that a call which starts as another ends does not overlap it.
+    steps = [(round(call.at.timestamp(), 3), -1) for call in calls]
+    steps += [(round(call.at.timestamp() - call.server_seconds, 3), 1) for call in calls]
+    return max(accumulate(step for _, step in sorted(steps)), default=0)
+
+
+def _total(counts: list[int | None]) -> int | None:
+    known = [count for count in counts if count is not None]
+    return sum(known) if known else None
+
+
+def score_cost(run: StoredRun) -> Cost:
+    calls = [call for clip in run.clips.values() for call in clip.calls.values()]
+    paid = [call for call in calls if call.reused_from is None]
+    usages = [(call.clip, call.usage) for call in paid if call.usage]
+    spends = [event.data for event in run.events if event.name == "spend"]
+    dollars = [usage.cost for _, usage in usages if usage.cost is not None]
+    dollars += [float(spend.get("usd", 0)) for spend in spends]
+    turns = [
+        max(seconds)
+        for clip in run.clips.values()
+        for answer in clip.answers
+        if (
+            seconds := [
+                call.server_seconds
+                for vote in answer.votes
+                if (call := clip.calls.get(vote.call)) and call.reused_from is None
+            ]
+        )
+    ]
+    return Cost(
+        calls=len(paid),
+        reused_calls=len(calls) - len(paid),
+        unused_calls=sum(clip.end.unused_calls for clip in run.clips.values() if clip.end),
+        failures=dict(Counter(failure.kind for failure in run.failures).most_common()),
+        prompt_tokens=_total([usage.prompt_tokens for _, usage in usages]),
+        completion_tokens=_total([usage.completion_tokens for _, usage in usages]),
+        cache_hit=ratio(
+            (clip, min(usage.cached_tokens, usage.prompt_tokens), usage.prompt_tokens)
+            for clip, usage in usages
+            if usage.cached_tokens is not None and usage.prompt_tokens
+        ),
+        usd=sum(dollars) if dollars else None,
+        usd_is_estimate=any(spend.get("estimated") for spend in spends),
+        wall_seconds=wall_seconds(run),
+        median_turn_seconds=median(turns) if turns else None,
+        peak_in_flight=_peak(paid),
+    )

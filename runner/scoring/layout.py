@@ -1,0 +1,145 @@
+"""A report as plain tables and notes, and its three forms: terminal, Markdown and JSON."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import msgspec
+from rich.console import Group, RenderableType
+from rich.table import Table as RichTable
+from rich.text import Text
+
+from .intervals import Difference, Interval, Rate
+
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_MARKUP = re.compile(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])|^[#+=-](?=\s)")
+_STYLES = {"go": "green", "no-go": "red", "B is higher": "bold", "B is lower": "bold"}
+
+
+@dataclass(frozen=True)
+class Note:
+    text: str
+    style: str = ""
+
+
+@dataclass(frozen=True)
+class Table:
+    """The first heading is the table's title. A table with no rows is not shown."""
+
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    left: Sequence[int] = (0,)
+    """The columns of words; the others hold figures."""
+    notes: Sequence[str] = ()
+
+
+Block = Note | Table
+
+
+def percent(share: float | None) -> str:
+    return "-" if share is None else f"{share:.1%}"
+
+
+def span(interval: Interval | None) -> str:
+    return "-" if interval is None else f"{interval[0]:.1%} to {interval[1]:.1%}".replace("%", "", 1)
+
+
+def fraction(count: int, total: int) -> str:
+    return f"{count:,}/{total:,}"
+
+
+def in_words(rate: Rate) -> str:
+    if not rate.total:
+        return "nothing to count"
+    return f"{rate.count:,} of {rate.total:,}, {percent(rate.rate)} (95% interval {span(rate.ci95)})"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.3g} s"
+    hours, minutes = divmod(round(seconds / 60), 60)
+    return f"{hours} h {minutes} min" if hours else f"{minutes} min"
+
+
+def dollars(usd: float) -> str:
+    return f"${usd:,.2f}" if usd >= 0.1 or not usd else f"${usd:.4f}"
+
+
+def rate_table(title: str, rates: Iterable[tuple[str, Rate]], notes: Sequence[str] = ()) -> Table:
+    """Rates with nothing to count are left out."""
+    rows = [
+        (name, fraction(rate.count, rate.total), percent(rate.rate), span(rate.ci95))
+        for name, rate in rates
+        if rate.total
+    ]
+    return Table((title, "count", "rate", "95% interval"), rows, notes=notes)
+
+
+def points(gap: Difference) -> tuple[str, str, str]:
+    """The difference, its interval and the smallest detectable one, in percentage points."""
+    if gap.difference is None or gap.ci95 is None or gap.detectable is None:
+        return "-", "-", "-"
+    low, high = (bound * 100 for bound in gap.ci95)
+    return f"{gap.difference * 100:+.1f}", f"{low:+.1f} to {high:+.1f}", f"{gap.detectable * 100:.1f}"
+
+
+def _plain(text: str) -> str:
+    return _CONTROL.sub(lambda match: repr(match[0])[1:-1], text)
+
+
+def _shown(blocks: Iterable[Block]) -> list[Block]:
+    return [block for block in blocks if isinstance(block, Note) or block.rows]
+
+
+def _rich_table(block: Table) -> RichTable:
+    table = RichTable(box=None, pad_edge=False, header_style="dim")
+    for number, heading in enumerate(block.header):
+        widest = max(len(row[number]) for row in block.rows)
+        table.add_column(
+            Text(_plain(heading), "not dim bold" if number == 0 else ""),
+            justify="left" if number in block.left else "right",
+            overflow="fold",
+            no_wrap=number not in block.left and widest < 18 and len(block.header) < 8,
+            # Tables of rates line up with each other.
+            min_width={0: 36, 1: 11}.get(number) if block.header[1:3] == ("count", "rate") else None,
+        )
+    for row in block.rows:
+        table.add_row(*(Text(_plain(cell), _STYLES.get(cell, "")) for cell in row))
+    return table
+
+
+def to_terminal(blocks: Iterable[Block]) -> RenderableType:
+    parts: list[RenderableType] = []
+    after_table = False
+    for block in _shown(blocks):
+        if parts and (after_table or isinstance(block, Table)):
+            parts.append(Text())
+        after_table = isinstance(block, Table)
+        if isinstance(block, Table):
+            parts += [_rich_table(block), *(Text(_plain(note), "dim") for note in block.notes)]
+        else:
+            parts.append(Text(_plain(block.text), block.style))
+    return Group(*parts)
+
+
+def _escaped(text: str) -> str:
+    return _MARKUP.sub(lambda match: f"\\{match[0]}", _plain(text).strip())
+
+
+def to_markdown(blocks: Iterable[Block]) -> str:
+    def line(cells: Iterable[str]) -> str:
+        return f"| {' | '.join(cells)} |"
+
+    parts: list[str] = []
+    for block in _shown(blocks):
+        if isinstance(block, Note):
+            parts.append(f"**{_escaped(block.text)}**" if block.style == "bold" else _escaped(block.text))
+        else:
+            rule = line(":--" if number in block.left else "--:" for number in range(len(block.header)))
+            head, *rows = (line(map(_escaped, row)) for row in (block.header, *block.rows))
+            parts += ["\n".join([head, rule, *rows]), *map(_escaped, block.notes)]
+    return "\n\n".join(parts)
+
+
+def to_json(value: object) -> str:
+    return msgspec.json.format(msgspec.json.encode(value)).decode()

@@ -1,0 +1,143 @@
+"""How the model replied, right or wrong: format, evidence, repetition and self-contradiction.
+
+Nothing here needs gold, so every answer counts. Contradictions are found by keywords in English and
+Korean: they point to clips worth reading, and are no judgement of meaning.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+
+from ...actors.clip import repetition
+from ...contracts.answers import Answer, Parse
+from ...contracts.base import Value
+from ...contracts.records import CallRecord
+from ..stored import StoredClip
+from .intervals import Rate, rate
+from .sources import Source
+
+REPETITION_LIMIT = 0.3
+
+_SENTENCE = re.compile(r"[^.!?\n]+")
+_CRASH = re.compile(r"colli[ds]|crash|accident|impact|충돌|추돌|사고", re.IGNORECASE)
+_DENIAL = re.compile(
+    r"\b(no|without)( (any|visible|actual|apparent|clear|(evidence|signs?) of( an?)?))*"
+    r" (collision|crash|accident)"
+    r"|(\bnot|n't|\bnever)( (show|see|depict|contain)( an?y?)?)? (collid|collision|crash|accident)"
+    r"|(collision|crash|accident) (does not|did not|doesn't|didn't|never) (occur|happen)"
+    r"|(충돌|추돌|사고)[이가은는도]? ?(없|(발생하|일어나|하)지 ?않)",
+    re.IGNORECASE,
+)
+_ASSERTION = re.compile(
+    r"\b(collides|collided|colliding|crashes|crashed|(collision|crash|accident|impact) (occur|happen|at \d))"
+    r"|(충돌|추돌)(한다|했|하였|합니다|함)|(충돌|추돌|사고)[이가] ?(발생|일어)",
+    re.IGNORECASE,
+)
+
+
+class ReplyScore(Value, frozen=True):
+    """Format rates count each sample, and the others each answer or clip."""
+
+    turns: int
+    format_error: Rate
+    format_loose: Rate
+    """Used, but only a tolerant reading recovered it."""
+    truncated: Rate
+    constrained: Rate
+    """Samples that were held to a schema, which hides format errors."""
+    format_validity: Rate
+    """Samples with no schema that read cleanly."""
+    evidence: Rate
+    """Values that cite a time span."""
+    repetition: Rate
+    """Answers with a sample in which 30% or more of the sentences repeat."""
+    denies_collision: Rate
+    clips_denying_collision: Rate
+    contradicts_on_collision: Rate
+    """Clips in whose replies a collision both happens and does not."""
+    contradicts_on_counterpart: Rate
+    """Clips with ``not_applicable`` for the other party in one answer, and a value for it in another."""
+    findings: dict[str, Rate]
+    """Answers on which each validation rule fired."""
+    demoted: Rate
+    entity_swap: Rate
+    """Answers that changed when the table named another vehicle as the counterpart."""
+
+
+def _samples(clip: StoredClip, answer: Answer) -> list[tuple[Parse, CallRecord | None]]:
+    return [(vote.parse, clip.calls.get(vote.call)) for vote in answer.votes]
+
+
+def _texts(clip: StoredClip, answer: Answer) -> list[str]:
+    return [f"{call.reply.reasoning}\n{call.reply.text}" for _, call in _samples(clip, answer) if call]
+
+
+def collision_claims(text: str) -> set[bool]:
+    """``True`` if a sentence says that a collision happens, and ``False`` if one says that none does."""
+    claims: set[bool] = set()
+    for sentence in _SENTENCE.findall(text) if _CRASH.search(text) else ():
+        if _DENIAL.search(sentence):
+            claims.add(False)
+        elif _ASSERTION.search(sentence):
+            claims.add(True)
+    return claims
+
+
+def _events(clip: StoredClip, *, from_run: bool) -> Iterator[tuple[str, bool]]:
+    """Each observation about one clip, under the name of the rate that it belongs to."""
+    answers = [answer for answer in clip.answers if answer.status != "provider_fail"]
+    claims: list[set[bool]] = []
+    for answer in answers:
+        # A file keeps only the outcome. In a run, an answer with no votes had no call.
+        for sample in answer.votes if from_run else (answer,):
+            yield "format_error", sample.status == "format_error"
+            yield "truncated", sample.status == "truncated"
+        for parse, call in _samples(clip, answer):
+            yield "format_loose", parse == "loose"
+            if call:
+                yield "constrained", call.constrained
+                if not call.constrained:
+                    yield "format_validity", parse == "clean"
+        if answer.value is not None:
+            yield "evidence", answer.evidence is not None
+        if texts := _texts(clip, answer):
+            yield "repetition", any(repetition(text) >= REPETITION_LIMIT for text in set(texts))
+            yield "demoted", answer.demoted_from is not None
+            claims.append(collision_claims("\n".join([*texts, answer.reason])))
+            yield "denies_collision", False in claims[-1]
+    if claims:
+        said = set[bool]().union(*claims)
+        yield "clips_denying_collision", False in said
+        yield "contradicts_on_collision", len(said) == 2
+    if statuses := {answer.status for answer in answers if answer.party == "other"}:
+        yield "contradicts_on_counterpart", {"not_applicable", "observed"} <= statuses
+
+
+def _swaps(source: Source) -> Rate:
+    latest = {
+        (event.clip, event.data.get("question"), event.data.get("party")): bool(event.data.get("changed"))
+        for event in (source.run.events if source.run else ())
+        if event.name == "swap_check" and event.clip
+    }
+    return rate((clip, changed) for (clip, _, _), changed in latest.items())
+
+
+def score_replies(source: Source) -> ReplyScore:
+    events: defaultdict[str, list[tuple[str, bool]]] = defaultdict(list)
+    for clip in source.clips.values():
+        for name, happened in _events(clip, from_run=source.run is not None):
+            events[name].append((clip.id, happened))
+    fired = [
+        (clip.id, {finding.rule for finding in answer.findings})
+        for clip in source.clips.values()
+        for answer in clip.answers
+        if answer.status != "provider_fail"
+    ]
+    rules = sorted({rule for _, rules in fired for rule in rules})
+    counted = set(ReplyScore.__struct_fields__) - {"turns", "findings", "entity_swap"}
+    return ReplyScore(
+        turns=len(fired),
+        findings={rule: rate((clip, rule in found) for clip, found in fired) for rule in rules},
+        entity_swap=_swaps(source),
+        **{name: rate(events[name]) for name in counted},
+    )

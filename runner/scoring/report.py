@@ -1,0 +1,313 @@
+"""A score, laid out for reading."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+from rich.console import RenderableType
+
+from ...contracts.gold import Gold
+from .clips import OUTCOMES
+from .cost import Cost
+from .gates import GateResult, describe
+from .items import ItemScore, QuestionScore
+from .layout import (
+    Block,
+    Note,
+    Table,
+    dollars,
+    duration,
+    fraction,
+    in_words,
+    percent,
+    rate_table,
+    span,
+    to_terminal,
+)
+from .losses import Loss, Losses
+from .replies import ReplyScore
+from .rounds import RESULTS, Rounds, Tally
+from .scenes import SceneScore
+from .scores import Score, item_name, score_run
+from .sources import some
+from .verdicts import VerdictScore
+
+T = TypeVar("T")
+
+_SHORT = 5
+"""Rows of a long list that the terminal shows unasked."""
+_STATES = {
+    "correct": "correct",
+    "wrong": "wrong value",
+    "missed": "missed: abstained, gold has a value",
+    "unfounded": "unfounded: a value, gold abstained",
+    "format_error": "format error",
+    "truncated": "truncated",
+}
+OUTCOME_NAMES = dict(zip(OUTCOMES, ("match", "misjudged", "reserved", "zero", "scope"), strict=True))
+"""Short, for column headings."""
+
+
+def warnings(texts: Sequence[str]) -> list[Block]:
+    return [Note(f"Warning: {text}", "yellow") for text in texts]
+
+
+def _head(rows: Sequence[T], *, details: bool) -> tuple[Sequence[T], list[str]]:
+    more = 0 if details else len(rows) - _SHORT
+    return (rows[:_SHORT], [f"{more:,} more under --details."]) if more > 0 else (rows, [])
+
+
+def _missing_items(items: ItemScore) -> list[str]:
+    note = f"{items.missing:,} items are missing data, so accuracy over all is {span(items.bounds)}."
+    return [note] if items.missing else []
+
+
+def _items(items: ItemScore) -> Table:
+    rates = [
+        (_STATES[state], rate) for state, rate in items.states.items() if rate.count or state == "correct"
+    ]
+    if items.observation.count < items.total:
+        rates += [("observation: items with a value", items.observation)]
+        rates += [("precision: values that are right", items.precision)]
+    return rate_table(f"Items in {items.clips:,} clips", rates, _missing_items(items))
+
+
+def _questions(questions: dict[str, QuestionScore], *, details: bool) -> Iterator[Block]:
+    rates = [(name, question.accuracy) for name, question in questions.items() if question.accuracy.total]
+    rates.sort(key=lambda pair: pair[1].count - pair[1].total)
+    yield rate_table("Questions, most errors first", *_head(rates, details=details))
+    for name, _ in rates if details else ():
+        matrix, impact = questions[name].confusion, questions[name].wrong_citing_impact
+        said = [*matrix, *sorted({value for row in matrix.values() for value in row} - matrix.keys())]
+        rows = [
+            (
+                truth,
+                fraction(row.get(truth, 0), sum(row.values())),
+                ", ".join(f"{value} {row[value]}" for value in said if value in row and value != truth),
+            )
+            for truth, row in matrix.items()
+        ]
+        notes = [f"Wrong values that cite the impact's geometry: {in_words(impact)}."] if impact.count else []
+        yield Table((f"{name}: gold", "same", "the model said instead"), rows, (0, 2), notes)
+
+
+def _verdicts(verdicts: VerdictScore, *, details: bool) -> Iterator[Block]:
+    def names(clips: Sequence[str]) -> str:
+        return some(clips, len(clips) if details else 8)
+
+    notes = [f"Excluded as {why} ({len(clips)}): {names(clips)}." for why, clips in verdicts.excluded.items()]
+    if verdicts.equivalent:
+        notes.append(f"Misjudged as an equivalent chart: {names(verdicts.equivalent)}.")
+    if verdicts.missing:
+        notes.append(
+            f"{len(verdicts.missing):,} clips are missing data, so match is {span(verdicts.bounds)}."
+        )
+    if details and verdicts.median_candidates_left is not None:
+        notes.append(f"Reserved clips have a median of {verdicts.median_candidates_left:g} candidates left.")
+    rates = [(outcome.replace("_", " "), getattr(verdicts, outcome)) for outcome in OUTCOMES]
+    yield rate_table(
+        "Verdicts", [*rates, ("gold survival, of reserved + zero", verdicts.gold_survival)], notes
+    )
+    if not verdicts.total:
+        yield from map(Note, notes)
+
+
+def _loss(loss: Loss) -> tuple[str, ...]:
+    cause = rescue = "-"
+    if fatal := loss.fatal:
+        cause = f"{item_name(fatal.question, fatal.party)} = {fatal.said}"
+    if loss.rescues:
+        best = loss.rescues[0]
+        same = fatal and (fatal.question, fatal.party) == (best.question, best.party)
+        rescue = best.value if same else f"{item_name(best.question, best.party)} = {best.value}"
+        rescue += " (match)" if best.result == "match" else " (alive)"
+    return loss.clip, OUTCOME_NAMES[loss.outcome], cause, rescue
+
+
+def _losses(losses: Losses, *, details: bool) -> Iterator[Block]:
+    width = 4 if losses.replayed else 2
+    blames, notes = _head(losses.questions, details=details)
+    if not losses.replayed:
+        notes.append("Give --engine to learn which corrected answer would have saved each clip.")
+    rows = [(b.question, f"{b.lost:,}", f"{b.saved:,}", f"{b.kept_alive:,}")[:width] for b in blames]
+    header = ("Costliest questions", "clips lost", "if corrected: match", "still alive")
+    yield Table(header[:width], rows, notes=notes)
+    clips, notes = _head([loss for loss in losses.clips if loss.fatal or loss.rescues], details=details)
+    width = 4 if losses.replayed else 3
+    header = ("Clip", "outcome", "fatal answer", "saved by")
+    yield Table(header[:width], [_loss(loss)[:width] for loss in clips], range(4), notes)
+
+
+def _stage0(scenes: SceneScore, *, details: bool) -> Table:
+    rates = [
+        ("usable table", scenes.usable),
+        ("contact within 0.5 s", scenes.contact),
+        ("right counterpart", scenes.counterpart),
+        ("right heading", scenes.heading_rel),
+        ("static counterpart box", scenes.static_box),
+        ("accuracy given a right table", scenes.accuracy_given_right),
+        ("accuracy given a wrong table", scenes.accuracy_given_wrong),
+    ]
+    more = [
+        ("accuracy given a right contact time", scenes.accuracy_given_right_contact),
+        ("accuracy given a wrong contact time", scenes.accuracy_given_wrong_contact),
+        ("right ego lane", scenes.ego_lane),
+        ("right lane count", scenes.lane_count),
+        ("right ego motion", scenes.ego_motion),
+    ]
+    return rate_table("Stage 0", rates + more if details else rates)
+
+
+def _abstention(score: Score) -> Table:
+    replayed = any(level.outcomes for level in score.abstention)
+    rows = [
+        (
+            f"{level.confidence:.2f}",
+            fraction(level.coverage.count, level.coverage.total),
+            f"{percent(level.error.rate)}",
+            span(level.error.ci95),
+            *(["/".join(map(str, level.outcomes.values()))] if level.outcomes else []),
+        )
+        for level in score.abstention
+        if level.coverage.total or level.outcomes
+    ]
+    header = ("Abstain below", "values kept", "error", "95% interval", *(["verdicts"] if replayed else []))
+    notes = ["Verdicts: match/misjudgement/reserved/zero candidates/scope error."] if replayed else []
+    return Table(header, rows, notes=notes)
+
+
+def _replies(replies: ReplyScore, *, from_run: bool, details: bool) -> Table:
+    faults = [
+        ("format error", replies.format_error),
+        ("loosely parsed", replies.format_loose),
+        ("truncated", replies.truncated),
+        ("repetition", replies.repetition),
+        ("clips denying a collision", replies.clips_denying_collision),
+        ("clips contradictory on collision", replies.contradicts_on_collision),
+        ("clips contradictory on counterpart", replies.contradicts_on_counterpart),
+        *((f"rule {rule}", rate) for rule, rate in replies.findings.items()),
+        ("demoted by a rule", replies.demoted),
+    ]
+    rates = [
+        (name, rate)
+        for name, rate in faults
+        if rate.count or (from_run and (details or name == "format error"))
+    ]
+    rates += [("values citing evidence", replies.evidence)] if from_run or replies.evidence.count else []
+    rates += [
+        ("clean without a schema", replies.format_validity),
+        ("changed by entity swap", replies.entity_swap),
+    ]
+    held = replies.constrained
+    notes = [f"A schema held {held.count:,} of {held.total:,} replies, which hides format errors."]
+    return rate_table("Replies", rates, notes if held.count else ())
+
+
+def _cost(cost: Cost) -> Table:
+    calls = [f"{cost.calls:,}"]
+    calls += [f"{cost.unused_calls:,} of them unused"] if cost.unused_calls else []
+    calls += [f"{cost.reused_calls:,} more reused"] if cost.reused_calls else []
+    turn, hit = cost.median_turn_seconds, cost.cache_hit
+    rows = {
+        "calls": ", ".join(calls),
+        "failures": ", ".join(f"{count:,} {kind}" for kind, count in cost.failures.items()),
+        "tokens": cost.prompt_tokens and f"{cost.prompt_tokens:,} in, {cost.completion_tokens or 0:,} out",
+        "cache hit": hit.total and in_words(hit),
+        "cost": cost.usd is not None and dollars(cost.usd) + (" (estimated)" if cost.usd_is_estimate else ""),
+        "wall time": f"{duration(cost.wall_seconds)}, with up to {cost.peak_in_flight:,} calls at once",
+        "median turn": turn is not None and duration(turn),
+    }
+    return Table(("Cost and speed", ""), [(name, str(text)) for name, text in rows.items() if text], (0, 1))
+
+
+def _gate(result: GateResult) -> tuple[str, ...]:
+    measured = fraction(*result.measured) if result.measured else "-"
+    if result.measured and result.gate.measure == "cache_hit":
+        measured = percent(result.measured[0] / result.measured[1])
+    if result.control:
+        measured += f" vs {fraction(*result.control)}"
+    return describe(result.gate), measured, result.decision
+
+
+def _gates(score: Score) -> Table:
+    rows: list[tuple[str, ...]] = []
+    for step, decision in score.decisions.items():
+        rows += [(f"{step}:", "", decision)] if step else []
+        results = [_gate(result) for result in score.gates if result.gate.step == step]
+        rows += [(f"  {gate}" if step else gate, *rest) for gate, *rest in results]
+    return Table(("Gates", "measured", ""), rows, (0, 2))
+
+
+def _tally(tally: Tally) -> str:
+    time = f"{tally.seconds:.0f} s" if tally.seconds < 120 else f"{tally.seconds / 60:,.0f} min"
+    return f"{len(tally.clips):,} ({time})" if tally.clips else "0"
+
+
+def _rounds(rounds: Rounds) -> Iterator[Block]:
+    notes = ["Gold chose the clips to run again, so this is no accuracy."]
+    if rounds.missing:
+        notes.append(f"A lower bound: infrastructure errors cost a round of {some(rounds.missing)}.")
+    yield rate_table("Rounds (uses gold)", ((f"pass@{r.number}", r.passed) for r in rounds.rounds), notes)
+    rows = [
+        (str(r.number), *(_tally(r.results[result]) for result in RESULTS), duration(r.wall_seconds))
+        for r in rounds.rounds
+    ]
+    legend = "Clips (their summed time). TO: out of time. ERR: infrastructure error."
+    yield Table(("Round", *RESULTS, "wall time"), rows, notes=[legend])
+
+
+def score_blocks(score: Score, *, details: bool) -> Iterator[Block]:
+    yield Note(score.source, "bold")
+    facts = {"condition": score.condition_id, "ledger": score.ledger_version, "gold": score.gold_version}
+    yield Note(", ".join(f"{name} {fact}" for name, fact in facts.items() if fact), "dim")
+    yield from warnings(score.warnings)
+    if score.verdicts:
+        yield from _verdicts(score.verdicts, details=details)
+    yield _items(score.items)
+    if not score.items.total:
+        yield from map(Note, _missing_items(score.items))
+    yield rate_table("Groups", score.groups.items())
+    if details or not score.groups:
+        yield from _questions(score.questions, details=details)
+    if score.losses:
+        yield from _losses(score.losses, details=details)
+    if score.stage0:
+        yield _stage0(score.stage0, details=details)
+    yield _abstention(score)
+    yield _replies(score.replies, from_run=score.cost is not None, details=details)
+    if score.cost:
+        yield _cost(score.cost)
+    yield _gates(score)
+    if score.rounds:
+        yield from _rounds(score.rounds)
+
+
+def _summary_lines(score: Score) -> Iterator[Block]:
+    yield from warnings(score.warnings)
+    if score.items.total:
+        yield Note(f"Items correct: {in_words(score.items.agreement)}", "bold")
+    yield from map(Note, _missing_items(score.items))
+    if (verdicts := score.verdicts) and verdicts.total:
+        yield Note(f"Charts matched: {in_words(verdicts.match)}", "bold")
+        counts = {outcome.replace("_", " "): len(clips) for outcome, clips in verdicts.clips.items()}
+        counts["excluded"] = sum(map(len, verdicts.excluded.values()))
+        if others := [f"{name} {count:,}" for name, count in counts.items() if count and name != "match"]:
+            yield Note(f"Other clips: {', '.join(others)}")
+    if score.losses and score.losses.questions:
+        worst = score.losses.questions[0]
+        yield Note(f"Costliest question: {worst.question}, which lost {worst.lost:,}")
+    if score.stage0 and not score.items.total:
+        yield _stage0(score.stage0, details=False)
+    if score.rounds:
+        yield Note(f"pass@{len(score.rounds.rounds)} (uses gold): {in_words(score.rounds.rounds[-1].passed)}")
+    for step, decision in score.decisions.items():
+        results = [result for result in score.gates if result.gate.step == step]
+        failed = ["{} is {}".format(*_gate(result)) for result in results if result.decision == "no-go"]
+        why = "; ".join(failed or dict.fromkeys(r.decision for r in results if r.decision != "go"))
+        style = {"go": "green", "no-go": "red"}.get(decision, "")
+        yield Note(f"Gates{f', {step}' if step else ''}: {decision}{f' ({why})' if why else ''}", style)
+
+
+def summary(run: Path, gold: Gold) -> RenderableType:
+    """A few lines for the end of a run, or of a folder of rounds. Blocking. Raises ``SetupError``."""
+    return to_terminal(_summary_lines(score_run(run, gold, explain=False)))

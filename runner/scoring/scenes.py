@@ -1,0 +1,117 @@
+"""Stage 0's scene tables against gold's, and how their errors carry into the answers."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+from ...contracts.base import Value
+from ...contracts.gold import Gold
+from ...contracts.scene import Box, SceneTable
+from .clips import ScoredItem
+from .intervals import Rate, rate
+from .items import accuracy
+from .sources import Source
+
+CONTACT_SECONDS = 0.5
+MIN_OVERLAP = 0.3
+"""Intersection over union. Gold's box is rough, and has only to tell one vehicle from another."""
+STATIC_DRIFT = 5
+"""In thousandths of the frame: a box that moves no more than this was copied, not tracked."""
+
+_EXACT = ("heading_rel", "ego_lane", "lane_count", "ego_motion")
+_DECISIVE = ("contact", "counterpart", "heading_rel")
+
+Corners = tuple[float, ...]
+
+
+class SceneScore(Value, frozen=True):
+    """Each field is counted on the clips whose gold has it. An unusable table gets all of them wrong."""
+
+    usable: Rate
+    contact: Rate
+    counterpart: Rate
+    heading_rel: Rate
+    ego_lane: Rate
+    lane_count: Rate
+    ego_motion: Rate
+    static_box: Rate
+    """Usable tables whose counterpart has several boxes, all in one place. It needs no gold."""
+    accuracy_given_right: Rate
+    """Item accuracy on clips whose contact time, counterpart and heading are all right."""
+    accuracy_given_wrong: Rate
+    accuracy_given_right_contact: Rate
+    accuracy_given_wrong_contact: Rate
+
+
+def _track(table: SceneTable) -> list[Box]:
+    boxes = next((entity.boxes for entity in table.entities if entity.id == table.counterpart), ())
+    return sorted(boxes, key=lambda box: box.t)
+
+
+def _corners(box: Box) -> Corners:
+    return box.x0, box.y0, box.x1, box.y1
+
+
+def _position(track: Sequence[Box], t: float) -> Corners:
+    """Interpolated between keyframes, and held outside them."""
+    for early, late in pairwise(track):
+        if early.t <= t < late.t:
+            part = (t - early.t) / (late.t - early.t)
+            return tuple(a + (b - a) * part for a, b in zip(_corners(early), _corners(late), strict=True))
+    return _corners(track[0] if t < track[0].t else track[-1])
+
+
+def _overlap(a: Corners, b: Corners) -> float:
+    def area(x0: float, y0: float, x1: float, y1: float) -> float:
+        return max(x1 - x0, 0) * max(y1 - y0, 0)
+
+    shared = area(max(a[0], b[0]), max(a[1], b[1]), min(a[2], b[2]), min(a[3], b[3]))
+    return shared and shared / (area(*a) + area(*b) - shared)
+
+
+def is_static(table: SceneTable) -> bool:
+    track = [_corners(box) for box in _track(table)]
+    return len(track) > 1 and all(max(edge) - min(edge) <= STATIC_DRIFT for edge in zip(*track, strict=True))
+
+
+def scene_checks(table: SceneTable | None, gold: SceneTable) -> dict[str, bool]:
+    """Whether each field that gold has is right. Ids are arbitrary, so the counterpart is told by its box."""
+    table = table or SceneTable()
+    checks = {f: getattr(table, f) == getattr(gold, f) for f in _EXACT if getattr(gold, f) is not None}
+    if gold.contact_t is not None:
+        checks["contact"] = (
+            table.contact_t is not None and round(abs(table.contact_t - gold.contact_t), 6) <= CONTACT_SECONDS
+        )
+    if truth := _track(gold):
+        track = _track(table)
+        overlaps = [_overlap(_position(track, box.t), _corners(box)) for box in truth] if track else []
+        checks["counterpart"] = sum(overlaps) / len(truth) >= MIN_OVERLAP
+    return checks
+
+
+def score_scenes(source: Source, gold: Gold, items: Sequence[ScoredItem]) -> SceneScore | None:
+    """``None`` when the run has no Stage 0."""
+    tables = {name: clip.scene.table for name, clip in source.clips.items() if clip.scene}
+    if not tables:
+        return None
+    checks = {
+        name: scene_checks(table, truth)
+        for name, table in tables.items()
+        if name in gold.clips and (truth := gold.clips[name].scene)
+    }
+
+    def given(fields: Sequence[str], *, right: bool) -> Rate:
+        known = {name: [clip[f] for f in fields if f in clip] for name, clip in checks.items()}
+        return accuracy(item for item in items if known.get(item.clip) and all(known[item.clip]) == right)
+
+    return SceneScore(
+        usable=rate((name, table is not None) for name, table in tables.items()),
+        static_box=rate((name, is_static(table)) for name, table in tables.items() if table),
+        accuracy_given_right=given(_DECISIVE, right=True),
+        accuracy_given_wrong=given(_DECISIVE, right=False),
+        accuracy_given_right_contact=given(["contact"], right=True),
+        accuracy_given_wrong_contact=given(["contact"], right=False),
+        **{
+            field: rate((name, clip[field]) for name, clip in checks.items() if field in clip)
+            for field in ("contact", "counterpart", *_EXACT)
+        },
+    )
