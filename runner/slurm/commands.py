@@ -25,7 +25,7 @@ class Job(NamedTuple):
     """Its nodes, or why it waits."""
 
     def __str__(self) -> str:
-        return f"Slurm job {self.id}: {self.state.lower()} {self.where}".strip()
+        return f"job {self.id} {self.state.lower()} {self.where}".strip()
 
 
 def _run(command: Sequence[str], *, folder: Path | None = None, env: Mapping[str, str] | None = None) -> str:

@@ -38,9 +38,9 @@ def job_states(run: Path) -> list[str]:
     try:
         lines = [str(job) for job in live_jobs(run)]
     except SlurmError as error:
-        lines = [f"The Slurm queue is not known: {error}"]
+        lines = [f"the queue is not known: {error}"]
     ended = exit_statuses(folders[-1])
-    return lines + [f"Slurm task {task}: ended with status {status}" for task, status in ended.items()]
+    return lines + [f"task {task} ended with status {status}" for task, status in ended.items()]
 
 
 def end_jobs(names: Collection[str], *, look_for: float = 0.0) -> list[str]:

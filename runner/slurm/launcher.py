@@ -9,7 +9,7 @@ import anyio
 from anyio.to_thread import run_sync
 
 from ...actors.recorder import storage_errors
-from ...contracts.errors import DeadlineReached, NotEnded, SetupError
+from ...contracts.errors import NotEnded, SetupError
 from ...serve.hosts.leases import Holder, JobLease
 from ..experiment import Experiment
 from ..locks import locking
@@ -19,6 +19,7 @@ from .script import CANARY, EXPERIMENT, batch_script, job_environment, job_exper
 
 _LOG_LINES = 12
 _SLOWEST_POLL = 20.0
+_OUTAGE_SECONDS = 1800.0
 
 
 async def launch(experiment: Experiment, *, dry_run: bool, detach: bool, say: Callable[[str], None]) -> int:
@@ -57,13 +58,7 @@ async def launch(experiment: Experiment, *, dry_run: bool, detach: bool, say: Ca
             holder.update(detached=True)
             holder.leave()
             return 0
-        with anyio.move_on_after(experiment.deadline) as waiting:
-            await _follow(holder, say)
-        if waiting.cancelled_caught:
-            raise DeadlineReached(
-                f"The jobs had not ended after {experiment.deadline:g} s and were cancelled. Run again to "
-                "resume, with --detach or a longer --deadline."
-            )
+        await _follow(holder, say)
     except BaseException:
         with anyio.CancelScope(shield=True):
             await _end(holder)
@@ -109,19 +104,22 @@ async def _end(holder: Holder[JobLease]) -> None:
 
 
 async def _follow(holder: Holder[JobLease], say: Callable[[str], None]) -> None:
-    began = anyio.current_time()
+    began = heard = anyio.current_time()
     shown: set[str] = set()
     while True:
         holder.beat()
         try:
             lines = [str(job) for job in await run_sync(commands.queued, [holder.lease.name])]
+            heard = anyio.current_time()
         except SlurmError as error:  # jobs go on while their controller is away
+            if anyio.current_time() - heard > _OUTAGE_SECONDS:
+                raise
             lines = [str(error)]
         if not lines:
             return
         for line in lines:
             if line not in shown:
-                say(line)
+                say(f"Slurm: {line}")
         shown = set(lines)
         # A shared controller should not be asked every second for hours.
         await anyio.sleep(min(_SLOWEST_POLL, 0.5 + (anyio.current_time() - began) / 30))

@@ -118,9 +118,9 @@ def abandoned() -> list[Lease]:
 
 def _has_owner(lease: Lease) -> bool:
     try:
-        if lease.machine != socket.gethostname():
-            if time.time() - path_of(lease.name).stat().st_mtime < STALE_SECONDS:
-                return True
+        fresh = time.time() - path_of(lease.name).stat().st_mtime < STALE_SECONDS
+        if fresh and lease.machine != socket.gethostname():
+            return True
         with _lock_of(lease.name).open("rb") as lock:
             fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
     except FileNotFoundError:

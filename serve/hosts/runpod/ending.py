@@ -17,7 +17,7 @@ async def end_pod(api: PodApi, lease: PodLease, patience: float) -> None:
     """Delete every pod that bears the lease's id or name, until a full list shows none.
 
     An empty list proves nothing while a new pod may still be hidden from it, so that time is waited
-    out, and ``patience`` counts from its end. Raises ``NotEnded``.
+    out. Otherwise it gives up ``patience`` seconds after it knew of a pod. Raises ``NotEnded``.
     """
     undeleted = {lease.pod_id} if lease.pod_id else set[str]()
     known = set(undeleted)
@@ -25,7 +25,7 @@ async def end_pod(api: PodApi, lease: PodLease, patience: float) -> None:
     cause = "RunPod did not answer"
     pause = 0.25
     hidden_until = anyio.current_time() + max(0.0, lease.hidden_until - time.time())
-    with anyio.move_on_at(hidden_until + patience) as limit:
+    with anyio.move_on_at(max(anyio.current_time() + patience, hidden_until + 5)) as limit:
         while True:
             try:
                 for pod_id in sorted(undeleted):
@@ -41,8 +41,8 @@ async def end_pod(api: PodApi, lease: PodLease, patience: float) -> None:
             if listed:
                 cause = "it is still listed"
                 found, undeleted = True, listed
-                limit.deadline = min(limit.deadline, anyio.current_time() + patience)
                 if not listed <= known:
+                    limit.deadline = anyio.current_time() + patience
                     known |= listed
                     continue
             elif found or anyio.current_time() >= hidden_until:

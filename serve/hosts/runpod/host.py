@@ -149,7 +149,7 @@ class RunPodHost:
                     self._notice(f"RunPod gave no {refusals[-1]}.")
             if anyio.current_time() >= give_up:
                 raise SetupError(
-                    f"RunPod gave no pod ({'; '.join(refusals)}). If it is out of capacity, add types to gpus "
+                    f"RunPod gave no pod ({'; '.join(refusals)}). If it has none free, add types to gpus "
                     "or set capacity_seconds in [runpod]; if not, the reason given names a setting to change."
                 )
             holder.beat()

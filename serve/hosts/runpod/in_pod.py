@@ -78,7 +78,7 @@ def keep_time(ends_at: float, heard: Callable[[], float], idle: float) -> None:
 def main() -> None:
     ends_at, ready_by, boot, idle = map(float, os.environ["CLIPHIVE_POD_TIMES"].split())
     # A container's first process ignores any signal that it has no handler for.
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     if time.time() >= ends_at:
         end_pod("its time is up")
     booted = time.time() + boot

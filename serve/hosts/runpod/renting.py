@@ -29,13 +29,16 @@ def _pause(state: tenacity.RetryCallState) -> float:
 
 
 async def retried(call: Callable[[], Awaitable[T]], when: Callable[[ApiError], bool]) -> T:
+    async def attempt() -> T:  # tenacity would not await what a lambda returns
+        return await call()
+
     return await tenacity.AsyncRetrying(
         sleep=anyio.sleep,
         retry=tenacity.retry_if_exception(lambda error: isinstance(error, ApiError) and when(error)),
         stop=tenacity.stop_after_attempt(_ATTEMPTS),
         wait=_pause,
         reraise=True,
-    )(call)
+    )(attempt)
 
 
 def refusal(error: ApiError) -> SetupError:
