@@ -25,7 +25,7 @@ def _read_script(path: Path) -> dict[str, Any]:
 def main() -> int:
     parser = argparse.ArgumentParser(
         prog="python -m cliphive.runner.testing",
-        description="A scripted OpenAI-compatible server on loopback. It asks for VLLM_API_KEY if that is set.",
+        description="A scripted OpenAI-compatible server on loopback. Its key is VLLM_API_KEY, if set.",
     )
     parser.add_argument("--port", type=int, default=0, help="by default, any free one")
     parser.add_argument("--kind", choices=("plain", "vllm", "llama"), help="the server to imitate")
@@ -35,7 +35,7 @@ def main() -> int:
         "--script", type=Path, help="JSON or TOML with Script's fields; `reply` is module:function"
     )
     flags = {name: value for name, value in vars(parser.parse_args()).items() if value is not None}
-    defaults = {"api_key": os.environ.get("VLLM_API_KEY"), "keep_requests": False}
+    defaults: dict[str, Any] = {"api_key": os.environ.get("VLLM_API_KEY"), "keep_requests": False}
     try:
         script = _read_script(flags.pop("script")) if "script" in flags else {}
         with ScriptedServer(**(defaults | script | flags)) as server:

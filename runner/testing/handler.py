@@ -156,7 +156,7 @@ def _error(status: int, message: str) -> dict[str, object]:
 
 def _events(completion: dict[str, Any]) -> Iterator[str]:
     """The completion as a stream: each reply in two pieces, then the usage."""
-    head = completion | {"object": "chat.completion.chunk", "choices": [], "usage": None}
+    head: dict[str, Any] = completion | {"object": "chat.completion.chunk", "choices": [], "usage": None}
     for choice in completion["choices"]:
         text = choice["message"]["content"]
         for piece in (

@@ -10,6 +10,7 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Generator
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -180,7 +181,7 @@ class _Listener(socketserver.ThreadingTCPServer):
     request_queue_size = 2048
 
     def __init__(self, scripted: ScriptedServer) -> None:
-        super().__init__(("127.0.0.1", scripted.port), lambda *connection: Handler(scripted, *connection))
+        super().__init__(("127.0.0.1", scripted.port), partial(Handler, scripted))
 
     def handle_error(self, request: Any, client_address: Any) -> None:
         if not isinstance(sys.exception(), OSError):  # a client that hangs up is no error

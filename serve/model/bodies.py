@@ -64,6 +64,6 @@ def merged(*layers: dict[str, Any]) -> dict[str, Any]:
     result: dict[str, Any] = {}
     for layer in layers:
         for name, value in layer.items():
-            both_tables = type(result.get(name)) is dict and type(value) is dict
-            result[name] = merged(result[name], value) if both_tables else value
+            both_tables = isinstance(result.get(name), dict) and isinstance(value, dict)
+            result[name] = merged(result[name], layer[name]) if both_tables else value
     return result

@@ -1,8 +1,7 @@
 """The client of one OpenAI-compatible server."""
 
 import math
-from collections.abc import AsyncGenerator, Callable, Sequence
-from contextlib import aclosing
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, cast
 
 import anyio
@@ -18,7 +17,7 @@ from . import bodies
 from .attachments import EncodedMedia, Form, encode_file, encode_frames
 from .delivery import Courier
 from .failures import Failures
-from .network import Route
+from .network import Route, reading
 from .probes import Probes, release
 from .profiles import as_served
 from .providers import normal_url, provider_at
@@ -104,7 +103,7 @@ class ModelClient:
         """What this server gets with every request."""
         server, profile = self._server, self._profile
         kind = server.kind if self._provider.name == "custom" else self._provider.name
-        own = next((extras for name, extras in profile.extra_body_for.items() if name == kind), {})
+        own = bodies.merged(*(extras for name, extras in profile.extra_body_for.items() if name == kind))
         fields = bodies.merged(self._provider.extra_body, profile.extra_body, own)
         if self._provider.name in ("nvidia", "openai") or server.kind != "other":
             for name in {"reasoning", "provider"} - own.keys():  # OpenRouter's own, which others refuse
@@ -123,7 +122,7 @@ class ModelClient:
                 on_accepted()
             streamed = "event-stream" in response.headers.get("Content-Type", "")
             reader = ResponseReader(self._failures, streamed=streamed)
-            async with aclosing(cast("AsyncGenerator[bytes]", response.aiter_bytes())) as chunks:
+            async with reading(response.aiter_bytes()) as chunks:
                 async for chunk in chunks:
                     if reader.feed(chunk):
                         self.last_heard = anyio.current_time()

@@ -1,10 +1,13 @@
-"""How to reach an address: directly or by proxy, and with which certificates."""
+"""What calls and probes share: the way to an address (proxy, certificates), and limits on reading."""
 
 import ipaddress
 import ssl
 import urllib.request
+from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator
+from contextlib import asynccontextmanager, suppress
 from urllib.parse import urlsplit
 
+import anyio
 import certifi
 
 KEEP_ALIVE = 2.5
@@ -27,6 +30,23 @@ class Route:
                 self.proxy = proxy if "://" in proxy else f"http://{proxy}"
         # Loading certificates takes some 25 ms, so plain HTTP gets a context that trusts nothing.
         self.tls = _trusting() if url.scheme == "https" else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+
+
+@asynccontextmanager
+async def reading(body: AsyncIterable[bytes]) -> AsyncGenerator[AsyncIterator[bytes]]:
+    """A response's chunks, which may be left unfinished.
+
+    httpcore nests generators and does not close the inner ones. A cancellation at the socket does.
+    """
+    chunks = aiter(body)
+    try:
+        yield chunks
+    except BaseException:
+        with anyio.CancelScope() as scope, suppress(Exception):
+            scope.cancel()
+            async for _ in chunks:
+                pass
+        raise
 
 
 def _trusting() -> ssl.SSLContext:

@@ -2,9 +2,7 @@
 
 import math
 import re
-from collections.abc import AsyncGenerator
-from contextlib import aclosing
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 import anyio
 import httpx
@@ -14,7 +12,7 @@ from ...contracts.errors import CallError
 from ...contracts.model import Load, ServerInfo
 from .failures import Failures
 from .metrics import read_cache_size, read_load
-from .network import CLOSE_TIMEOUT, LARGEST_RESPONSE, Route
+from .network import CLOSE_TIMEOUT, LARGEST_RESPONSE, Route, reading
 from .providers import provider_at
 
 _T = TypeVar("_T")
@@ -148,7 +146,7 @@ class Probes:
         body = bytearray()
         try:
             response = await transport.handle_async_request(httpx.Request("GET", url, headers=self._headers))
-            async with aclosing(cast("AsyncGenerator[bytes]", response.aiter_bytes())) as chunks:
+            async with reading(response.aiter_bytes()) as chunks:
                 async for chunk in chunks:
                     body += chunk
                     if len(body) > LARGEST_RESPONSE:

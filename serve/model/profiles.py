@@ -38,8 +38,8 @@ def find_profile(model: str | None, name: str | None = None) -> Profile:
         return Profile() if name == "generic" else _load(_locate(name, files, Path()), files)
     if model is not None:
         for path in files:
-            # Another tool may keep its own files in ./profiles; only ours have `matches`.
-            if "matches" in _read(path):
+            # Another tool may keep its own files in ./profiles.
+            if _read(path).keys() & {"matches", "extends"}:
                 profile = _load(path, files)
                 if any(fnmatchcase(model.lower(), pattern.lower()) for pattern in profile.matches):
                     return profile
@@ -137,7 +137,10 @@ def _fields(path: Path, files: list[Path], children: tuple[Path, ...] = ()) -> d
     parent = _locate(str(fields.pop("extends")), others, path.parent)
     if parent.resolve() in chain:
         raise SetupError(f"The profile {path} extends itself; remove one `extends`.")
-    return _fields(parent, files, chain) | {"name": path.stem, "matches": []} | fields
+    inherited = _fields(parent, files, chain)
+    if parent.stem != path.stem:  # only a namesake takes its parent's place
+        inherited |= {"name": path.stem, "matches": ()}
+    return inherited | fields
 
 
 def _load(path: Path, files: list[Path]) -> Profile:

@@ -9,7 +9,7 @@ This module is slow to import: the client loads it in a worker thread, on first 
 
 from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
-from contextlib import aclosing, asynccontextmanager
+from contextlib import asynccontextmanager
 from contextvars import ContextVar
 from typing import cast
 
@@ -19,7 +19,7 @@ import openai
 from openai._models import FinalRequestOptions
 
 from .failures import Failures
-from .network import CLOSE_TIMEOUT, KEEP_ALIVE, LARGEST_RESPONSE, Route
+from .network import CLOSE_TIMEOUT, KEEP_ALIVE, LARGEST_RESPONSE, Route, reading
 
 _SLICE = 256 * 1024
 """Each layer below copies what it is handed, so a whole prefix would be copied for every call."""
@@ -134,7 +134,7 @@ class _Bounded(httpx2.AsyncByteStream):
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         size = 0
-        async with aclosing(cast("AsyncGenerator[bytes]", aiter(self._stream))) as chunks:
+        async with reading(self._stream) as chunks:
             async for chunk in chunks:
                 size += len(chunk)
                 if size > LARGEST_RESPONSE:

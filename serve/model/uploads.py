@@ -29,7 +29,7 @@ async def send_once(media: EncodedMedia, send: Send) -> Completion:
             return await send(media.named)
         except CallError as error:
             # A miss is worded differently by each version and form, and the full form settles any doubt.
-            if error.kind not in ("refused", "server_error") or error.status not in (400, 500):
+            if (error.kind, error.status) != ("refused", 400):
                 raise
             media.lost = max(media.lost, uploads)
     if media.uploading:
