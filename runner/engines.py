@@ -8,8 +8,10 @@ import anyio.to_thread
 
 from ..contracts.engine import Engine, EngineMapping
 from ..contracts.errors import SetupError
-from ..serve.engine import EmbeddedEngine, Rulebook
+from ..serve.engine import EmbeddedEngine, Rulebook, open_http_engine
 from .inputs import convert, read_document
+from .inputs.documents import is_mapping, parse_document, read_unfenced
+from .inputs.names import name_key
 
 SAMPLE_RULEBOOK = Path(__file__).parent / "builtin" / "rulebook.toml"
 
@@ -23,18 +25,21 @@ def rulebook_path(source: str) -> Path | None:
 
 def is_rulebook(path: Path) -> bool:
     """Whether a questions file has charts too. Raises ``SetupError`` if it cannot be read."""
-    if path.suffix.lower() not in (".toml", ".json"):
+    if path.suffix.lower() not in (".toml", ".json", ".jsonc"):
         return False
-    match read_document(path):
-        case {"charts": charts}:
-            return bool(charts)
-        case _:
-            return False
+    data = read_document(path)
+    # A mistyped `chart` counts, so that it is reported instead of running without an engine.
+    return is_mapping(data) and any(
+        value and name_key(key) in ("charts", "chart") for key, value in data.items()
+    )
 
 
 def load_engine(path: Path, language: str = "en") -> EmbeddedEngine:
     """Read and check a rulebook. Raises ``SetupError``."""
-    rulebook = convert(read_document(path), Rulebook, str(path))
+    text = read_unfenced(path)
+    # A run folder keeps its copy under one name, whichever of the two formats it is in.
+    named = path.with_suffix(".json") if text.lstrip().startswith("{") else path
+    rulebook = convert(parse_document(text, named).data, Rulebook, str(path))
     try:
         return EmbeddedEngine(rulebook, language)
     except SetupError as error:
@@ -52,7 +57,5 @@ async def open_engine(
     if path := rulebook_path(source):
         yield await anyio.to_thread.run_sync(load_engine, path, language)
         return
-    from ..serve.engine import open_http_engine
-
-    async with open_http_engine(source, mapping or EngineMapping()) as engine:
+    async with open_http_engine(source, mapping) as engine:
         yield engine

@@ -151,9 +151,8 @@ class Conditions:
         codes: set[str] = set()
         for value in values.split("|"):
             if (code := _same_name(value, question.codes)) is None:
-                raise SetupError(
-                    f"{where}: {name} has no value {value.strip()!r}. {nearest(value.strip(), question.codes)}"
-                )
+                hint = nearest(value.strip(), question.codes)
+                raise SetupError(f"{where}: {name} has no value {value.strip()!r}. {hint}")
             codes.add(code)
         return _Test(question, role, frozenset(codes), negated=operator == "!=")
 

@@ -28,18 +28,63 @@ class Light:
     sun_direction: tuple[float, float, float]
     cloud: Colour
     visibility: float
-    lamps: bool = False
     headlamps: float = 0.0
     """How much the camera car's own lights brighten what is near."""
 
+    @property
+    def lamps(self) -> bool:
+        return self.headlamps > 0
+
 
 LIGHTS = {
-    "noon": Light((58, 126, 214), (198, 222, 240), (0.66, 0.69, 0.76), (0.46, 0.43, 0.36), (0.4, -0.45, 0.8), (255, 255, 255), 330),
-    "morning": Light((84, 144, 212), (246, 228, 204), (0.62, 0.64, 0.72), (0.58, 0.48, 0.33), (-0.6, -0.55, 0.58), (255, 246, 232), 280),
-    "overcast": Light((132, 144, 160), (200, 205, 211), (0.74, 0.76, 0.79), (0.18, 0.18, 0.18), (0.2, -0.3, 0.93), (214, 218, 224), 170),
-    "dusk": Light((52, 62, 128), (250, 170, 116), (0.55, 0.5, 0.6), (0.5, 0.3, 0.12), (-0.75, -0.35, 0.4), (246, 158, 144), 300, True, 0.18),
-    "night": Light((6, 10, 28), (36, 44, 74), (0.3, 0.32, 0.43), (0.24, 0.21, 0.12), (0, -0.8, 0.6), (40, 47, 72), 200, True, 0.5),
-}  # fmt: skip
+    "noon": Light(
+        zenith=(58, 126, 214),
+        haze=(198, 222, 240),
+        ambient=(0.66, 0.69, 0.76),
+        sun=(0.46, 0.43, 0.36),
+        sun_direction=(0.4, -0.45, 0.8),
+        cloud=(255, 255, 255),
+        visibility=330,
+    ),
+    "morning": Light(
+        zenith=(84, 144, 212),
+        haze=(246, 228, 204),
+        ambient=(0.62, 0.64, 0.72),
+        sun=(0.58, 0.48, 0.33),
+        sun_direction=(-0.6, -0.55, 0.58),
+        cloud=(255, 246, 232),
+        visibility=280,
+    ),
+    "overcast": Light(
+        zenith=(132, 144, 160),
+        haze=(200, 205, 211),
+        ambient=(0.74, 0.76, 0.79),
+        sun=(0.18, 0.18, 0.18),
+        sun_direction=(0.2, -0.3, 0.93),
+        cloud=(214, 218, 224),
+        visibility=170,
+    ),
+    "dusk": Light(
+        zenith=(52, 62, 128),
+        haze=(250, 170, 116),
+        ambient=(0.55, 0.5, 0.6),
+        sun=(0.5, 0.3, 0.12),
+        sun_direction=(-0.75, -0.35, 0.4),
+        cloud=(246, 158, 144),
+        visibility=300,
+        headlamps=0.18,
+    ),
+    "night": Light(
+        zenith=(6, 10, 28),
+        haze=(36, 44, 74),
+        ambient=(0.3, 0.32, 0.43),
+        sun=(0.24, 0.21, 0.12),
+        sun_direction=(0, -0.8, 0.6),
+        cloud=(40, 47, 72),
+        visibility=200,
+        headlamps=0.5,
+    ),
+}
 
 
 @dataclass
@@ -59,7 +104,9 @@ class Face:
         """Paint part of a four-cornered face, given in fractions of its first side (u) and its last (v)."""
         a, b, c, d = self.points
         corners = ((u0, v0), (u1, v0), (u1, v1), (u0, v1))
-        self.paint([(a + (b - a) * u) * (1 - v) + (d + (c - d) * u) * v for u, v in corners], colour, **options)
+        self.paint(
+            [(a + (b - a) * u) * (1 - v) + (d + (c - d) * u) * v for u, v in corners], colour, **options
+        )
 
 
 @dataclass

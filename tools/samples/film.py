@@ -70,7 +70,10 @@ class Film:
         """The vehicle with the lamps that are lit at this time."""
         vehicle = track.vehicle
         now, before = track.speed[at(time)], track.speed[at(time - 0.2)]
-        parked = vehicle.x > self.scene.road.edge and np.interp(time, *zip(*vehicle.speed.items(), strict=True)) == 0
+        parked = (
+            vehicle.x > self.scene.road.edge
+            and np.interp(time, *zip(*vehicle.speed.items(), strict=True)) == 0
+        )
         braking = not parked and (now < before - 0.1 or now == 0)
         moves = [*vehicle.shifts, *([vehicle.turn] if vehicle.turn else [])]
         sides = {np.sign(move.by) for move in moves if move.start - 1.2 < time < move.end}
@@ -78,7 +81,9 @@ class Film:
             sides = {-1, 1}
         blink = time % 0.66 < 0.36
         lamps = self.light.lamps and not parked
-        return vehicle_model(vehicle.kind, vehicle.colour, braking, blink and -1 in sides, blink and 1 in sides, lamps)  # fmt: skip
+        return vehicle_model(
+            vehicle.kind, vehicle.colour, braking, blink and -1 in sides, blink and 1 in sides, lamps
+        )
 
     def _debris(self, painter: Painter, since: float) -> None:
         """Splinters that fly up from the point of contact."""
@@ -123,4 +128,6 @@ def _shaken(image: Image.Image, since: float) -> Image.Image:
     matrix = zoom * np.array([[np.cos(roll), -np.sin(roll)], [np.sin(roll), np.cos(roll)]])
     middle = np.array([WIDTH, HEIGHT]) / 2
     affine = np.column_stack([matrix, middle + shift - matrix @ middle])
-    return image.transform(image.size, Image.Transform.AFFINE, affine.ravel().tolist(), Image.Resampling.BILINEAR)
+    return image.transform(
+        image.size, Image.Transform.AFFINE, affine.ravel().tolist(), Image.Resampling.BILINEAR
+    )

@@ -136,7 +136,9 @@ def gold(scene: Scene, engine: EmbeddedEngine) -> dict[str, object]:
                 "question_id": item.question,
                 "party": item.party,
                 "value": values[item],
-                "evidence_start": round(contact - (0.5 if question.time_scope == "instant" else LOOK_BACK), 2),
+                "evidence_start": round(
+                    contact - (0.5 if question.time_scope == "instant" else LOOK_BACK), 2
+                ),
                 "evidence_end": contact,
             }
             for item, question in items.items()

@@ -1,6 +1,7 @@
 """All that stands still: sky, road, markings and the roadside. Seeded by the scene's id."""
 
 import random
+from itertools import pairwise
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFilter
@@ -90,7 +91,17 @@ def ground(road: Road, rng: random.Random) -> Model:
         for y in np.arange(end - 42, END, 4):
             x = max(inner, road.edge - LANE * (y - end + 50) / 50)
             polygon([(x, y), (road.edge, y - 2), (road.edge, y - 1), (x, y + 1)], _WHITE)
-        arrow = ((0.5, 0), (0.8, 0), (0.8, 3), (-0.2, 5), (0.3, 5.6), (-1, 7), (-1, 4), (-0.5, 4.6), (0.5, 2.8))
+        arrow = (
+            (0.5, 0),
+            (0.8, 0),
+            (0.8, 3),
+            (-0.2, 5),
+            (0.3, 5.6),
+            (-1, 7),
+            (-1, 4),
+            (-0.5, 4.6),
+            (0.5, 2.8),
+        )
         for y in np.arange(end - 140, end - 50, 22):
             polygon([(road.edge - LANE / 2 + dx, y + dy) for dx, dy in arrow], _WHITE)
     if (y := road.driveway) is not None:
@@ -110,7 +121,7 @@ def _tree(rng: random.Random, size: float) -> Model:
         for z, radius in ((0.85, 0.25), (1.15, 0.6), (1.55, 0.62), (1.9, 0.36), (2.05, 0.02))
     ]
     facets = []
-    for low, high in zip(rings, rings[1:], strict=False):
+    for low, high in pairwise(rings):
         for i in range(7):
             facets += [[low[i - 1], low[i], high[i - 1]], [low[i], high[i], high[i - 1]]]
     crown = solid([*facets, rings[0]], green)
@@ -146,7 +157,12 @@ def _street_lamp(side: int, lamps: bool) -> Model:
 
 def _car_park_sign() -> Model:
     board = block(1.5, -0.05, 0.05, 2.6, 4.2, PAINTS["blue"])
-    for stroke in ((0.28, 0.42, 0.15, 0.85), (0.28, 0.72, 0.73, 0.85), (0.28, 0.72, 0.43, 0.55), (0.6, 0.74, 0.47, 0.81)):  # fmt: skip
+    for stroke in (
+        (0.28, 0.42, 0.15, 0.85),
+        (0.28, 0.72, 0.73, 0.85),
+        (0.28, 0.72, 0.43, 0.55),
+        (0.6, 0.74, 0.47, 0.81),
+    ):
         board[0].patch(*stroke, _WHITE)
     return Model(block(0.12, -0.04, 0.04, 0, 2.6, (132, 138, 146)) + board)
 
@@ -171,7 +187,9 @@ def roadside(road: Road, light: Light, rng: random.Random) -> list[Placed]:
             y = START
             while y < END:
                 length = rng.uniform(12, 20)
-                put(_building(rng, length, rng.randint(2, 6), light.lamps), margin + side * 11, y + length / 2)
+                put(
+                    _building(rng, length, rng.randint(2, 6), light.lamps), margin + side * 11, y + length / 2
+                )
                 y += length + rng.uniform(0.5, 3)
             for y in range(START, END, 18):
                 put(rng.choice(trees[:2]), margin + side * 1.6, y)

@@ -1,6 +1,7 @@
 """Vehicles as low-polygon models, facing along y with the origin on the ground under their middle."""
 
 from functools import cache
+from itertools import pairwise
 
 import numpy as np
 
@@ -65,7 +66,7 @@ def _cabin(faces: list[Face], panes: int, low: float = 0.1, high: float = 0.88) 
         _window(end, 0.07, 0.93, low, high)
     edges = np.linspace(0.05, 0.95, panes + 1)
     for side in faces[1], faces[3]:
-        for start, end in zip(edges, edges[1:], strict=False):
+        for start, end in pairwise(edges):
             _window(side, start + 0.03 / panes, end - 0.03 / panes, low, high)
     return faces
 
@@ -124,7 +125,9 @@ def vehicle_model(kind: Kind, colour: str, braking: bool, left: bool, right: boo
         front.patch(*across(-0.25, -0.42), 0.62, 0.9, (255, 250, 226), luminous=lamps)
         front.patch(*across(-0.42, -0.495), 0.62, 0.9, signal, luminous=blinking)
         if braking or lamps:
-            glows.append(((side * width * 0.31, -half, lamp_height), 0.55 if braking else 0.32, (255, 50, 36)))
+            glows.append(
+                ((side * width * 0.31, -half, lamp_height), 0.55 if braking else 0.32, (255, 50, 36))
+            )
         if lamps:
             glows.append(((side * width * 0.33, half, lamp_height), 0.9, (255, 246, 214)))
         if blinking:
@@ -139,7 +142,7 @@ def _upper_body(kind: Kind, paint: Colour, waist: float) -> list[Face]:
     if kind == "bus":
         return _cabin(block(width, -half, half, waist, height, paint, taper=(0.06, 0.1, 0.2)), 7, 0.15, 0.7)
     if kind == "truck":
-        # The bed is below the camera's eye, so the cab is drawn over it only from the front, where it hides it.
+        # The bed is painted over the cab, which is right from behind and from the side.
         cab = _cabin(block(width, half - 1.8, half, waist, height, paint, taper=(0.1, 0, 0.4)), 1, 0.42)
         bed = block(width, -half, half - 1.9, waist, waist + 0.28, darker(paint, 0.85))[:4]
         for face in bed:
