@@ -131,7 +131,7 @@ class _Guardian:
         os.set_blocking(wakeup_end, False)
         signal.set_wakeup_fd(wakeup_end, warn_on_full_buffer=False)
         for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-            signal.signal(number, lambda *_: None)
+            signal.signal(number, lambda number, frame: None)
 
     def watch(self, child: int) -> None:
         """Until the command ends, or we are told to end it, or the runner is gone."""

@@ -63,7 +63,7 @@ def _checksum(path: Path, body: bytes | memoryview) -> bytes:
 def _read(path: Path) -> _Entry | None:
     with suppress(OSError, msgspec.DecodeError):
         data = memoryview(path.read_bytes())
-        if data[:4] == _checksum(path, data[4:]):
+        if bytes(data[:4]) == _checksum(path, data[4:]):
             with suppress(OSError):  # a read-only cache still serves
                 os.utime(path)
             return msgspec.msgpack.decode(data[4:], type=_Entry)

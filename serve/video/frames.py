@@ -15,7 +15,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, dropwhile
 from pathlib import Path
 
-import av
+from av.error import FFmpegError
 from av.video.frame import VideoFrame
 
 from ...contracts.errors import UnreadableClip
@@ -43,26 +43,23 @@ def decode(spec: MediaSpec) -> Media:
     with open_source(path) as source:
         if path.stat().st_size != clip.size:
             raise UnreadableClip(f"{path} changed after it was measured; run again once it is complete.")
-        if not _times_are_in_decoding_order(source):
+        timed = not _times_are_in_decoding_order(source)
+        if timed:
             shortcut = _Shortcut(source, times, clip.start)
             media = _paint(spec, _on_screen(shortcut.frames(), times))
             promised = tuple(round(time - clip.start, 6) + 0.0 for time in shortcut.promised)
             if media.jpegs and media.times == promised:
                 return media
 
-    for lead in (1.0, 30.0, math.inf):
+    # Without presentation times, a frame is known only by counting from the start.
+    for lead in (1.0, 30.0, math.inf) if timed else (math.inf,):
         start = times[0] - lead
         with open_source(path) as source:
             packets = _seek(source, start) if start > clip.start else source.packets()
-            media = _paint(spec, _on_screen(_every_frame(source, packets), times))
+            media = _paint(spec, _on_screen(every_frame(source, packets), times))
         if media.jpegs and (start <= clip.start or media.times[0] + clip.start <= times[0]):
             return media
     raise UnreadableClip(f"{path} has no frame that can be decoded; copy it again or convert it to H.264.")
-
-
-def every_frame(source: Source) -> Iterator[Timed]:
-    """All frames of a source that has just been opened, with their times in the file."""
-    return _every_frame(source, source.packets())
 
 
 def _paint(spec: MediaSpec, frames: Iterable[Timed]) -> Media:
@@ -98,7 +95,8 @@ def _times_are_in_decoding_order(source: Source) -> bool:
     return source.container.format.name in ("avi", "asf", "h264", "hevc") and source.codec.has_b_frames
 
 
-def _every_frame(source: Source, packets: Iterable[Packet]) -> Iterator[Timed]:
+def every_frame(source: Source, packets: Iterable[Packet]) -> Iterator[Timed]:
+    """All frames of the packets, in order of display, with their times in the file."""
     by_rank = _times_are_in_decoding_order(source)
     ranks: list[int] = []
     for packet in chain(packets, [None]):
@@ -112,7 +110,7 @@ def _seek(source: Source, time: float) -> Iterator[Packet]:
     """Packets from a keyframe near ``time``, which may lie after it; none if the file cannot seek."""
     try:
         source.container.seek(int(time / source.tick), stream=source.stream)
-    except av.FFmpegError:
+    except FFmpegError:
         return iter(())
     return dropwhile(lambda packet: not packet.is_keyframe, source.packets())
 
@@ -127,14 +125,17 @@ class _Shortcut:
         self._times = times
         self._packets = source.packets()
         self._position = start
+        self._seeking_pays = True
         self._held: list[Packet] = []
+        self._ahead: list[float] = []
+        """Frames that were decoded early, because an earlier one refers to them."""
         self._latest = -math.inf
         # In H.264 nothing ever refers to a non-reference frame. In HEVC a higher temporal layer may.
         self._may_skip = source.codec.name == "h264"
 
     def frames(self) -> Iterator[Timed]:
         for time in self._times:
-            if time - self._position > _SEEK_GAP:
+            if self._seeking_pays and time - self._position > _SEEK_GAP:
                 yield from self._restart()
                 self._jump(time)
             yield from self._read(time)
@@ -150,9 +151,11 @@ class _Shortcut:
             first = next(packets, None)
             self._packets = packets if first is None else chain([first], packets)
             if first is not None and self._time(first) <= time:
-                self._position = -math.inf
+                self._seeking_pays = self._time(first) > self._position
+                self._latest, self._ahead = -math.inf, []
                 return
-        self._latest = math.inf  # a promise that no frame keeps
+        self._packets, self._latest = iter(()), math.inf  # a promise that no frame keeps
+        self._seeking_pays = False
 
     def _read(self, time: float) -> Iterator[Timed]:
         """Hold every packet that could be on screen at ``time``: none is shown before it is decoded."""
@@ -169,13 +172,13 @@ class _Shortcut:
 
     def _release(self, time: float, most: int) -> Iterator[Timed]:
         """Decode held packets up to the last one that is shown by ``time``, but ``most`` at most."""
-        due = [(p.pts, i) for i, p in enumerate(self._held) if self._time(p) <= time and not p.is_discard]
-        pts, index = max(due, default=(None, -1))
-        if pts is None:
-            return
-        self._latest = max(self._latest, pts * self._source.tick)
-        count = min(index + 1, most)
+        visible = ((self._time(p), i) for i, p in enumerate(self._held) if not p.is_discard)
+        last, index = max((pair for pair in visible if pair[0] <= time), default=(-math.inf, -1))
+        self._latest = max([self._latest, last, *(early for early in self._ahead if early <= time)])
+        count = min(index + 1, most) if last == self._latest else 0
         batch, self._held = self._held[:count], self._held[count:]
+        decoded = (self._time(packet) for packet in batch if not packet.is_discard)
+        self._ahead = [early for early in chain(self._ahead, decoded) if early > time]
         for packet in batch:
             if self._may_skip:
                 self._source.codec.skip_frame = "NONREF" if self._time(packet) < self._latest else "DEFAULT"

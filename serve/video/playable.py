@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, cast
 
 import av
+from av.error import FFmpegError
 from av.video.frame import VideoFrame
 
 from ...contracts.errors import StorageError, UnreadableClip
@@ -48,7 +49,7 @@ def playable_copy(clip: ClipInfo, target: Path) -> None:
         with av.open(f"file:{part}", "w", format="mp4", options={"movflags": "faststart"}) as output:
             _transcode(clip, output)
         part.replace(target)
-    except (av.FFmpegError, OSError) as error:
+    except (FFmpegError, OSError) as error:
         raise StorageError(
             f"{target} cannot be written ({error.strerror}); free some space or choose another folder."
         ) from error
@@ -76,5 +77,5 @@ def _transcode(clip: ClipInfo, output: Any) -> None:
 def _upright_frames(clip: ClipInfo, painter: Painter) -> Iterator[tuple[float, VideoFrame]]:
     """A generator, so that a failure to write the copy is not blamed on the clip."""
     with open_source(Path(clip.path)) as source:
-        for time, frame in every_frame(source):
+        for time, frame in every_frame(source, source.packets()):
             yield time - clip.start, cast("Any", VideoFrame).from_image(painter.image(frame))

@@ -9,6 +9,7 @@ from typing import Any, cast
 
 import av
 from av.container import InputContainer
+from av.error import FFmpegError, InvalidDataError
 from av.stream import Disposition
 from av.video.frame import VideoFrame
 from av.video.stream import VideoStream
@@ -74,7 +75,7 @@ class Source:
         """The frames that a packet completes; None drains the decoder. A damaged packet gives none."""
         try:
             return self.codec.decode(packet)  # pyright: ignore[reportUnknownMemberType]
-        except av.error.InvalidDataError:
+        except InvalidDataError:
             return []
 
 
@@ -90,7 +91,7 @@ def open_source(path: Path) -> Generator[Source]:
         raise UnreadableClip(
             f"{path} cannot be read ({error.strerror}); check its path and permissions."
         ) from error
-    except (av.FFmpegError, OSError) as error:
+    except (FFmpegError, OSError) as error:
         raise UnreadableClip(f"{path} {_diagnose(path, error.strerror)}.") from error
 
 
