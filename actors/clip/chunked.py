@@ -9,10 +9,11 @@ from ...contracts.records import EventRecord, Record
 from ...serve.model.tokens import media_tokens, text_tokens
 from .clip import Clip
 from .plan import LONGEST_PAST_REASON, View
-from .replies import as_list, as_number, as_text, body_of, objects, repetition
+from .replies import as_list, as_number, as_text, body_of, objects, repetition, was_cut
 from .schemas import writer_schema
 
-_KEEP = re.compile(r"""(?:^[ *]{0,4}keep[ *]{0,4}:|\bKEEP:|"keep": {0,4}\[)([^\n\]]*)\]?""", re.MULTILINE)
+_KEEP = re.compile(r"(?:^[ *]{0,4}[Kk]eep[ *]{0,4}:|\bKEEP:)(.*)", re.MULTILINE)
+_KEEP_IN_CUT_JSON = re.compile(r'"keep":\s{0,32}\[([^\]]*)\]?')
 _NOTES = re.compile(r"""^[\s*{,]*"?notes["*]* ?:[ *"]*""", re.IGNORECASE)
 _NUMBER = re.compile(r"(?<![\d.])\d{1,6}(?:\.\d{1,6})?")
 _BYTES_PER_WORD = 7
@@ -29,11 +30,12 @@ async def chunked(clip: Clip) -> None:
     """One writer call for each chunk, with only that chunk's frames in memory, then the questions."""
     plan, method = clip.plan, clip.plan.method
     spans = plan.windows.chunks(clip.info)
-    room = 0 if method.keep == "frames" else _room_for_notes(clip)
+    room = _room_for_notes(clip, 0 if method.keep == "notes" else method.keep_frames)
     frames = 0 if method.keep == "notes" else -(-method.keep_frames // len(spans))
     words = 0 if method.keep == "frames" else min(150, max(10, room // len(spans) // _BYTES_PER_WORD))
     times: list[float] = []
     notes: list[str] = []
+    runaways = 0
     for start, end in spans:
         video = clip.video(start, end)
         reply = await clip.say(
@@ -45,20 +47,22 @@ async def chunked(clip: Clip) -> None:
         kept = read_kept(reply, video.times, start, end)
         chosen, note = _spread(kept.times, frames), kept.notes if words else ""
         times += chosen
-        notes += [_cut(f"[{start:.0f}-{end:.0f} s] {note}", room)] if note else []
-        await clip.log(
-            "chunk",
-            start=start,
-            end=end,
-            keep=method.keep,
-            times=chosen,
-            note_bytes=len(note.encode()),
-            ran_away=reply.finish_reason in ("length", "repetition")
-            or repetition(note) >= plan.rules.repetition_limit,
-        )
+        notes += [_cut(f"[{start:.0f}-{end:.0f} s] {note}", method.keep_bytes)] if note else []
+        runaways += was_cut(reply) or repetition(note) >= plan.rules.repetition_limit
+        await clip.log("chunk", start=start, end=end, times=chosen, notes=note)
     times = _spread(times, method.keep_frames)
     clip.n_kept = len(times)
-    await clip.interview(notes=fit_notes(notes, room), times=times)
+    fitted = fit_notes(notes, _room_for_notes(clip, len(times)))
+    await clip.log(
+        "kept",
+        keep=method.keep,
+        times=times,
+        written_bytes=len("\n".join(notes).encode()),
+        note_bytes=len(fitted.encode()),
+        writers=len(spans),
+        runaways=runaways,
+    )
+    await clip.interview(notes=fitted, times=times)
 
 
 def read_kept(reply: Reply, shown: Sequence[float], start: float, end: float) -> Kept:
@@ -68,9 +72,10 @@ def read_kept(reply: Reply, shown: Sequence[float], start: float, end: float) ->
     if fields is not None:
         wanted, notes = map(as_number, as_list(fields.get("keep"))), as_text(fields.get("notes"))
     else:
-        lists = [re.split("NOTES:", match[1], maxsplit=1) for match in _KEEP.finditer(text)]
-        wanted = (float(number) for parts in lists for number in _NUMBER.findall(parts[0]))
-        rest = _KEEP.sub(lambda match: match[1].partition("NOTES:")[2], text)
+        keep = _KEEP_IN_CUT_JSON if _KEEP_IN_CUT_JSON.search(text) else _KEEP
+        lists = (match[1].partition("NOTES:")[0] for match in keep.finditer(text))
+        wanted = (float(number) for each in lists for number in _NUMBER.findall(each))
+        rest = keep.sub(lambda match: match[1].partition("NOTES:")[2], text)
         notes = as_text(_NOTES.sub("", rest))
     inside = {time for time in wanted if time is not None and start <= time <= end}
     nearest = {min(shown, key=lambda frame: abs(frame - time)) for time in inside}
@@ -89,30 +94,30 @@ def fit_notes(notes: Sequence[str], room: int) -> str:
 
 def writer_faults(records: Iterable[Record]) -> list[str]:
     """What one clip's records show to be wrong with its writers, a sentence each."""
-    chunks = [each.data for each in records if isinstance(each, EventRecord) and each.name == "chunk"]
-    if not chunks:
-        return []
     faults: list[str] = []
-    if chunks[0]["keep"] != "notes" and not any(chunk["times"] for chunk in chunks):
-        faults.append("The writers kept no frame; try --decoding schema and --temperature 0.")
-    if chunks[0]["keep"] != "frames" and not any(chunk["note_bytes"] for chunk in chunks):
-        faults.append("The writers left no notes; try --decoding schema and --temperature 0.")
-    if runaways := sum(chunk["ran_away"] for chunk in chunks):
-        faults.append(
-            f"{runaways} of {len(chunks)} writers repeated themselves or wrote up to max_tokens; "
-            "read their replies, and raise --max-tokens if they were still making sense."
-        )
+    for kept in (each.data for each in records if isinstance(each, EventRecord) and each.name == "kept"):
+        if kept["keep"] != "notes" and not kept["times"]:
+            faults.append("The writers kept no frame; try --decoding schema and --temperature 0.")
+        if kept["keep"] != "frames" and not kept["written_bytes"]:
+            faults.append("The writers left no notes; try --decoding schema and --temperature 0.")
+        if kept["written_bytes"] and not kept["note_bytes"]:
+            faults.append("The context has no room for the notes; lower --keep-frames or --max-tokens.")
+        if kept["runaways"]:
+            faults.append(
+                f"{kept['runaways']} of {kept['writers']} writers repeated themselves or wrote up to "
+                "max_tokens; read their replies, and raise --max-tokens if they were still making sense."
+            )
     return faults
 
 
-def _room_for_notes(clip: Clip) -> int:
+def _room_for_notes(clip: Clip, n_kept: int) -> int:
     """Bytes. No tokenizer makes more than a token of a byte, so the notes fit whatever they hold."""
     plan, method = clip.plan, clip.plan.method
     if plan.profile.context is None:
         return method.keep_bytes
-    frames = plan.windows.frames(clip.info, [clip.duration] * method.keep_frames, "kept")
+    frames = plan.windows.frames(clip.info, [clip.duration] * n_kept, "kept") if n_kept else None
     rest = text_tokens(plan.system + plan.context(View(notes="."), frames)) + plan.longest_tail
-    rest += 0 if method.keep == "notes" else media_tokens(plan.profile, frames)
+    rest += media_tokens(plan.profile, frames) if frames else 0
     if method.history != "A0":
         each = 16 + (LONGEST_PAST_REASON if method.history == "A2" else 0)
         rest += sum(len(q.items) * (text_tokens(q.text) + each) for q in clip.questions.values())

@@ -72,6 +72,7 @@ def load_plan(
     # Rendering each part now finds a template's faults before they can cost a run.
     prompts.render("scene", duration="10.0")
     prompts.render("context", table="{}", counterpart="vehicle_B", notes="notes", window=("0.0", "1.0"))
+    prompts.render("writer", start="0", end="30", frames=1, words=100)
     longest_tail = 0
     for question in ledger.questions:
         for item in question.items:

@@ -68,7 +68,8 @@ class Plan:
         """Each axis that decides answers. Files enter by their content, so they may move."""
         settings = msgspec.structs.asdict(self.method)
         profile = self.profile
-        return {name: value for name, value in settings.items() if name not in _DECIDE_NOTHING} | {
+        return {
+            **{name: value for name, value in settings.items() if name not in _DECIDE_NOTHING},
             "strategy": "@".join(filter(None, (self.strategy_name, self.strategy_hash[:12]))),
             "video": profile.video,
             "decoding": profile.decoding,

@@ -29,9 +29,13 @@ class Body(Value, frozen=True):
     """The server stopped the model before this part was over."""
 
 
+def was_cut(reply: Reply) -> bool:
+    return reply.finish_reason in ("length", "repetition")
+
+
 def body_of(reply: Reply) -> Body:
     """Drop the thinking and the ``<scene>`` block, and unwrap ``<answer>``."""
-    text, cut = reply.text, reply.finish_reason in ("length", "repetition")
+    text, cut = reply.text, was_cut(reply)
     thought_over = bool(reply.reasoning)
     kept: list[str] = []
     answers: list[str] = []

@@ -23,6 +23,8 @@ def read_scene(reply: Reply) -> tuple[SceneTable | None, Parse]:
         for fields in (outer, *map(as_fields, outer.values())):
             if fields.keys() & set(SceneTable.__struct_fields__):
                 table = _table(fields)
+                if table == SceneTable() and any(fields.values()):
+                    return None, "unparseable"  # it says something, and none of that can be read
                 return table, "clean" if whole and fields is outer else "loose"
     return None, "truncated" if body.cut else "unparseable"
 
@@ -36,6 +38,7 @@ def _table(fields: Fields) -> SceneTable:
         rows = [{"id": counterpart, "descriptor": fields["descriptor"]}]
     if len(rows) > MOST_ENTITIES:
         rows.sort(key=lambda row: _text(row["id"]) != counterpart)
+    events = [_text(event) for event in as_list(fields.get("camera_events"))]
     return SceneTable(
         entities=tuple(map(_entity, rows[:MOST_ENTITIES])),
         counterpart=counterpart,
@@ -44,7 +47,7 @@ def _table(fields: Fields) -> SceneTable:
         lane_count=_whole(fields.get("lane_count")),
         heading_rel=_one_of(fields.get("heading_rel"), get_args(Heading)),
         ego_motion=_one_of(fields.get("ego_motion"), get_args(Motion)),
-        camera_events=tuple(filter(None, map(_text, as_list(fields.get("camera_events")))))[:MOST_EVENTS],
+        camera_events=tuple(event for event in events if event)[:MOST_EVENTS],
     )
 
 
