@@ -79,8 +79,8 @@ async def replay_run(run: Path, source: str, mapping: EngineMapping | None = Non
     stored = read_run(run, calls=False)
     settings, old = stored.manifest.experiment, stored.manifest.ledger
     mapping = mapping or convert(settings.get("engine_mapping") or {}, EngineMapping, str(run / MANIFEST))
-    # The run's pin is for the run: another version is the point here.
-    mapping = replace(mapping, data_version=None)
+    # These two describe the run's own version, and another version is the point here.
+    mapping = replace(mapping, data_version=None, eager=())
     clips: list[ReplayedClip] = []
     async with open_engine(source, mapping, settings.get("language") or "en") as engine:
         new = await engine.ledger()

@@ -5,12 +5,14 @@ import itertools
 import json
 import random
 import re
+import tomllib
+from pathlib import Path
 
 import msgspec
 import pytest
 
 from cliphive.contracts.answers import ABSTENTIONS
-from cliphive.contracts.engine import Submission
+from cliphive.contracts.engine import EngineMapping, Submission
 from cliphive.contracts.errors import EngineError, SetupError
 from cliphive.contracts.questions import Item
 from cliphive.runner.engines import SAMPLE_RULEBOOK, is_rulebook, load_engine, open_engine, rulebook_path
@@ -153,6 +155,7 @@ def changed(path, value):
         ("charts.0.wehn", "x", "Did you mean 'when'?"),
         ("questions.0.question_id", "way", "question 'way' is listed 2 times"),
         ("questions.0.values", ["a", "a"], "value 'a' is listed 2 times"),
+        ("questions.0.text", " ", "empty `text`"),
         ("questions.0.values", [], "has no values"),
         ("questions.0.values", ["a", "unknown"], "an abstention"),
         ("questions.0.text", {"ko": "날씨?"}, "no wording in 'en'"),
@@ -280,3 +283,11 @@ async def test_damaged_rulebooks_are_refused_or_work(tmp_path):
         msgspec.json.encode((await interview(engine, world))[0])
         outcomes.add("works")
     assert outcomes == {"refused", "works"}
+
+
+def test_the_manuals_examples_work():
+    manual = (Path(__file__).parents[1] / "docs" / "engine.md").read_text(encoding="utf-8")
+    book, experiment = map(tomllib.loads, re.findall(r"```toml\n(.*?)```", manual, re.DOTALL))
+    given = values(way="same", move_self="lane_change", move_other="straight")
+    assert make_engine(book).decide(submissions(given)).ratio == (70, 30)
+    assert msgspec.convert(experiment["engine_mapping"], EngineMapping).words["self"] == "EGO"

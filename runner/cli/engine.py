@@ -25,7 +25,7 @@ def serve(rulebook: str = "sample", *, port: int = 0, bind: str = "127.0.0.1", l
     if (path := rulebook_path(rulebook)) is None:
         raise SetupError("An engine at a URL is served already. Give a rulebook file, or `sample`.")
     engine = load_engine(path, language)
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
+    signal.signal(signal.SIGTERM, _exit_on_signal)
     with EngineServer(engine, bind, port) as server:
         try:
             print(server.url, flush=True)
@@ -34,3 +34,7 @@ def serve(rulebook: str = "sample", *, port: int = 0, bind: str = "127.0.0.1", l
         except KeyboardInterrupt:
             return 130
     return 0
+
+
+def _exit_on_signal(number: int, _frame: object) -> None:
+    sys.exit(128 + number)

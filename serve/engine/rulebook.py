@@ -164,6 +164,8 @@ def build_ledger(rulebook: Rulebook, language: str) -> Ledger:
 
     def render(question: RuleQuestion) -> Question:
         name = f"question {question.question_id}"
+        if not say(question.text, name).strip():
+            raise SetupError(f"{name} has an empty `text`. Write the question there.")
         return Question(
             id=question.question_id,
             text=say(question.text, name),
