@@ -7,11 +7,10 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from ...contracts.errors import SetupError
-from .documents import is_list, is_mapping, parse_document, syntax_of
+from .documents import is_list, is_mapping, parse_document, read_unfenced, syntax_of
 from .entries import ALIASES, as_text
 from .names import Matcher, listed, name_key, shown, suggestion, tidy, value_key
 from .tables import find_header, parse_table, split_lines
-from .text import read_text
 
 _CONTAINERS = (
     "3g2 3gp asf avi dav divx dv f4v flv gif h264 h265 hevc m2t m2ts m2v m4v mjpeg mjpg mkv mov mp4 mpeg mpg "
@@ -97,7 +96,7 @@ class ClipMatcher(Matcher):
         super().__init__(real, (_path_key, clip_key))
         self._tails: dict[str, list[str]] = {}
         self._whole = {clip_key(clip): clip for clip in self.real}
-        for clip in self.real:
+        for clip in sorted(self.real):
             for tail in _tails(clip):
                 self._tails.setdefault(tail, []).append(clip)
 
@@ -168,7 +167,7 @@ def _split_ids(text: str, matcher: Matcher, source: str) -> list[str]:
 
 
 def _read_ids(path: Path, matcher: Matcher) -> list[str]:
-    text = read_text(path)
+    text = read_unfenced(path)
 
     def is_known(name: str) -> bool:
         return name_key(name) in _ID_NAMES and name not in matcher.real

@@ -1,7 +1,9 @@
 """Plain data to typed settings, with a helpful word for each mistake."""
 
+import functools
 import math
 import re
+import unicodedata
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -14,7 +16,9 @@ from .names import name_key, shown, suggestion, tidy, value_key
 
 T = TypeVar("T")
 
-_TRUTH = dict.fromkeys(("true", "yes", "y", "on", "1"), True) | dict.fromkeys(
+_type_info = functools.lru_cache(maxsize=64)(inspect.type_info)
+
+_TRUTH: dict[str, bool] = dict.fromkeys(("true", "yes", "y", "on", "1"), True) | dict.fromkeys(
     ("false", "no", "n", "off", "0"), False
 )
 _PLAIN_WORDS = {
@@ -33,7 +37,7 @@ def convert(data: object, type: type[T], source: str) -> T:
 
     Raises ``SetupError`` that names ``source``, the place and, for a typo, the nearest right name.
     """
-    prepared = _prepare(data, inspect.type_info(type), source, "")
+    prepared = _prepare(data, _type_info(type), source, "")
     try:
         return msgspec.convert(prepared, type, strict=False, dec_hook=_custom)
     except msgspec.ValidationError as error:
@@ -51,7 +55,7 @@ def as_truth(text: str) -> bool | None:
 
 def as_number(text: str) -> float | None:
     """A finite number, with a decimal point or comma. ``1,000`` could be either, so it is none."""
-    text = tidy(text).replace("\u2212", "-")
+    text = tidy(unicodedata.normalize("NFKC", text)).replace("\u2212", "-")
     if re.fullmatch(r"[+-]?(?:\d+,(?:\d{1,2}|\d{4,})|0,\d+)", text):
         text = text.replace(",", ".")
     try:

@@ -47,7 +47,14 @@ def is_list(data: object) -> TypeGuard[list[object]]:
 
 def read_document(path: Path) -> object:
     """A file as plain data. JSONL and CSV give a list, with an object a line. Raises ``SetupError``."""
-    return parse_document(read_text(path), Path(path)).data
+    return parse_document(read_unfenced(path), Path(path)).data
+
+
+def read_unfenced(path: Path) -> str:
+    """A file's text without the Markdown fence that comes along when it is pasted from a chat."""
+    text = read_text(path)
+    fence = re.match(r"\s*```\w*", text)
+    return text[fence.end() :].rstrip().removesuffix("```") if fence else text
 
 
 def syntax_of(text: str, path: Path) -> str:

@@ -1,6 +1,7 @@
 """The entries of a questions, answers or gold file, with each field under our own name for it."""
 
 import difflib
+import functools
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -9,9 +10,8 @@ from pathlib import Path
 from ...contracts.errors import SetupError
 from ...contracts.gold import Columns
 from .conversion import as_number, convert
-from .documents import is_list, is_mapping, parse_document, read_document
+from .documents import is_list, is_mapping, parse_document, read_document, read_unfenced
 from .names import listed, name_key, shown, suggestion, tidy
-from .text import read_text
 
 ALIASES: dict[str, tuple[str, ...]] = {
     "clip": ("clip", "clip_id", "video_id", "video", "video_name", "vid_filename", "file_name", "file"),
@@ -90,28 +90,43 @@ class Fields:
             for field, names in ALIASES.items()
         }
         self._known = {key for keys in self._keys.values() for key in keys}
-        self._headers: dict[tuple[str, ...], dict[str, list[str]]] = {}
+        self._headers: dict[tuple[str, ...], Header] = {}
 
     def is_known(self, name: str) -> bool:
         return _header_key(name) in self._known
 
-    def names(self, field: str, header: Iterable[str]) -> list[str]:
-        """The names in this header that may hold the field, best first."""
-        header = tuple(header)
-        found = self._headers.setdefault(header, {})
-        if field not in found:
-            keys = self._keys.get(field) or [name_key(field)]
-            found[field] = [name for key in keys for name in header if _header_key(name) == key]
-        return found[field]
+    def header(self, names: Iterable[str]) -> "Header":
+        """Entries with the same names share one, so that a long file works them out once."""
+        names = tuple(names)
+        return self._headers.get(names) or self._headers.setdefault(names, Header(names, self))
 
-    def near_miss(self, field: str, header: Iterable[str]) -> str | None:
-        header = tuple(header)
-        found = self._headers.setdefault(header, {})
-        if (slot := f"near {field}") not in found:
-            strangers = {name_key(name[:100]): name for name in header if not self.is_known(name)}
+    def keys(self, field: str) -> list[str]:
+        return self._keys.get(field) or [name_key(field)]
+
+
+class Header:
+    """The names in an entry."""
+
+    def __init__(self, names: tuple[str, ...], fields: Fields) -> None:
+        self._fields = fields
+        self._by_key: dict[str, list[str]] = {}
+        for name in names:
+            self._by_key.setdefault(_header_key(name), []).append(name)
+        self._names: dict[str, list[str]] = {}
+        self._typos: dict[str, str | None] = {}
+
+    def names(self, field: str) -> list[str]:
+        """Those that may hold the field, best first."""
+        if field not in self._names:
+            self._names[field] = [n for key in self._fields.keys(field) for n in self._by_key.get(key, ())]
+        return self._names[field]
+
+    def typo_of(self, field: str) -> str | None:
+        if field not in self._typos:
+            strangers = [key for key in self._by_key if len(key) < 100 and not self._fields.is_known(key)]
             close = difflib.get_close_matches(name_key(field), strangers, n=1, cutoff=0.8)
-            found[slot] = [strangers[key] for key in close]
-        return next(iter(found[slot]), None)
+            self._typos[field] = self._by_key[close[0]][0] if close and not self.names(field) else None
+        return self._typos[field]
 
 
 @dataclass(frozen=True)
@@ -122,8 +137,13 @@ class Entry:
     data: dict[str, object]
     fields: Fields
 
+    @functools.cached_property
+    def header(self) -> Header:
+        return self.fields.header(self.data)
+
     def name(self, field: str) -> str | None:
-        return next(iter(self.fields.names(field, self.data)), None)
+        names = self.header.names(field)
+        return names[0] if names else None
 
     def get(self, field: str) -> object:
         name = self.name(field)
@@ -150,7 +170,7 @@ class Entry:
     def refuse_typos(self, *fields: str) -> None:
         """A field that may be left out must not be lost to a slip of the finger."""
         for field in fields:
-            if self.name(field) is None and (typo := self.fields.near_miss(field, self.data)):
+            if typo := self.header.typo_of(field):
                 raise self.error(f"{shown(typo)} is not a field. Did you mean {shown(field)}?")
 
     def child(self, place: str, data: dict[str, object]) -> "Entry":
@@ -183,7 +203,7 @@ class Entry:
 def read_entries(path: Path, columns: Columns) -> list[Entry]:
     """An entry for each row of a table or list. A file that is one object gives one entry."""
     fields = Fields(columns)
-    data, lines = parse_document(read_text(path), Path(path), fields.is_known)
+    data, lines = parse_document(read_unfenced(path), Path(path), fields.is_known)
     entries = _listed_entries(data, lines, str(path), fields)
     if entries and columns == Columns():
         header = set(map(name_key, entries[0].data))

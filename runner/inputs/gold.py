@@ -99,12 +99,14 @@ def _rows(entry: Entry, check: LedgerCheck | None, in_folder: bool) -> list[Plac
 
 def _facts(entry: Entry) -> dict[str, object]:
     """What an entry says about its whole clip, by the field of ``ClipGold``."""
-    charts = [as_text(entry.data[name]) for name in entry.fields.names("chart", entry.data)]
+    charts = [as_text(entry.data[name]) for name in entry.header.names("chart")]
     others = entry.get("equivalent_charts")
-    others = others if is_list(others) else re.split(r"[,;|]", as_text(others))
+    equivalents = [
+        as_text(one) for one in (others if is_list(others) else re.split("[,;|]", as_text(others)))
+    ]
     facts: dict[str, object] = {
         "chart": next(filter(None, charts), None),
-        "equivalent_charts": tuple(filter(None, map(as_text, others))) or None,
+        "equivalent_charts": tuple(filter(None, equivalents)) or None,
         "fault_share": _fault_share(entry),
         "remark": entry.text("remark") or None,
         "excluded": _exclusion(entry),

@@ -1,29 +1,33 @@
 """Matching what a person typed, or a spreadsheet made of it, to what was meant."""
 
 import difflib
+import functools
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 
 from ...contracts.errors import SetupError
 
-_INVISIBLE = re.compile("[\u200b\u200e\u200f\u2060\ufeff]")
+_INVISIBLE = re.compile(r"[\0\u200b\u200e\u200f\u2060\ufeff]|\x1b\[[\d;]*m")
 _WHOLE_NUMBER = re.compile(r"(?:\+|(-))?(\d+|\d{1,3}(?:,\d{3})+)(?:\.0+|,0{1,2})?")
 
 
 def tidy(text: str) -> str:
     """Without the spaces around it, or characters that nobody can see."""
-    return text.strip() if text.isascii() else _INVISIBLE.sub("", text).strip()
+    return text.strip() if text.isprintable() else _INVISIBLE.sub("", text).strip()
 
 
+@functools.lru_cache(maxsize=1024)
 def name_key(name: str) -> str:
     """Equal for ``Video ID``, ``video-id`` and ``videoId``."""
     return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", name).casefold())
 
 
+@functools.lru_cache(maxsize=1024)
 def value_key(value: str) -> str:
     """Equal for ``Lane change`` and ``lane_change``, and for ``006``, ``6`` and ``6.0``."""
     text = tidy(unicodedata.normalize("NFKC", value)).casefold()
+    text = text.removesuffix(".") if text[-2:-1].isalnum() else text
     if number := _WHOLE_NUMBER.fullmatch(text.removeprefix("'")):
         return (number[1] or "") + (number[2].replace(",", "").lstrip("0") or "0")
     return re.sub(r"(?<=\w)[\s\u2010-\u2015-]+(?=\w)", "_", text)

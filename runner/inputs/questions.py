@@ -1,5 +1,6 @@
 """A questions file as a ledger."""
 
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -106,9 +107,11 @@ def _question(entry: Entry) -> Question:
     if "text_self" in plain and "text_other" in plain:
         plain.setdefault("subject", "party")
     text = entry.text("text") or plain.get("text_self")
-    # A lone `question` beside a mistyped `text` is the id, and must not be asked as the wording.
-    if not text or (text == name and entry.fields.near_miss("text", entry.data)):
-        raise entry.missing("text") if not text else entry.error("`text` is missing or mistyped. Correct it.")
+    if not text:
+        raise entry.missing("text")
+    # Beside a mistyped `text`, a lone `question` is the id, and must not be asked as the wording.
+    if text == name and re.fullmatch(r"\w+", text, re.ASCII):
+        raise entry.error(f"question {shown(name)} has no wording. Give it under `text`.")
     question = convert({"id": name, "text": text, "options": (), **plain}, Question, entry.where)
     return replace(
         question, options=read_options(entry, name), group=group_of(entry), clip=entry.text("clip") or None

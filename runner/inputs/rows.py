@@ -47,6 +47,7 @@ def load_rows(path: Path, columns: Columns | None = None) -> list[Row]:
         Placed(row or _blank_row(answer), answer.where)
         for entry in clip_entries(read_entries(path, columns or Columns()))
         for answer in answer_entries(entry)
+        if any(map(answer.text, ("question", "status", "value", "prediction")))
         for row in [read_row(answer, "prediction" if answer.name("prediction") else "value")]
     ]
     if not placed:
@@ -145,7 +146,7 @@ def _blank_row(entry: Entry) -> Row:
 
 def _status(entry: Entry) -> Status | None:
     key = name_key(text := entry.text("status"))
-    if key == "na":
+    if key == "na" and not entry.text("value"):  # Beside a value, it is R's word for a blank.
         return "not_applicable"
     if key not in _STATUSES and key not in _NOTHING:
         raise entry.error(f"{shown(text)} is not a status. {suggestion(text, _STATUSES.values())}")
@@ -164,10 +165,8 @@ def _span(entry: Entry) -> Span | None:
     if is_mapping(nested):
         entry = entry.with_field("evidence_start", nested.get("start"))
         entry = entry.with_field("evidence_end", nested.get("end"))
-    times = [
-        time for field in ("evidence_start", "evidence_end") if (time := entry.number(field)) is not None
-    ]
-    return Span(start=times[0], end=times[-1]) if times else None
+    start, end = entry.number("evidence_start"), entry.number("evidence_end")
+    return None if start is None else Span(start=start, end=start if end is None else end)
 
 
 def unique_rows(placed: Iterable[Placed]) -> list[Row]:

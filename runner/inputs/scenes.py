@@ -65,12 +65,9 @@ def _boxes(entry: Entry) -> list[dict[str, float]]:
     contact = entry.number("contact_t")
     if contact is None or len(sides) < len(_BOX):
         raise entry.error("a box needs `contact_t` and all four sides. Fill them in, or clear the box.")
-    x0, y0, x1, y1 = (
-        (round(side * 1000 if max(sides) <= 1 else side) for side in sides)
-        if (min(sides) >= 0)
-        else (0, 0, 0, 0)
-    )
-    if not (x0 < x1 <= 1000 and y0 < y1 <= 1000):
+    scale = 1000 if max(map(abs, sides)) <= 1 else 1
+    x0, y0, x1, y1 = (round(side * scale) for side in sides)
+    if not (0 <= x0 < x1 <= 1000 and 0 <= y0 < y1 <= 1000):
         raise entry.error(
             "the box is not inside the frame. Give left, top, right and bottom in thousandths of its size."
         )

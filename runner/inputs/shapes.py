@@ -68,7 +68,7 @@ def _keyed(entry: Entry, key: str) -> Entry:
 
 def question_id(entry: Entry) -> str:
     """Beside its options, ``question`` is the wording, so another field is the id if there is one."""
-    names = entry.fields.names("question", entry.data)
+    names = entry.header.names("question")
     if len(names) > 1 and names[0] == entry.name("text") and (entry.name("values") or option_columns(entry)):
         return as_text(entry.data[names[1]])
     return entry.text("question")

@@ -15,7 +15,7 @@ HEADER_WITHIN = 100
 
 _DELIMITERS = ",;\t|"
 _END = "\0"
-_FORMULA = re.compile(r"'*(?:[\t\r]|\s*[=+\-@＝＋－＠])")
+_FORMULA = re.compile(r"'*(?:[\t\r]|# |\s*[=+\-@＝＋－＠])")
 _NUMBER = re.compile(r"-\d+(?:\.\d+)?")
 _FORCED_TEXT = re.compile(r'="([^"]*)"')
 
@@ -26,7 +26,7 @@ class Line(NamedTuple):
 
 
 def guard_cell(text: str) -> str:
-    """Put an apostrophe before text that a spreadsheet would run. Reading takes it off again."""
+    """Put an apostrophe before text that a spreadsheet would run, or we would skip. Reading removes it."""
     return "'" + text if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text
 
 
@@ -50,7 +50,7 @@ def split_lines(text: str, delimiter: str, source: str) -> Iterator[Line]:
             if cells and cells[-1].endswith(_END):
                 raise SetupError(f"{source}, line {number}: a quote is never closed. Close it or remove it.")
             cleaned = [_clean_cell(cell) for cell in cells]
-            if any(cleaned):
+            if any(cleaned) and not cells[0].startswith("# "):
                 yield Line(number, cleaned)
             number = reader.line_num + 1
     except csv.Error as error:
@@ -61,12 +61,12 @@ def split_lines(text: str, delimiter: str, source: str) -> Iterator[Line]:
 
 def find_header(text: str, source: str, is_known: Callable[[str], bool]) -> tuple[str, Line] | None:
     """The delimiter and the header: the first row with the most known names, or else the most cells."""
-    best: tuple[tuple[int, int], str, Line] | None = None
+    best: tuple[tuple[int, int, int], str, Line] | None = None
     for delimiter in _DELIMITERS:
         try:
             for line in itertools.islice(split_lines(text[: 2**20], delimiter, source), HEADER_WITHIN + 1):
                 known = len({name_key(cell) for cell in line.cells if len(cell) < 200 and is_known(cell)})
-                rank = (known, 0 if known else sum(map(bool, line.cells)))
+                rank = (known, 0 if known else sum(map(bool, line.cells)), -line.number)
                 if best is None or rank > best[0]:
                     best = rank, delimiter, line
         except SetupError:
@@ -82,7 +82,7 @@ def parse_table(
     rows: list[tuple[int, dict[str, object]]] = []
     names = header.cells
     for line in split_lines(text, delimiter, source):
-        if line.number <= header.number or line.cells == names or _is_comment(line.cells):
+        if line.number <= header.number or line.cells == names or _is_remark(line.cells):
             continue
         if any(line.cells[len(names) :]):
             raise SetupError(
@@ -102,5 +102,8 @@ def parse_table(
     return rows
 
 
-def _is_comment(cells: Sequence[str]) -> bool:
-    return cells[0].startswith("# ") or (cells[0].startswith("#") and not any(cells[1:]))
+def _is_remark(cells: Sequence[str]) -> bool:
+    """A comment, or a row of units such as ``(s)`` and ``-``."""
+    if cells[0].startswith("#"):
+        return not any(cells[1:])
+    return not cells[0] and all(cell == "-" or cell[0] + cell[-1] in ("()", "[]") for cell in cells if cell)

@@ -39,9 +39,9 @@ def read_text(path: Path) -> str:
         ) from error
     # Old Windows tools end a file with Ctrl-Z, and joining files leaves marks inside.
     text = text.rstrip("\0\x1a").replace("\ufeff", "")
-    if "\0" in text:
+    if "\0" in text and re.search(r"[\x01-\x08]", text):
         raise SetupError(f"{path} is not a text file. Give a JSON, JSONL, TOML, CSV or plain text file.")
-    return unicodedata.normalize("NFC", re.sub(r"\r\r\n|\r\n?", "\n", text))
+    return unicodedata.normalize("NFC", re.sub(r"\r\r\n|\r\n?", "\n", text.replace("\0", "")))
 
 
 def _read_bytes(path: Path) -> bytes:
