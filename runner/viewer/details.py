@@ -1,0 +1,96 @@
+"""Everything about one clip, in each run."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from ...contracts.gold import ClipGold
+from ...contracts.questions import Question
+from ...contracts.records import CallRecord, FailureRecord
+from ..scoring.clips import fatal_turn, scored_items
+from ..scoring.sources import Source
+from .media import MediaFiles
+
+
+class Details:
+    """Builds clips' blocks, and collects what they share: prompt texts and media files."""
+
+    def __init__(self, sources: Sequence[Source]) -> None:
+        self.texts: dict[str, int] = {}
+        """Nearly every part of a prompt recurs, so calls refer to parts by number."""
+        self.media = MediaFiles()
+        self._sources = sources
+        self._questions: defaultdict[tuple[int, str | None], list[Question]] = defaultdict(list)
+        self._failures: defaultdict[tuple[int, str | None], list[FailureRecord]] = defaultdict(list)
+        for number, source in enumerate(sources):
+            for question in source.run.manifest.ledger.questions if source.run else ():
+                self._questions[number, question.clip].append(question)
+            for failure in source.run.failures if source.run else ():
+                self._failures[number, failure.clip].append(failure)
+
+    def of(self, name: str, gold: ClipGold | None) -> dict[str, object]:
+        infos = [
+            info for source in self._sources if source.manifest and (info := source.manifest.clips.get(name))
+        ]
+        return {
+            "video": self.media.add_video(infos),
+            "info": infos[0] if infos else None,
+            "same_file": len({info.sha256 for info in infos}) <= 1,
+            "gold": gold,
+            "runs": [self._in_run(number, name, gold) for number in range(len(self._sources))],
+        }
+
+    def _in_run(self, number: int, name: str, gold: ClipGold | None) -> dict[str, object] | None:
+        source = self._sources[number]
+        if (clip := source.clips.get(name)) is None:
+            return None
+        states = {item.answer.item: item.state for item in scored_items(clip, gold)}
+        fatal = fatal_turn(clip, gold)
+        unreadable = source.manifest.unreadable.get(name, "") if source.manifest else ""
+        return {
+            "end": clip.end,
+            "error": (clip.end.error if clip.end else "") or unreadable,
+            "scene": clip.scene,
+            "questions": self._questions.get((number, name), ()),
+            "turns": [
+                {
+                    "turn": record.turn,
+                    "answer": record.answer,
+                    "before": record.before,
+                    "after": record.after,
+                    "state": states.get(record.answer.item),
+                    "fatal": record is fatal,
+                }
+                for record in clip.turns
+            ],
+            "calls": {key: self._call(call) for key, call in clip.calls.items()},
+            "media": [
+                {
+                    "key": media.key,
+                    "window": media.window,
+                    "size": (media.width, media.height),
+                    "times": media.times,
+                    "files": [self.media.add_frame(source.path, file) for file in media.files],
+                }
+                for media in clip.media.values()
+            ],
+            "failures": self._failures.get((number, name), ()),
+        }
+
+    def _call(self, call: CallRecord) -> dict[str, object]:
+        return {
+            "purpose": call.purpose,
+            "item": call.item,
+            "media": call.media,
+            "sent": [
+                (m.role, [None if p is None else self.texts.setdefault(p, len(self.texts)) for p in m.parts])
+                for m in call.sent
+            ],
+            "reply": call.reply,
+            "usage": call.usage,
+            "seed": call.seed,
+            "temperature": call.temperature,
+            "constrained": call.constrained,
+            "attempts": call.attempts,
+            "seconds": round(call.server_seconds, 3),
+            "reused": call.reused_from,
+        }
