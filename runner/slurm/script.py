@@ -13,7 +13,7 @@ from ...contracts.slurm import SlurmSettings
 from ...serve.hosts.process import hide_key
 from ...serve.hosts.vllm import BOOT_TIMEOUT, vllm_arguments
 from ..experiment import Experiment
-from ..setup import resolve_profile
+from ..hosting import resolve_profile
 
 EXPERIMENT = "experiment.json"
 CANARY = "canary"
@@ -63,11 +63,13 @@ def job_experiment(experiment: Experiment) -> Experiment:
         return msgspec.structs.replace(
             experiment, host=None, serve_cmd=experiment.serve_cmd and hide_key(experiment.serve_cmd)
         )
-    if not experiment.model:
+    if not (experiment.model or experiment.grid.models):
         raise SetupError("--host slurm starts vLLM in the job, so it needs --model, or else --serve-cmd.")
     if not settings.image:
         return msgspec.structs.replace(experiment, host="vllm")
     model = experiment.model
+    if model is None or experiment.grid.models:
+        raise SetupError("image in [slurm] serves one model, but [grid] lists models. Submit each by itself.")
     server = ["vllm", "serve", model, *vllm_arguments(model, resolve_profile(experiment, model))]
     command = shlex.join([*_container(settings, settings.image, model), *server])
     return msgspec.structs.replace(

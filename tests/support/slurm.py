@@ -96,7 +96,11 @@ def open_cluster():
 
         def start(*command):
             daemon = subprocess.Popen(
-                command, env=os.environ | cluster.environment, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+                command,
+                env=os.environ | cluster.environment,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
             )
             stack.callback(daemon.wait)
             stack.callback(daemon.terminate)

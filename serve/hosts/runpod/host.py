@@ -198,6 +198,7 @@ class RunPodHost:
             return f"is gone: pod {self._pod_id} was deleted" + (" when its time was up" if late else "")
         if holder.lease.hidden_until:
             holder.update(hidden_until=0.0)
+        self.usd_per_hour = pod.cost or self.usd_per_hour
         if pod.status in ("EXITED", "ERROR"):
             return f"has ended: pod {pod.id} is {pod.status}"
         await self._read_log()
