@@ -162,15 +162,31 @@ async def test_survivors_are_named_and_a_later_stop_tries_again(tmp_path, monkey
 
 
 @pytest.mark.skipif(not os.access("/bin/ps", os.X_OK), reason="needs ps")
-async def test_the_walk_for_systems_without_proc_finds_the_same_tree(tmp_path, monkeypatch):
+async def test_without_proc_or_a_subreaper_only_a_daemon_escapes(tmp_path, monkeypatch):
+    """The code for macOS, run here."""
+    script = (
+        f"import runpy, sys; sys.platform = 'other'; runpy.run_path({guardian.__file__!r}, {{}}, '__main__')"
+    )
+    (tmp_path / "elsewhere.py").write_text(script)
+    monkeypatch.setattr(guardian, "__file__", str(tmp_path / "elsewhere.py"))
     child = Guarded(stubborn.command(tmp_path), grace=0)
     tree = await started(tmp_path)
-    monkeypatch.setattr(guardian, "table_from_proc", guardian.table_from_ps)
-    found = guardian.find_tree(child.guardian_pid, {os.getpid(): "an earlier process with this id"})
-    await child.stop()
-    assert set(found) >= {process.pid for process in tree.values()}
-    assert os.getpid() not in found
-    assert not any(map(is_running, tree.values()))
+    daemon = tree.pop("daemon")
+    try:
+        await noted(child, tree)
+        tree["server"].kill()  # now only the guardian's memory ties the worker in its own session to it
+        assert await child.wait() == -signal.SIGKILL
+        await child.stop()
+        assert survivors(tree) == []
+    finally:
+        if is_running(daemon):
+            daemon.kill()
+
+
+def test_a_reused_process_id_is_not_taken_for_ours():
+    started_at = guardian.table_from_proc()[os.getpid()].started
+    assert os.getpid() in guardian.find_tree(-1, {os.getpid(): started_at})
+    assert guardian.find_tree(-1, {os.getpid(): "earlier"}) == {}
 
 
 async def test_secrets_are_hidden_even_when_written_in_pieces(tmp_path):

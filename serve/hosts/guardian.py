@@ -172,6 +172,7 @@ class _Guardian:
     def _look(self) -> Roster:
         """Find the tree, and leave a note of it for the runner in case we are killed."""
         roster = find_tree(os.getpid(), self._roster)
+        self._wait(0)  # where that ran ps, its SIGCHLD must not cut the next wait short
         if roster != self._roster:
             self._roster = roster
             with suppress(OSError):

@@ -28,9 +28,10 @@ class Painter:
     def image(self, frame: VideoFrame) -> Image.Image:
         turn = orientation(frame)
         width, height = self._size[::-1] if turn in SIDEWAYS else self._size
-        scaled = self._scaler.reformat(frame, width, height, "rgb24", interpolation="BICUBIC", threads=1)
+        # Scaling to four bytes a pixel takes half the time of scaling to three.
+        scaled = self._scaler.reformat(frame, width, height, "rgb0", interpolation="BICUBIC", threads=1)
         plane = scaled.planes[0]
-        image = Image.frombytes("RGB", (width, height), memoryview(plane), "raw", "RGB", plane.line_size)  # pyright: ignore[reportArgumentType]
+        image = Image.frombytes("RGB", (width, height), memoryview(plane), "raw", "RGBX", plane.line_size)  # pyright: ignore[reportArgumentType]
         return image if turn is None else image.transpose(turn)
 
     def jpeg(self, frame: VideoFrame, burnt_time: float | None) -> bytes:

@@ -72,13 +72,16 @@ class LocalHost(ProcessHost):
             "--flash-attn": "on",
             "--cache-ram": 512,  # MiB for prompts that lose their slot; the default is 8 GiB
         }
-        words = [str(word) for pair in flags.items() for word in pair]
-        self._command = [str(server), *words, "--metrics", "--offline", "--no-webui"]
         # Threads that spin while they wait starve each other on shared cores.
         tuning = {"OMP_WAIT_POLICY": "passive"}
         if server.is_relative_to(files.server_folder()) and platform.machine() == "x86_64":
-            tuning["MTMD_BACKEND_DEVICE"] = "BLAS"  # that build's own kernels stop at SSE3
+            # That build's own kernels stop at SSE3, which makes its flash attention and half floats slow.
+            tuning["MTMD_BACKEND_DEVICE"] = "BLAS"
+            if self._source == files.DEFAULT_MODEL:  # a larger model cannot spare the memory
+                flags |= {"--flash-attn": "off", "--cache-type-k": "f32", "--cache-type-v": "f32"}
         self._env = {name: os.environ.get(name, value) for name, value in tuning.items()}
+        words = [str(word) for pair in flags.items() for word in pair]
+        self._command = [str(server), *words, "--metrics", "--offline", "--no-webui"]
 
     async def _set_up(self) -> None:
         if missing := [name for name in _EXTRA if find_spec(name) is None]:
