@@ -15,7 +15,9 @@ from cliphive.contracts.questions import Item
 from cliphive.contracts.records import SceneRecord
 from cliphive.contracts.scene import SceneTable
 from cliphive.serve.model.tokens import media_tokens
+from cliphive.serve.video import decode, probe
 
+from .support.clips import make_clip, shown_time
 from .support.method import CLIP, TABLE, ledger_of, observed, plan_for, question, run
 
 VARIANTS = ["base", "g1", "g2", "g3", "general", "tiny"]
@@ -238,6 +240,15 @@ async def test_with_no_contact_every_window_is_the_whole_clip(contact, autojump_
 @pytest.mark.parametrize("contact", [0, 10])
 async def test_windows_stay_inside_the_clip(contact, autojump_clock):
     assert all(0 <= time < 10 for media in await windows(contact) for time in media.times)
+
+
+@pytest.mark.parametrize(("asked", "start"), [("q_lane", 4), ("q_signal", 2)])
+def test_a_window_shows_the_frames_that_it_claims(asked, start, tmp_path):
+    clip = probe(make_clip(tmp_path / "clock.mp4", seconds=10), "clock")
+    plan = plan_for(WINDOWED, windows="auto")
+    media = decode(plan.preview(clip, Item(question=asked), SceneTable(contact_t=6))[1])
+    assert [shown_time(jpeg) for jpeg in media.jpegs] == pytest.approx(media.times, abs=0.01)
+    assert start <= media.times[0] < media.times[-1] <= 6.5
 
 
 def test_the_file_itself_can_be_sent():
