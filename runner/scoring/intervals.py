@@ -93,6 +93,8 @@ def difference_bounds(only_a: Array, only_b: Array, sizes: Array) -> tuple[Array
     # covers more than 97% when the runs mostly agree.
     centre = gap * size / (size + 1)
     half = t * np.sqrt(((discordant * size + 0.5) / (size + 1) - centre**2) / (size + 1))
+    # The rule of three: a kind of disagreement that was never seen may still have a rate of 3 / n.
+    half = np.maximum(half, 3 / (size + 1))
     # Runs that differ by d disagree on at least d of the items, however alike these two are.
     floor = (t + _Z_POWER_80) ** 2 / (size + (t + _Z_POWER_80) ** 2)
     detectable = np.sqrt(floor * np.maximum(discordant, floor))

@@ -36,8 +36,9 @@ class Table:
 Block = Note | Table
 
 
-def percent(share: float | None) -> str:
-    return "-" if share is None else f"{share:.1%}"
+def percent(share: float | None, total: int = 0) -> str:
+    """With two decimals once one would not tell neighbouring counts apart."""
+    return "-" if share is None else f"{share:.{2 if total > 1000 else 1}%}"
 
 
 def span(interval: Interval | None) -> str:
@@ -51,7 +52,9 @@ def fraction(count: int, total: int) -> str:
 def in_words(rate: Rate) -> str:
     if not rate.total:
         return "nothing to count"
-    return f"{rate.count:,} of {rate.total:,}, {percent(rate.rate)} (95% interval {span(rate.ci95)})"
+    return (
+        f"{rate.count:,} of {rate.total:,}, {percent(rate.rate, rate.total)} (95% interval {span(rate.ci95)})"
+    )
 
 
 def duration(seconds: float) -> str:
@@ -67,10 +70,11 @@ def dollars(usd: float) -> str:
 
 def rate_table(title: str, rates: Iterable[tuple[str, Rate]], notes: Sequence[str] = ()) -> Table:
     """Rates with nothing to count are left out."""
+    counted = [(name, rate) for name, rate in rates if rate.total]
+    largest = max((rate.total for _, rate in counted), default=0)
     rows = [
-        (name, fraction(rate.count, rate.total), percent(rate.rate), span(rate.ci95))
-        for name, rate in rates
-        if rate.total
+        (name, fraction(rate.count, rate.total), percent(rate.rate, largest), span(rate.ci95))
+        for name, rate in counted
     ]
     return Table((title, "count", "rate", "95% interval"), rows, notes=notes)
 
@@ -101,7 +105,9 @@ def _rich_table(block: Table) -> RichTable:
             overflow="fold",
             no_wrap=number not in block.left and widest < 18 and len(block.header) < 8,
             # Tables of rates line up with each other.
-            min_width={0: 36, 1: 11}.get(number) if block.header[1:3] == ("count", "rate") else None,
+            min_width={0: 35, 1: 11, 2: 6, 3: 14}.get(number)
+            if block.header[1:3] == ("count", "rate")
+            else None,
         )
     for row in block.rows:
         table.add_row(*(Text(_plain(cell), _STYLES.get(cell, "")) for cell in row))

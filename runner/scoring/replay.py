@@ -1,9 +1,11 @@
 """Puts recorded answers through the engine again, to ask what other answers would have led to."""
 
 from collections.abc import Awaitable, Callable, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
-from anyio.from_thread import start_blocking_portal
+import anyio
+import sniffio
 from msgspec.structs import replace
 
 from ...contracts.answers import ABSTENTIONS, Answer
@@ -84,8 +86,14 @@ def replaying(source: Source, engine: str, job: Callable[[Replayer], Awaitable[T
         async with open_engine(engine, mapping, source.setting("language") or "en") as opened:
             return await job(Replayer(opened, await opened.ledger(), await opened.evaluate([])))
 
-    with start_blocking_portal("trio") as portal:
-        return portal.call(main)
+    try:
+        sniffio.current_async_library()
+    except sniffio.AsyncLibraryNotFoundError:
+        pass
+    else:
+        with ThreadPoolExecutor(1) as pool:
+            return pool.submit(lambda: anyio.run(main, backend="trio")).result()
+    return anyio.run(main, backend="trio")
 
 
 async def exclude_mismatches(gold: Gold, clips: Iterable[str], replayer: Replayer) -> Gold:
