@@ -214,6 +214,9 @@ async def test_keys_and_the_environment(monkeypatch):
         async with connect(server.url) as model:
             await model.complete(ask(), None)
         assert Route("http://gpu.test/v1").proxy == proxy.url
+        monkeypatch.setenv("http_proxy", "socks4://127.0.0.1:1")
+        with pytest.raises(SetupError, match="NO_PROXY"):
+            Route("http://gpu.test/v1")
     assert proxy.connections == 0
     assert "leaked" not in str(server.requests[0].headers)
     assert "authorization" not in server.requests[0].headers

@@ -79,7 +79,7 @@ async def test_vllm(tmp_path):
 
 
 async def check_vllm(endpoint):
-    """The server's media cache must hold fewer than six clips."""
+    """The server's media cache must hold fewer than six clips, so that the first is evicted."""
     profile = find_profile(None, str(TESTS / "profiles" / "tiny-qwen3vl.toml"))
     async with open_model(endpoint) as model:
         info = await described(model)

@@ -170,6 +170,7 @@ OWN = "http://gpu.test:8000/v1"
         ("x", "http://openrouter.ai/v1", {"OPENROUTER_API_KEY": "k"}, "http://openrouter.ai/v1", None),
         (None, None, {"OPENAI_BASE_URL": OWN, "OPENAI_API_KEY": "k"}, OWN, "k"),
         (None, None, {"OPENAI_BASE_URL": "http://other.test", "VLM_PROVIDER_BASE_URL": OWN}, OWN, None),
+        ("x", "localhost:80", {"OPENAI_API_KEY": "k"}, "http://localhost:80/v1", "k"),
         ("x", OWN, {"VLM_PROVIDER_API_KEY": "k"}, OWN, "k"),
         ("x", OWN, {"VLM_PROVIDER_BASE_URL": "http://other.test", "VLM_PROVIDER_API_KEY": "k"}, OWN, None),
     ],
@@ -191,7 +192,14 @@ def test_no_provider_is_guessed():
 def test_addresses_as_people_paste_them():
     for address in ("gpu.test:8000", f" {OWN}/ ", f"{OWN}/chat/completions"):
         assert normal_url(address) == OWN
-    for address in ("ftp://x", "http://", "http://x:port", "http://me:secret@x/v1", "http://x/v1?key=secret"):
+    for address in (
+        "ftp://x",
+        "http://a..b",
+        "http://",
+        "http://x:port",
+        "http://me:secret@x/v1",
+        "http://x/v1?key=secret",
+    ):
         with pytest.raises(SetupError) as caught:
             normal_url(address)
         assert "secret" not in str(caught.value)

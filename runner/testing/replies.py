@@ -5,6 +5,7 @@ import json
 import math
 import re
 import string
+from collections import Counter
 from typing import Any
 
 from .received import Received
@@ -21,7 +22,7 @@ def default_reply(request: Received) -> str:
         return json.dumps(_Example(request.schema, topic).of(request.schema, ""), ensure_ascii=False)
     if request.body.get("logprobs"):
         return _pick(re.findall(r"^\s*\(?([A-Z])[.):] ", request.question, re.MULTILINE)[:2] or ["A"], topic)
-    options = re.findall(r"^\s*[-*] +[`\"]?([^\s:`\"]+)", request.question, re.MULTILINE)
+    options = re.findall(r"^\s*[-*] +([^\s:]+)(?::|$)", request.question, re.MULTILINE)
     if values := [option for option in options if option not in _ABSTENTIONS]:
         return json.dumps({"status": "observed", "value": _pick(values, topic)}, ensure_ascii=False)
     return json.dumps({"status": "unknown", "value": None})
@@ -47,7 +48,7 @@ class _Example:
     def __init__(self, root: dict[str, Any], topic: str) -> None:
         self._root = root
         self._topic = topic
-        self._numbers = 0
+        self._numbers: Counter[bool] = Counter()
 
     def of(self, schema: dict[str, Any] | bool, path: str) -> object:
         if isinstance(schema, bool):
@@ -93,9 +94,9 @@ class _Example:
 
     def _number(self, schema: dict[str, Any], *, whole: bool) -> float:
         """Numbers rise slowly through a reply, so that a span ends after it starts, within any clip."""
-        self._numbers += 1
+        self._numbers[whole] += 1
         margin = 1 if whole else 1e-3
         least = schema.get("minimum", schema.get("exclusiveMinimum", -math.inf) + margin)
         most = schema.get("maximum", schema.get("exclusiveMaximum", math.inf) - margin)
-        value = min(max(self._numbers / 10, least), most)
+        value = min(max(self._numbers[whole] / (1 if whole else 10), least), most)
         return math.ceil(value) if whole else value

@@ -9,7 +9,7 @@ from typing import Any
 from ...contracts.errors import AccessDenied, CallError, SetupError, UnreadableClip
 from ...contracts.media import ClipInfo
 from ...contracts.model import Delivery
-from .network import is_loopback
+from .providers import is_loopback
 
 _LARGEST_INLINE = 256 * 2**20
 _MEDIA_TYPES = {".mov": "video/mov", ".webm": "video/webm", ".mpg": "video/mpeg", ".mpeg": "video/mpeg"}

@@ -1,14 +1,17 @@
 """What calls and probes share: the way to an address (proxy, certificates), and limits on reading."""
 
-import ipaddress
 import ssl
 import urllib.request
 from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from importlib.util import find_spec
 from urllib.parse import urlsplit
 
 import anyio
 import certifi
+
+from ...contracts.errors import SetupError
+from .providers import is_loopback
 
 KEEP_ALIVE = 2.5
 """Half of vLLM's and llama-server's idle limit, so that no request races the server's close."""
@@ -28,6 +31,7 @@ class Route:
             proxies = urllib.request.getproxies()
             if proxy := proxies.get(url.scheme) or proxies.get("all"):
                 self.proxy = proxy if "://" in proxy else f"http://{proxy}"
+                _check_proxy(self.proxy)
         # Loading certificates takes some 25 ms, so plain HTTP gets a context that trusts nothing.
         self.tls = _trusting() if url.scheme == "https" else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 
@@ -49,17 +53,17 @@ async def reading(body: AsyncIterable[bytes]) -> AsyncGenerator[AsyncIterator[by
         raise
 
 
+def _check_proxy(proxy: str) -> None:
+    scheme = proxy.partition("://")[0].lower()
+    if scheme not in ("http", "https") and not (scheme in ("socks5", "socks5h") and find_spec("socksio")):
+        raise SetupError(
+            f"The environment names a {scheme} proxy, which cannot be used; install socksio for SOCKS5, "
+            "or add the model server to NO_PROXY."
+        )
+
+
 def _trusting() -> ssl.SSLContext:
     """The system's authorities, which a company may have added to, and certifi's, which macOS lacks."""
     context = ssl.create_default_context()
     context.load_verify_locations(certifi.where())
     return context
-
-
-def is_loopback(url: str) -> bool:
-    host = urlsplit(url).hostname or ""
-    try:
-        address = ipaddress.ip_address(host)
-    except ValueError:
-        return host == "localhost" or host.endswith(".localhost")
-    return address.is_loopback or address.is_unspecified

@@ -151,7 +151,7 @@ class Probes:
                     body += chunk
                     if len(body) > LARGEST_RESPONSE:
                         raise self._failures.unusable(f"a page of over {LARGEST_RESPONSE >> 20} MiB")
-        except (httpx.HTTPError, OSError) as error:
+        except (httpx.HTTPError, httpx.InvalidURL, OSError) as error:
             raise self._failures.unreachable(error) from error
         finally:
             with anyio.move_on_after(CLOSE_TIMEOUT, shield=True):

@@ -1,5 +1,6 @@
 """Which server a model id, an address and the environment point to, and the key that belongs to it."""
 
+import ipaddress
 from collections.abc import Mapping
 from typing import Any
 from urllib.parse import urlsplit
@@ -73,6 +74,7 @@ def normal_url(address: str) -> str:
     try:
         url = urlsplit(address if "://" in address else f"http://{address}")
         usable = url.scheme in ("http", "https") and url.hostname and url.port != 0 and " " not in url.netloc
+        usable = usable and address.isprintable() and url.netloc.encode("idna")
     except ValueError:
         url, usable = None, False
     # The address is not repeated in these messages, since it may hold a secret.
@@ -87,6 +89,15 @@ def normal_url(address: str) -> str:
     return f"{url.scheme}://{url.netloc}{path or '/v1'}"
 
 
+def is_loopback(url: str) -> bool:
+    host = urlsplit(url).hostname or ""
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        return host == "localhost" or host.endswith(".localhost")
+    return address.is_loopback or address.is_unspecified
+
+
 def _key_variables(provider: Provider, variables: Mapping[str, str]) -> list[str]:
     """Where this server's key may be, best first. A key that is paired with an address goes only there."""
     paired = [
@@ -97,6 +108,8 @@ def _key_variables(provider: Provider, variables: Mapping[str, str]) -> list[str
     if provider.name != "custom":
         return [provider.key_variable, *paired]
     unpaired = [] if "VLM_PROVIDER_BASE_URL" in variables else ["VLM_PROVIDER_API_KEY"]
+    if "OPENAI_BASE_URL" not in variables and is_loopback(provider.base_url):
+        unpaired.append("OPENAI_API_KEY")  # the custom for local servers, and it stays on this machine
     # OPENAI_API_KEY comes last: it is often set for other tools, and then holds OpenAI's own key.
     return sorted([*paired, *unpaired, "VLLM_API_KEY"], key=lambda name: name == "OPENAI_API_KEY")
 

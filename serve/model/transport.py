@@ -30,6 +30,7 @@ _lane_in_use: ContextVar[httpx2.AsyncHTTPTransport] = ContextVar("lane_in_use")
 
 class Transport:
     def __init__(self, base_url: str, api_key: str | None, route: Route, failures: Failures) -> None:
+        self._url = f"{base_url}/chat/completions"  # whole, or the package joins it anew for each call
         self._route = route
         self._failures = failures
         self._lanes: set[httpx2.AsyncHTTPTransport] = set()
@@ -56,7 +57,7 @@ class Transport:
         reusable = False
         try:
             response = await self._client.post(
-                "/chat/completions",
+                self._url,
                 cast_to=httpx2.Response,
                 content=slices,
                 options={"headers": headers, "follow_redirects": False},
@@ -103,8 +104,12 @@ class Transport:
             self._broken.append(self._idle.popleft()[1])
         while self._broken:
             lane = self._broken.pop()
-            with anyio.move_on_after(CLOSE_TIMEOUT, shield=True):
-                await lane.aclose()
+            try:
+                with anyio.move_on_after(CLOSE_TIMEOUT, shield=True):
+                    await lane.aclose()
+            except anyio.get_cancelled_exc_class():
+                self._broken.append(lane)
+                raise
             self._lanes.discard(lane)
 
 
