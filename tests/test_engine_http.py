@@ -16,11 +16,22 @@ from msgspec.structs import replace
 from cliphive.contracts.engine import EngineMapping, Submission
 from cliphive.contracts.errors import AccessDenied, DataVersionChanged, EngineError, SetupError
 from cliphive.contracts.questions import Item, Option
-from cliphive.runner.engines import open_engine
+from cliphive.runner import Experiment, open_runner
+from cliphive.runner.engines import SAMPLE_RULEBOOK, open_engine
+from cliphive.runner.testing import ScriptedServer
 from cliphive.serve.engine import open_http_engine
 from cliphive.serve.engine.server import EngineServer
 
-from .support.engines import ForeignEngine, foreign_mapping, interview, sample_engine, sample_gold, served
+from .support.engines import (
+    FOREIGN_MAPPING,
+    ForeignEngine,
+    foreign_mapping,
+    gold_reply,
+    interview,
+    sample_engine,
+    sample_gold,
+    served,
+)
 
 URL = "http://127.0.0.1"
 """Only ever used with a mock network."""
@@ -330,3 +341,18 @@ def test_engine_serve_prints_its_url_and_ends_on_a_signal(stop, status):
             assert server.wait(60) == status
         finally:
             server.kill()
+
+
+async def test_a_whole_run_gives_the_same_verdict_through_all_three_engines(tmp_path):
+    theirs = tmp_path / "theirs.toml"
+    theirs.write_text(FOREIGN_MAPPING)
+    with (
+        ScriptedServer(reply=gold_reply("s03")) as model,
+        served() as reference,
+        ForeignEngine().serving() as foreign,
+    ):
+        for file, engine in (None, "sample"), (None, reference), (theirs, foreign):
+            experiment = Experiment.load(file, engine=engine, base_url=model.url, video="frames-2")
+            async with open_runner(experiment) as runner:
+                verdict = (await runner.analyze(SAMPLE_RULEBOOK.parent / "clips" / "s03.mp4")).verdict
+            assert (verdict.state, verdict.chart, verdict.ratio) == ("confirmed", "차43-2", (70, 30))

@@ -1,5 +1,6 @@
 """A rulebook file as its author writes it, and the ledger that it shows to the model."""
 
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -83,7 +84,7 @@ class Rulebook(Settings, frozen=True):
 def nearest(name: str, names: Iterable[str]) -> str:
     """The sentence that helps with a mistyped name."""
     names = list(names)
-    if close := get_close_matches(name[:200], names, n=1):
+    if close := get_close_matches(unicodedata.normalize("NFKC", name[:200]).lower(), names, n=1):
         return f"Did you mean {close[0]!r}?"
     return f"Use one of: {', '.join(names[:12])}{', …' if len(names) > 12 else '.'}"
 

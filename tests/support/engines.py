@@ -18,6 +18,7 @@ import msgspec
 from cliphive.contracts.engine import EngineMapping, Submission
 from cliphive.contracts.questions import Item
 from cliphive.runner.engines import SAMPLE_RULEBOOK, load_engine
+from cliphive.runner.testing import default_reply
 from cliphive.serve.engine import EmbeddedEngine, Rulebook
 from cliphive.serve.engine.server import EngineServer
 
@@ -206,3 +207,16 @@ class ForeignEngine:
         assert kind in ("SEEN", "CANNOT_TELL", "occluded", "off_screen", "not_applicable")
         value = {"SEEN": code, "CANNOT_TELL": "unknown"}.get(kind, kind)
         return Submission(question=fact["predicate"], party=party, value=value)
+
+
+def gold_reply(clip):
+    """A scripted server's ``reply`` that answers every question as one sample's gold does."""
+    questions = {question.id: question for question in sample_engine().snapshot.questions}
+
+    def reply(request):
+        for item, value in sample_gold()[clip]["values"].items():
+            if questions[item.question].wording(item.party) in request.question:
+                return json.dumps({"status": "observed", "value": value})
+        return default_reply(request)
+
+    return reply
