@@ -1,18 +1,16 @@
-"""Reading record files."""
+"""Reading record files, and finding the replies that they hold."""
 
+import os
+import sqlite3
 from collections.abc import Iterator
 from pathlib import Path
 
 import msgspec
 
-from ..contracts.errors import SetupError
-from ..contracts.records import Record
+from ..contracts.errors import SetupError, StorageError
+from ..contracts.records import CallRecord, EventRecord, Record
 
 _decoder: msgspec.json.Decoder[Record] = msgspec.json.Decoder(Record)
-
-
-def decode_record(line: bytes) -> Record:
-    return _decoder.decode(line)
 
 
 def record_files(run: Path) -> list[Path]:
@@ -34,10 +32,107 @@ def read_records(path: Path, offset: int = 0) -> Iterator[tuple[int, int, Record
             if line.isspace():
                 continue
             try:
-                record = decode_record(line)
+                record = _decoder.decode(line)
             except (msgspec.MsgspecError, ValueError, RecursionError) as error:
                 raise SetupError(
                     f"{path}, line {number} is damaged ({error}). Restore the file from a copy, "
                     "or delete that line and run again to redo what it held."
                 ) from error
             yield start, offset, record
+
+
+def whole_length(path: Path) -> int:
+    """The file's length without a torn last line."""
+    with path.open("rb") as file:
+        end = file.seek(0, os.SEEK_END)
+        while end > 0:
+            start = file.seek(max(0, end - 65536))
+            newline = file.read(end - start).rfind(b"\n")
+            if newline >= 0:
+                return start + newline + 1
+            end = start
+    return 0
+
+
+class Tail:
+    """Follows a record file that another process writes, from its present end."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._offset = whole_length(path) if path.exists() else 0
+
+    def read(self) -> Iterator[Record]:
+        if self._path.exists():
+            for _, end, record in read_records(self._path, self._offset):
+                self._offset = end
+                yield record
+
+
+class ReplyIndex:
+    """Where each recorded reply lies.
+
+    It lives in a temporary SQLite database, which spills to disk, so memory does not grow with the
+    journal. A run's own replies are found by clip and key: two copies of one video may have got
+    different replies, and each must replay its own. Borrowed replies are found by key alone.
+    """
+
+    def __init__(self) -> None:
+        self._files: dict[Path, int] = {}
+        self._lenders: dict[int, str] = {}
+        self._db = sqlite3.connect("", check_same_thread=False)
+        self._db.executescript(
+            "PRAGMA journal_mode = OFF; PRAGMA cache_size = -512;"
+            "CREATE TABLE calls (key, clip, file, start, end, PRIMARY KEY (key, clip)) WITHOUT ROWID;"
+            "CREATE TABLE clips (id PRIMARY KEY, sha256) WITHOUT ROWID;"
+        )
+
+    def close(self) -> None:
+        self._db.close()
+
+    def load(self, run: Path, *, borrowed: bool = False) -> None:
+        """Index every shard of a run folder. Blocking."""
+        for path in record_files(run):
+            if borrowed:
+                self._lenders[self._number(path)] = str(run)
+            for start, end, record in read_records(path):
+                self.add(record, path, start, end)
+
+    def add(self, record: Record, path: Path, start: int, end: int) -> None:
+        file = self._number(path)
+        borrowed = file in self._lenders
+        if isinstance(record, CallRecord):
+            row = (record.key, "" if borrowed else record.clip, file, start, end)
+            self._run("INSERT OR IGNORE INTO calls VALUES (?, ?, ?, ?, ?)", row)
+        elif isinstance(record, EventRecord) and record.name == "clip_added" and not borrowed:
+            self.claim(record.data["id"], record.data["sha256"])
+
+    def find(self, clip: str, key: str) -> CallRecord | None:
+        """A borrowed reply comes with ``clip`` empty, as it is not in this run's journal yet."""
+        query = "SELECT file, start, end FROM calls WHERE key = ? AND clip IN (?, '') ORDER BY clip DESC"
+        row = self._run(query, (key, clip)).fetchone()
+        if row is None:
+            return None
+        file, start, end = map(int, row)
+        with list(self._files)[file].open("rb") as stream:
+            stream.seek(start)
+            record = msgspec.json.decode(stream.read(end - start), type=CallRecord)
+        if file in self._lenders:
+            return msgspec.structs.replace(record, clip="", reused_from=self._lenders[file])
+        return record
+
+    def claim(self, clip: str, sha256: str) -> str:
+        self._run("INSERT OR IGNORE INTO clips VALUES (?, ?)", (clip, sha256))
+        (owner,) = self._run("SELECT sha256 FROM clips WHERE id = ?", (clip,)).fetchone()
+        return clip if owner == sha256 else f"{clip}-{sha256[:8]}"
+
+    def _number(self, path: Path) -> int:
+        return self._files.setdefault(path, len(self._files))
+
+    def _run(self, query: str, values: tuple[object, ...]) -> sqlite3.Cursor:
+        try:
+            return self._db.execute(query, values)
+        except sqlite3.Error as error:
+            raise StorageError(
+                f"The index of replies cannot be used ({error}). Free some space in the temporary "
+                "folder, then run the same command to resume."
+            ) from error

@@ -10,6 +10,7 @@
     │  └─ EngineError
     ├─ RunStopped             no clip can go on; what is recorded resumes (exit 3)
     │  ├─ ServerLost
+    │  │  └─ ServerNotReady
     │  ├─ AccessDenied
     │  ├─ DataVersionChanged
     │  ├─ StorageError
@@ -81,7 +82,11 @@ class RunStopped(CliphiveError):
 
 
 class ServerLost(RunStopped):
-    """The model server did not start, died or froze, and no restart is left."""
+    """The model server died or froze, and no restart is left."""
+
+
+class ServerNotReady(ServerLost):
+    """The model server never got ready."""
 
 
 class AccessDenied(RunStopped):
@@ -118,3 +123,13 @@ class NotEnded(CliphiveError):
     """A process, job or pod could not be confirmed ended. The message says how to end it."""
 
     exit_status = 5
+
+
+def cause_chain(error: BaseException) -> tuple[str, ...]:
+    """The error and each of its causes, as text for a record."""
+    chain: list[str] = []
+    link: BaseException | None = error
+    while link is not None and len(chain) < 10:
+        chain.append(str(link) if isinstance(link, CliphiveError) else f"{type(link).__name__}: {link}")
+        link = link.__cause__
+    return tuple(chain)

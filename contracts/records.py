@@ -146,6 +146,8 @@ class Manifest(Value, frozen=True):
     clips: dict[str, ClipInfo]
     unreadable: dict[str, str]
     """The cause, by clip id."""
+    pending: tuple[str, ...] = ()
+    """Clips of slices that no shard has opened yet."""
     ledger: Ledger
     gates_hash: str
     server: ServerInfo

@@ -8,6 +8,7 @@ import msgspec
 from ..actors.journal import read_records, record_files
 from ..contracts.answers import Answer
 from ..contracts.errors import SetupError
+from ..contracts.media import ClipInfo
 from ..contracts.questions import Item
 from ..contracts.records import (
     FORMAT_VERSION,
@@ -68,6 +69,10 @@ class StoredRun:
     def add(self, record: Record) -> None:
         if isinstance(record, EventRecord):
             self.events.append(record)
+            if record.name == "clip_added":  # a service's clips are not known when its manifest is written
+                info = msgspec.convert(record.data, ClipInfo)
+                self.manifest.clips[info.id] = info
+                self.clips.setdefault(info.id, StoredClip(info.id))
             return
         if isinstance(record, FailureRecord):
             self.failures.append(record)
@@ -98,6 +103,11 @@ def _end_rank(record: ClipRecord) -> tuple[bool, float]:
     return record.outcome == "finished", record.at.timestamp()
 
 
+def is_work(record: Record) -> bool:
+    """Whether the record depends on the run's condition. A folder with none may take another condition."""
+    return isinstance(record, CallRecord | SceneRecord | AnswerRecord)
+
+
 class _Versioned(msgspec.Struct):
     format_version: int
 
@@ -121,24 +131,26 @@ def read_manifest(run: Path) -> Manifest:
         raise SetupError(f"{path} cannot be read ({error}). Restore it from a copy.") from error
 
 
-def read_run(run: Path, *, calls: bool = True) -> StoredRun:
-    """Read a run folder. Leaving out ``calls`` saves most of the memory.
+def read_run(run: Path, *, calls: bool = True, answers: bool = True) -> StoredRun:
+    """Read a run folder. Leaving out ``calls`` saves most of the memory, and ``answers`` the rest.
 
     Raises ``SetupError`` for a damaged file, or one that was written under another condition.
     """
     manifest = read_manifest(run)
-    ids = sorted([*manifest.clips, *manifest.unreadable])
+    ids = sorted([*manifest.clips, *manifest.unreadable, *manifest.pending])
     stored = StoredRun(run, manifest, {clip: StoredClip(clip) for clip in ids})
+    skipped = (*(() if calls else (CallRecord,)), *(() if answers else (AnswerRecord, MediaRecord)))
     for path in record_files(run):
+        condition = manifest.condition_id
         for _, _, record in read_records(path):
             if isinstance(record, EventRecord) and record.name == "opened":
                 condition = record.data.get("condition")
-                if condition != manifest.condition_id:
-                    raise SetupError(
-                        f"{path} was written under the condition {condition}, but the run's is "
-                        f"{manifest.condition_id}. Move that file back to its own run folder."
-                    )
-            if calls or not isinstance(record, CallRecord):
+            elif is_work(record) and condition != manifest.condition_id:
+                raise SetupError(
+                    f"{path} was written under the condition {condition}, but the run's is "
+                    f"{manifest.condition_id}. Move that file back to its own run folder."
+                )
+            if not isinstance(record, skipped):
                 stored.add(record)
     # A file that is there twice must not count twice.
     stored.failures = sorted(set(stored.failures), key=lambda record: record.at)

@@ -1,0 +1,75 @@
+"""The clip actor: takes a seat, runs the strategy, and always records how the clip ended."""
+
+import anyio
+
+from ..contracts.answers import ClipResult
+from ..contracts.errors import ClipError, CliphiveError, EngineError, UnreadableClip, cause_chain
+from ..contracts.media import ClipInfo
+from ..contracts.records import ClipRecord, EventRecord, FailureRecord
+from .calls import ClipCalls, ClipClock, Line
+from .clip import Plan, run_clip
+from .recorder import Listener
+
+
+async def clip_actor(
+    line: Line, plan: Plan, clip: ClipInfo, *, deadline: float, listener: Listener | None = None
+) -> ClipResult:
+    """A clip's own trouble comes back in the result. Only what stops every clip is raised."""
+    async with line.server.limiter.seat(plan.need(clip)) as seat:
+        began = anyio.current_time()
+        scope = anyio.CancelScope(deadline=began + deadline)
+        calls = ClipCalls(line, clip.id, seat, ClipClock(scope), listener)
+        calls.append(EventRecord(name="clip_started", clip=clip.id))
+        try:
+            result = await _run_until_deadline(plan, clip, calls, scope, deadline)
+        except Exception as error:  # a bug in a user's strategy or engine costs its clip alone
+            if isinstance(error, CliphiveError) and not isinstance(error, ClipError):
+                raise
+            failure, result = _failure(clip.id, error)
+            calls.append(failure)
+    await calls.record(end_record(result, anyio.current_time() - began))
+    return result
+
+
+def end_record(result: ClipResult, seconds: float = 0.0) -> ClipRecord:
+    return ClipRecord(
+        clip=result.clip,
+        outcome=result.outcome,
+        verdict=result.verdict,
+        error=result.error,
+        retryable=result.retryable,
+        seconds=round(seconds, 3),
+        unused_calls=result.unused_calls,
+        n_kept=result.n_kept,
+    )
+
+
+class _OutOfTime(ClipError):
+    pass
+
+
+async def _run_until_deadline(
+    plan: Plan, clip: ClipInfo, calls: ClipCalls, scope: anyio.CancelScope, deadline: float
+) -> ClipResult:
+    with scope:
+        return await run_clip(plan, clip, calls)
+    raise _OutOfTime(f"Clip {clip.id} did not finish within {deadline:g} s; raise --deadline.")
+
+
+def _failure(clip: str, error: Exception) -> tuple[FailureRecord, ClipResult]:
+    causes = cause_chain(error)
+    match error:
+        case UnreadableClip():
+            failure = FailureRecord(clip=clip, phase="decode", kind="unreadable", causes=causes)
+        case EngineError():
+            failure = FailureRecord(clip=clip, phase="engine", kind="engine", causes=causes)
+        case _OutOfTime():
+            failure = FailureRecord(clip=clip, phase="call", kind="timeout", causes=causes)
+        case _:
+            failure = FailureRecord(clip=clip, phase="strategy", kind=type(error).__name__, causes=causes)
+    return failure, ClipResult(
+        clip=clip,
+        outcome="unreadable" if isinstance(error, UnreadableClip) else "failed",
+        error=causes[0],
+        retryable=isinstance(error, ClipError) and error.retryable,
+    )

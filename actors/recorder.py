@@ -1,0 +1,148 @@
+"""The only writer of one shard's records.
+
+A record is handed to the kernel at once, with no ``await`` in between, so neither cancellation nor
+``kill -9`` can lose a reply that has arrived. Waiting for the disk is then shared: one ``fsync``
+covers every record written before it began.
+"""
+
+import hashlib
+import os
+from collections.abc import Callable, Generator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import anyio
+import msgspec
+
+from ..contracts.errors import RunStopped, StorageError
+from ..contracts.records import CallRecord, EventRecord, Record
+from .journal import ReplyIndex, whole_length
+
+Listener = Callable[[Record], None]
+
+
+@contextmanager
+def storage_errors(path: Path) -> Generator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise StorageError(
+            f"Cannot write {path} ({error.strerror or error}). Free some space or fix the permissions, "
+            "then run the same command to resume."
+        ) from error
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    """Readers see the old content or the new, whenever the writer dies."""
+    draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
+    with storage_errors(path):
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            draft.write_bytes(content)
+            draft.replace(path)
+        finally:
+            with suppress(OSError):
+                draft.unlink()
+
+
+class Recorder:
+    """Tells ``listener`` of each record and stores nothing. A runner with no ``out`` needs no more."""
+
+    def __init__(self, listener: Listener | None = None) -> None:
+        self._listener = listener
+
+    def append(self, record: Record) -> None:
+        """Write without waiting for the disk."""
+        if self._listener is not None:
+            self._listener(record)
+
+    async def flush(self) -> None:
+        """Wait until all that was appended is on disk."""
+
+    def event(self, name: str, clip: str | None = None, **data: object) -> None:
+        self.note(EventRecord(name=name, clip=clip, data=data))
+
+    def note(self, record: Record) -> None:
+        """Append a record that nothing depends on, so that a full disk cannot get in the way of clean-up."""
+        with suppress(RunStopped):
+            self.append(record)
+
+    def recall(self, clip: str, key: str) -> CallRecord | None:
+        """The reply already paid for under this key, if there is one."""
+        return None
+
+    def claim(self, clip: str, sha256: str) -> str:
+        """An id for this content that no other content has in the journal."""
+        return clip
+
+    def store_frames(self, jpegs: Sequence[bytes]) -> tuple[str, ...]:
+        """Keep frames by content hash and return their file names. Blocking."""
+        return tuple(hashlib.sha256(jpeg).hexdigest()[:32] + ".jpg" for jpeg in jpegs)
+
+
+class FileRecorder(Recorder):
+    """Appends to ``path``, which the caller has locked. Without an ``index`` it replays nothing."""
+
+    def __init__(self, path: Path, media: Path, index: ReplyIndex | None, listener: Listener | None) -> None:
+        super().__init__(listener)
+        self._path = path
+        self._media = media
+        self._index = index
+        self._encoder = msgspec.json.Encoder()
+        self._thread = anyio.CapacityLimiter(1)
+        self._flushing: anyio.Event | None = None
+        with storage_errors(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            self._file = path.open("ab", buffering=0)
+            self._length = self._flushed = whole_length(path)
+            self._file.truncate(self._length)  # a torn line would swallow the next record
+
+    def close(self) -> None:
+        self._file.close()
+
+    def append(self, record: Record) -> None:
+        if self._file.closed:
+            raise RunStopped("The runner is closed. Use it only inside its `async with` block.")
+        line = self._encoder.encode(record) + b"\n"
+        with storage_errors(self._path):
+            try:
+                written = 0
+                while written < len(line):
+                    written += self._file.write(line[written:])
+            except OSError:
+                self._file.truncate(self._length)
+                raise
+        start, self._length = self._length, self._length + len(line)
+        if self._index is not None:
+            self._index.add(record, self._path, start, self._length)
+        super().append(record)
+
+    async def flush(self) -> None:
+        target = self._length
+        while self._flushed < target and not self._file.closed:
+            if self._flushing is not None:
+                await self._flushing.wait()
+                continue
+            self._flushing, length = anyio.Event(), self._length
+            try:
+                with storage_errors(self._path):
+                    await anyio.to_thread.run_sync(
+                        os.fsync, self._file.fileno(), limiter=self._thread, abandon_on_cancel=True
+                    )
+                self._flushed = length
+            finally:
+                self._flushing.set()
+                self._flushing = None
+
+    def recall(self, clip: str, key: str) -> CallRecord | None:
+        return None if self._index is None else self._index.find(clip, key)
+
+    def claim(self, clip: str, sha256: str) -> str:
+        return clip if self._index is None else self._index.claim(clip, sha256)
+
+    def store_frames(self, jpegs: Sequence[bytes]) -> tuple[str, ...]:
+        names = super().store_frames(jpegs)
+        for name, jpeg in zip(names, jpegs, strict=True):
+            if not (self._media / name).exists():
+                write_atomically(self._media / name, jpeg)
+        return names

@@ -1,0 +1,88 @@
+"""Counts a run's dollars, and stops it before it would pass its cap."""
+
+import math
+from collections.abc import AsyncGenerator, Callable
+from contextlib import asynccontextmanager
+
+import anyio
+
+from ..contracts.errors import SpendCapReached
+from ..contracts.model import Usage
+from .recorder import Recorder
+
+RESERVE = 0.1
+"""The share of the cap left unspent, because bills come late and get revised."""
+TICK = 1.0
+RECORD_EVERY = 15.0
+
+
+class Spend:
+    """A call's cost is in its own record; every other dollar goes into a ``spend`` event."""
+
+    def __init__(self, recorder: Recorder, *, cap: float | None = None, spent: float = 0.0) -> None:
+        self.spent = spent
+        self._recorder = recorder
+        self._cap = cap
+        self._limit = math.inf if cap is None else cap * (1 - RESERVE)
+        self._dearest: float | None = None
+        self._paying = 0
+        self._paid = anyio.Event()
+
+    @property
+    def cap_left(self) -> float:
+        """The cap under which a fresh count would stop where this one does."""
+        return (self._limit - self.spent) / (1 - RESERVE)
+
+    def charge(self, usage: Usage) -> None:
+        self.spent += usage.cost or 0.0
+        self._dearest = max(self._dearest or 0.0, usage.cost or 0.0)
+
+    def charge_probe(self, usage: Usage) -> None:
+        if usage.cost:
+            self.spent += usage.cost
+            self._recorder.event("spend", usd=usage.cost, estimated=False)
+
+    @asynccontextmanager
+    async def paying(self) -> AsyncGenerator[None]:
+        """Wraps one attempt. It waits until it and all in flight fit the cap, at the dearest price seen."""
+        while self._cap is not None:
+            fits = self.spent + (self._paying + 1) * (self._dearest or 0.0) < self._limit
+            if not self._paying and not fits:
+                raise self._reached()
+            if fits and (self._dearest is not None or not self._paying):  # the first call shows the price
+                break
+            await self._paid.wait()
+        self._paying += 1
+        try:
+            yield
+        finally:
+            self._paying -= 1
+            if self._cap is not None:
+                self._paid.set()
+                self._paid = anyio.Event()
+
+    async def meter(self, usd_per_hour: Callable[[], float], wall_clock: Callable[[], float]) -> None:
+        """Charge for rented time until cancelled. By the wall clock: pods bill while laptops sleep."""
+        last = recorded = wall_clock()
+        unrecorded = 0.0
+        try:
+            while True:
+                await anyio.sleep(TICK)
+                now = wall_clock()
+                cost = usd_per_hour() * max(now - last, 0.0) / 3600
+                last, unrecorded = now, unrecorded + cost
+                self.spent += cost
+                if cost and self.spent + usd_per_hour() * TICK / 3600 >= self._limit:
+                    raise self._reached()
+                if unrecorded and now - recorded >= RECORD_EVERY:
+                    self._recorder.event("spend", usd=unrecorded, estimated=True)
+                    recorded, unrecorded = now, 0.0
+        finally:
+            if unrecorded:
+                self._recorder.event("spend", usd=unrecorded, estimated=True)
+
+    def _reached(self) -> SpendCapReached:
+        return SpendCapReached(
+            f"Stopped at ${self.spent:.4g}, since going on could pass the spend cap of ${self._cap:g} less "
+            f"its {RESERVE:.0%} reserve. Run again with a higher --spend-cap to resume."
+        )

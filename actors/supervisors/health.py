@@ -1,0 +1,155 @@
+"""The health supervisor: tells booting, slow, frozen and dead apart.
+
+- *Booting*: the address does not answer yet, and the boot timeout has not passed.
+- *Dead*: the process ended, or the address has stopped answering.
+- *Frozen*: calls have been in flight for ``stall`` seconds with no progress. ``/health`` proves
+  nothing here, as a frozen engine keeps answering it.
+- *Slow*: anything else. A reply, a streamed chunk or a moving token counter is progress.
+"""
+
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import TypeVar
+
+import anyio
+
+from ...contracts.errors import AccessDenied, CallError, SetupError
+from ...contracts.hosts import Host
+from ...contracts.media import Media
+from ...contracts.model import Load, Model, Request, ServerInfo, Usage
+from ..groups import open_nursery
+from .gate import Gate
+
+T = TypeVar("T")
+OnDescribed = Callable[[ServerInfo], Awaitable[None]]
+
+TICK = 0.5
+PROBE_TIMEOUT = 3.0
+DESCRIBE_TIMEOUT = 15.0
+QUIET_BEFORE_PROBING = 2.0
+PROBE = Request(purpose="probe", text="Name the main colour, in one word.", max_tokens=8, temperature=0.0)
+
+
+class Health:
+    def __init__(
+        self,
+        host: Host,
+        model: Model,
+        gate: Gate,
+        *,
+        stall: float,
+        patience: float,
+        on_load: Callable[[Load], None],
+    ) -> None:
+        """``patience`` is how long the address may fail to answer before the server counts as dead."""
+        self._host, self._model, self._gate = host, model, gate
+        self._stall, self._patience = stall, patience
+        self._on_load = on_load
+        self._counters_moved = 0
+
+    async def wait_ready(
+        self, media: Media, on_described: OnDescribed, on_usage: Callable[[Usage], None]
+    ) -> str | None:
+        """Wait until a request with media gets through. Returns what went wrong, if it never does."""
+        return await _first(self._host.wait_exit, partial(self._boot, media, on_described, on_usage))
+
+    async def wait_trouble(self) -> str:
+        """Wait until the server is dead or frozen, and say which."""
+        return await _first(self._host.wait_exit, self._wait_silent, self._wait_frozen, self._read_metrics)
+
+    async def _boot(
+        self, media: Media, on_described: OnDescribed, on_usage: Callable[[Usage], None]
+    ) -> str | None:
+        deadline = anyio.current_time() + self._host.boot_timeout
+        pause, refusals = 0.05, 0
+        while True:
+            described = False
+            try:
+                await on_described(await self._describe())
+                described = True
+                with anyio.move_on_after(self._stall) as scope:
+                    on_usage((await self._model.complete(PROBE, await self._model.attach(media))).usage)
+                return self._frozen() if scope.cancelled_caught else None
+            except AccessDenied as error:
+                if described:
+                    return None  # the canary, or the first call, reports a refusal with its fix
+                raise SetupError(str(error)) from error
+            except CallError as error:
+                late = anyio.current_time() >= deadline
+                if described and error.kind != "connection":
+                    refusals += error.status not in (502, 503)  # these two are how a server says "loading"
+                    if late or refusals >= 3 or not error.retryable:
+                        return None
+                elif late:
+                    return f"was not ready within {self._host.boot_timeout:g} s ({str(error).rstrip('.')})"
+                await anyio.sleep(max(pause, min(error.retry_after or 0, 60)))
+                pause = min(pause * 1.5, 2.0)
+
+    async def _describe(self) -> ServerInfo:
+        with anyio.move_on_after(min(DESCRIBE_TIMEOUT, max(self._host.boot_timeout, PROBE_TIMEOUT))):
+            return await self._model.describe()
+        raise CallError("It accepts connections but does not answer /v1/models.", kind="timeout")
+
+    def _frozen(self) -> str:
+        return f"froze: it made no progress for {self._stall:g} s (if it is only slow, raise --stall)"
+
+    async def _wait_frozen(self) -> str:
+        quiet, progress = 0.0, self._progress()
+        while quiet < self._stall:
+            # Counting ticks, not the clock, keeps a laptop's sleep or a busy loop from looking like a stall.
+            await anyio.sleep(TICK)
+            if self._gate.complaint is not None:
+                return self._gate.complaint
+            if progress != (progress := self._progress()):
+                quiet = 0.0
+            elif self._gate.in_flight:
+                quiet += TICK
+        return self._frozen()
+
+    async def _wait_silent(self) -> str:
+        """Probes only when calls fail or wait, so that an idle or healthy server is left in peace."""
+        failures, down_since = self._gate.failures, None
+        while down_since is None or anyio.current_time() - down_since < self._patience:
+            progress = self._progress()
+            await anyio.sleep(QUIET_BEFORE_PROBING if down_since is None else TICK)
+            failed = failures != (failures := self._gate.failures)
+            if progress != self._progress() and not failed:
+                down_since = None
+            elif failed or self._gate.in_flight or down_since is not None:
+                alive = True  # too busy to answer is not dead
+                with anyio.move_on_after(PROBE_TIMEOUT):
+                    alive = await self._model.alive()
+                down_since = None if alive else down_since or anyio.current_time()
+        return "stopped answering"
+
+    async def _read_metrics(self) -> str:
+        counters = None
+        while True:
+            await anyio.sleep(TICK)
+            if not self._gate.in_flight:
+                continue
+            load = None
+            with anyio.move_on_after(PROBE_TIMEOUT):
+                load = await self._model.load()
+            if load is not None:
+                self._on_load(load)
+                latest = load.prompt_tokens, load.generated_tokens
+                self._counters_moved += counters not in (None, latest)
+                counters = latest
+
+    def _progress(self) -> tuple[float, int]:
+        return self._model.last_heard, self._counters_moved
+
+
+async def _first(*watchers: Callable[[], Awaitable[T]]) -> T:
+    """The result of whichever returns first."""
+    results: list[T] = []
+
+    async def run(watcher: Callable[[], Awaitable[T]]) -> None:
+        results.append(await watcher())
+        nursery.cancel_scope.cancel()
+
+    async with open_nursery() as nursery:
+        for watcher in watchers:
+            nursery.start_soon(run, watcher)
+    return results[0]

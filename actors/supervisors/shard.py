@@ -1,0 +1,132 @@
+"""The shard supervisor: waits for one shard process, never for the server, and restarts it within a budget.
+
+When a shard dies, the clips that it was working on are suspects. They run again one at a time, so a
+second death names the culprit, which is set aside while the other clips finish.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import anyio
+
+from ...contracts import errors
+from ...contracts.answers import ClipResult, Outcome
+from ...contracts.records import ClipRecord, EventRecord, FailureRecord
+from ...serve.hosts.guarded import Guarded, describe_exit
+from ..actor import end_record
+from ..journal import Tail
+from ..recorder import Listener, Recorder
+from .gate import Gate
+
+TICK = 0.2
+START_UP_SECONDS = 60.0
+SHORTEST_SILENCE = 5.0
+"""A shard touches its record file every second. This long without is a hang, however small ``stall`` is."""
+
+
+@dataclass
+class _Life:
+    """What one process of a shard has reported."""
+
+    working_on: set[str] = field(default_factory=set[str])
+    ended: set[str] = field(default_factory=set[str])
+    farewell: EventRecord | None = None
+    death: str = ""
+
+
+@dataclass(kw_only=True)
+class ShardSupervisor:
+    name: str
+    launch: Callable[[Sequence[str], bool], Guarded]
+    """Starts a process on these clips; if the flag is set, it takes one at a time."""
+    records: Path
+    """The file that the process appends to."""
+    gate: Gate
+    recorder: Recorder
+    listener: Listener
+    stall: float
+    restarts: int
+
+    async def run(self, clips: Sequence[str]) -> None:
+        """Returns when each clip has ended or the restarts are spent. Raises what stops the whole run."""
+        waiting, suspects, deaths = list(clips), list[str](), 0
+        while waiting or suspects:
+            await self.gate.wait_open()
+            generation, singly = self.gate.generation, bool(suspects)
+            life = await self._live(suspects or waiting, singly)
+            waiting = [clip for clip in waiting if clip not in life.ended]
+            suspects = [clip for clip in suspects if clip not in life.ended]
+            if life.farewell is not None and not life.farewell.data.get("error"):
+                waiting, suspects = (waiting, []) if singly else ([], [])
+            elif life.farewell is not None:
+                self._pass_on(life.farewell, generation)
+            else:
+                deaths += 1
+                self._note("died", f"Shard {self.name} {life.death}.")
+                for clip in sorted(life.working_on):
+                    if singly:
+                        suspects.remove(clip)
+                        self._end(
+                            clip, "set_aside", f"Its shard {life.death} while working on this clip alone."
+                        )
+                    else:
+                        waiting.remove(clip)
+                        suspects.append(clip)
+                if deaths > self.restarts:
+                    cause = f"Shard {self.name} {life.death}, and --restarts {self.restarts} is used up."
+                    for clip in (*suspects, *waiting):
+                        self._end(clip, "failed", f"{cause} See its log in the run's logs folder.")
+                    return
+
+    async def _live(self, clips: Sequence[str], singly: bool) -> _Life:
+        life, tail = _Life(), Tail(self.records)
+        beat, quiet, limit = self._heartbeat(), 0.0, START_UP_SECONDS
+        process = self.launch(clips, singly)
+        try:
+            while not life.death:
+                with anyio.move_on_after(TICK):
+                    life.death = describe_exit(await process.wait())
+                quiet += TICK
+                if beat != (beat := self._heartbeat()):
+                    quiet = 0.0
+                if self._follow(tail, life):
+                    limit = max(self.stall, SHORTEST_SILENCE)
+                if quiet > limit:
+                    life.death = f"hung for {limit:g} s"
+                    process.hurry()
+        finally:
+            await process.stop()
+            self._follow(tail, life)
+        return life
+
+    def _heartbeat(self) -> int:
+        return self.records.stat().st_mtime_ns if self.records.exists() else 0
+
+    def _follow(self, tail: Tail, life: _Life) -> bool:
+        """Take in the shard's new records, and say whether it has begun a clip."""
+        for record in tail.read():
+            self.listener(record)
+            if isinstance(record, ClipRecord):
+                life.working_on.discard(record.clip)
+                if not record.retryable:
+                    life.ended.add(record.clip)
+            elif isinstance(record, EventRecord) and record.name == "clip_started":
+                life.working_on.add(record.clip or "")
+            elif isinstance(record, EventRecord) and record.name == "shard_ended":
+                life.farewell = record
+        return bool(life.working_on or life.ended)
+
+    def _pass_on(self, farewell: EventRecord, generation: int) -> None:
+        kind, message = farewell.data["error"], farewell.data["message"]
+        error = getattr(errors, kind, errors.RunStopped)
+        if not issubclass(error, errors.ServerLost):
+            raise (error if issubclass(error, errors.RunStopped) else errors.RunStopped)(message)
+        if self.gate.is_open and self.gate.generation == generation:  # else it has been dealt with
+            self.gate.complain(f"stopped serving shard {self.name}")
+
+    def _note(self, kind: str, message: str) -> None:
+        self.recorder.note(FailureRecord(phase="shard", kind=kind, causes=(message,)))
+
+    def _end(self, clip: str, outcome: Outcome, error: str) -> None:
+        self.recorder.append(end_record(ClipResult(clip=clip, outcome=outcome, error=error)))

@@ -1,0 +1,188 @@
+"""The canary: one clip through the real path, then a few probes, to stop a bad set-up early.
+
+It writes to a journal of its own, which replays nothing, so every check reaches the server. Its
+replies join the run's journal only if it passes.
+"""
+
+import dataclasses
+from collections.abc import Generator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+
+import anyio
+from msgspec.structs import replace
+
+from ..actors.calls import ClipCalls, ClipClock
+from ..actors.clip import read_answer, writer_faults
+from ..actors.recorder import FileRecorder, Listener, Recorder
+from ..contracts.answers import ClipResult, Reading
+from ..contracts.base import Value
+from ..contracts.errors import AccessDenied, ClipError, UnreadableClip
+from ..contracts.media import ClipInfo, MediaSpec
+from ..contracts.model import Request, Usage
+from ..contracts.records import CallRecord, FailureRecord, MediaRecord, Record, SceneRecord
+from ..serve.model.tokens import has_formula, media_tokens, text_tokens
+from . import checks
+from .checks import Check
+from .folder import dollars, records_path
+from .session import Session
+
+
+class CanaryReport(Value, frozen=True):
+    clip: str
+    checks: tuple[Check, ...]
+    seconds: float
+    """What the clip took, alone on the server, without the probes."""
+    usd: float
+    """What its calls were billed."""
+
+    @property
+    def failures(self) -> list[Check]:
+        return [check for check in self.checks if check.result == "failed"]
+
+
+@dataclasses.dataclass
+class _Probed:
+    """What the probes found; ``None`` for what was not measured."""
+
+    again: Reading | None = None
+    repeat: Usage | None = None
+    video_tokens: int | None = None
+    expected_tokens: int | None = None
+    tokens_of_fewer: int | None = None
+    tokens_of_more: int | None = None
+
+
+async def run_canary(session: Session, clip: ClipInfo, listener: Listener | None) -> CanaryReport:
+    """Raises ``UnreadableClip`` if this clip can show nothing, and ``RunStopped`` if the server is lost."""
+    records: list[Record] = []
+
+    def listen(record: Record) -> None:
+        records.append(record)
+        if listener is not None:
+            listener(record)
+
+    adopted: list[CallRecord | MediaRecord] = []
+    main = session.line.recorder
+    try:
+        with _own_journal(session, listen) as recorder:
+            trial = dataclasses.replace(session, line=dataclasses.replace(session.line, recorder=recorder))
+            report, of_clip = await _try(trial, clip, records)
+        if not report.failures:
+            for record in of_clip:
+                new_call = isinstance(record, CallRecord) and main.recall(clip.id, record.key) is None
+                if isinstance(record, CallRecord | MediaRecord) and (
+                    new_call or isinstance(record, MediaRecord)
+                ):
+                    main.append(record)
+                    adopted.append(record)
+    finally:
+        if (unrecorded := sum(map(dollars, records)) - sum(map(dollars, adopted))) > 0:
+            main.event("spend", usd=unrecorded, estimated=False)
+    name = "canary_failed" if report.failures else "canary_passed"
+    main.event(name, clip.id, condition=session.condition.id, checks=report.checks)
+    await main.flush()
+    return report
+
+
+@contextmanager
+def _own_journal(session: Session, listener: Listener) -> Generator[Recorder]:
+    experiment = session.experiment
+    if experiment.out is None:
+        yield Recorder(listener)
+        return
+    run = Path(experiment.out)
+    path = run / "logs" / f"canary-{records_path(run, experiment.slice).name}"
+    with closing(FileRecorder(path, run / "media", None, listener)) as recorder:
+        yield recorder
+
+
+async def _try(session: Session, clip: ClipInfo, records: list[Record]) -> tuple[CanaryReport, list[Record]]:
+    began, probed = anyio.current_time(), _Probed()
+    try:
+        result = await session.run_clip(clip)
+    except AccessDenied as error:
+        result = ClipResult(clip=clip.id, outcome="failed", error=str(error))
+    if result.outcome == "unreadable":
+        raise UnreadableClip(result.error)
+    seconds, of_clip = anyio.current_time() - began, list(records)
+    if result.outcome == "finished":
+        with suppress(ClipError):  # a probe that cannot be made leaves its check "not checked"
+            await _probe(session, clip, result, probed)
+    report = CanaryReport(
+        clip=clip.id,
+        checks=_judge(session, result, of_clip, probed),
+        seconds=seconds,
+        usd=sum(map(dollars, of_clip)),
+    )
+    return report, of_clip
+
+
+async def _probe(session: Session, clip: ClipInfo, result: ClipResult, probed: _Probed) -> None:
+    line, plan = session.line, session.condition.plan
+    async with line.server.limiter.seat(plan.need(clip)) as seat:
+        calls = ClipCalls(line, clip.id, seat, ClipClock(anyio.CancelScope()), None)
+        _, whole = plan.preview(clip, None)
+        if chunked := plan.strategy_name == "chunked":  # it never shows the whole clip, which may not fit
+            whole = plan.windows.span(clip, *plan.windows.chunks(clip)[0], "chunk")
+
+        readable = [a for a in result.answers if any(vote.parse in ("clean", "loose") for vote in a.votes)]
+        if readable:
+            request, media = plan.preview(clip, readable[-1].item, result.scene)
+            (call,) = await calls.sample(request, whole if chunked else media)
+            question = plan.ledger.for_clip(clip.id)[readable[-1].question]
+            probed.again, _ = read_answer(call.reply, question, lettered=request.top_logprobs > 0)
+            probed.repeat = None if chunked else call.usage
+
+        async def prompt_tokens(media: MediaSpec | None) -> int | None:
+            request = Request(
+                purpose="probe", system=plan.system, text="Say OK.", max_tokens=1, temperature=0.0
+            )
+            (call,) = await calls.sample(request, media)
+            return call.usage.prompt_tokens if call.usage else None
+
+        if has_formula(plan.profile):
+            probed.expected_tokens = media_tokens(plan.profile, whole)
+        if whole.file_fps is not None:
+            # Few frames, since above the pixel budget more of them give the same count.
+            probed.tokens_of_fewer = await prompt_tokens(_at_rate(whole, 4))
+            probed.tokens_of_more = await prompt_tokens(_at_rate(whole, 8))
+        if probed.expected_tokens is not None:
+            with_video = await prompt_tokens(whole)
+            if whole.file_fps is None and min(len(whole.times), clip.frames) >= 4:
+                probed.tokens_of_more = with_video
+                probed.tokens_of_fewer = await prompt_tokens(replace(whole, times=whole.times[:2]))
+            without = await prompt_tokens(None)
+            probed.video_tokens = with_video - without if with_video and without else None
+
+
+def _at_rate(media: MediaSpec, frames: int) -> MediaSpec:
+    return replace(media, times=media.times[:frames], file_fps=frames / media.clip.duration)
+
+
+def _judge(session: Session, result: ClipResult, records: list[Record], probed: _Probed) -> tuple[Check, ...]:
+    plan, info = session.condition.plan, session.line.server.info
+    calls = [record for record in records if isinstance(record, CallRecord)]
+    failures = [record for record in records if isinstance(record, FailureRecord) and record.retry_in is None]
+    scene = next((record for record in records if isinstance(record, SceneRecord) and record.call), None)
+    readings = [vote for answer in result.answers for vote in answer.votes]
+    flaw: checks.Result = "warning" if plan.profile.lenient_canary else "failed"
+    asked = max((text_tokens(call.sent[-1].parts[-1] or "") for call in calls if call.item), default=0)
+    longer_by = max(0, plan.longest_tail - asked) if asked else 0
+    known = has_formula(plan.profile)
+    found = [
+        checks.model_answers(calls, result.error, failures),
+        checks.roles_accepted(calls, failures),
+        checks.prompt_fits(calls, failures, info.context or plan.profile.context, longer_by),
+        checks.video_tokens(probed.video_tokens, probed.expected_tokens),
+        checks.frame_rate(probed.tokens_of_fewer, probed.tokens_of_more, strict=known),
+        checks.nothing_cut(calls, readings, scene, flaw),
+        checks.format_holds(readings, scene, flaw),
+        checks.format_repeats(probed.again, flaw),
+        checks.cache_hits(probed.repeat, info.block_tokens or 16, expected=known and info.kind != "other"),
+    ]
+    if plan.strategy_name == "chunked" and calls:
+        faults = writer_faults(records)
+        detail = " ".join(faults) or f"{result.n_kept or 0} frames kept"
+        found.append(Check(name="the writers keep something", result=flaw if faults else "ok", detail=detail))
+    return tuple(found)

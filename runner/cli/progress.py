@@ -1,0 +1,113 @@
+"""Follows one run's records, and keeps its line of progress up to date."""
+
+import time
+from typing import TYPE_CHECKING
+
+from rich.text import Text
+
+from ...contracts.records import CallRecord, ClipRecord, EventRecord, FailureRecord, Record
+from ..canary import CanaryReport
+from ..checks import Check
+from ..hosting import attached_provider
+from ..job import Job
+from ..status import Pace
+from ..tally import Timing
+from . import results
+from .words import counted, duration, plain
+
+if TYPE_CHECKING:
+    from .terminal import Terminal
+
+PLAIN_EVERY = 10.0
+"""Seconds between progress lines when there is no terminal."""
+
+
+class RunView:
+    """Shows one run."""
+
+    def __init__(self, terminal: "Terminal", job: Job, label: str) -> None:
+        self._terminal, self._job, self._prefix = terminal, job, f"{label}: " if label else ""
+        self._timing, self._pace = Timing(), Pace()
+        self._began = self._printed = time.monotonic()
+        self._canary_calls = 0
+        self._checked = self._stopped_server = False
+        self._projection = ""
+        self._total = len(job.assignment.clips)
+        self._bar = terminal.bars.add_task(f"{self._prefix}getting the server ready", total=None)
+
+    def record(self, record: Record) -> None:
+        self._timing.add(record)
+        self._pace.add(record)
+        match record:
+            case CallRecord() | ClipRecord():
+                self._progress()
+                if isinstance(record, ClipRecord) and record.retryable:
+                    self._terminal.warn(f"{self._prefix}Clip {record.clip} failed: {record.error}")
+            case FailureRecord(phase="server", kind="restart") | FailureRecord(phase="shard"):
+                self._terminal.warn(f"{self._prefix}{record.causes[0]}")
+            case EventRecord(name="opened") if not self._timing.start_up:
+                self._terminal.say(f"{self._prefix}Condition: {record.data['condition']}", "dim")
+            case EventRecord(name="server_stopped"):
+                self._stopped_server = True
+            case _:
+                pass
+
+    def canary_record(self, record: Record) -> None:
+        self._canary_calls += isinstance(record, CallRecord)
+        self._update(f"canary on clip {record.clip}: {counted(self._canary_calls, 'call')}", None)
+
+    def canary_report(self, report: CanaryReport, usd_per_hour: float) -> None:
+        self._checked = True
+        emit = self._terminal.show if self._terminal.canary_only else self._terminal.tell
+        emit(Text(plain(f"{self._prefix}Canary, on clip {report.clip}:"), style="bold"))
+        for check in report.checks:
+            emit(results.check_line(check))
+        self._projection = "" if report.failures else results.projection(report, self._job, usd_per_hour)
+        if self._projection and not self._terminal.canary_only:
+            emit(Text(self._projection))
+
+    def finish(self, *, stopped: bool, server_ended: bool) -> None:
+        terminal = self._terminal
+        terminal.bars.remove_task(self._bar)
+        if terminal.canary_only:
+            if self._checked:
+                terminal.show(results.check_line(self._stop_check(server_ended)))
+                terminal.show(Text(self._projection))
+        elif not stopped:
+            terminal.show_results(self._job)
+            for line in results.time_spent(self._timing, time.monotonic() - self._began, self._job):
+                terminal.show(Text(line, style="dim"))
+        elif self._timing.totals.calls:
+            terminal.say(f"{self._prefix}{self._progress_text()}. The same command resumes.")
+
+    def _stop_check(self, server_ended: bool) -> Check:
+        name = "the server stops"
+        if not server_ended:
+            return Check(name=name, result="failed", detail="it could not be confirmed ended")
+        if self._prefix or attached_provider(self._job.experiment) or not self._stopped_server:
+            return Check(name=name, result="not checked", detail="this run does not end it")
+        return Check(name=name, result="ok", detail="confirmed ended")
+
+    def _finished(self) -> int:
+        return self._total - len(self._job.todo) + self._timing.totals.clips_finished
+
+    def _progress_text(self) -> str:
+        totals, ratio = self._timing.totals, self._timing.hit_ratio
+        parts = [f"{self._finished()}/{self._total} clips", counted(totals.calls, "call")]
+        parts += [] if ratio is None else [f"{ratio:.0%} cached"]
+        parts += [counted(totals.failed_attempts, "failed attempt")] if totals.failed_attempts else []
+        return ", ".join(parts)
+
+    def _progress(self) -> None:
+        if self._terminal.live or time.monotonic() - self._printed >= PLAIN_EVERY:
+            left = self._pace.seconds_left(self._total - self._finished())
+            self._update(
+                self._progress_text() + (f", about {duration(left)} left" if left else ""), self._total
+            )
+
+    def _update(self, text: str, total: int | None) -> None:
+        text = plain(self._prefix + text)
+        self._terminal.bars.update(self._bar, description=text, total=total, completed=self._finished())
+        if not self._terminal.live and time.monotonic() - self._printed >= PLAIN_EVERY:
+            self._printed = time.monotonic()
+            self._terminal.say(text)

@@ -1,0 +1,118 @@
+"""What is printed when a canary or a run has ended."""
+
+import shlex
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+from rich.console import RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from ..canary import CanaryReport
+from ..checks import Check
+from ..folder import money_of
+from ..job import Job
+from ..stored import MANIFEST, StoredClip, read_manifest, read_run
+from ..tally import Timing
+from .words import counted, dollars_spent, duration, plain, short_path
+
+MOST_ROWS = 100
+_STYLES = {"ok": "green", "warning": "yellow", "failed": "bold red", "not checked": "dim"}
+
+
+def check_line(check: Check) -> Text:
+    return Text.assemble(
+        (f"  {check.result:<12}", _STYLES[check.result]), plain(f"{check.name}: {check.detail}")
+    )
+
+
+def projection(report: CanaryReport, job: Job, usd_per_hour: float) -> str:
+    clips = len(job.assignment.clips)
+    seconds = report.seconds * clips
+    cost = report.usd * clips + usd_per_hour * seconds / 3600
+    return (
+        f"Projected for {counted(clips, 'clip')}: about {duration(seconds)} at this clip's pace, "
+        f"less where the server batches; "
+        f"cost {f'about ${cost:,.2f} (an estimate)' if cost else '$0 in rent or calls'}."
+    )
+
+
+def verdicts(job: Job) -> Iterator[RenderableType]:
+    """A row for each clip of this job, then a line for each cause that left some unfinished."""
+    if not (job.run / MANIFEST).exists():
+        return
+    mine = job.assignment.clips.keys() | job.assignment.unreadable.keys()
+    stored = read_run(job.run, calls=False, answers=False)
+    clips = [clip for clip in stored.clips.values() if clip.id in mine]
+    if any(clip.end and clip.end.verdict for clip in clips):
+        yield _table(clips[:MOST_ROWS])
+        if len(clips) > MOST_ROWS:
+            states = Counter(_state(clip) for clip in clips)
+            yield Text("In all: " + ", ".join(f"{count} {state}" for state, count in states.most_common()))
+    finished = sum(clip.finished for clip in clips)
+    yield Text(f"{finished} of {counted(len(clips), 'clip')} finished.", style="bold")
+    causes: dict[str, list[str]] = {}
+    for clip in clips:
+        if not clip.finished:
+            cause = clip.end.error if clip.end else job.assignment.unreadable.get(clip.id, "Not done yet.")
+            causes.setdefault(f"{_state(clip)}: {cause}", []).append(clip.id)
+    for cause, ids in list(causes.items())[:MOST_ROWS]:
+        names = ", ".join(ids[:20]) + (f" and {len(ids) - 20} more" if len(ids) > 20 else "")
+        yield Text(plain(f"{names} {cause}"), style="yellow")
+    if any(clip.id in job.assignment.clips for clip in clips if not clip.finished):
+        yield Text("The same command resumes, and asks only what is missing.")
+    if others := len(set(stored.unfinished) - mine):
+        yield Text(f"{counted(others, 'other clip')} of this run, outside this slice, are not finished yet.")
+    if spent := dollars_spent(*money_of(job.run)):
+        yield Text(f"Spent: {spent}.")
+
+
+def _state(clip: StoredClip) -> str:
+    if clip.end is None:
+        return "unfinished"
+    return clip.end.verdict.state if clip.end.verdict else clip.end.outcome.replace("_", " ")
+
+
+def _table(clips: list[StoredClip]) -> Table:
+    table = Table("clip", "state", "chart", "ratio (camera car : other)", box=None, pad_edge=False)
+    table.columns[0].overflow = "fold"
+    for clip in clips:
+        verdict = clip.end.verdict if clip.end else None
+        chart = verdict.chart if verdict and verdict.chart else "-"
+        ratio = f"{verdict.ratio[0]}:{verdict.ratio[1]}" if verdict and verdict.ratio else "-"
+        state = Text(_state(clip), style="green" if _state(clip) == "confirmed" else "")
+        table.add_row(Text(plain(clip.id)), state, Text(plain(chart)), ratio)
+    return table
+
+
+def time_spent(timing: Timing, seconds: float, job: Job) -> Iterator[str]:
+    if not timing.requests:
+        return
+    extras = [f"{timing.unused:,} asked ahead and unused"] if timing.unused else []
+    extras += [f"{timing.reused:,} more reused"] if timing.reused else []
+    calls = counted(timing.totals.calls, "call") + (f" ({'; '.join(extras)})" if extras else "")
+    yield f"{calls} in {duration(seconds)}, of which {duration(timing.start_up)} was start-up."
+    parts = {"decoding": timing.decoding, "our queue": timing.queue, "the server": timing.server}
+    parts |= {"retries": timing.backing_off} if timing.backing_off else {}
+    yield (
+        "Summed over calls: " + ", ".join(f"{name} {duration(spent)}" for name, spent in parts.items()) + "."
+    )
+    ceiling = f"these calls allow about {timing.ceiling:.0%}."
+    if timing.hit_ratio is None:
+        yield f"The server reports no cache hits; {ceiling}"
+    else:
+        yield f"Cache hits: {timing.hit_ratio:.0%} of prompt tokens; {ceiling}"
+    yield f"Most worth changing: {timing.advice(read_manifest(job.run).condition['decoding'])}"
+
+
+def conclusion(job: Job) -> Iterator[RenderableType]:
+    """The score, if there is gold, and where to go next."""
+    if job.gold is not None and job.experiment.slice == (0, 1):
+        from ..scoring import summary
+
+        yield Text()
+        yield summary(job.run, job.gold)
+    if (job.run / MANIFEST).exists():
+        run = shlex.quote(short_path(Path(job.run)))
+        yield Text(plain(f"Next: cliphive view {run}   or   cliphive export {run} --format csv"), style="dim")

@@ -1,0 +1,63 @@
+"""``cliphive status``."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+from cyclopts import Parameter
+
+from ...contracts.records import utc_now
+from ..slurm import job_states
+from ..status import Status, read_status
+from ..stored import MANIFEST, read_manifest
+from .words import counted, dollars_spent, duration, plain
+
+
+def status(run: Path, /, *, json: Annotated[bool, Parameter(negative=())] = False) -> None:
+    """Show a run's progress, last activity, failures by cause, dollars and time left.
+
+    Parameters
+    ----------
+    run
+        A run folder, or the folder of a grid or of rounds.
+    json
+        Print one JSON object instead.
+    """
+    jobs = job_states(run) if (run / "slurm").is_dir() else []
+    single = (run / MANIFEST).exists()
+    folders = (
+        [run]
+        if single
+        else sorted(path.parent for depth in ("*/", "*/*/") for path in run.glob(depth + MANIFEST))
+    )
+    if not folders and not jobs:
+        read_manifest(run)  # says why this is no run folder
+    found = [read_status(folder) for folder in folders]
+    if json:
+        report = msgspec.to_builtins(found[0]) if single else {"run": str(run), "runs": found}
+        print(msgspec.json.format(msgspec.json.encode(report | {"jobs": jobs})).decode())
+        return
+    for line in (*(line for each in found for line in _lines(each)), *(f"Slurm: {job}" for job in jobs)):
+        print(plain(line))
+
+
+def _lines(status: Status) -> Iterator[str]:
+    yield f"{status.run}: {status.state} ({status.condition})"
+    left = f", about {duration(status.seconds_left)} left" if status.seconds_left else ""
+    clips = f"{status.clips_finished} of {counted(status.clips, 'clip')}"
+    yield f"  {clips} finished, {counted(status.calls, 'call')}{left}"
+    if status.last_activity is not None:
+        ago = duration(max((utc_now() - status.last_activity).total_seconds(), 0.0))
+        yield f"  Last activity: {ago} ago, at {status.last_activity:%Y-%m-%d %H:%M:%S} UTC"
+    if spent := dollars_spent(status.usd_billed, status.usd_estimated):
+        yield f"  Spent: {spent}"
+    if status.failures:
+        yield "  Failures: " + ", ".join(f"{count} x {cause}" for cause, count in status.failures.items())
+    if status.stopped_by:
+        yield f"  Stopped: {status.stopped_by}"
+    by_cause: dict[str, list[str]] = {}
+    for clip, cause in status.unfinished.items():
+        by_cause.setdefault(cause, []).append(clip)
+    for cause, clips in list(by_cause.items())[:20]:
+        yield f"  {', '.join(clips[:12])}{f' and {len(clips) - 12} more' if len(clips) > 12 else ''}: {cause}"

@@ -1,0 +1,229 @@
+"""An experiment: every setting of a run. One struct serves as TOML file, flags and keywords."""
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self, cast
+
+import msgspec
+from msgspec import Meta
+
+from ..actors.recorder import write_atomically
+from ..contracts.base import Settings
+from ..contracts.engine import EngineMapping
+from ..contracts.errors import SetupError
+from ..contracts.gates import Gate
+from ..contracts.gold import Columns
+from ..contracts.method import Method
+from ..contracts.model import Delivery
+from ..contracts.pods import PodSettings
+from ..contracts.profile import Decoding
+from ..contracts.slurm import SlurmSettings
+from ..serve.hosts.attached import normalize_base_url
+from .inputs import convert, read_document
+from .inputs.names import suggestion
+
+BUILTIN = Path(__file__).parent / "builtin"
+HostName = Literal["local", "vllm", "slurm", "runpod"]
+
+_YEAR = 365 * 86_400
+
+
+def _help(text: str, **limits: Any) -> Meta:
+    return Meta(description=text, **limits)
+
+
+class Grid(Settings, frozen=True):
+    """The ``[grid]`` table. Each combination is a run of its own, in a sub-folder of ``out``."""
+
+    models: tuple[str, ...] = ()
+    strategies: tuple[str, ...] = ()
+    prompts: tuple[str, ...] = ()
+
+
+class Experiment(Method, frozen=True):
+    """All settings of a run. A field with a description is also a flag of ``cliphive run``."""
+
+    name: str = "run"
+    description: str = ""
+
+    clips: Annotated[str, _help("Folder of videos, searched at any depth, or one video.")] | None = None
+    ids: Annotated[str, _help("Only these clips: a list with commas, or a file.")] | None = None
+    questions: Annotated[str, _help("Questions file, or a rulebook with charts.")] | None = None
+    engine: Annotated[str, _help("A rulebook, an engine's URL, or 'sample' (the default).")] | None = None
+    gold: Annotated[str, _help("The right answers; the run then ends with its score.")] | None = None
+    out: Annotated[str, _help("Run folder; the same one again resumes. Default: below ./runs.")] | None = None
+    reuse: Annotated[str, _help("Borrow another run's replies to identical calls.")] | None = None
+    stage0_from: Annotated[str, _help("Take scene tables from this run, or from gold.")] | None = None
+    control: Annotated[str, _help("The run that gates compare against.")] | None = None
+
+    model: Annotated[str, _help("Model id, or a GGUF file or repository for the local host.")] | None = None
+    profile: Annotated[str, _help("Profile name or file. Default: chosen by model id.")] | None = None
+    base_url: Annotated[str, _help("Attach to this OpenAI-compatible server.")] | None = None
+    serve_cmd: Annotated[str, _help("Start this server, as in 'CMD --port {port}'.")] | None = None
+    host: Annotated[HostName, _help("Where the model runs. Default: local, the embedded model.")] | None = (
+        None
+    )
+
+    video: Annotated[str, _help("full, frames-N or frames-Xfps. Default: the profile's.")] | None = None
+    prompts: Annotated[str, _help("Prompt variant, or your own template file.")] | None = None
+    decoding: Annotated[Decoding, _help("How a reply is constrained.")] | None = None
+    temperature: Annotated[float, _help("Sampling temperature.", ge=0, le=2)] | None = None
+    max_tokens: Annotated[int, _help("Longest reply.", ge=1)] | None = None
+
+    shards: Annotated[int, _help("Processes that share the server.", ge=1, le=256)] = 1
+    shard: Annotated[str, _help("Run one slice of the clips, as I/N, counting from 0.")] | None = None
+    rounds: Annotated[
+        int, _help("Retry clips that gold shows wrong, up to this many rounds.", ge=1, le=100)
+    ] = 1
+    deadline: Annotated[float, _help("Seconds for the run; in a service, for a clip.", gt=0, le=_YEAR)] = (
+        43_200
+    )
+    clip_deadline: Annotated[float, _help("Seconds for one clip of a run.", gt=0, le=_YEAR)] | None = None
+    stall: Annotated[float, _help("Seconds with no progress that mean frozen.", gt=0, le=_YEAR)] = 300
+    restarts: Annotated[int, _help("Restarts of the server, and of each shard.", ge=0, le=1000)] = 3
+    boot_timeout: Annotated[float, _help("Seconds for the server to get ready.", gt=0, le=_YEAR)] | None = (
+        None
+    )
+    call_timeout: Annotated[float, _help("Seconds for one reply.", gt=0, le=_YEAR)] = 1800
+    spend_cap: Annotated[float, _help("US dollars that the run must stay below.", gt=0)] | None = None
+    no_canary: Annotated[bool, _help("Do not check the set-up on one clip first.")] = False
+    concurrency: Annotated[int, _help("Fix the sequences in flight. Default: tuned.", ge=1)] | None = None
+    media_mb: Annotated[int, _help("Memory for encoded frames.", ge=1)] = 512
+    cache_mb: Annotated[int, _help("Disk for decoded frames, shared by runs; 0 for none.", ge=0)] = 2048
+
+    queue: Annotated[int, Meta(ge=1)] = 256
+    """Clips that the runner takes at once; further callers wait, or are refused."""
+    restart_window: Annotated[float, Meta(gt=0)] = 3600
+    """In a service, ``restarts`` are allowed within any span of this many seconds."""
+
+    columns: Annotated[Columns | str, _help("What your files call each field: a file, or 'nextqa'.")] = (
+        Columns()
+    )
+    engine_mapping: EngineMapping = EngineMapping()
+    delivery: Delivery = Delivery()
+    runpod: PodSettings = PodSettings()
+    slurm: SlurmSettings = SlurmSettings()
+    grid: Grid = Grid()
+    gates: tuple[Gate, ...] = ()
+
+    @classmethod
+    def load(cls, source: str | os.PathLike[str] | None = None, /, **settings: object) -> Self:
+        """Read an experiment by name or path, or start from nothing, and override it by keyword.
+
+        Keywords are the flags of ``cliphive run``; one that is ``None`` is left out. A name means
+        ``./experiments/NAME.toml``, else a built-in experiment. Raises ``SetupError``.
+        """
+        given = {
+            name: os.fspath(cast("os.PathLike[str]", value)) if isinstance(value, os.PathLike) else value
+            for name, value in settings.items()
+            if value is not None
+        }
+        flags = _set_fields(convert(given, cls, "Settings"), given, Path.cwd())
+        stored: dict[str, object] = {}
+        if source is not None:
+            path = find_experiment(os.fspath(source))
+            data = read_document(path)
+            stored = {"name": path.stem} | _set_fields(convert(data, cls, str(path)), data, path.parent)
+            _drop_overridden(stored, flags, builtin=path.parent == BUILTIN)
+        experiment = cls(**(stored | flags))  # pyright: ignore[reportArgumentType]  (each was converted)
+        experiment._check()
+        return experiment
+
+    def save(self, path: Path) -> None:
+        """Write it as JSON, which ``load`` reads back."""
+        write_atomically(path, msgspec.json.format(msgspec.json.encode(self)))
+
+    @property
+    def slice(self) -> tuple[int, int]:
+        """``shard`` as (index, count)."""
+        match = re.fullmatch(r"\s*(\d{1,6})\s*/\s*(\d{1,6})\s*", self.shard or "0/1")
+        if match is None or int(match[1]) >= int(match[2]):
+            raise SetupError(
+                f"--shard {self.shard} names no slice. Write I/N with I from 0 to N-1, as in 0/4."
+            )
+        return int(match[1]), int(match[2])
+
+    def _check(self) -> None:
+        _ = self.slice
+        places = {"--base-url": self.base_url, "--serve-cmd": self.serve_cmd}
+        places["--host"] = None if self.host == "slurm" else self.host  # a job may run any server
+        if len(chosen := [flag for flag, value in places.items() if value]) > 1:
+            raise SetupError(f"{' and '.join(chosen)} each say where the model runs. Give only one.")
+        if self.questions and self.engine:
+            raise SetupError("--questions and --engine each say what to ask. Give only one.")
+        if self.rounds > 1 and not self.gold:
+            raise SetupError("--rounds reruns the clips that are not yet right, so it needs --gold.")
+        if self.base_url is not None:
+            normalize_base_url(self.base_url)  # refuses one that holds a secret, before it is recorded
+
+
+def find_experiment(source: str) -> Path:
+    folders = (Path("experiments"), BUILTIN)
+    for path in (Path(source).expanduser(), *(folder / f"{source}.toml" for folder in folders)):
+        if os.path.isfile(path) and path != BUILTIN / "rulebook.toml":  # noqa: PTH113 (never raises)
+            return path.absolute()
+    if Path(source).is_dir():
+        raise SetupError(
+            f"{source} is a folder, not an experiment. For a folder of videos, write --clips {source}."
+        )
+    names = [
+        path.stem for folder in folders for path in sorted(folder.glob("*.toml")) if path.stem != "rulebook"
+    ]
+    raise SetupError(
+        f"There is no experiment {source}: no such file, no experiments/{source}.toml, and none built in. "
+        + suggestion(source, names)
+    )
+
+
+_PATHS = ("clips", "questions", "gold", "reuse", "stage0_from", "control", "rules")
+_NAMES_OR_FILES = ("ids", "engine", "profile", "prompts", "columns", "model")
+
+
+def _set_fields(experiment: Experiment, data: object, base: Path) -> dict[str, object]:
+    """The fields that ``data`` set, with paths made absolute: from ``base``, else the working folder."""
+    typed = {re.sub(r"[\W_]", "", str(key)).casefold() for key in cast("Mapping[object, object]", data)}
+    fields = {
+        name: value
+        for name, value in msgspec.structs.asdict(experiment).items()
+        if name.replace("_", "") in typed
+    }
+    for name, value in fields.items():
+        if isinstance(value, str) and name in (*_PATHS, *_NAMES_OR_FILES, "out"):
+            if not value.strip() or "\0" in value:
+                raise SetupError(
+                    f"--{name.replace('_', '-')} is empty or not text. Give a value, or leave it out."
+                )
+            path = Path(os.path.expanduser(value))  # noqa: PTH111 (never raises)
+            exists = os.path.exists if name in _PATHS else os.path.isfile
+            found = next(filter(exists, (base / path, Path.cwd() / path)), None)
+            if name == "out":
+                fields[name] = os.path.abspath(path)  # noqa: PTH100 (links stay as typed)
+            elif found is not None or name in _PATHS:
+                fields[name] = os.path.abspath(found or base / path)  # noqa: PTH100
+    return fields
+
+
+def _drop_overridden(stored: dict[str, object], flags: dict[str, object], *, builtin: bool) -> None:
+    """A flag also overrides the file's other ways of saying the same thing."""
+    rivals: list[tuple[str, ...]] = [("questions", "engine"), ("shard", "shards")]
+    if flags.get("host") != "slurm":
+        rivals.append(("base_url", "serve_cmd", "host"))
+    elif stored.get("base_url") or stored.get("serve_cmd"):
+        rivals.append(("base_url", "serve_cmd"))
+    for names in rivals:
+        if any(name in flags for name in names):
+            for name in names:
+                stored.pop(name, None)
+    if (
+        builtin and {"clips", "questions", "engine"} & flags.keys()
+    ):  # its gold is for its own clips and questions
+        for name in ("gold", "gates", *(("description",) if "clips" in flags else ())):
+            stored.pop(name, None)
+    grid = stored.get("grid")
+    if isinstance(grid, Grid):
+        axes = {"model": "models", "strategy": "strategies", "prompts": "prompts"}
+        stored["grid"] = msgspec.structs.replace(
+            grid, **{axes[name]: () for name in axes.keys() & flags.keys()}
+        )

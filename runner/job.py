@@ -1,0 +1,119 @@
+"""A batch before any server starts: its clips found and read, its folder chosen, its resume checked."""
+
+import re
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import msgspec
+
+from ..actors.groups import open_nursery
+from ..contracts.base import digest
+from ..contracts.errors import SetupError, UnreadableClip
+from ..contracts.gold import Gold
+from ..contracts.media import ClipInfo
+from ..contracts.records import EventRecord, Manifest
+from .experiment import Experiment
+from .folder import Assignment, check_resume, existing_manifest, presumed_condition
+from .hosting import known_model
+from .inputs import find_clips
+from .scoring.gates import check_gates
+from .session import new_decoder
+from .setup import Setup, gold_of, open_setup
+from .stored import read_run
+
+
+@dataclass(frozen=True)
+class Job:
+    experiment: Experiment
+    """With ``out`` set."""
+    assignment: Assignment
+    todo: list[ClipInfo]
+    """The readable clips that are not finished yet."""
+    gold: Gold | None
+    manifest: Manifest | None
+    """From an earlier try."""
+    canary_passed: bool
+
+    @property
+    def run(self) -> Path:
+        return Path(self.experiment.out or "")
+
+
+async def take_stock(experiment: Experiment) -> Assignment:
+    """Find the clips and read those of this slice, so that a bad file is named before a GPU is rented."""
+    from ..serve.video import probe
+
+    if experiment.clips is None:
+        raise SetupError(
+            "There are no clips to run. Give --clips FOLDER, or try the sample: cliphive run probe12."
+        )
+    paths = find_clips(Path(experiment.clips), experiment.ids)
+    async with open_setup(experiment, list(paths)) as setup:  # the quick checks come before the slow one
+        setup.condition(known_model(experiment))
+        common = any(question.clip is None for question in setup.ledger.questions)
+        asked = {question.clip for question in setup.ledger.questions}
+    ids = [clip for clip in paths if common or clip in asked]
+    index, count = experiment.slice
+    mine, decoder = ids[index::count], new_decoder(experiment)
+    clips: dict[str, ClipInfo] = {}
+    unreadable: dict[str, str] = {}
+    queue = iter(mine)
+
+    async def work() -> None:
+        for clip in queue:
+            try:
+                clips[clip] = await decoder.run(str(paths[clip]), partial(probe, paths[clip], clip))
+            except UnreadableClip as error:
+                unreadable[clip] = str(error)
+
+    async with open_nursery() as nursery:
+        for _ in range(int(decoder.threads.total_tokens)):
+            nursery.start_soon(work)
+    if unreadable and not clips and count == 1:
+        causes = "\n".join(unreadable[clip] for clip in sorted(unreadable)[:20])
+        raise SetupError(f"No clip in {experiment.clips} can be read.\n{causes}")
+    return Assignment(
+        clips=dict(sorted(clips.items())),
+        unreadable=dict(sorted(unreadable.items())),
+        others=tuple(sorted(set(ids) - set(mine))),
+    )
+
+
+async def plan_job(experiment: Experiment, assignment: Assignment) -> Job:
+    """Check all that can be checked with no server. Raises ``SetupError``, and writes nothing."""
+    check_gates(experiment.gates)
+    async with open_setup(experiment, assignment.ids) as setup:
+        run = Path(experiment.out) if experiment.out else default_folder(setup)
+        old = existing_manifest(run)
+        condition = presumed_condition(setup, known_model(experiment), old)
+        finished: set[str] = set()
+        passed = False
+        if old is not None:
+            check_resume(run, old, setup, condition, assignment)
+            stored = read_run(run, calls=False, answers=False)
+            finished = stored.clips.keys() - stored.unfinished
+            passed = any(_is_pass(event, condition.id) for event in stored.events)
+        return Job(
+            experiment=msgspec.structs.replace(experiment, out=str(run)),
+            assignment=assignment,
+            todo=[info for clip, info in assignment.clips.items() if clip not in finished],
+            gold=gold_of(setup, assignment.ids),
+            manifest=old,
+            canary_passed=passed,
+        )
+
+
+def default_folder(setup: Setup) -> Path:
+    """Named by the settings, so that the same command resumes and a changed one starts afresh."""
+    experiment = setup.experiment
+    model = known_model(experiment)
+    server = model or experiment.base_url or experiment.serve_cmd
+    shape = (experiment.grid, experiment.rounds > 1, experiment.gates)
+    mark = digest(setup.condition(model).axes, server, experiment.clips, experiment.ids, shape)
+    name = re.sub(r"[^\w.-]+", "-", experiment.name)
+    return Path("runs", f"{name}-{mark[:6]}").absolute()
+
+
+def _is_pass(event: EventRecord, condition: str) -> bool:
+    return event.name == "canary_passed" and event.data.get("condition") == condition

@@ -1,0 +1,94 @@
+"""How a run stands, from its folder alone, so that another terminal or machine can ask."""
+
+from collections import Counter
+from datetime import datetime, timedelta
+from pathlib import Path
+from typing import Literal
+
+from ..contracts.base import Value
+from ..contracts.records import CallRecord, ClipRecord, Record, utc_now
+from .folder import all_records, live_shards, money_of
+from .stored import read_run
+from .tally import Totals
+
+
+class Status(Value, frozen=True):
+    run: str
+    condition: str
+    state: Literal["running", "finished", "incomplete"]
+    clips: int
+    clips_finished: int
+    unfinished: dict[str, str]
+    """The cause, by clip id."""
+    calls: int
+    last_activity: datetime | None
+    seconds_left: float | None
+    failures: dict[str, int]
+    """Failed attempts and other failures, by cause."""
+    stopped_by: str | None
+    """Why the last try stopped early."""
+    usd_billed: float
+    usd_estimated: float
+    """For rented time, from its hourly price."""
+
+
+class Pace:
+    """Time left, from the records of the present try."""
+
+    def __init__(self) -> None:
+        self._began: datetime | None = None
+        self._open: Counter[str] = Counter()
+        self._calls = self._finished = self._calls_of_finished = 0
+
+    def add(self, record: Record) -> None:
+        if isinstance(record, CallRecord) and record.reused_from is None:
+            self._calls += 1
+            self._open[record.clip] += 1
+            sent = record.at - timedelta(seconds=record.server_seconds)
+            self._began = min(sent, self._began or sent)
+        elif isinstance(record, ClipRecord) and record.outcome == "finished":
+            self._finished += 1
+            self._calls_of_finished += self._open.pop(record.clip, 0)
+
+    def seconds_left(self, clips_left: int) -> float | None:
+        """By calls rather than clips, since clips that run side by side all end at about the same time."""
+        if self._began is None or not self._calls_of_finished or clips_left <= 0:
+            return None
+        to_go = self._calls_of_finished / self._finished * clips_left - self._open.total()
+        return max(to_go, 1.0) * (utc_now() - self._began).total_seconds() / self._calls
+
+
+def read_status(run: Path) -> Status:
+    stored = read_run(run, calls=False, answers=False)
+    starts = [event.at for event in stored.events if event.name == "server_starting"]
+    running = bool(live_shards(run))
+    since = max(starts, default=stored.manifest.created)
+    totals, pace, last = Totals(), Pace(), None
+    billed, estimated = money_of(run)
+    for record in all_records(run):
+        totals.add(record)
+        last = max(record.at, last or record.at)
+        if record.at >= since:
+            pace.add(record)
+    unfinished = {
+        clip.id: clip.end.error if clip.end else stored.manifest.unreadable.get(clip.id, "not done yet")
+        for clip in map(stored.clips.__getitem__, stored.unfinished)
+    }
+    stops = [event for event in stored.events if event.name == "stopped" and event.at >= since]
+    return Status(
+        run=str(run),
+        condition=stored.manifest.condition_id,
+        state="running" if running else "incomplete" if unfinished else "finished",
+        clips=len(stored.clips),
+        clips_finished=len(stored.clips) - len(unfinished),
+        unfinished=unfinished,
+        calls=totals.calls,
+        last_activity=last,
+        seconds_left=pace.seconds_left(len(unfinished)) if running else None,
+        failures=dict(
+            Counter(f"{failure.phase}: {failure.kind}" for failure in stored.failures).most_common()
+        ),
+        stopped_by=stops[-1].data["message"] if stops and not running else None,
+        usd_billed=billed,
+        usd_estimated=estimated,
+    )
