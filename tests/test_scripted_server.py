@@ -64,6 +64,15 @@ def test_the_default_reply_depends_on_the_question_alone(post):
     assert len(set(first)) == 2
 
 
+def test_the_default_scene_table_agrees_with_itself(post):
+    with ScriptedServer() as server:
+        for text in "abc":
+            table = json.loads(texts(post(server.url, text, schema=scene_schema([1], brief=False)))[0])
+            (entity,) = table["entities"]
+            assert entity["id"] == table["counterpart"]
+            assert entity["first_seen"] <= table["contact_t"] <= entity["last_seen"]
+
+
 def test_the_hook_is_asked_for_each_sample(post):
     with ScriptedServer(reply=lambda request: {"seed": request.seed}) as server:
         assert texts(post(server.url, n=2, seed=5)) == ['{"seed": 5}', '{"seed": 6}']

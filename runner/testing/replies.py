@@ -48,6 +48,8 @@ class _Example:
     def __init__(self, root: dict[str, Any], topic: str) -> None:
         self._root = root
         self._topic = topic
+        self._picked: dict[str, object] = {}
+        """Equal vocabularies get equal picks, so that a reference names something that is there."""
         self._numbers: Counter[bool] = Counter()
 
     def of(self, schema: dict[str, Any] | bool, path: str) -> object:
@@ -62,7 +64,11 @@ class _Example:
             return schema["const"]
         if options := schema.get("enum"):
             answers = [option for option in options if option is not None and option not in _ABSTENTIONS]
-            return "observed" if "observed" in options else _pick(answers or options, self._topic + path)
+            if "observed" in options:
+                return "observed"
+            return self._picked.setdefault(
+                repr(answers or options), _pick(answers or options, self._topic + path)
+            )
         for keyword in ("anyOf", "oneOf", "allOf"):
             if branches := schema.get(keyword):
                 deep = path.count("/") > _DEEPEST
@@ -86,17 +92,18 @@ class _Example:
             case "string":
                 return "scripted".ljust(schema.get("minLength", 0), "s")[: schema.get("maxLength")]
             case "number" | "integer":
-                return self._number(schema, whole=kind == "integer")
+                return self._number(schema, whole=kind == "integer", earliest="/first" in path)
             case "boolean":
                 return False
             case _:
                 return None
 
-    def _number(self, schema: dict[str, Any], *, whole: bool) -> float:
+    def _number(self, schema: dict[str, Any], *, whole: bool, earliest: bool) -> float:
         """Numbers rise slowly through a reply, so that a span ends after it starts, within any clip."""
         self._numbers[whole] += 1
         margin = 1 if whole else 1e-3
         least = schema.get("minimum", schema.get("exclusiveMinimum", -math.inf) + margin)
         most = schema.get("maximum", schema.get("exclusiveMaximum", math.inf) - margin)
-        value = min(max(self._numbers[whole] / (1 if whole else 10), least), most)
+        rising = self._numbers[whole] / (1 if whole else 10)
+        value = min(max(0 if earliest else rising, least), most)
         return math.ceil(value) if whole else value
