@@ -237,6 +237,10 @@ def test_a_flawed_cell_costs_that_cell_alone():
     )
 
 
+def test_a_table_may_come_as_a_scene_block():
+    assert read_scene(Reply(text=f"<scene>{json.dumps(TABLE)}</scene>"))[0].contact_t == 6
+
+
 def test_the_brief_table_names_its_counterpart():
     table, parse = read_scene(
         Reply(text='{"descriptor": "white van", "contact_t": 6.25, "heading_rel": null}')

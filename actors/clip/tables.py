@@ -2,6 +2,8 @@
 
 from typing import TypeVar, get_args
 
+from msgspec.structs import replace
+
 from ...contracts.answers import Parse
 from ...contracts.model import Reply
 from ...contracts.scene import Box, Entity, Heading, Motion, SceneTable
@@ -18,7 +20,8 @@ _Name = TypeVar("_Name", bound=str)
 
 def read_scene(reply: Reply) -> tuple[SceneTable | None, Parse]:
     """The table, or ``None`` when the reply holds no usable one. Never raises."""
-    body = body_of(reply)
+    # Here a <scene> block is the reply itself, and not a preamble to it.
+    body = body_of(replace(reply, text=reply.text.replace("<scene>", "").replace("</scene>", "")))
     for outer, whole in objects(body.text):
         for fields in (outer, *map(as_fields, outer.values())):
             if fields.keys() & set(SceneTable.__struct_fields__):
