@@ -172,7 +172,8 @@ def test_too_little_disk_is_found_before_the_download(hub, monkeypatch, capfd):
 
 @pytest.mark.llama
 @pytest.mark.timeout(1200)
-async def test_the_real_server_sees_a_picture_wants_its_key_and_ends():
+async def test_the_real_server_sees_a_picture_wants_its_key_and_ends(monkeypatch):
+    monkeypatch.setenv("LLAMA_ARG_THREADS", "1")  # other tests may be using the cores
     host = LocalHost()
     others = set(psutil.Process().children(recursive=True))
     url = "data:image/jpeg;base64," + base64.b64encode(probe_media().jpegs[0]).decode()

@@ -68,20 +68,25 @@ class LocalHost(ProcessHost):
             "--port": PORT,
             "--parallel": SLOTS,
             "--ctx-size": SLOTS * self._context,
-            "--threads": _cores(),
-            "--flash-attn": "on",
-            "--cache-ram": 512,  # MiB for prompts that lose their slot; the default is 8 GiB
         }
-        # Threads that spin while they wait starve each other on shared cores.
-        tuning = {"OMP_WAIT_POLICY": "passive"}
-        if server.is_relative_to(files.server_folder()) and platform.machine() == "x86_64":
-            # That build's own kernels stop at SSE3, which makes its flash attention and half floats slow.
-            tuning["MTMD_BACKEND_DEVICE"] = "BLAS"
-            if self._source == files.DEFAULT_MODEL:  # a larger model cannot spare the memory
-                flags |= {"--flash-attn": "off", "--cache-type-k": "f32", "--cache-type-v": "f32"}
-        self._env = {name: os.environ.get(name, value) for name, value in tuning.items()}
         words = [str(word) for pair in flags.items() for word in pair]
         self._command = [str(server), *words, "--metrics", "--offline", "--no-webui"]
+        self._env = {name: os.environ.get(name, value) for name, value in self._tuning(server).items()}
+
+    def _tuning(self, server: Path) -> dict[str, str]:
+        """As variables rather than flags, so that the user's own environment can overrule each."""
+        tuning = {
+            "LLAMA_ARG_THREADS": str(_cores()),
+            "LLAMA_ARG_CACHE_RAM": "512",  # MiB for prompts that lose their slot; the default is 8 GiB
+            "OMP_WAIT_POLICY": "passive",  # threads that spin starve each other on shared cores
+        }
+        if server.is_relative_to(files.server_folder()) and platform.machine() == "x86_64":
+            # That build's own kernels stop at SSE3, which makes its flash attention and half floats slow.
+            tuning |= {"MTMD_BACKEND_DEVICE": "BLAS", "LLAMA_ARG_FLASH_ATTN": "on"}
+            if self._source == files.DEFAULT_MODEL:  # a larger model cannot spare the memory
+                tuning["LLAMA_ARG_FLASH_ATTN"] = "off"
+                tuning["LLAMA_ARG_CACHE_TYPE_K"] = tuning["LLAMA_ARG_CACHE_TYPE_V"] = "f32"
+        return tuning
 
     async def _set_up(self) -> None:
         if missing := [name for name in _EXTRA if find_spec(name) is None]:
