@@ -7,9 +7,10 @@ from ..inputs import load_columns
 from ..scoring.comparison import compare_runs
 from ..scoring.comparison_report import comparison_blocks
 from ..scoring.sources import grid_folders
-from .score import Flag, check_form, score, show
+from .score import Flag, check_form, score, show, uncollected
 
 
+@uncollected()
 def compare(
     *runs: Path,
     gold: Path | None = None,

@@ -1,7 +1,9 @@
 """``cliphive score``."""
 
+import gc
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Generator, Iterable, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
@@ -20,6 +22,18 @@ from ..scoring.sources import grid_folders, read_with_gold
 Flag = Annotated[bool, Parameter(negative="", show_default=False)]
 
 
+@contextmanager
+def uncollected() -> Generator[None]:
+    """Records hold no cycles, and the collector's passes over them make the time grow faster than the run."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 def check_form(*, json: bool, markdown: bool) -> None:
     if json and markdown:
         raise SetupError("--json and --markdown each choose the output. Give only one.")
@@ -36,9 +50,13 @@ def show(
     elif markdown:
         sys.stdout.write(to_markdown(blocks) + "\n")
     else:
-        Console(width=None if sys.stdout.isatty() else 120).print(to_terminal(blocks))
+        console = Console(width=None if sys.stdout.isatty() else 120)
+        with console.capture() as page:
+            console.print(to_terminal(blocks))
+        sys.stdout.writelines(f"{line.rstrip()}\n" for line in page.get().splitlines())
 
 
+@uncollected()
 def score(
     run_or_answers: Path,
     /,

@@ -258,7 +258,9 @@ def _rounds(rounds: Rounds) -> Iterator[Block]:
 
 def score_blocks(score: Score, *, details: bool) -> Iterator[Block]:
     yield Note(score.source, "bold")
-    facts = {"condition": score.condition_id, "ledger": score.ledger_version, "gold": score.gold_version}
+    if score.condition_id:
+        yield Note(f"condition {score.condition_id}", "dim")
+    facts = {"ledger": score.ledger_version, "gold": score.gold_version}
     yield Note(", ".join(f"{name} {fact}" for name, fact in facts.items() if fact), "dim")
     yield from warnings(score.warnings)
     if score.verdicts:
