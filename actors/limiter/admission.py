@@ -52,6 +52,8 @@ class Clip:
     entered: anyio.Event = field(default_factory=anyio.Event)
     waiting: "_Line[Call]" = field(default_factory=_Line["Call"])
     prefixes: dict[str, Prefix] = field(default_factory=dict[str, Prefix])
+    refused: dict[int, CallNeed] = field(default_factory=dict[int, CallNeed])
+    """By identity, since two calls may have equal needs."""
     line: "_Line[Clip] | None" = None
     admitted: bool = False
     left: bool = False
@@ -68,9 +70,11 @@ class Call:
     clip: Clip
     need: CallNeed
     prefix: Prefix
+    is_retry: bool
     granted: anyio.Event = field(default_factory=anyio.Event)
     flying: bool = False
     sent_at: float = 0.0
+    in_flight_then: int = 0
     tail_tokens: int = 0
     cold_tokens: int = 0
     after_a_reply: bool = False
@@ -92,7 +96,7 @@ class Scheduler:
         self.alone: Call | None = None
         self.entered = self.admitted = self.waiting_calls = 0
         self.in_flight = self.kv_tokens = self.cold_tokens = self.media_bytes = 0
-        self.peak_in_flight = self.peak_admitted = 0
+        self.peak_in_flight = self.peak_admitted = self.retries_in_flight = 0
         self.last_tail = 0
         self.blocked: tuple[Bottleneck, float] | None = None
         self.waited: dict[Bottleneck, float] = {}
@@ -126,6 +130,7 @@ class Scheduler:
         if call.flying:
             call.flying = False
             self.in_flight -= call.need.sequences
+            self.retries_in_flight -= call.is_retry
             clip.calls -= 1
             clip.tail_tokens -= call.tail_tokens
             call.prefix.calls -= 1
@@ -186,7 +191,9 @@ class Scheduler:
         clip, need, limits = call.clip, call.need, self.limits
         if not clip.admitted and self.free_slots == []:
             return "slots"
-        if self.in_flight and self.in_flight + need.sequences > limits.sequences:
+        # A probe sent just after a second attempt could overtake it, and have it refused again.
+        most = limits.safe_sequences if call.is_retry or self.retries_in_flight else limits.sequences
+        if self.in_flight and self.in_flight + need.sequences > most:
             return "sequences"
         if (limit := limits.kv_tokens) is not None and not self._fits(call, limit):
             return "kv_tokens"
@@ -224,7 +231,8 @@ class Scheduler:
                 clip.slot = self.free_slots.pop()
         del clip.waiting[call]
         self.waiting_calls -= 1
-        self.in_flight += need.sequences
+        call.in_flight_then = self.in_flight = self.in_flight + need.sequences
+        self.retries_in_flight += call.is_retry
         self.peak_in_flight = max(self.peak_in_flight, self.in_flight)
         longer = max(0, need.prefix_tokens - prefix.tokens)
         prefix.tokens += longer

@@ -37,6 +37,7 @@ class Limits:
         self._ceiling = budget.part(known or MOST_SEQUENCES)
         self._useful = budget.part(known or FIRST_SEQUENCES)
         self._accepted = self._ceiling
+        self._proven = self._ceiling
         self._kv_scale = KV_HEADROOM
         step = budget.batched_tokens or (SMALLEST_STEP if budget.kv_tokens else None)
         self.prefill = step and budget.part(step * PREFILL_STEPS)
@@ -58,6 +59,11 @@ class Limits:
         return min(self._useful, self._accepted)
 
     @property
+    def safe_sequences(self) -> int:
+        """The limit for a call that was refused before, so that it is never the one to probe for more."""
+        return min(self._useful, self._proven)
+
+    @property
     def kv_tokens(self) -> int | None:
         whole = self._budget.kv_tokens
         return whole and self._budget.part(whole * self._kv_scale)
@@ -69,7 +75,7 @@ class Limits:
         call has only so many attempts. This gets there within the first round.
         """
         self.push_backs += 1
-        self._accepted = max(1, min(self._accepted, others))
+        self._proven = self._accepted = max(1, min(self._accepted, others))
         if not others:
             self._patience = LEAST_PATIENCE  # Not about concurrency at all.
         elif self._probing:
@@ -77,8 +83,9 @@ class Limits:
         self._probing = False
         self._round_replies, self._round_seconds = 0, 0.0
 
-    def replied(self, sequences: int, seconds: float) -> None:
+    def replied(self, sequences: int, seconds: float, in_flight_then: int) -> None:
         """After each full round of replies with no refusal, try a quarter more."""
+        self._proven = max(self._proven, min(in_flight_then, self._accepted))
         self._round_replies += sequences
         self._round_seconds += seconds * sequences
         if self._round_replies < max(self.sequences, self._patience):

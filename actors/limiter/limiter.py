@@ -20,13 +20,15 @@ class Ticket:
 
     @property
     def slot(self) -> int | None:
-        """The llama-server slot that holds this clip. Shards would collide, so they let the server pick."""
-        return self._call.clip.slot if self._scheduler.budget.share == 1 else None
+        """The llama-server slot that holds this clip, counted from 0 within this shard's share."""
+        return self._call.clip.slot
 
     def settle(self, usage: Usage) -> None:
         """The server replied, and counted this."""
         call, estimates = self._call, self._scheduler.estimates
-        self._scheduler.limits.replied(call.need.sequences, anyio.current_time() - call.sent_at)
+        seconds = anyio.current_time() - call.sent_at
+        self._scheduler.limits.replied(call.need.sequences, seconds, call.in_flight_then)
+        call.clip.refused.pop(id(call.need), None)
         estimates.learn(call.need, usage)
         call.prefix.answered = True
         if estimates.missed(call.need, usage):
@@ -36,8 +38,9 @@ class Ticket:
 
     def push_back(self) -> None:
         """The server said that it is too busy: 429, 529 or a full queue."""
-        own = self._call.need.sequences if self._call.flying else 0
-        self._scheduler.limits.refused(self._scheduler.in_flight - own)
+        call = self._call
+        call.clip.refused[id(call.need)] = call.need
+        self._scheduler.limits.refused(self._scheduler.in_flight - call.need.sequences * call.flying)
 
 
 class Seat:
@@ -49,10 +52,15 @@ class Seat:
 
     @asynccontextmanager
     async def call(self, need: CallNeed) -> AsyncGenerator[Ticket]:
-        """Wait for room for one attempt, and hold it for the block. Pause between attempts outside it."""
+        """Wait for room for one attempt, and hold it for the block.
+
+        Pause between attempts outside the block, and pass the same ``need`` object to each: that is how a
+        call that was pushed back is known, and kept to a load that the server has been seen to accept.
+        """
         if self._clip.left:
             raise RuntimeError("this clip has left its seat, so it can make no more calls")
-        call = Call(self._clip, need, self._clip.prefixes.setdefault(need.prefix, Prefix()))
+        prefix = self._clip.prefixes.setdefault(need.prefix, Prefix())
+        call = Call(self._clip, need, prefix, is_retry=id(need) in self._clip.refused)
         self._scheduler.ask(call)
         try:
             await call.granted.wait()
