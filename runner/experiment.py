@@ -155,6 +155,11 @@ class Experiment(Method, frozen=True):
             raise SetupError("--questions and --engine each say what to ask. Give only one.")
         if self.rounds > 1 and not self.gold:
             raise SetupError("--rounds reruns the clips that are not yet right, so it needs --gold.")
+        if self.engine and re.match(r"https?://([^/]*@|.*\?)", self.engine, re.IGNORECASE):
+            raise SetupError(
+                "--engine holds a password or a query, which records would keep. Remove it, and name the "
+                "variable that holds the key in [engine_mapping]."
+            )
         if self.base_url is not None:
             normalize_base_url(self.base_url)  # refuses one that holds a secret, before it is recorded
 

@@ -42,18 +42,23 @@ class Job:
 
 async def take_stock(experiment: Experiment) -> Assignment:
     """Find the clips and read those of this slice, so that a bad file is named before a GPU is rented."""
-    from ..serve.video import probe
-
-    if experiment.clips is None:
-        raise SetupError(
-            "There are no clips to run. Give --clips FOLDER, or try the sample: cliphive run probe12."
-        )
-    paths = find_clips(Path(experiment.clips), experiment.ids)
+    paths = clip_paths(experiment)
     async with open_setup(experiment, list(paths)) as setup:  # the quick checks come before the slow one
         setup.condition(known_model(experiment))
-        common = any(question.clip is None for question in setup.ledger.questions)
         asked = {question.clip for question in setup.ledger.questions}
-    ids = [clip for clip in paths if common or clip in asked]
+    return await read_clips(experiment, {clip: path for clip, path in paths.items() if {None, clip} & asked})
+
+
+def clip_paths(experiment: Experiment) -> dict[str, Path]:
+    if experiment.clips is None:
+        raise SetupError("No clips are given. Give --clips FOLDER, or try the sample: cliphive run probe12.")
+    return find_clips(Path(experiment.clips), experiment.ids)
+
+
+async def read_clips(experiment: Experiment, paths: dict[str, Path]) -> Assignment:
+    from ..serve.video import probe
+
+    ids = list(paths)
     index, count = experiment.slice
     mine, decoder = ids[index::count], new_decoder(experiment)
     clips: dict[str, ClipInfo] = {}

@@ -11,7 +11,17 @@ import msgspec
 from ...contracts.errors import CallError, SetupError
 from ...contracts.hosts import Endpoint
 from ...contracts.media import Media
-from ...contracts.model import Attachment, Completion, Delivery, Load, Reply, Request, ServerInfo, Usage
+from ...contracts.model import (
+    Attachment,
+    Completion,
+    Delivery,
+    Load,
+    Message,
+    Reply,
+    Request,
+    ServerInfo,
+    Usage,
+)
 from ...contracts.profile import Profile
 from . import bodies
 from .attachments import EncodedMedia, Form, encode_file, encode_frames
@@ -79,12 +89,24 @@ class ModelClient:
 
         async def send(form: Form, on_accepted: Callable[[], None] | None = None) -> Completion:
             stream = self._always_stream or on_accepted is not None
-            fields = self._fields(slot) | bodies.sampling(request, n, stream=stream)
-            sent = bodies.messages(request, media.texts, fold_system=self._profile.fold_system)
-            replies, usage = await self._post(bodies.body(fields, sent, media.texts, form), on_accepted)
+            sent, body = self._compose(request, media, form, n=n, slot=slot, stream=stream)
+            replies, usage = await self._post(body, on_accepted)
             return Completion(replies=replies[:n], usage=usage, sent=sent)
 
         return await send_once(media, send)
+
+    def preview(self, request: Request, media: Media, server: ServerInfo) -> bytes:
+        """The body that such a server would be sent for one sample. Nothing is sent. Blocking."""
+        self._server = server
+        encoded = self._encode(media)
+        return b"".join(self._compose(request, encoded, encoded.full, n=1, slot=None, stream=False)[1])
+
+    def _compose(
+        self, request: Request, media: EncodedMedia, form: Form, *, n: int, slot: int | None, stream: bool
+    ) -> tuple[tuple[Message, ...], Sequence[bytes]]:
+        fields = self._fields(slot) | bodies.sampling(request, n, stream=stream)
+        sent = bodies.messages(request, media.texts, fold_system=self._profile.fold_system)
+        return sent, bodies.body(fields, sent, media.texts, form)
 
     async def aclose(self) -> None:
         self._courier.close()

@@ -1,0 +1,76 @@
+"""``cliphive prompt``."""
+
+import json as jsonlib
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any
+
+import anyio
+from cyclopts import Parameter
+
+from ...actors.recorder import storage_errors
+from ...contracts.questions import Party
+from ...serve.video import contact_sheet
+from ..experiment import Experiment
+from ..preview import preview_call
+from .flags import with_settings
+from .words import counted, plain
+
+
+@with_settings
+def prompt(
+    experiment: str | None = None,
+    /,
+    *,
+    clip: str | None = None,
+    question: str | None = None,
+    party: Party = "self",
+    sheet: Path | None = None,
+    json: Annotated[bool, Parameter(negative=())] = False,
+    **settings: object,
+) -> None:
+    """Print exactly what one call would send, and write a contact sheet of its frames.
+
+    Parameters
+    ----------
+    experiment
+        As for `run`.
+    clip
+        A clip's id. Default: the first.
+    question
+        A question's id. Default: the clip's first call.
+    party
+        Whom a party question is about.
+    sheet
+        Where to write the frames. Default: ./CLIP-frames.jpg.
+    json
+        Print the request's body whole, frames included.
+    """
+    found = anyio.run(
+        preview_call, Experiment.load(experiment, **settings), clip, question, party, backend="trio"
+    )
+    print(found.body.decode() if json else plain("\n".join(_readable(jsonlib.loads(found.body)))))
+    spec = found.media.spec
+    sheet = sheet or Path(re.sub(r"[^\w.-]+", "-", spec.clip.id) + "-frames.jpg")
+    with storage_errors(sheet):
+        contact_sheet(found.media, sheet)
+    frames = counted(len(found.media.times or spec.times), "frame")
+    shown = f"{sheet} shows the {frames} of {spec.width}x{spec.height}: about {found.media_tokens:,} tokens."
+    print("", *map(plain, (*found.notes, shown)), sep="\n", file=sys.stderr)
+
+
+def _readable(body: dict[str, Any]) -> Iterator[str]:
+    for message in body.pop("messages"):
+        yield f"--- {message['role']} ---"
+        content = message["content"]
+        parts: list[dict[str, Any]] = (
+            [{"type": "text", "text": content}] if isinstance(content, str) else content
+        )
+        for part in parts:
+            kind = part["type"]
+            yield part["text"] if kind == "text" else f"<{kind}: {len(part[kind]['url']):,} bytes>"
+    yield "--- settings ---"
+    for name, value in body.items():
+        yield f"{name}: {jsonlib.dumps(value, ensure_ascii=False)}"

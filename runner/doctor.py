@@ -1,0 +1,145 @@
+"""Checks an experiment with no GPU: each part by itself, so that one fault hides no other."""
+
+from collections.abc import Awaitable, Callable
+
+import anyio
+from msgspec.structs import replace
+
+from ..contracts.answers import ABSTENTIONS
+from ..contracts.engine import Submission
+from ..contracts.errors import CliphiveError, SetupError
+from ..serve.hosts.local import LocalHost
+from ..serve.model import open_model
+from ..serve.model.tokens import has_formula
+from .checks import Check
+from .experiment import Experiment
+from .folder import Assignment
+from .hosting import attached_provider, choose_host, known_model
+from .job import clip_paths, plan_job, read_clips
+from .setup import gold_of, open_setup
+
+SERVER_TIMEOUT = 15.0
+
+
+class _Skipped(Exception):
+    pass
+
+
+class Doctor:
+    def __init__(self, experiment: Experiment, report: Callable[[Check], None]) -> None:
+        self._experiment, self._report = experiment, report
+        self._ids: list[str] = []
+        self._assignment: Assignment | None = None
+        self._failed: set[str] = set()
+
+    async def examine(self) -> bool:
+        """Whether all is well. Nothing is started, rented, downloaded or asked of a model."""
+        await self._check("clip folder", self._folder)
+        await self._check("questions", self._questions)
+        await self._check("engine", self._engine, after=("questions",))
+        await self._check("method", self._method, after=("questions",))
+        await self._check("clips", self._clips, after=("clip folder",))
+        await self._check("gold", self._gold, after=("questions",))
+        await self._check("host and keys", self._host)
+        await self._check("run folder", self._run_folder, after=("questions", "method", "clips", "gold"))
+        return not self._failed
+
+    async def _check(
+        self, name: str, check: Callable[[], Awaitable[str]], after: tuple[str, ...] = ()
+    ) -> None:
+        try:
+            if blocked := [other for other in after if other in self._failed]:
+                raise _Skipped(f"first mend the {blocked[0]}")
+            self._report(Check(name=name, result="ok", detail=await check()))
+        except _Skipped as reason:
+            self._report(Check(name=name, result="not checked", detail=str(reason)))
+        except CliphiveError as error:
+            self._failed.add(name)
+            self._report(Check(name=name, result="failed", detail=str(error)))
+
+    async def _folder(self) -> str:
+        self._ids = list(clip_paths(self._experiment))
+        return f"{len(self._ids)} videos in {self._experiment.clips}"
+
+    async def _questions(self) -> str:
+        async with open_setup(self._experiment, self._ids) as setup:
+            ledger = setup.ledger
+        sizes = f"{len(ledger.questions)} questions, {len(ledger.observation_rules)} observation rules"
+        return f"{sizes}, version {ledger.version}"
+
+    async def _engine(self) -> str:
+        """One whole interview, answered with each question's first value, exercises the mapping."""
+        async with open_setup(self._experiment, self._ids) as setup:
+            if setup.engine is None:
+                raise _Skipped("there are no charts, so each question is asked once a clip")
+            questions = {question.id: question for question in setup.ledger.questions}
+            answers: list[Submission] = []
+            while (verdict := await setup.engine.evaluate(answers)).next is not None:
+                item = verdict.next
+                if item.question not in questions:
+                    raise SetupError(f"it asks {item.question}, which is not in its own ledger.")
+                if any((done.question, done.party) == (item.question, item.party) for done in answers):
+                    raise SetupError(
+                        f"it asks {item.question} again. Check the answer fields in [engine_mapping]."
+                    )
+                options = questions[item.question].options
+                value = options[0].code if options else ABSTENTIONS[0]
+                answers.append(Submission(question=item.question, party=item.party, value=value))
+        return f"a trial interview ended after {len(answers)} turns, in the state {verdict.state}"
+
+    async def _method(self) -> str:
+        async with open_setup(self._experiment, self._ids) as setup:
+            condition = setup.condition(known_model(self._experiment))
+        formula = "" if has_formula(condition.profile) else ", which has no token formula"
+        return f"{condition.plan.label()}, with the profile {condition.profile.name}{formula}"
+
+    async def _clips(self) -> str:
+        self._assignment = await read_clips(self._experiment, clip_paths(self._experiment))
+        for clip, cause in self._assignment.unreadable.items():
+            self._report(Check(name=f"clip {clip}", result="failed", detail=cause))
+            self._failed.add(f"clip {clip}")
+        durations = sorted(clip.duration for clip in self._assignment.clips.values()) or [0.0]
+        return f"{len(self._assignment.clips)} can be read, of {durations[0]:.1f} to {durations[-1]:.1f} s"
+
+    async def _gold(self) -> str:
+        async with open_setup(self._experiment, self._ids) as setup:
+            gold = gold_of(setup, self._ids)
+        if gold is None:
+            raise _Skipped("none is given")
+        missing = [clip for clip in self._ids if clip not in gold.clips]
+        if self._ids and missing == self._ids:
+            raise SetupError(
+                f"{self._experiment.gold} is about none of these clips. Check the clip ids in it."
+            )
+        without = (
+            f"; none for {', '.join(missing[:8])}{', ...' if len(missing) > 8 else ''}" if missing else ""
+        )
+        return f"{len(gold.clips)} clips, version {gold.version[:12]}{without}"
+
+    async def _host(self) -> str:
+        experiment = self._experiment
+        if experiment.host == "slurm":
+            raise _Skipped("see the job with `cliphive run --dry-run`")
+        notices: list[str] = []
+        host = choose_host(replace(experiment, out=None), lambda what, done, total: notices.append(what))
+        if isinstance(host, LocalHost):
+            return "the embedded model, which is set up on first use"
+        try:
+            await host.prepare()
+            if attached_provider(experiment) is None:
+                return " ".join(notices) or "its program is there"
+            endpoint = await host.start()  # attaching starts nothing
+        finally:
+            await host.stop()
+        with anyio.move_on_after(SERVER_TIMEOUT):
+            async with open_model(endpoint, experiment.delivery) as model:
+                models = (await model.describe()).models
+            listed = ", ".join(models[:5])
+            if experiment.model is not None and models and experiment.model not in models:
+                raise SetupError(f"{endpoint.base_url} lacks {experiment.model}; it has {listed}.")
+            return f"{endpoint.base_url} answers, and lists {experiment.model or listed}"
+        raise SetupError(f"{endpoint.base_url} did not answer within {SERVER_TIMEOUT:g} s.")
+
+    async def _run_folder(self) -> str:
+        job = await plan_job(self._experiment, self._assignment or Assignment())
+        return f"{job.run} {'will be new' if job.manifest is None else f'resumes, with {len(job.todo)} clips to do'}"
