@@ -1,0 +1,41 @@
+set positional-arguments
+
+# Runs a program from ./.venv, and sets that up on first use.
+env := "exec python3 " + quote(justfile_directory() / "tools/env.py")
+
+_default:
+    @just --list
+
+# Ask the questions about each clip, as in `just run probe12`
+[no-cd]
+run *args:
+    @{{env}} cliphive run "$@"
+
+# Check a set-up on one clip
+[no-cd]
+canary *args:
+    @{{env}} cliphive canary "$@"
+
+# Run the tests, or those that the arguments choose
+test *args:
+    @{{env}} pytest "$@"
+
+# Install real vLLM for the CPU (about 4 GB), and run the tests that need it
+test-vllm *args:
+    @{{env}} pytest -m vllm -n 0 "$@"
+
+# Measure cliphive beside its baselines
+bench *args:
+    @{{env}} python -m benchmarks "$@"
+
+# Check style, types and layers
+lint:
+    @{{env}} ruff check .
+    @{{env}} ruff format --check .
+    @{{env}} basedpyright
+    @{{env}} lint-imports
+
+# Format the code
+fmt:
+    @{{env}} ruff check --fix-only .
+    @{{env}} ruff format .
