@@ -24,7 +24,7 @@ Flag = Annotated[bool, Parameter(negative="", show_default=False)]
 
 @contextmanager
 def uncollected() -> Generator[None]:
-    """Records hold no cycles, and the collector's passes over them make the time grow faster than the run."""
+    """The collector's passes over the records free nothing, and make the time grow faster than the run."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:

@@ -1,5 +1,6 @@
 """Runs against each other, on what they share: pairs, and the model-by-strategy grid."""
 
+import gc
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
@@ -230,6 +231,8 @@ def score_grid(
         sides.append(_side(path, score))
         warnings += [f"{path.name}: {warning}" for warning in score.warnings]
         versions.add(labels.version)
+        del source
+        gc.collect()  # a finished event loop still refers to the run, through a cycle
     if len(versions) > 1:
         raise SetupError("The runs of this grid name different gold. Give one for all of them with --gold.")
     if axes := other_axes(sides):
