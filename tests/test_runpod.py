@@ -4,13 +4,16 @@ import json
 import time
 
 import httpx
+import msgspec
 import pytest
 import trio
+from fastapi import FastAPI
 
 from cliphive.contracts.errors import NotEnded, ServerLost, SetupError
 from cliphive.contracts.profile import Profile
 from cliphive.runner.reap import reap_abandoned
 from cliphive.serve.hosts import leases
+from cliphive.serve.hosts.runpod.api import Pod
 from cliphive.serve.hosts.runpod.in_pod import Gate
 
 from .support.fake_pods import KEY, eventually, stub_programs, violations
@@ -228,6 +231,20 @@ async def test_a_crash_loop_shows_in_the_uptime_when_there_is_no_log(fake):
     await host.stop()
 
 
+@pytest.mark.parametrize(
+    ("earlier", "later", "restarted"),
+    [
+        ({"runtime": {"uptime": 0}}, {"runtime": {"uptime": -9}}, False),
+        ({"runtime": {"uptime": 7}}, {"runtime": None}, False),
+        ({"startedAt": None}, {"startedAt": "2026-01-01T00:00:00Z"}, False),
+        ({"startedAt": "2026-01-01T00:00:00Z"}, {"startedAt": "2026-01-01T00:01:00Z"}, True),
+    ],
+)
+def test_only_a_real_sign_counts_as_a_restart(earlier, later, restarted):
+    earlier, later = (msgspec.convert({"id": "p"} | fields, Pod) for fields in (earlier, later))
+    assert later.restarted_since(earlier) is restarted
+
+
 @pytest.mark.parametrize(("status", "words"), [("ERROR", "is ERROR"), ("TERMINATED", "was deleted")])
 async def test_a_pod_that_has_ended_is_not_replaced(fake, status, words):
     host = pod_host(settings={"listing_seconds": 0.1})
@@ -326,11 +343,14 @@ async def test_the_gate_closes_the_routes_that_vllms_key_leaves_open(monkeypatch
     monkeypatch.setenv("VLLM_API_KEY", "secret")
     monkeypatch.setenv("CLIPHIVE_POD_HEARD", str(tmp_path / "heard"))
 
-    async def app(scope, receive, send):
-        await send({"type": "http.response.start", "status": 200, "headers": []})
-        await send({"type": "http.response.body", "body": b""})
+    app = FastAPI()
+    app.add_middleware(Gate)  # as vLLM does for --middleware
 
-    async with httpx.AsyncClient(transport=httpx.ASGITransport(Gate(app)), base_url="http://pod") as client:
+    @app.get("/{route:path}")
+    async def anything():
+        return {}
+
+    async with httpx.AsyncClient(transport=httpx.ASGITransport(app), base_url="http://pod") as client:
         routes = ("/invocations", "/tokenize", "/v1/models", "/health", "/metrics")
         assert [(await client.get(route)).status_code for route in routes] == [401, 401, 401, 200, 200]
         assert not (tmp_path / "heard").exists()

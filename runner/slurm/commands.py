@@ -28,7 +28,7 @@ class Job(NamedTuple):
         return f"job {self.id} {self.state.lower()} {self.where}".strip()
 
 
-def _run(command: Sequence[str], *, folder: Path | None = None, env: Mapping[str, str] | None = None) -> str:
+def _run(command: Sequence[str], *, env: Mapping[str, str] | None = None) -> str:
     # These variables are a user's default filters, which would hide our jobs from us.
     environment = {k: v for k, v in os.environ.items() if not k.startswith(("SQUEUE_", "SCANCEL_"))}
     try:
@@ -39,7 +39,6 @@ def _run(command: Sequence[str], *, folder: Path | None = None, env: Mapping[str
             text=True,
             errors="replace",
             env=environment | dict(env or {}),
-            cwd=folder,
             timeout=_COMMAND_SECONDS,
             start_new_session=True,  # Ctrl-C must not cut a submission or a cancellation short
         )
@@ -61,18 +60,17 @@ def cluster_name() -> str:
     return match[1] if match else ""
 
 
-def submit(script: Path, name: str, logs: Path, *, after: str | None, env: Mapping[str, str]) -> str:
-    """Submit a script, which logs into ``logs``, and give its job's id."""
+def submit(script: Path, name: str, output: str, *, after: str | None, env: Mapping[str, str]) -> str:
+    """Submit a script and give its job's id. A path is safer here than in an ``#SBATCH`` line."""
     gate = [f"--dependency=afterok:{after}", "--kill-on-invalid-dep=yes"] if after else []
+    options = ["--parsable", f"--job-name={name}", f"--output={output}", *gate]
     try:
-        output = _run(
-            ["sbatch", "--parsable", f"--job-name={name}", *gate, str(script)], folder=logs, env=env
-        )
+        printed = _run(["sbatch", *options, str(script)], env=env)
     except SlurmError as error:
         raise SlurmError(f"{error} Check the [slurm] settings; --dry-run shows the script.") from error
-    if match := re.search(r"^(\d+)(;\S+)?$", output, re.MULTILINE):
+    if match := re.search(r"^(\d+)(;\S+)?$", printed, re.MULTILINE):
         return match[1]
-    raise SlurmError(f"sbatch printed no job id, but {output.strip()!r}. Check the [slurm] options.")
+    raise SlurmError(f"sbatch printed no job id, but {printed.strip()!r}. Check the [slurm] options.")
 
 
 def queued(names: Collection[str]) -> list[Job]:

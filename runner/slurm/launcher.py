@@ -15,7 +15,16 @@ from ..experiment import Experiment
 from ..locks import locking
 from . import commands, jobs
 from .commands import SlurmError
-from .script import CANARY, EXPERIMENT, batch_script, job_environment, job_experiment, log_name, task_names
+from .script import (
+    CANARY,
+    EXPERIMENT,
+    batch_script,
+    job_environment,
+    job_experiment,
+    log_path,
+    log_pattern,
+    task_names,
+)
 
 _LOG_LINES = 12
 _SLOWEST_POLL = 20.0
@@ -90,7 +99,9 @@ def _submit(
         job = None
         for name in scripts:
             holder.update(submitting=True)
-            job = commands.submit(folder / f"{name}.sh", folder.name, run / "logs", after=job, env=env)
+            task = CANARY if name == CANARY else "%a" if experiment.slurm.tasks > 1 else "0"
+            output = log_pattern(folder, task)
+            job = commands.submit(folder / f"{name}.sh", folder.name, output, after=job, env=env)
             holder.update(jobs=(*holder.lease.jobs, job), submitting=False)
 
 
@@ -134,8 +145,9 @@ async def _outcome(folder: Path, tasks: list[str], say: Callable[[str], None]) -
         tasks = tasks[1:] if ended.get(CANARY) == 0 else [CANARY]
     statuses = {task: ended.get(task) for task in tasks}
     for task, status in [(task, status) for task, status in statuses.items() if status != 0][:3]:
-        log = folder.parent.parent / "logs" / log_name(folder.name, task)
-        say(f"Task {task} {'was cancelled or killed' if status is None else f'ended with status {status}'}.")
+        log = log_path(folder, task)
+        how = "was cancelled, killed or never started" if status is None else f"ended with status {status}"
+        say(f"Task {task} {how}.")
         with suppress(OSError):
             say("\n".join([f"{log} ends:", *log.read_text(errors="replace").splitlines()[-_LOG_LINES:]]))
     distinct = set(statuses.values())

@@ -18,7 +18,9 @@ from ..hosting import resolve_profile
 EXPERIMENT = "experiment.json"
 CANARY = "canary"
 _SERVE_CMD = "CLIPHIVE_JOB_SERVE_CMD"
-_OUR_OPTIONS = re.compile(r"(^|\s)(-[aJW]|--(array|job-name|signal|wait|wrap|clusters|no-requeue)(=|\s|$))")
+_OUR_OPTIONS = re.compile(
+    r"(^|\s)(-[aJoW]|--(array|job-name|output|signal|wait|wrap|clusters|no-requeue)(=|\s|$))"
+)
 
 # The shell waits for the runner alone, never for its server, and exits with its status. A trap runs
 # only between commands, so the runner is in the background, and a trap makes `wait` return early.
@@ -36,7 +38,7 @@ status=$?
 if [ -n "$warned" ] && [ "$status" -eq 143 ]; then
     if [ "${{SLURM_RESTART_COUNT:-0}}" -lt {requeues} ]; then
         echo "Saved before the time limit; requeueing."
-        scontrol requeue "{job}" && exit 0
+        scontrol requeue "{job}" && exit "$status"
     fi
     echo "Saved before the time limit, and not requeued. Run the same command again to resume."
     status=3
@@ -55,6 +57,8 @@ def job_experiment(experiment: Experiment) -> Experiment:
         raise SetupError("Tasks of an array cannot share one --spend-cap. Use --shards in a single task.")
     if settings.warning_seconds + 60 >= settings.minutes * 60 and settings.warning_seconds > 60:
         raise SetupError("warning_seconds in [slurm] leaves no time to work. Lower it, or raise minutes.")
+    if "\\" in (experiment.out or ""):
+        raise SetupError("Slurm cannot write logs to a path with a backslash in it. Give another --out.")
     if settings.container and not settings.image:
         raise SetupError("container in [slurm] has no image to run. Set image too.")
     if experiment.serve_cmd or experiment.base_url:
@@ -109,8 +113,13 @@ def hub_home() -> Path:
     return Path(os.environ.get("HF_HOME") or Path(cache, "huggingface")).expanduser().absolute()
 
 
-def log_name(name: str, task: str) -> str:
-    return f"{name}-{task}.log"
+def log_path(folder: Path, task: str) -> Path:
+    return folder.parent.parent / "logs" / f"{folder.name}-{task}.log"
+
+
+def log_pattern(folder: Path, task: str) -> str:
+    """The log's path as Slurm reads it, which takes ``%`` for the start of a placeholder."""
+    return str(log_path(Path(str(folder).replace("%", "%%")), task))
 
 
 def task_names(experiment: Experiment) -> list[str]:
@@ -135,7 +144,6 @@ def batch_script(experiment: Experiment, folder: Path, *, canary: bool) -> str:
     lines = [
         "#!/bin/bash",
         f"#SBATCH --job-name={folder.name}",
-        f"#SBATCH --output={log_name(folder.name, '%a' if array else task)}",
         *(f"#SBATCH {option}" for option in _options(experiment, array=array)),
         "",
         f"cd {shlex.quote(str(Path.cwd()))} || exit 2",

@@ -52,6 +52,17 @@ class Pod(Value, frozen=True):
     status: str = ""
     cost: float | None = None
     runtime: _Runtime | None = None
+    started_at: str | None = msgspec.field(default=None, name="startedAt")
+
+    @property
+    def uptime(self) -> float | None:
+        return self.runtime.uptime if self.runtime else None
+
+    def restarted_since(self, earlier: "Pod") -> bool:
+        """``earlier`` is this pod as it was seen running."""
+        if self.started_at and earlier.started_at and self.started_at != earlier.started_at:
+            return True
+        return self.uptime is not None and max(self.uptime, 0) < (earlier.uptime or 0)
 
 
 class _Paging(Value, frozen=True, rename="camel"):

@@ -68,7 +68,7 @@ class RunPodHost:
         self._pod_id = ""
         self._log: list[LogLine] = []
         self._old_lines: set[LogLine] = set()
-        self._uptime = 0.0
+        self._last_running: Pod | None = None
         self._restarting_until = 0.0
         self._crashed = False
 
@@ -178,16 +178,21 @@ class RunPodHost:
         """Also keeps the lease fresh and the pod's idle timer from firing, for as long as it waits."""
         if (holder := self._holder) is None:
             return "is not running"
-        greeted = anyio.current_time()
+        began = greeted = anyio.current_time()
+        poll, greet = self._settings.poll_seconds, min(60.0, self._settings.idle_seconds / 4)
         while True:
-            with suppress(ApiError):  # an API that is down says nothing about the pod
+            # Most crashes come early, and the API limits its rate.
+            pause = min(poll + (anyio.current_time() - began) / 60, 10 * poll)
+            try:
                 if trouble := await self._look(holder):
                     return trouble
-            if anyio.current_time() - greeted > min(60.0, self._settings.idle_seconds / 4):
+            except ApiError as error:  # an API that is down says nothing about the pod
+                pause = max(pause, error.retry_after or 0.0)
+            if anyio.current_time() - greeted >= greet:
                 greeted = anyio.current_time()
                 holder.beat()
                 await self._greet()
-            await anyio.sleep(self._settings.poll_seconds)
+            await anyio.sleep(min(pause, greet))
 
     async def _look(self, holder: Holder[PodLease]) -> str | None:
         pod = await self._api.get(self._pod_id)
@@ -195,22 +200,27 @@ class RunPodHost:
             if time.time() < holder.lease.hidden_until:
                 return None
             late = time.time() >= holder.lease.ends_at
-            return f"is gone: pod {self._pod_id} was deleted" + (" when its time was up" if late else "")
+            why = (
+                "when its time was up"
+                if late
+                else "by someone else, or by itself while this machine was away"
+            )
+            return f"is gone: pod {self._pod_id} was deleted {why}"
         if holder.lease.hidden_until:
             holder.update(hidden_until=0.0)
         self.usd_per_hour = pod.cost or self.usd_per_hour
         if pod.status in ("EXITED", "ERROR"):
             return f"has ended: pod {pod.id} is {pod.status}"
         await self._read_log()
-        before = self._uptime
-        if pod.runtime and pod.runtime.uptime is not None:
-            self._uptime = pod.runtime.uptime
+        anew = self._last_running is not None and pod.restarted_since(self._last_running)
+        if pod.status == "RUNNING" and (pod.uptime is not None or anew or self._last_running is None):
+            self._last_running = pod
         for entry in self._log:
             if entry not in self._old_lines and any(sign in entry.line for sign in _FATAL):
                 self._crashed = True
                 status = entry.line.partition(EXITED)[2].strip()
                 return f"exited with status {status}" if status else "crashed while starting"
-        if self._uptime < before and anyio.current_time() >= self._restarting_until:
+        if anew and anyio.current_time() >= self._restarting_until:
             self._crashed = True
             return f"crashed: the container of pod {pod.id} started anew"
         return None
