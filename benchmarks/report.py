@@ -1,0 +1,228 @@
+"""Samples as Markdown tables and a plot. Every figure in the performance page comes from here."""
+
+import re
+from collections.abc import Iterable, Sequence
+from html import escape
+from statistics import median
+from typing import Any
+
+from .harness import Sample
+
+Results = dict[str, Any]
+"""For each section: ``machine``, and ``samples`` by contender."""
+Samples = dict[str, list[Sample]]
+
+_CONTENDERS = ("cliphive", "best fixed", "lmms-eval", "Inspect AI", "plain script")
+_TARGETS = ("Measure", "cliphive", "Baseline", "Result", "Target", "Met")
+_FLEET_CLIPS, _FLEET_GPUS, _USD_PER_HOUR, _BOOT_SECONDS = 100_000, 64, 1.09, 600
+
+
+def blocks(results: Results) -> dict[str, str]:
+    """Markdown for each section that has results, by the name of its place in the page."""
+    real = results.get("real", {}).get("samples", {})
+    made = {}
+    if "cliphive" in real:
+        made["real"] = _join(
+            _real_targets(real), _real_runs(real), _workload(real), _machine(results["real"])
+        )
+    if "instant" in results:
+        made["instant"] = _join(_instant_targets(results["instant"]["samples"]), _machine(results["instant"]))
+    if "simulated" in results:
+        simulated = results["simulated"]["samples"]
+        made["simulated"] = _projection(simulated)
+        made["check"] = _model_check(simulated, real)
+    return {name: text for name, text in made.items() if text}
+
+
+def fill(page: str, made: dict[str, str]) -> str:
+    """Replace what stands between ``<!-- NAME -->`` and ``<!-- /NAME -->``."""
+    for name, text in made.items():
+        before, opening, rest = page.partition(f"<!-- {name} -->")
+        _, closing, after = rest.partition(f"<!-- /{name} -->")
+        if not closing:
+            raise ValueError(f"The page has no place marked <!-- {name} --> ... <!-- /{name} -->.")
+        page = f"{before}{opening}\n{text}\n{closing}{after}"
+    return page
+
+
+def _join(*parts: str) -> str:
+    return "\n\n".join(filter(None, parts))
+
+
+def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    lines = [f"| {' | '.join(map(str, row))} |" for row in (header, *rows)]
+    return "\n".join([lines[0], "|---" * len(header) + "|", *lines[1:]]) if lines[1:] else ""
+
+
+def _median(samples: Sequence[Sample], field: str = "wall") -> float:
+    return median(sample[field] for sample in samples)
+
+
+def _computed(samples: Sequence[Sample]) -> float:
+    return median(sample["prompt_tokens"] - sample["cached_tokens"] for sample in samples)
+
+
+def _met(met: bool) -> str:
+    return "yes" if met else "**no**"
+
+
+def best_runs(samples: Sequence[Sample]) -> list[Sample]:
+    """A contender's runs under whichever of its settings has the lowest median."""
+    sizes = {sample["concurrency"] for sample in samples}
+    return min(([s for s in samples if s["concurrency"] == size] for size in sizes), key=_median)
+
+
+def _contenders(real: Samples) -> dict[str, list[Sample]]:
+    return {name: best_runs(real[name]) for name in _CONTENDERS if name in real}
+
+
+def _real_targets(real: Samples) -> str:
+    runs = _contenders(real)
+    ours, rows = _median(runs["cliphive"]), []
+
+    def speed_up(measure: str, name: str, target: float) -> None:
+        theirs = _median(runs[name])
+        figures = f"{ours:.1f} s", f"{theirs:.1f} s ({name})", f"{theirs / ours:.2f} times as fast"
+        rows.append((measure, *figures, f"{target:g} times", _met(theirs / ours >= target)))
+
+    if "plain script" in runs:
+        speed_up("Wall time against the plain script", "plain script", 5)
+    if peers := [name for name in ("lmms-eval", "Inspect AI") if name in runs]:
+        speed_up("Against the better peer", min(peers, key=lambda name: _median(runs[name])), 1.5)
+    if fixed := runs.get("best fixed"):
+        walls = [sample["wall"] for sample in fixed]
+        gap, spread = ours - median(walls), max(walls) - min(walls)
+        figures = (
+            f"{ours:.1f} s",
+            f"{median(walls):.1f} s ({fixed[0]['concurrency']} in flight)",
+            f"{gap:+.1f} s",
+        )
+        target = f"within its spread, {spread:.1f} s"
+        rows.append(("Against the best fixed concurrency", *figures, target, _met(gap <= spread)))
+    computed, least = _computed(runs["cliphive"]), real["workload"][0]["least_computed"]
+    preemptions = sum(sample["preemptions"] for sample in runs["cliphive"])
+    result = f"{computed / least - 1:+.1%}, {preemptions} preemptions"
+    figures = f"{computed:,.0f}", f"{least:,} (the least possible)", result
+    met = _met(computed <= 1.05 * least and not preemptions)
+    return _table(_TARGETS, [*rows, ("Prompt tokens computed", *figures, "within 5%, none", met)])
+
+
+def _real_runs(real: Samples) -> str:
+    def row(name: str, samples: Sequence[Sample]) -> tuple[object, ...]:
+        walls = sorted(sample["wall"] for sample in samples)
+        return (
+            name,
+            samples[0]["concurrency"] or "not set",
+            len(samples),
+            f"{median(walls):.1f}" + (f" ({walls[0]:.1f} to {walls[-1]:.1f})" if walls[1:] else ""),
+            f"{_median(samples, 'start_up'):.1f}",
+            f"{_median(samples, 'cpu'):.1f}",
+            f"{_computed(samples):,.0f}",
+            sum(sample["preemptions"] for sample in samples),
+        )
+
+    rows = [
+        row("cliphive, sweep" if name == "sweep" else name, [s for s in samples if s["concurrency"] == size])
+        for name in (*_CONTENDERS, "sweep")
+        if (samples := real.get(name))
+        for size in dict.fromkeys(sample["concurrency"] for sample in samples)
+    ]
+    header = ("Client", "In flight", "Runs", "Wall s", "Of which start-up", "Client CPU s", "Tokens computed")
+    return _table((*header, "Preemptions"), rows)
+
+
+def _workload(real: Samples) -> str:
+    return (
+        "{clips} clips of {clip_mb:.0f} MB, {questions} questions each, "
+        "{frames} frames at {size[0]}x{size[1]}; "
+        "{prefix_tokens:,} tokens that a clip's calls share and {tail_tokens} of each call's own."
+    ).format(**real["workload"][0])
+
+
+def _instant_targets(samples: Samples) -> str:
+    rows = []
+
+    def ratio(measure: str, ours: str, baseline: str, field: str, unit: str, most: float) -> None:
+        if ours in samples and baseline in samples:
+            mine, theirs = _median(samples[ours], field), _median(samples[baseline], field)
+            figures = f"{mine:.2f} {unit}", f"{theirs:.2f} {unit}", f"{mine / theirs:.2f} times"
+            rows.append((measure, *figures, f"at most {most:.3g} times", _met(0 < mine / theirs <= most)))
+
+    if calls := samples.get("1 MB calls"):
+        measure = f"CPU for each {_median(calls, 'call_mb'):.1f} MB call, against Inspect AI"
+        ratio(measure, "1 MB calls", "1 MB calls, Inspect AI", "call_ms", "ms", 1 / 3)
+    ratio("CPU a call at 1,024 in flight, against 16", "1024 in flight", "16 in flight", "call_ms", "ms", 2)
+    if calls := samples.get("16 MB calls"):
+        size, peak = _median(calls, "call_mb"), _median(calls, "peak_mib")
+        figures = f"{peak:.0f} MiB", f"{32 * size / 1.048576:.0f} MiB (a copy for each)", f"{peak:.0f} MiB"
+        rows.append(
+            (f"Peak memory, 32 calls of {size:.0f} MB in flight", *figures, "under 300 MiB", _met(peak < 300))
+        )
+    ratio("Peak memory for 1,000 clips, against 100", "1000 clips", "100 clips", "peak_mib", "MiB", 1.2)
+    ratio("Wall time for 1,000 clips, against 100", "1000 clips", "100 clips", "wall", "s", 11)
+    ratio(
+        "`cliphive --help`, against `inspect --help`", "cliphive --help", "inspect --help", "wall", "s", 0.5
+    )
+    runs = min(map(len, samples.values()), default=0)
+    return _join(_table(_TARGETS, rows), f"Runs of each: {runs}.")
+
+
+def _model_check(simulated: Samples, real: Samples) -> str:
+    rows = [
+        (
+            name,
+            f"{_computed(runs):,.0f}",
+            f"{model[0]['computed']:,}",
+            runs[0]["preemptions"],
+            model[0]["preemptions"],
+        )
+        for name in ("plain script", "cliphive")
+        if (model := simulated.get(f"check: {name}")) and (runs := real.get(name))
+    ]
+    return _table(("Client", "Tokens computed, real", "Simulated", "Preemptions, real", "Simulated"), rows)
+
+
+def _projection(simulated: Samples) -> str:
+    def row(name: str, sample: Sample) -> tuple[object, ...]:
+        hours = (sample["wall"] / sample["clips"] * _FLEET_CLIPS / _FLEET_GPUS + _BOOT_SECONDS) / 3600
+        job = sample["output_tokens"], f"{sample['wall'] / 60:.1f}", f"{sample['computed']:,}"
+        return name, *job, f"{hours:.1f}", f"{hours * _FLEET_GPUS * _USD_PER_HOUR:,.0f}"
+
+    header = ("Simulated client", "Tokens a reply", "68 clips, minutes", "Tokens computed")
+    fleet = (f"{_FLEET_CLIPS:,} clips on {_FLEET_GPUS} GPUs, hours", "US dollars")
+    rows = (row(name, runs[0]) for name, runs in simulated.items() if not name.startswith("check"))
+    return _table((*header, *fleet), rows)
+
+
+def _machine(section: dict[str, Any]) -> str:
+    text = "Measured on {date} with {cores} cores of {processor} ({system}, Python {python})".format(
+        **section["machine"]
+    )
+    return re.sub(
+        r" +", " ", f"{text}; the load average was {section['machine']['load']:.1f} before the run."
+    )
+
+
+def plot(real: Samples) -> str:
+    """An SVG with a bar for each contender's median wall time and a dot for each run."""
+    runs = _contenders(real)
+    scale = 480 / max(sample["wall"] for samples in runs.values() for sample in samples)
+    height = 52 + 34 * len(runs)
+    parts = [
+        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 760 {height}" '
+        'font-family="sans-serif" font-size="14">',
+        f'<rect width="760" height="{height}" fill="white"/>',
+        '<text x="12" y="24">Wall time on real vLLM, tiny model on the CPU (bar: median; dots: runs)</text>',
+    ]
+    for index, (name, samples) in enumerate(runs.items()):
+        y, wall = 56 + 34 * index, _median(samples)
+        label = f"cliphive, fixed at {samples[0]['concurrency']}" if name == "best fixed" else name
+        colour = "#e0a020" if name == "cliphive" else "#b8c0cc"
+        ends = [round(180 + sample["wall"] * scale) for sample in samples]
+        parts += [
+            f'<text x="170" y="{y + 5}" text-anchor="end">{escape(label)}</text>',
+            f'<rect x="180" y="{y - 12}" width="{wall * scale:.0f}" height="24" fill="{colour}"/>',
+            *(f'<circle cx="{end}" cy="{y}" r="3" fill-opacity="0.6"/>' for end in ends),
+            f'<text x="{max(ends) + 10}" y="{y + 5}">{wall:.1f} s</text>',
+        ]
+    return "\n".join([*parts, "</svg>\n"])

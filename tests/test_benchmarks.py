@@ -1,0 +1,96 @@
+"""The benchmark's arithmetic and plumbing. Its timings are no business of tests."""
+
+import os
+import subprocess
+import sys
+from xml.etree import ElementTree
+
+import pytest
+
+from benchmarks import harness, real, report
+from tools import vllm_cpu
+
+MACHINE = {"date": "2030-01-01", "cores": 2, "processor": "X", "system": "Linux", "python": "3", "load": 0.1}
+
+
+def runs(walls, concurrency=None, computed=1000):
+    counters = {"prompt_tokens": 5000, "cached_tokens": 5000 - computed, "preemptions": 0}
+    return [{"wall": wall, "cpu": 1, "start_up": 1, "concurrency": concurrency} | counters for wall in walls]
+
+
+def results(**changes):
+    shape = {"clips": 2, "questions": 3, "prefix_tokens": 9, "tail_tokens": 1, "least_computed": 1000}
+    samples = {
+        "workload": [shape | {"clip_mb": 12, "frames": 40, "size": [288, 160]}],
+        "cliphive": runs([9, 10, 30]),
+        "best fixed": runs([9, 9.5, 10], 8),
+        "lmms-eval": runs([20], 8) + runs([12, 14], 32),
+        "Inspect AI": runs([40], 8),
+        "plain script": runs([60], 4),
+    }
+    return {"real": {"machine": MACHINE, "samples": samples | changes}}
+
+
+def verdicts(made):
+    rows = made["real"].split("\n\n")[0].splitlines()[2:]
+    return [tuple(cell.strip() for cell in row.split("|")[4:7:2]) for row in rows]
+
+
+def test_targets_use_medians_and_each_peers_best_setting_and_show_a_miss():
+    assert verdicts(report.blocks(results())) == [
+        ("6.00 times as fast", "yes"),
+        ("1.30 times as fast", "**no**"),
+        ("+0.5 s", "yes"),
+        ("+0.0%, 0 preemptions", "yes"),
+    ]
+    slower = report.blocks(results(cliphive=runs([13], computed=1060)))
+    assert [met for _, met in verdicts(slower)] == ["**no**"] * 4
+
+
+def test_tables_replace_their_places_in_the_page_and_nothing_else():
+    page = (harness.HERE.parent / "docs" / "performance.md").read_text(encoding="utf-8")
+    places = ("real", "instant", "simulated", "check")
+    once = report.fill(page, dict.fromkeys(places, "| old \\1 |"))
+    assert report.fill(once, dict.fromkeys(places, "| new |")) == once.replace("| old \\1 |", "| new |")
+    with pytest.raises(ValueError, match="no place"):
+        report.fill("text", {"real": "table"})
+
+
+def test_the_plot_has_a_dot_for_each_run_of_a_best_setting():
+    picture = ElementTree.fromstring(report.plot(results()["real"]["samples"]))
+    assert len(picture.findall("{*}circle")) == 3 + 3 + 2 + 1 + 1
+
+
+def test_the_least_possible_shares_the_system_text_among_clips_and_the_video_within_one():
+    system, video = [1, 2, 3, 4, 5], [0] * 8
+    shape = real.prompt_shape([[*system, *video, 6, 7], [*system, *video, 8, 9]], clips=2, block=4)
+    assert (shape["prefix_tokens"], shape["tail_tokens"]) == (13, 2)
+    assert shape["least_computed"] == (15 + 3) + (11 + 3)
+
+
+def test_memory_is_the_commands_own_and_a_failure_shows_its_output(tmp_path):
+    small = harness.measure([sys.executable, "-IS", "-c", "pass"], tmp_path)
+    large = harness.measure([sys.executable, "-IS", "-c", "held = b'x' * (64 << 20)"], tmp_path)
+    assert 48 < large["peak_mib"] - small["peak_mib"] < 80
+    with pytest.raises(harness.BenchmarkError, match=r"(?s)status 1.*the cause"):
+        harness.measure([sys.executable, "-c", "raise SystemExit('the cause')"], tmp_path)
+
+
+def test_vllms_requirements_leave_out_torch_and_extras():
+    fields = [
+        "torch==2.13",
+        "numpy>=1",
+        'pandas; extra == "bench"',
+        "intel-openmp",
+        'x; python_version < "3.12"',
+    ]
+    metadata = "".join(f"Requires-Dist: {field}\n" for field in fields) + "\nRequires-Dist: prose"
+    assert vllm_cpu.requirements(metadata) == ["numpy>=1", 'x; python_version < "3.12"']
+
+
+def test_serving_with_no_install_says_how_to_get_one(tmp_path):
+    command = [sys.executable, vllm_cpu.__file__, "serve", "--port", "1"]
+    environment = os.environ | {"CLIPHIVE_VLLM_DIR": str(tmp_path)}
+    ended = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+    assert ended.returncode == 1
+    assert f"no vLLM in {tmp_path}" in ended.stderr
