@@ -72,7 +72,7 @@ def main() -> NoReturn:
 def _status() -> int:
     try:
         _load_dotenv(Path(".env"))
-        status = build_app()(exit_on_error=False)
+        status = build_app()(sys.argv[1:], exit_on_error=False)
         sys.stdout.flush()
     except cyclopts.CycloptsError:  # already shown
         return SetupError.exit_status

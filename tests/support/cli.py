@@ -1,6 +1,6 @@
 """The real command on a few tiny clips, cut off from the user's environment, and the processes it leaves.
 
-Import the ``place`` fixture. ``place.run(...)`` calls the command line in this process, which saves its
+Ask for the ``place`` fixture. ``place.run(...)`` calls the command line in this process, which saves its
 start-up; ``place.start(...)`` gives it a process of its own, for signals and limits.
 """
 
