@@ -13,7 +13,6 @@ _ANSWER = json.dumps({"status": "observed", "value": "stops"})
 _CHOICE = {"index": 0, "finish_reason": "stop", "message": {"role": "assistant", "content": _ANSWER}}
 _USAGE = {"prompt_tokens": 1000, "completion_tokens": 12, "total_tokens": 1012}
 _REPLY = {"id": "1", "object": "chat.completion", "created": 0, "model": "tiny"}
-_PAUSE = 0.5
 
 
 def _response(body: object, status: str = "200 OK") -> bytes:
@@ -53,7 +52,8 @@ class InstantServer:
             self._release(self._hold - 1)
             if self._timer:
                 self._timer.cancel()
-            self._timer = asyncio.get_running_loop().call_later(_PAUSE, self._release, 0)
+            pause = 3 if len(self._held) > 1 else 0.2  # One alone is the client's readiness probe.
+            self._timer = asyncio.get_running_loop().call_later(pause, self._release, 0)
         elif path == "/v1/models":
             writer.write(_response({"object": "list", "data": [{"id": "tiny", "object": "model"}]}))
         elif path.startswith("/hold/"):  # Also reports, and forgets, what has come since the last time.
