@@ -142,4 +142,6 @@ class Doctor:
 
     async def _run_folder(self) -> str:
         job = await plan_job(self._experiment, self._assignment or Assignment())
-        return f"{job.run} {'will be new' if job.manifest is None else f'resumes, with {len(job.todo)} clips to do'}"
+        return f"{job.run} " + (
+            f"resumes, with {len(job.todo)} clips to do" if job.manifest else "will be new"
+        )

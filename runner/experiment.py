@@ -1,5 +1,7 @@
 """An experiment: every setting of a run. One struct serves as TOML file, flags and keywords."""
 
+# ruff: noqa: PTH100, PTH111, PTH113, PTH118
+
 import os
 import re
 from collections.abc import Mapping
@@ -22,6 +24,7 @@ from ..contracts.profile import Decoding
 from ..contracts.slurm import SlurmSettings
 from ..serve.hosts.attached import normalize_base_url
 from .inputs import convert, read_document
+from .inputs.documents import is_mapping
 from .inputs.names import suggestion
 
 BUILTIN = Path(__file__).parent / "builtin"
@@ -53,6 +56,9 @@ class Experiment(Method, frozen=True):
     questions: Annotated[str, _help("Questions file, or a rulebook with charts.")] | None = None
     engine: Annotated[str, _help("A rulebook, an engine's URL, or 'sample' (the default).")] | None = None
     gold: Annotated[str, _help("The right answers; the run then ends with its score.")] | None = None
+    columns: Annotated[Columns | str, _help("What your files call each field: a file, or 'nextqa'.")] = (
+        Columns()
+    )
     out: Annotated[str, _help("Run folder; the same one again resumes. Default: below ./runs.")] | None = None
     reuse: Annotated[str, _help("Borrow another run's replies to identical calls.")] | None = None
     stage0_from: Annotated[str, _help("Take scene tables from this run, or from gold.")] | None = None
@@ -98,9 +104,6 @@ class Experiment(Method, frozen=True):
     restart_window: Annotated[float, Meta(gt=0)] = 3600
     """In a service, ``restarts`` are allowed within any span of this many seconds."""
 
-    columns: Annotated[Columns | str, _help("What your files call each field: a file, or 'nextqa'.")] = (
-        Columns()
-    )
     engine_mapping: EngineMapping = EngineMapping()
     delivery: Delivery = Delivery()
     runpod: PodSettings = PodSettings()
@@ -120,12 +123,11 @@ class Experiment(Method, frozen=True):
             for name, value in settings.items()
             if value is not None
         }
-        flags = _set_fields(convert(given, cls, "Settings"), given, Path.cwd())
+        flags = _set_fields(given, "Settings", Path.cwd())
         stored: dict[str, object] = {}
         if source is not None:
             path = find_experiment(os.fspath(source))
-            data = read_document(path)
-            stored = {"name": path.stem} | _set_fields(convert(data, cls, str(path)), data, path.parent)
+            stored = {"name": path.stem} | _set_fields(read_document(path), str(path), path.parent)
             _drop_overridden(stored, flags, builtin=path.parent == BUILTIN)
         experiment = cls(**(stored | flags))  # pyright: ignore[reportArgumentType]  (each was converted)
         experiment._check()
@@ -167,7 +169,7 @@ class Experiment(Method, frozen=True):
 def find_experiment(source: str) -> Path:
     folders = (Path("experiments"), BUILTIN)
     for path in (Path(source).expanduser(), *(folder / f"{source}.toml" for folder in folders)):
-        if os.path.isfile(path) and path != BUILTIN / "rulebook.toml":  # noqa: PTH113 (never raises)
+        if os.path.isfile(path) and path != BUILTIN / "rulebook.toml":
             return path.absolute()
     if Path(source).is_dir():
         raise SetupError(
@@ -182,32 +184,47 @@ def find_experiment(source: str) -> Path:
     )
 
 
+_AXES = {"model": "models", "strategy": "strategies", "prompts": "prompts"}
 _PATHS = ("clips", "questions", "gold", "reuse", "stage0_from", "control", "rules")
 _NAMES_OR_FILES = ("ids", "engine", "profile", "prompts", "columns", "model")
 
 
-def _set_fields(experiment: Experiment, data: object, base: Path) -> dict[str, object]:
+def _set_fields(data: object, source: str, base: Path) -> dict[str, object]:
     """The fields that ``data`` set, with paths made absolute: from ``base``, else the working folder."""
+    if is_mapping(data) and isinstance(ids := data.get("ids"), list | tuple):
+        data = data | {"ids": ",".join(map(str, cast("list[object]", ids)))}
+    experiment = convert(data, Experiment, source)
     typed = {re.sub(r"[\W_]", "", str(key)).casefold() for key in cast("Mapping[object, object]", data)}
     fields = {
         name: value
         for name, value in msgspec.structs.asdict(experiment).items()
         if name.replace("_", "") in typed
     }
-    for name, value in fields.items():
-        if isinstance(value, str) and name in (*_PATHS, *_NAMES_OR_FILES, "out"):
-            if not value.strip() or "\0" in value:
-                raise SetupError(
-                    f"--{name.replace('_', '-')} is empty or not text. Give a value, or leave it out."
-                )
-            path = Path(os.path.expanduser(value))  # noqa: PTH111 (never raises)
-            exists = os.path.exists if name in _PATHS else os.path.isfile
-            found = next(filter(exists, (base / path, Path.cwd() / path)), None)
-            if name == "out":
-                fields[name] = os.path.abspath(path)  # noqa: PTH100 (links stay as typed)
-            elif found is not None or name in _PATHS:
-                fields[name] = os.path.abspath(found or base / path)  # noqa: PTH100
-    return fields
+    return {name: _anchored(name, value, base) for name, value in fields.items()}
+
+
+def _anchored(name: str, value: object, base: Path) -> object:
+    if isinstance(value, Grid):
+        lists = {
+            axis: tuple(_anchored(one, item, base) for item in getattr(value, axis))
+            for one, axis in _AXES.items()
+        }
+        return msgspec.structs.replace(value, **lists)
+    if name == "strategy" and isinstance(value, str) and ".py:" in value:
+        file, _, function = value.rpartition(":")
+        return f"{_anchored('rules', file, base)}:{function}"
+    if not isinstance(value, str) or name not in (*_PATHS, *_NAMES_OR_FILES, "out"):
+        return value
+    if not value.strip() or "\0" in value:
+        raise SetupError(f"--{name.replace('_', '-')} is empty or not text. Give a value, or leave it out.")
+    # os.path, unlike Path, takes a name that is too long for a file, and leaves links as typed.
+    path = os.path.expanduser(value)
+    if name == "out":
+        return os.path.abspath(path)
+    places = [os.path.abspath(os.path.join(folder, path)) for folder in (base, ".")]
+    if name in _PATHS:
+        return next(filter(os.path.exists, places), places[0])
+    return next(filter(os.path.isfile, places), value)
 
 
 def _drop_overridden(stored: dict[str, object], flags: dict[str, object], *, builtin: bool) -> None:
@@ -228,7 +245,6 @@ def _drop_overridden(stored: dict[str, object], flags: dict[str, object], *, bui
             stored.pop(name, None)
     grid = stored.get("grid")
     if isinstance(grid, Grid):
-        axes = {"model": "models", "strategy": "strategies", "prompts": "prompts"}
         stored["grid"] = msgspec.structs.replace(
-            grid, **{axes[name]: () for name in axes.keys() & flags.keys()}
+            grid, **{_AXES[name]: () for name in _AXES.keys() & flags.keys()}
         )

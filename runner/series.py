@@ -13,7 +13,7 @@ import anyio
 from msgspec.structs import replace
 
 from ..actors.groups import open_nursery
-from ..actors.spend import RESERVE
+from ..actors.spend import RESERVE, cap_reached
 from ..contracts.errors import CliphiveError, NotEnded, SetupError, SpendCapReached
 from ..contracts.hosts import Host
 from ..serve.hosts.warm import WarmHost
@@ -51,12 +51,15 @@ class Series:
         groups = [[await self._plan(cell) for cell in cells] for cells in _cells(experiment)]
         # Models on one machine would fight for its GPU, and pods under a cap for its dollars.
         together = runs_elsewhere(experiment) and experiment.spend_cap is None
-        async with open_nursery() as nursery:
-            for jobs in groups:
-                if together:
-                    nursery.start_soon(self._run_model, jobs)
-                else:
-                    await self._run_model(jobs)
+        try:
+            async with open_nursery() as nursery:
+                for jobs in groups:
+                    if together:
+                        nursery.start_soon(self._run_model, jobs)
+                    else:
+                        await self._run_model(jobs)
+        except SpendCapReached as error:  # a cell or a shard knows only its own part of the cap
+            raise cap_reached(self._spent(), self._cap) from error
         worst = max(self.statuses, default=0)
         return 3 if worst == 2 and 0 in self.statuses else worst
 

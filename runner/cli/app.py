@@ -66,10 +66,11 @@ def main() -> NoReturn:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # chart names are Korean, whatever the locale
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
-    sys.exit(_status())
+    sys.exit(exit_status())
 
 
-def _status() -> int:
+def exit_status() -> int:
+    """Run the command in ``sys.argv``."""
     try:
         _load_dotenv(Path(".env"))
         status = build_app()(sys.argv[1:], exit_on_error=False)

@@ -18,6 +18,12 @@ _GROUPS = {
 }
 
 
+_METAVARS: dict[object, str] = {int: "N", float: "X", "base_url": "URL", "serve_cmd": "CMD", "shard": "I/N"}
+_METAVARS |= dict.fromkeys(("clips", "questions", "gold", "rules", "stage0_from"), "PATH")
+_METAVARS |= dict.fromkeys(("out", "reuse", "control"), "RUN")
+_METAVARS |= dict.fromkeys(("ids", "dense_questions", "sharp_questions"), "LIST")
+
+
 def with_settings(command: F) -> F:
     """The command takes them as ``**settings``. Values stay text, for ``Experiment.load`` to check."""
     own = [p for p in inspect.signature(command).parameters.values() if p.kind is not p.VAR_KEYWORD]
@@ -44,6 +50,7 @@ def _flags() -> Iterator[inspect.Parameter]:
             group=_GROUPS["Method" if field.name in Method.__struct_fields__ else title],
             negative=None if field.default is True else (),
             show_default=False,
+            metavar=_METAVARS.get(field.name) or _METAVARS.get(kind, "NAME"),
         )
         annotation: Any = Annotated[(bool | None) if kind is bool else (str | None), parameter]
         yield inspect.Parameter(

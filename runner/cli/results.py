@@ -9,10 +9,12 @@ from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from ...contracts.gold import Gold
 from ..canary import CanaryReport
 from ..checks import Check
 from ..folder import money_of
 from ..job import Job
+from ..setup import columns_of
 from ..stored import MANIFEST, StoredClip, read_manifest, read_run
 from ..tally import Timing
 from .words import counted, dollars_spent, duration, plain, short_path
@@ -106,13 +108,20 @@ def time_spent(timing: Timing, seconds: float, job: Job) -> Iterator[str]:
     yield f"Most worth changing: {timing.advice(read_manifest(job.run).condition['decoding'])}"
 
 
+def _score(job: Job, gold: Gold) -> RenderableType:
+    from ..scoring import comparison, comparison_report, layout, report, sources
+
+    if cells := sources.grid_folders(job.run):
+        grid = comparison.score_grid(cells, Path(job.experiment.gold or ""), columns_of(job.experiment), None)
+        return layout.to_terminal(comparison_report.grid_blocks(grid))
+    return report.summary(job.run, gold)
+
+
 def conclusion(job: Job) -> Iterator[RenderableType]:
     """The score, if there is gold, and where to go next."""
     if job.gold is not None and job.experiment.slice == (0, 1):
-        from ..scoring import summary
-
         yield Text()
-        yield summary(job.run, job.gold)
+        yield _score(job, job.gold)
     if (job.run / MANIFEST).exists():
         run = shlex.quote(short_path(Path(job.run)))
         yield Text(plain(f"Next: cliphive view {run}   or   cliphive export {run} --format csv"), style="dim")

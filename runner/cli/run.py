@@ -16,6 +16,7 @@ from ..hosting import choose_host
 from ..job import Job, plan_job, take_stock
 from ..series import Series
 from .flags import with_settings
+from .logfile import logging_to
 from .signals import run_until_signalled
 from .terminal import Terminal
 
@@ -78,7 +79,8 @@ def execute(
                 scope.deadline = math.inf  # it bounds each task, not the wait in the queue
                 return await _submit(job, terminal, canary_only=canary_only, dry_run=dry_run, detach=detach)
             series = Series(root=job, new_host=new_host, stage=terminal, canary_only=canary_only)
-            status = await series.run()
+            with logging_to(job.run / "logs" / "runner.log"):
+                status = await series.run()
             ended.append(job)
             return status
         error = DeadlineReached(f"The deadline of {experiment.deadline:g} s has passed. Run again to resume.")

@@ -1,0 +1,128 @@
+"""Grids and rounds, through the command line."""
+
+import json
+import shlex
+import sys
+from pathlib import Path
+
+import psutil
+
+from cliphive.runner import read_run
+from cliphive.runner.testing import Fault, ScriptedServer
+
+GRID = """
+clips = "../clips"
+questions = "../questions.json"
+out = "grid"
+[grid]
+models = ["org/a", "org/b"]
+strategies = ["staged", "direct"]
+"""
+CELLS = ["a_direct", "a_staged", "b_direct", "b_staged"]
+
+
+def write_grid(text=GRID):
+    Path("experiments").mkdir(exist_ok=True)
+    Path("experiments/grid.toml").write_text(text)
+
+
+def finished_cells():
+    return [
+        path.parent.name
+        for path in sorted(Path("grid").glob("*/manifest.json"))
+        if not read_run(path.parent).unfinished
+    ]
+
+
+def test_a_models_cells_share_one_server_which_ends_before_the_next_starts(command):
+    write_grid()
+    alone = "for pid in $(cat starts); do kill -0 $pid 2>/dev/null && echo $pid >> overlaps; done"
+    serve = f"{alone}; echo $$ >> starts; exec {shlex.quote(sys.executable)} -m cliphive.runner.testing --port {{port}}"
+    Path("starts").touch()
+    assert command("run", "grid", "--serve-cmd", serve).status == 0
+    assert finished_cells() == CELLS
+    assert len({read_run(Path("grid", cell)).manifest.condition_id for cell in CELLS}) == 4
+    servers = Path("starts").read_text().split()
+    assert len(servers) == 2
+    assert not Path("overlaps").exists()
+    assert not any(psutil.pid_exists(int(pid)) for pid in servers)
+
+    assert command("run", "grid", "--serve-cmd", serve).status == 0
+    assert Path("starts").read_text().split() == servers
+
+
+def test_a_blocked_cell_stops_no_other_and_the_grid_resumes(command):
+    write_grid(GRID.replace('"org/a"', '"scripted"').replace('"org/b"', '"a"'))
+    with ScriptedServer(kind="vllm") as server:  # which knows no model "a"
+        outcome = command("run", "grid", "--base-url", server.url)
+    assert outcome.status == 4
+    assert "a_staged: The canary failed" in outcome.err
+    assert finished_cells() == ["scripted_direct", "scripted_staged"]
+
+    with ScriptedServer(kind="vllm", model="a") as server:
+        assert command("run", "grid", "--base-url", server.url).status == 0
+    assert {request.body["model"] for request in server.requests} == {"a"}
+    assert len(finished_cells()) == 4
+    assert len(json.loads(command("status", "grid", "--json").out)["runs"]) == 4
+
+
+def test_a_server_that_cannot_start_is_tried_once_for_its_cells(command):
+    write_grid()
+    outcome = command("run", "grid", "--serve-cmd", "echo {port} >> starts; exit 1")
+    assert outcome.status == 3
+    assert len(Path("starts").read_text().split()) == 2
+
+
+def test_a_wrong_cell_is_refused_before_any_call(command):
+    write_grid(GRID.replace('"direct"', '"dirct"'))
+    with ScriptedServer() as server:
+        outcome = command("run", "grid", "--base-url", server.url)
+    assert (outcome.status, server.requests) == (2, [])
+    assert "direct" in outcome.err
+
+
+def test_a_grid_with_gold_ends_with_one_table(command):
+    write_grid()
+    Path("gold.csv").write_text("clip,question,value\nclip00,light,day\nclip01,light,day\n")
+    with ScriptedServer() as server:
+        outcome = command("run", "grid", "--base-url", server.url, "--gold", "gold.csv", "--no-canary")
+    assert outcome.status == 0
+    assert any("staged" in line and "direct" in line for line in outcome.out.splitlines())
+
+
+def test_the_spend_cap_is_for_the_whole_grid(command):
+    write_grid()
+    body = {
+        "choices": [{"message": {"content": '{"status": "unknown"}'}, "finish_reason": "stop"}],
+        "usage": {"prompt_tokens": 9, "cost": 0.1},
+    }
+    with ScriptedServer(faults=[Fault(body=json.dumps(body))]) as server:
+        outcome = command("run", "grid", "--base-url", server.url, "--no-canary", "--spend-cap", "1.5")
+    assert outcome.status == 3
+    assert "spend cap of $1.5 " in outcome.err
+    assert 10 <= len(server.requests) <= 14
+
+
+def test_rounds_rerun_only_the_clips_not_yet_right_with_fresh_seeds(command):
+    Path("gold.csv").write_text("clip,question,value\nclip00,light,day\nclip01,light,night\n")
+
+    def reply(request):
+        if "day or night" in request.question:
+            return {"status": "observed", "value": "night" if request.seed >= 256 else "day"}
+        return None
+
+    flags = ("--clips", "clips", "--questions", "questions.json", "--gold", "gold.csv", "--out", "run")
+    with ScriptedServer(reply=reply) as server:
+        outcome = command("run", *flags, "--base-url", server.url, "--rounds", "5", "--temperature", "0.5")
+        assert outcome.status == 0
+        rounds = [read_run(path) for path in sorted(Path("run").glob("round-*"))]
+        assert [list(run.clips) for run in rounds] == [["clip00", "clip01"], ["clip01"], ["clip01"]]
+        assert [run.manifest.condition["seed"] for run in rounds] == [0, 1, 2]
+        assert "pass@" in outcome.out
+
+        asked = len(server.requests)
+        assert (
+            command("run", *flags, "--base-url", server.url, "--rounds", "5", "--temperature", "0.5").status
+            == 0
+        )
+        assert len(server.requests) == asked
