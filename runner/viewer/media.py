@@ -36,7 +36,7 @@ class MediaFiles:
         return None
 
     def path(self, name: str, copies: Path) -> Path | None:
-        """A file that browsers can show. A video that they cannot play is converted, once, into ``copies``."""
+        """A file that browsers can show. Any other video is converted, once, into ``copies``."""
         if name not in self.videos:
             return self.frames.get(name)
         clip, copy = self.videos[name], copies / name

@@ -95,12 +95,11 @@ function turnCell({ turn, answer, before, after, state, fatal }, number, context
   const colour = state ? tone(state) : answer.value == null ? tone(answer.status) : "plain";
   const label = labelOf(question, answer);
   return h(`.cell${fatal ? ".fatal" : ""}`, { "data-fatal": fatal && number },
-    fatal && h(".flag", "Fatal turn: this answer removed the gold chart"),
+    fatal && h(".flag", "Fatal: this removed the gold chart"),
     h(".row",
       h(`span.badge.answer.${colour}${loose ? ".loose" : ""}`, { title: loose && "Read only by tolerant parsing" }, said(answer)),
       state && state !== answer.status && h(`span.small.state.${colour}`, words(state)),
-      context.span(answer.evidence),
-      h("span.small.muted.end", `turn ${turn + 1}`, calls.length > 0 && ` · ${seconds(Math.max(...calls.map((call) => call.seconds ?? NaN)))}`)),
+      context.span(answer.evidence)),
     label && label !== answer.value && h(".small.muted", label),
     votes.length > 1 && h(".small.votes", "Votes: ", tallied(votes.map(said))),
     answer.probabilities && h(".small.votes", Object.entries(answer.probabilities).sort(([, a], [, b]) => b - a).slice(0, 4)
@@ -109,7 +108,8 @@ function turnCell({ turn, answer, before, after, state, fatal }, number, context
     answer.demoted_from != null && h("p.finding", `The model said ${answer.demoted_from}.`),
     findings(answer.findings),
     after && candidates(before, after, context.data.gold?.chart),
-    calls.length > 0 && folded("Prompt and reply", () => exchange(calls)));
+    h(".foot", calls.length > 0 && folded("Prompt and reply", () => exchange(calls)),
+      h("span.small.muted", `turn ${turn + 1}`, calls.length > 0 && ` · ${seconds(Math.max(...calls.map((call) => call.seconds ?? NaN)))}`)));
 }
 
 const tallied = (names) => [...new Set(names)].map((name) => `${name} ×${names.filter((one) => one === name).length}`).join(", ");
@@ -129,7 +129,7 @@ function candidates(before, after, gold) {
 function sceneFacts(table, at) {
   const lane = table.ego_lane != null && `lane ${table.ego_lane}${table.lane_count != null ? ` of ${table.lane_count}` : ""}`;
   const facts = [lane, table.heading_rel, table.ego_motion, ...(table.camera_events ?? [])].filter(Boolean);
-  return [table.contact_t != null && ["contact ", at(table.contact_t), " "], facts.join(" · ")];
+  return [table.contact_t != null && ["contact ", at(table.contact_t), facts.length > 0 && " · "], facts.join(" · ")];
 }
 
 function sceneCell(run, { at }) {
@@ -137,7 +137,7 @@ function sceneCell(run, { at }) {
   const { table, parse, call } = run.scene;
   const entity = (one) => h(".small", h("code", one.id), one.id === table.counterpart && " (counterpart)", " ", one.descriptor);
   return h(".cell",
-    table ? [h("", sceneFacts(table, at)), (table.entities ?? []).map(entity)] : h("p.finding", `No usable table (${words(parse)}).`),
+    table ? [h(".reason", sceneFacts(table, at)), (table.entities ?? []).map(entity)] : h("p.finding", `No usable table (${words(parse)}).`),
     findings(run.scene.findings),
     own(run.calls, call) && folded("Prompt and reply", () => exchange([run.calls[call]])));
 }

@@ -1,6 +1,6 @@
 // A run's calls over time, a lane for each clip. It is a canvas, since a run has tens of thousands.
 
-const PLOT = { left: 96, right: 12, axis: 24, load: 70, gap: 18, lanes: 620 };
+const PLOT = { left: 96, right: 12, axis: 24, load: 70, gap: 18, lanes: 500 };
 
 function timelinePage() {
   const run = RUNS[chosenRun()].timeline ? chosenRun() : RUNS.findIndex((one) => one.timeline);
@@ -16,7 +16,7 @@ function timelinePage() {
     [load.peak, "in flight at most"],
     [seconds(median(of("call").map((bar) => bar.length)), 2), "median at the server"],
     [seconds(median(of("call").map((bar) => bar.before)), 2), "median in our queue"],
-    [of("failure").length, "failures"],
+    [of("failure").length, of("failure").length === 1 ? "failure" : "failures"],
   ];
   const canvas = h("canvas", { role: "img", "aria-label": "Calls over time" });
   const hint = h(".hint.small.muted", "Point at a bar for its details; click for its clip.");
@@ -39,7 +39,7 @@ function timelinePage() {
   sizes.observe(document.body);
   scheme.addEventListener("change", draw);
   cleanUps.push(() => (sizes.disconnect(), scheme.removeEventListener("change", draw)));
-  const legend = [["void", "waiting in our queue"], ["plain", "at the server"], ["bad", "failed attempt"], ["warn", "pause before a retry"]];
+  const legend = [["void", "waiting in our queue"], ["plain", "at the server"], ["bad", "failed attempt"], ["warn", "pause before a retry"], ["odd", "event"]];
   return h(".page", h("section", h("h2", "Timeline"), runTabs((one) => one.timeline),
     h(".card.padded",
       h(".figures", figures.map(([value, name]) => h(".figure", h("b", value), ` ${name}`))),
@@ -71,7 +71,7 @@ function layOut(bars) {
   for (const bar of bars) {
     if (!lanes.has(bar.clip)) lanes.set(bar.clip, { clip: bar.clip, ends: [], bars: [] });
     const lane = lanes.get(bar.clip);
-    const free = lane.ends.findIndex((end) => end <= bar.start + 0.01);
+    const free = lane.ends.findIndex((end) => end <= bar.start + 0.001);
     bar.row = free < 0 ? lane.ends.length : free;
     lane.ends[bar.row] = bar.end;
     lane.bars.push(bar);
