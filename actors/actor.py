@@ -1,13 +1,18 @@
 """The clip actor: takes a seat, runs the strategy, and always records how the clip ended."""
 
-import anyio
+from typing import cast
 
-from ..contracts.answers import ClipResult
+import anyio
+import msgspec
+
+from ..contracts.answers import Answer, ClipResult
 from ..contracts.errors import ClipError, CliphiveError, EngineError, UnreadableClip, cause_chain
 from ..contracts.media import ClipInfo
-from ..contracts.records import ClipRecord, EventRecord, FailureRecord
-from .calls import ClipCalls, ClipClock, Line
+from ..contracts.records import AnswerRecord, ClipRecord, EventRecord, FailureRecord, Record
+from .calls import ClipCalls, Line
 from .clip import Plan, run_clip
+from .clock import ClipClock
+from .groups import gravest
 from .recorder import Listener
 
 
@@ -15,19 +20,30 @@ async def clip_actor(
     line: Line, plan: Plan, clip: ClipInfo, *, deadline: float, listener: Listener | None = None
 ) -> ClipResult:
     """A clip's own trouble comes back in the result. Only what stops every clip is raised."""
+    answers: dict[int, Answer] = {}
+
+    def listen(record: Record) -> None:
+        if isinstance(record, AnswerRecord):
+            answers[record.turn] = record.answer
+        if listener is not None:
+            listener(record)
+
     async with line.server.limiter.seat(plan.need(clip)) as seat:
         began = anyio.current_time()
         scope = anyio.CancelScope(deadline=began + deadline)
-        calls = ClipCalls(line, clip.id, seat, ClipClock(scope), listener)
+        calls = ClipCalls(line, clip.id, seat, ClipClock(scope), listen)
         calls.append(EventRecord(name="clip_started", clip=clip.id))
         try:
             result = await _run_until_deadline(plan, clip, calls, scope, deadline)
-        except Exception as error:  # a bug in a user's strategy or engine costs its clip alone
+        except Exception as caught:  # a bug in a user's strategy or engine costs its clip alone
+            error = _bare(caught)
             if isinstance(error, CliphiveError) and not isinstance(error, ClipError):
-                raise
+                raise error from error.__cause__
             failure, result = _failure(clip.id, error)
+            result = msgspec.structs.replace(result, answers=tuple(answers[turn] for turn in sorted(answers)))
             calls.append(failure)
-    await calls.record(end_record(result, anyio.current_time() - began))
+    calls.append(end_record(result, anyio.current_time() - began))
+    await line.recorder.flush()
     return result
 
 
@@ -56,7 +72,14 @@ async def _run_until_deadline(
     raise _OutOfTime(f"Clip {clip.id} did not finish within {deadline:g} s; raise --deadline.")
 
 
-def _failure(clip: str, error: Exception) -> tuple[FailureRecord, ClipResult]:
+def _bare(error: BaseException) -> BaseException:
+    """A strategy's own task groups wrap our errors."""
+    while isinstance(error, BaseExceptionGroup):
+        error = gravest(cast("BaseExceptionGroup[BaseException]", error))
+    return error
+
+
+def _failure(clip: str, error: BaseException) -> tuple[FailureRecord, ClipResult]:
     causes = cause_chain(error)
     match error:
         case UnreadableClip():

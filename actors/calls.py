@@ -1,9 +1,8 @@
 """One clip's calls: replayed from the journal, or sent through the limiter and recorded."""
 
-import math
-from collections.abc import Generator, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import anyio
 import msgspec
@@ -12,15 +11,16 @@ from ..contracts.base import digest
 from ..contracts.calls import CallNeed
 from ..contracts.errors import AccessDenied, CallError, cause_chain
 from ..contracts.media import MediaSpec
-from ..contracts.model import Attachment, Completion, Request
+from ..contracts.model import Completion, Request
 from ..contracts.profile import Profile
 from ..contracts.records import CallRecord, FailureRecord, Record
 from ..serve.model.tokens import media_tokens, text_tokens
+from .clock import ClipClock
 from .frames import ClipFrames, Decoder
-from .groups import open_nursery
+from .groups import Turns, open_nursery
 from .limiter import Seat
 from .recorder import Listener, Recorder
-from .retry import retrying
+from .retry import with_retries
 from .supervisors.gate import DRAIN_SECONDS
 from .supervisors.pod import Server
 
@@ -48,38 +48,13 @@ def call_key(identity: str, request: Request, media: str | None, sample: int) ->
     return digest(identity, msgspec.structs.replace(request, ahead=False), media, sample)
 
 
-class ClipClock:
-    """Holds a clip's deadline still while all that it does is wait in our own queue."""
-
-    def __init__(self, scope: anyio.CancelScope) -> None:
-        self._scope = scope
-        self._counts = {"queued": 0, "sent": 0}
-        self._left: float | None = None
-
-    @contextmanager
-    def counting(self, state: str) -> Generator[None]:
-        self._change(state, +1)
-        try:
-            yield
-        finally:
-            self._change(state, -1)
-
-    def _change(self, state: str, step: int) -> None:
-        self._counts[state] += step
-        idle = self._counts["queued"] > 0 and self._counts["sent"] == 0
-        if idle and self._left is None:
-            self._left, self._scope.deadline = self._scope.deadline - anyio.current_time(), math.inf
-        elif not idle and self._left is not None:
-            self._left, self._scope.deadline = None, anyio.current_time() + self._left
-
-
 @dataclass
 class _Batch:
-    """Samples with consecutive indices, which one request can ask for."""
+    """Samples with consecutive indices, which one request can ask for, and how that has gone."""
 
     request: Request
-    media: str | None
-    need: CallNeed
+    media: MediaSpec | None
+    keys: dict[int, str]
     samples: range
     attempts: int = 0
     queue_seconds: float = 0.0
@@ -95,13 +70,14 @@ class ClipCalls:
     ) -> None:
         self._line, self._clip, self._seat, self._clock = line, clip, seat, clock
         self._listener = listener
-        self._frames = ClipFrames(line.decoder, line.server.model, line.recorder, self.append)
+        self._frames = ClipFrames(line.decoder, line.server.model, line.recorder, clock, self.append)
+        self._asking = Turns()
 
     def spare(self) -> int:
         return self._seat.spare()
 
     def release(self, media: MediaSpec) -> None:
-        self._frames.release(media.key)
+        self._frames.release(media)
 
     def append(self, record: Record) -> None:
         self._line.recorder.append(record)
@@ -110,60 +86,55 @@ class ClipCalls:
 
     async def record(self, record: Record) -> None:
         self.append(record)
-        await self._line.recorder.flush()
+        await anyio.lowlevel.checkpoint()
 
     async def sample(
         self, request: Request, media: MediaSpec | None, samples: range = range(1)
     ) -> Sequence[CallRecord]:
         media_key = None if media is None else media.key
-        found: dict[int, CallRecord] = {}
-        for index in samples:
-            key = call_key(self._line.identity, request, media_key, index)
-            if (record := self._line.recorder.recall(self._clip, key)) is not None:
-                found[index] = record
-        borrowed = [index for index, record in found.items() if record.clip != self._clip]
-        if len(found) == len(samples) and not borrowed:
-            await anyio.lowlevel.checkpoint()
-            return [found[index] for index in samples]
-
-        # A borrowed reply is copied here with its frames, so that this folder stands alone.
-        attachment = None if media is None else await self._frames.attachment(media, media_key or "")
-        for index in borrowed:
-            found[index] = msgspec.structs.replace(found[index], clip=self._clip, ahead=request.ahead)
-            self.append(found[index])
-        while missing := [index for index in samples if index not in found]:  # a server may ignore ``n``
-            batches = [
-                _Batch(request, media_key, self._need(request, media, media_key, len(run)), run)
-                for run in _runs(missing, self._line.server.info.max_n)
-            ]
-            if len(batches) == 1:
-                await self._send(batches[0], attachment, found)
-            else:
-                async with open_nursery() as nursery:
-                    for batch in batches:
-                        nursery.start_soon(self._send, batch, attachment, found)
-            for batch in batches:  # raised last, so that one sample's failure wastes no other's reply
-                if batch.error is not None:
-                    raise batch.error
+        keys = {index: call_key(self._line.identity, request, media_key, index) for index in samples}
+        # Equal calls take turns: a key with two replies would replay otherwise than it ran.
+        async with self._asking.taking(tuple(keys.values())):
+            found = await self._recall(request, media, keys)
+            while missing := [index for index in samples if index not in found]:  # a server may ignore ``n``
+                runs = _runs(missing, self._line.server.info.max_n)
+                await self._send_all([_Batch(request, media, keys, run) for run in runs], found)
         await self._line.recorder.flush()
         return [found[index] for index in samples]
 
-    def _need(self, request: Request, media: MediaSpec | None, key: str | None, sequences: int) -> CallNeed:
-        shown = 0 if media is None else media_tokens(self._line.profile, media)
-        return CallNeed(
-            prefix=key or "text",
-            prefix_tokens=shown + text_tokens(request.system) + text_tokens(request.context),
-            tail_tokens=text_tokens(request.text),
-            max_tokens=request.max_tokens,
-            sequences=sequences,
-        )
+    async def _recall(
+        self, request: Request, media: MediaSpec | None, keys: dict[int, str]
+    ) -> dict[int, CallRecord]:
+        recalled = ((index, self._line.recorder.recall(self._clip, key)) for index, key in keys.items())
+        found = {index: record for index, record in recalled if record is not None}
+        if found:
+            await anyio.lowlevel.checkpoint()
+        # A borrowed reply is copied here with its frames, so that this folder stands alone.
+        borrowed = [index for index, record in found.items() if record.clip != self._clip]
+        if borrowed and media is not None:
+            await self._frames.attachment(media)
+        for index in borrowed:
+            found[index] = msgspec.structs.replace(found[index], clip=self._clip, ahead=request.ahead)
+            self.append(found[index])
+        return found
 
-    async def _send(self, batch: _Batch, attachment: Attachment | None, found: dict[int, CallRecord]) -> None:
+    async def _send_all(self, batches: list[_Batch], found: dict[int, CallRecord]) -> None:
+        if len(batches) == 1:
+            await self._send(batches[0], found)
+        else:
+            async with open_nursery() as nursery:
+                for batch in batches:
+                    nursery.start_soon(self._send, batch, found)
+        for batch in batches:  # raised last, so that one sample's failure wastes no other's reply
+            if batch.error is not None:
+                raise batch.error
+
+    async def _send(self, batch: _Batch, found: dict[int, CallRecord]) -> None:
+        need = self._need(batch)
         try:
-            async for attempt in retrying(on_pause=lambda seconds: self._failed(batch, batch.error, seconds)):
-                with attempt:
-                    await self._attempt(batch, attachment, found)
+            await with_retries(lambda: self._attempt(batch, need, found), partial(self._failed, batch))
         except CallError as error:
+            batch.error = error
             self._failed(batch, error, None)
         except AccessDenied as error:
             self._failed(batch, error, None)
@@ -172,39 +143,50 @@ class ClipCalls:
             await gate.wait_open()  # raises it again, once the replies on their way are in
             raise
 
-    async def _attempt(
-        self, batch: _Batch, attachment: Attachment | None, found: dict[int, CallRecord]
-    ) -> None:
+    def _need(self, batch: _Batch) -> CallNeed:
+        request, media = batch.request, batch.media
+        shown = 0 if media is None else media_tokens(self._line.profile, media)
+        return CallNeed(
+            prefix="text" if media is None else media.key,
+            prefix_tokens=shown + text_tokens(request.system) + text_tokens(request.context),
+            tail_tokens=text_tokens(request.text),
+            max_tokens=request.max_tokens,
+            sequences=len(batch.samples),
+        )
+
+    async def _attempt(self, batch: _Batch, need: CallNeed, found: dict[int, CallRecord]) -> None:
         server = self._line.server
         request = msgspec.structs.replace(batch.request, seed=batch.request.seed + batch.samples.start)
-        batch.attempts, batch.error = batch.attempts + 1, None
+        batch.attempts += 1
+        # Part of the attempt, since an upload to an object store can fail as a call does.
+        attachment = None if batch.media is None else await self._frames.attachment(batch.media)
         queued = anyio.current_time()
         with self._clock.counting("queued"):
-            async with self._seat.call(batch.need) as ticket, server.spend.paying():
+            async with self._seat.call(need) as ticket, server.spend.paying():
                 await server.gate.wait_open()
                 sent = anyio.current_time()
                 batch.queue_seconds += sent - queued
                 try:
-                    with self._clock.counting("sent"), server.gate.flight(self._line.call_timeout):
+                    with self._clock.counting("served"), server.gate.flight(self._line.call_timeout):
                         completion = await server.model.complete(
                             request, attachment, n=len(batch.samples), slot=self._line.slot(ticket.slot)
                         )
-                        batch.server_seconds = anyio.current_time() - sent
-                        ticket.settle(completion.usage)
-                        server.spend.charge(completion.usage)
-                        self._keep(batch, completion, found)
                 except CallError as error:
-                    batch.error, batch.server_seconds = error, anyio.current_time() - sent
                     if error.kind == "overloaded":
                         ticket.push_back()
                     raise
+                finally:
+                    batch.server_seconds = anyio.current_time() - sent
+                server.spend.charge(completion.usage)
+                self._keep(batch, completion, found)
+                ticket.settle(completion.usage)
 
     def _keep(self, batch: _Batch, completion: Completion, found: dict[int, CallRecord]) -> None:
         request = batch.request
         for index, reply in zip(batch.samples, completion.replies, strict=False):
             found[index] = CallRecord(
                 clip=self._clip,
-                key=call_key(self._line.identity, request, batch.media, index),
+                key=batch.keys[index],
                 purpose=request.purpose,
                 item=request.item,
                 sample=index,
@@ -213,7 +195,7 @@ class ClipCalls:
                 max_tokens=request.max_tokens,
                 constrained=request.schema is not None,
                 ahead=request.ahead,
-                media=batch.media,
+                media=None if batch.media is None else batch.media.key,
                 sent=completion.sent,
                 reply=reply,
                 usage=completion.usage if index == batch.samples.start else None,
@@ -223,20 +205,19 @@ class ClipCalls:
             )
             self.append(found[index])
 
-    def _failed(self, batch: _Batch, error: CallError | AccessDenied | None, retry_in: float | None) -> None:
-        if error is not None:
-            self.append(
-                FailureRecord(
-                    clip=self._clip,
-                    phase="call",
-                    kind=error.kind if isinstance(error, CallError) else "access_denied",
-                    causes=cause_chain(error),
-                    item=batch.request.item,
-                    attempt=batch.attempts,
-                    seconds=round(batch.server_seconds, 4),
-                    retry_in=None if retry_in is None else round(retry_in, 3),
-                )
+    def _failed(self, batch: _Batch, error: CallError | AccessDenied, retry_in: float | None) -> None:
+        self.append(
+            FailureRecord(
+                clip=self._clip,
+                phase="call",
+                kind=error.kind if isinstance(error, CallError) else "access_denied",
+                causes=cause_chain(error),
+                item=batch.request.item,
+                attempt=batch.attempts,
+                seconds=round(batch.server_seconds, 4),
+                retry_in=None if retry_in is None else round(retry_in, 3),
             )
+        )
 
 
 def _runs(indices: list[int], longest: int) -> Iterator[range]:

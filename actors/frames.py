@@ -11,6 +11,8 @@ from ..contracts.errors import UnreadableClip
 from ..contracts.media import Media, MediaSpec
 from ..contracts.model import Attachment, Model
 from ..contracts.records import MediaRecord
+from .clock import ClipClock
+from .groups import Turns
 from .recorder import Recorder
 
 T = TypeVar("T")
@@ -24,11 +26,14 @@ class Decoder:
     threads: anyio.CapacityLimiter
     timeout: float
 
-    async def run(self, path: str, work: Callable[[], T]) -> T:
-        async with self.threads:  # taken first, so that waiting for a thread counts toward no timeout
-            with anyio.move_on_after(self.timeout):
-                own_thread = anyio.CapacityLimiter(1)
-                return await anyio.to_thread.run_sync(work, abandon_on_cancel=True, limiter=own_thread)
+    async def run(self, path: str, work: Callable[[], T], clock: ClipClock | None = None) -> T:
+        """Waiting for a thread counts toward neither the timeout nor the ``clock``."""
+        clock = clock or ClipClock(anyio.CancelScope())
+        with clock.counting("queued"):
+            async with self.threads:
+                with clock.counting("served"), anyio.move_on_after(self.timeout):
+                    own_thread = anyio.CapacityLimiter(1)
+                    return await anyio.to_thread.run_sync(work, abandon_on_cancel=True, limiter=own_thread)
         raise UnreadableClip(
             f"Reading {path} did not end within {self.timeout:g} s. Re-encode the file, or raise --stall."
         )
@@ -36,24 +41,39 @@ class Decoder:
 
 class ClipFrames:
     def __init__(
-        self, decoder: Decoder, model: Model, recorder: Recorder, tell: Callable[[MediaRecord], None]
-    ):
-        self._decoder, self._model, self._recorder, self._tell = decoder, model, recorder, tell
+        self,
+        decoder: Decoder,
+        model: Model,
+        recorder: Recorder,
+        clock: ClipClock,
+        tell: Callable[[MediaRecord], None],
+    ) -> None:
+        self._decoder, self._model, self._recorder = decoder, model, recorder
+        self._clock, self._tell = clock, tell
         self._attachments: dict[str, Attachment] = {}
-        self._locks: dict[str, anyio.Lock] = {}
+        self._unreadable: dict[str, str] = {}
+        self._preparing = Turns()
 
-    async def attachment(self, spec: MediaSpec, key: str) -> Attachment:
-        if key not in self._attachments:
-            async with self._locks.setdefault(key, anyio.Lock(fast_acquire=True)):
-                if key not in self._attachments:
-                    media, record = await self._decoder.run(spec.clip.path, lambda: self._prepare(spec))
-                    self._tell(record)
-                    self._attachments[key] = await self._model.attach(media)
-        return self._attachments[key]
+    async def attachment(self, spec: MediaSpec) -> Attachment:
+        key = spec.key
+        async with self._preparing.taking(key):
+            if (attachment := self._attachments.get(key)) is None:
+                attachment = self._attachments[key] = await self._model.attach(await self._decode(spec))
+        return attachment
 
-    def release(self, key: str) -> None:
-        self._attachments.pop(key, None)
-        self._locks.pop(key, None)
+    def release(self, spec: MediaSpec) -> None:
+        self._attachments.pop(spec.key, None)
+
+    async def _decode(self, spec: MediaSpec) -> Media:
+        if spec.key in self._unreadable:  # else each of the clip's calls would abandon a thread of its own
+            raise UnreadableClip(self._unreadable[spec.key])
+        try:
+            media, record = await self._decoder.run(spec.clip.path, lambda: self._prepare(spec), self._clock)
+        except UnreadableClip as error:
+            self._unreadable[spec.key] = str(error)
+            raise
+        self._tell(record)
+        return media
 
     def _prepare(self, spec: MediaSpec) -> tuple[Media, MediaRecord]:
         began = time.perf_counter()

@@ -1,32 +1,55 @@
-"""A nursery whose failure reaches the caller as one exception."""
+"""How tasks work together: a nursery that raises one exception, and taking turns by name."""
 
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Hashable
 from contextlib import asynccontextmanager
 
 import anyio
 from anyio.abc import TaskGroup
 
-from ..contracts.errors import CliphiveError, NotEnded
+from ..contracts.errors import CliphiveError, NotEnded, RunStopped
 
 
 @asynccontextmanager
 async def open_nursery() -> AsyncGenerator[TaskGroup]:
-    """Like ``anyio.create_task_group``, but a lone error, or the gravest of ours, is raised bare."""
+    """Like ``anyio.create_task_group``, but the gravest error is raised bare, and never a group of ours."""
     try:
         async with anyio.create_task_group() as nursery:
             yield nursery
         return
     except BaseExceptionGroup as group:
-        error = _choose(group)
+        error = gravest(group)
     raise error  # outside the handler, so that the group does not become its context
 
 
-def _choose(group: BaseExceptionGroup[BaseException]) -> BaseException:
-    cancelled = anyio.get_cancelled_exc_class()
-    errors = [error for error in group.exceptions if not isinstance(error, cancelled)]
-    for error in errors:
-        if isinstance(error, NotEnded):  # something may still be billing: nothing may hide that
-            return error
-    if len(errors) == 1 or (errors and all(isinstance(error, CliphiveError) for error in errors)):
-        return errors[0]
-    return group
+def gravest(group: BaseExceptionGroup[BaseException]) -> BaseException:
+    """The member that the caller most needs to see; of equals, the first."""
+    return min(group.exceptions, key=_rank)
+
+
+def _rank(error: BaseException) -> int:
+    if isinstance(error, NotEnded):  # something may still be billing: nothing may hide that
+        return 0
+    if isinstance(error, anyio.get_cancelled_exc_class()):
+        return 5
+    if not isinstance(error, Exception):
+        return 1
+    if not isinstance(error, CliphiveError):  # the user's own, or a bug
+        return 2
+    return 3 if isinstance(error, RunStopped) else 4
+
+
+class Turns:
+    """A lock for each name, which exists only while it is held."""
+
+    def __init__(self) -> None:
+        self._held: dict[Hashable, anyio.Event] = {}
+
+    @asynccontextmanager
+    async def taking(self, name: Hashable) -> AsyncGenerator[None]:
+        while (released := self._held.get(name)) is not None:
+            await released.wait()
+        self._held[name] = anyio.Event()
+        try:
+            yield
+        finally:
+            self._held.pop(name).set()

@@ -23,7 +23,11 @@ def read_records(path: Path, offset: int = 0) -> Iterator[tuple[int, int, Record
     A record is whole once its newline is written, so a torn last line is dropped. Damage anywhere
     else raises ``SetupError``.
     """
-    with path.open("rb") as file:
+    try:
+        file = path.open("rb")
+    except OSError as error:
+        raise SetupError(f"{path} cannot be read ({error.strerror}). Check its permissions.") from error
+    with file:
         file.seek(offset)
         for number, line in enumerate(file, 1):
             if not line.endswith(b"\n"):
@@ -113,9 +117,16 @@ class ReplyIndex:
         if row is None:
             return None
         file, start, end = map(int, row)
-        with list(self._files)[file].open("rb") as stream:
-            stream.seek(start)
-            record = msgspec.json.decode(stream.read(end - start), type=CallRecord)
+        path = list(self._files)[file]
+        try:
+            with path.open("rb") as stream:
+                stream.seek(start)
+                record = msgspec.json.decode(stream.read(end - start), type=CallRecord)
+        except (OSError, msgspec.MsgspecError, ValueError) as error:
+            raise StorageError(
+                f"{path} was moved or changed during the run ({error}). Put it back, then run the same "
+                "command to resume."
+            ) from error
         if file in self._lenders:
             return msgspec.structs.replace(record, clip="", reused_from=self._lenders[file])
         return record

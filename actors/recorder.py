@@ -6,6 +6,7 @@ covers every record written before it began.
 """
 
 import hashlib
+import json
 import os
 from collections.abc import Callable, Generator, Sequence
 from contextlib import contextmanager, suppress
@@ -18,7 +19,9 @@ from ..contracts.errors import RunStopped, StorageError
 from ..contracts.records import CallRecord, EventRecord, Record
 from .journal import ReplyIndex, whole_length
 
-Listener = Callable[[Record], None]
+Listener = Callable[[Record], object]
+
+CLOSED = "The runner is closed. Use it only inside its `async with` block."
 
 
 @contextmanager
@@ -88,7 +91,6 @@ class FileRecorder(Recorder):
         self._path = path
         self._media = media
         self._index = index
-        self._encoder = msgspec.json.Encoder()
         self._thread = anyio.CapacityLimiter(1)
         self._flushing: anyio.Event | None = None
         with storage_errors(path):
@@ -96,14 +98,16 @@ class FileRecorder(Recorder):
             self._file = path.open("ab", buffering=0)
             self._length = self._flushed = whole_length(path)
             self._file.truncate(self._length)  # a torn line would swallow the next record
+        with suppress(OSError):  # some file systems cannot
+            _sync_folder(path.parent)
 
     def close(self) -> None:
         self._file.close()
 
     def append(self, record: Record) -> None:
         if self._file.closed:
-            raise RunStopped("The runner is closed. Use it only inside its `async with` block.")
-        line = self._encoder.encode(record) + b"\n"
+            raise RunStopped(CLOSED)
+        line = _encode(record) + b"\n"
         with storage_errors(self._path):
             try:
                 written = 0
@@ -146,3 +150,19 @@ class FileRecorder(Recorder):
             if not (self._media / name).exists():
                 write_atomically(self._media / name, jpeg)
         return names
+
+
+def _encode(record: Record) -> bytes:
+    try:
+        return msgspec.json.encode(record)
+    except UnicodeEncodeError:  # a file name that is not UTF-8, quoted in an error
+        return json.dumps(msgspec.to_builtins(record), ensure_ascii=False).encode(errors="replace")
+
+
+def _sync_folder(folder: Path) -> None:
+    """Until its folder is on disk, a new file may not survive a power cut."""
+    number = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(number)
+    finally:
+        os.close(number)

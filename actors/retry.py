@@ -1,7 +1,7 @@
 """The one layer that retries model calls, and its budget."""
 
 import random
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 import anyio
 from tenacity import AsyncRetrying, RetryCallState, retry_if_exception
@@ -16,26 +16,36 @@ PATIENCE_WHEN_TOLD = 120.0
 LONGEST_PAUSE = 600.0
 
 
-def retrying(on_pause: Callable[[float], None]) -> AsyncRetrying:
-    return AsyncRetrying(
+async def with_retries(
+    attempt: Callable[[], Awaitable[None]], on_pause: Callable[[CallError, float], None]
+) -> None:
+    """Raises the last attempt's error. ``on_pause`` hears of each earlier one, and the pause after it."""
+    async for trial in AsyncRetrying(
         retry=retry_if_exception(lambda error: isinstance(error, CallError) and error.retryable),
         wait=_pause,
         stop=_spent,
         sleep=anyio.sleep,
-        before_sleep=lambda state: on_pause(state.upcoming_sleep),
+        before_sleep=lambda state: on_pause(_error(state), state.upcoming_sleep),
         reraise=True,
-    )
+    ):
+        with trial:
+            await attempt()
+
+
+def _error(state: RetryCallState) -> CallError:
+    error = state.outcome and state.outcome.exception()
+    assert isinstance(error, CallError), "nothing else is retried"
+    return error
 
 
 def _told(state: RetryCallState) -> float:
-    error = state.outcome.exception() if state.outcome else None
-    return (error.retry_after or 0.0) if isinstance(error, CallError) else 0.0
+    return _error(state).retry_after or 0.0
 
 
 def _pause(state: RetryCallState) -> float:
     if told := _told(state):
         return told * random.uniform(1.0, 1.25) + random.uniform(0.0, 0.2)
-    return 0.4 * 2 ** (state.attempt_number - 1) * random.uniform(0.6, 1.4)
+    return 0.4 * 2 ** (min(state.attempt_number, ATTEMPTS) - 1) * random.uniform(0.6, 1.4)
 
 
 def _spent(state: RetryCallState) -> bool:

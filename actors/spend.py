@@ -48,7 +48,7 @@ class Spend:
         while self._cap is not None:
             fits = self.spent + (self._paying + 1) * (self._dearest or 0.0) < self._limit
             if not self._paying and not fits:
-                raise self._reached()
+                raise cap_reached(self.spent, self._cap)
             if fits and (self._dearest is not None or not self._paying):  # the first call shows the price
                 break
             await self._paid.wait()
@@ -64,25 +64,33 @@ class Spend:
     async def meter(self, usd_per_hour: Callable[[], float], wall_clock: Callable[[], float]) -> None:
         """Charge for rented time until cancelled. By the wall clock: pods bill while laptops sleep."""
         last = recorded = wall_clock()
-        unrecorded = 0.0
+        unrecorded = rate = 0.0
+
+        def tick() -> None:
+            nonlocal last, unrecorded
+            now = wall_clock()
+            cost = rate * max(now - last, 0.0) / 3600
+            last, unrecorded = now, unrecorded + cost
+            self.spent += cost
+
         try:
             while True:
                 await anyio.sleep(TICK)
-                now = wall_clock()
-                cost = usd_per_hour() * max(now - last, 0.0) / 3600
-                last, unrecorded = now, unrecorded + cost
-                self.spent += cost
-                if cost and self.spent + usd_per_hour() * TICK / 3600 >= self._limit:
-                    raise self._reached()
-                if unrecorded and now - recorded >= RECORD_EVERY:
+                rate = usd_per_hour()
+                tick()
+                if rate and self.spent + rate * TICK / 3600 >= self._limit:
+                    raise cap_reached(self.spent, self._cap)
+                if unrecorded and last - recorded >= RECORD_EVERY:
                     self._recorder.event("spend", usd=unrecorded, estimated=True)
-                    recorded, unrecorded = now, 0.0
+                    recorded, unrecorded = last, 0.0
         finally:
+            tick()
             if unrecorded:
                 self._recorder.event("spend", usd=unrecorded, estimated=True)
 
-    def _reached(self) -> SpendCapReached:
-        return SpendCapReached(
-            f"Stopped at ${self.spent:.4g}, since going on could pass the spend cap of ${self._cap:g} less "
-            f"its {RESERVE:.0%} reserve. Run again with a higher --spend-cap to resume."
-        )
+
+def cap_reached(spent: float, cap: float | None) -> SpendCapReached:
+    return SpendCapReached(
+        f"Stopped at ${spent:.4g}, since going on could pass the spend cap of ${cap:g} less its "
+        f"{RESERVE:.0%} reserve. Run again with a higher --spend-cap to resume."
+    )

@@ -52,5 +52,5 @@ class Calls(Protocol):
         ...
 
     async def record(self, record: Record) -> None:
-        """Returns once the record is on disk."""
+        """Write a record. It is on disk before the clip's next reply is used, and before the clip ends."""
         ...

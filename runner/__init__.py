@@ -1,59 +1,52 @@
 """cliphive as a library: ``open_runner`` and the types that it takes and gives.
 
-The names load on first use, so that the command line and the scripted server start quickly.
+Errors, records and the protocols of engines and hosts are in ``cliphive.contracts``, and the scripted
+server is in ``cliphive.runner.testing``. The names here load on first use, so that the command line and
+the scripted server start quickly.
 """
 
 from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from ..actors.clip import Clip, Strategy
+    from ..actors.clip import Clip
     from ..contracts.answers import Answer, ClipResult
-    from ..contracts.engine import Engine, Verdict
-    from ..contracts.errors import ClipError, CliphiveError, NotEnded, QueueFull, RunStopped, SetupError
-    from ..contracts.hosts import Endpoint, Host
-    from ..contracts.records import Record
+    from ..contracts.errors import CliphiveError
+    from .canary import CanaryReport
     from .experiment import Experiment
-    from .runner import Runner, open_runner
+    from .runner import Runner, Statistics, open_runner
     from .stored import read_run
 
 __all__ = [
     "Answer",
+    "CanaryReport",
     "Clip",
-    "ClipError",
     "ClipResult",
     "CliphiveError",
-    "Endpoint",
-    "Engine",
     "Experiment",
-    "Host",
-    "NotEnded",
-    "QueueFull",
-    "Record",
-    "RunStopped",
     "Runner",
-    "SetupError",
-    "Strategy",
-    "Verdict",
+    "Statistics",
     "open_runner",
     "read_run",
 ]
 
-_MODULES = (
-    "..contracts.errors",
-    "..contracts.answers",
-    "..contracts.engine",
-    "..contracts.hosts",
-    "..contracts.records",
-    "..actors.clip",
-    ".experiment",
-    ".stored",
-    ".runner",
-)
+_HOMES = {
+    "..actors.clip": ("Clip",),
+    "..contracts.answers": ("Answer", "ClipResult"),
+    "..contracts.errors": ("CliphiveError",),
+    ".canary": ("CanaryReport",),
+    ".experiment": ("Experiment",),
+    ".runner": ("Runner", "Statistics", "open_runner"),
+    ".stored": ("read_run",),
+}
 
 
 def __getattr__(name: str) -> object:
-    for module in _MODULES if name in __all__ else ():
-        if hasattr(home := import_module(module, __name__), name):
-            return getattr(home, name)
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(module, __name__), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -1,71 +1,70 @@
-"""``open_runner``: the one way in, for the command line and for a service alike."""
+"""``open_runner``: a session for a service, whose clips come one by one from any number of tasks."""
 
 import dataclasses
-import hashlib
+import inspect
 import math
-import os
-import tempfile
-import unicodedata
-from collections.abc import AsyncGenerator
-from contextlib import ExitStack, asynccontextmanager
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
 from functools import partial
-from pathlib import Path
-from typing import final
+from typing import TypeVar, final
 
 import anyio
-import msgspec
+from anyio.abc import TaskGroup
 from anyio.streams.memory import MemoryObjectReceiveStream
 
 from ..actors.clip import Strategy
+from ..actors.errand import Errand
 from ..actors.groups import open_nursery
-from ..actors.limiter import Statistics as LimiterStatistics
-from ..actors.recorder import Listener, storage_errors
+from ..actors.recorder import Listener
 from ..contracts.answers import ClipResult
 from ..contracts.base import Value
 from ..contracts.engine import Engine
-from ..contracts.errors import QueueFull
+from ..contracts.errors import SetupError
 from ..contracts.hosts import Host
 from ..contracts.media import ClipInfo
-from ..contracts.records import EventRecord, Record
+from ..contracts.records import Record
 from .canary import CanaryReport, run_canary
 from .experiment import Experiment
-from .folder import Assignment
-from .hosting import choose_host
-from .session import Session, run_session
-from .setup import open_setup
+from .intake import ClipSource, Intake
+from .session import Session, open_session
 from .tally import Totals
 
-ClipSource = str | os.PathLike[str] | bytes | bytearray | memoryview | ClipInfo
+T = TypeVar("T")
 
 
+@final
 class Statistics(Value, frozen=True):
-    """A snapshot of a runner. Totals count from when it opened."""
+    """A snapshot of a runner. From ``clips_finished`` on, the fields are totals since it opened."""
 
     server_up: bool
-    restarts: int
     clips_active: int
     """Taken in and not yet done, at most ``Experiment.queue``."""
     callers_waiting: int
+    """For room in that queue."""
+    calls_waiting: int
+    """For room on the server."""
+    sequences_in_flight: int
+    sequence_limit: int
+
     clips_finished: int
     clips_failed: int
     calls: int
+    """Samples that the server gave; replayed and borrowed ones do not count."""
     failed_attempts: int
+    restarts: int
     prompt_tokens: int
     cached_tokens: int
     completion_tokens: int
     usd: float
-    limiter: LimiterStatistics
 
 
 @final
 class Runner:
-    """Analyzes clips for any number of tasks, under one limiter. ``open_runner`` makes one."""
+    """Analyzes clips for any number of tasks on one event loop. Only ``open_runner`` makes one."""
 
-    def __init__(self, session: Session, totals: Totals) -> None:
-        self.session = session
-        """The running tree, for the command line; not part of the stable interface."""
-        self._totals = totals
-        self._queue = anyio.CapacityLimiter(session.experiment.queue)
+    def __init__(self, session: Session, nursery: TaskGroup, totals: Totals) -> None:
+        self._session, self._nursery, self._totals = session, nursery, totals
+        self._intake = Intake(session)
 
     async def analyze(
         self,
@@ -81,104 +80,132 @@ class Runner:
             clip_id: Its name in records. By default the file's name, or the hash of the bytes.
             wait: With the queue full, wait for room. If false, raise ``QueueFull`` instead.
             on_record: Called with each of this clip's records as it is written. It must not block.
+                If it raises, the clip is cancelled and the error is raised from here.
 
         Returns:
             The result. If a call or the engine failed for good, its ``outcome`` is ``failed``.
 
         Raises:
             UnreadableClip: The file holds no video.
-            RunStopped: The server is lost or refuses the key, say. The runner recovers when that ends.
+            RunStopped: No clip can go on now, as the server is lost, say, or the runner is closed.
 
         Cancelling abandons this clip's calls and no other's. What was recorded is not paid for again.
         """
-        async with self._taken_in(clip, clip_id, wait) as info:
-            return await self.session.run_clip(info, on_record)
+        return await self._see_through(self._session.run_clip, clip, clip_id, wait, on_record)
 
     @asynccontextmanager
     async def stream(
         self, clip: ClipSource, *, clip_id: str | None = None, wait: bool = True
-    ) -> AsyncGenerator[MemoryObjectReceiveStream[Record]]:
+    ) -> AsyncGenerator[AsyncIterator[Record]]:
         """Like ``analyze``, but gives the clip's records as they happen, ending with a ``ClipRecord``.
 
-        Leaving the block early cancels the clip. Errors are raised from the ``async with``.
+        Entering waits until the clip is taken in, and raises if it is refused. A later error is raised
+        by the iterator. Leaving cancels the clip. The block holds no nursery, so a generator may yield
+        inside it.
         """
         # Unbounded, so that a slow reader holds no room on the server; one clip has few records.
         send, receive = anyio.create_memory_object_stream[Record](math.inf)
+        errand, taken_in = Errand[ClipResult](), anyio.Event()
 
-        async def analyze(info: ClipInfo) -> None:
-            await self.session.run_clip(info, send.send_nowait)
-            send.close()
+        def listen(record: Record) -> None:
+            with suppress(anyio.ClosedResourceError):  # cancelled twice, the reader did not wait for the end
+                send.send_nowait(record)
+            taken_in.set()
 
-        with send, receive:
-            async with self._taken_in(clip, clip_id, wait) as info, open_nursery() as nursery:
-                nursery.start_soon(analyze, info)
-                yield receive
-                nursery.cancel_scope.cancel()
+        async def work() -> ClipResult:
+            try:
+                return await self._take(self._session.run_clip, clip, clip_id, wait, listen)
+            finally:
+                send.close()
+                taken_in.set()
+
+        with receive, send:
+            async with errand.running(self._nursery, work):
+                await taken_in.wait()
+                if not receive.statistics().current_buffer_used:
+                    await errand.result()
+                yield _Records(receive, errand)
 
     async def canary(self, clip: ClipSource, *, on_record: Listener | None = None) -> CanaryReport:
         """Take one clip through the real path and check the set-up. A failed check is in the report."""
-        async with self._taken_in(clip, None, True) as info:
-            return await run_canary(self.session, info, on_record)
+        return await self._see_through(partial(run_canary, self._session), clip, None, True, on_record)
 
     def statistics(self) -> Statistics:
-        server, queue = self.session.line.server, self._queue.statistics()
+        server, queue = self._session.line.server, self._intake.queue.statistics()
+        limiter = server.limiter.statistics()
         return Statistics(
             server_up=server.gate.is_open,
             clips_active=queue.borrowed_tokens,
             callers_waiting=queue.tasks_waiting,
+            calls_waiting=limiter.waiting_calls,
+            sequences_in_flight=limiter.in_flight,
+            sequence_limit=limiter.sequence_limit,
             usd=server.spend.spent,
-            limiter=server.limiter.statistics(),
-            **dataclasses.asdict(self._totals),
+            **{
+                name: total
+                for name, total in dataclasses.asdict(self._totals).items()
+                if name in Statistics.__struct_fields__
+            },
         )
 
-    @asynccontextmanager
-    async def _taken_in(self, clip: ClipSource, clip_id: str | None, wait: bool) -> AsyncGenerator[ClipInfo]:
-        ticket = object()
-        try:
-            self._queue.acquire_on_behalf_of_nowait(ticket)
-        except anyio.WouldBlock:
-            if not wait:
-                raise QueueFull(
-                    f"The runner has {self._queue.total_tokens} clips already. Try later, or raise `queue`."
-                ) from None
-            await self._queue.acquire_on_behalf_of(ticket)
-        with ExitStack() as stack:
-            stack.callback(self._queue.release_on_behalf_of, ticket)
-            yield clip if isinstance(clip, ClipInfo) else await self._probe(clip, clip_id, stack)
-
-    async def _probe(
+    async def _see_through(
         self,
-        clip: str | os.PathLike[str] | bytes | bytearray | memoryview,
+        use: Callable[[ClipInfo, Listener], Awaitable[T]],
+        clip: ClipSource,
         clip_id: str | None,
-        stack: ExitStack,
-    ) -> ClipInfo:
-        from ..serve.video import probe
+        wait: bool,
+        on_record: Listener | None,
+    ) -> T:
+        errand = Errand[T]()
+        listener = _guarded(on_record, errand.fail)
+        async with errand.running(self._nursery, partial(self._take, use, clip, clip_id, wait, listener)):
+            return await errand.result()
 
-        line = self.session.line
-        if isinstance(clip, bytes | bytearray | memoryview):
-            with storage_errors(Path(tempfile.gettempdir())):
-                file = stack.enter_context(tempfile.NamedTemporaryFile(prefix="cliphive-clip-"))  # noqa: SIM115
-                path = Path(file.name)
+    async def _take(
+        self,
+        use: Callable[[ClipInfo, Listener], Awaitable[T]],
+        clip: ClipSource,
+        clip_id: str | None,
+        wait: bool,
+        listener: Listener,
+    ) -> T:
+        async with self._intake.taking(clip, clip_id, wait, listener) as info:
+            return await use(info, listener)
 
-                def spool() -> str:
-                    file.write(clip)
-                    file.flush()
-                    return hashlib.sha256(clip).hexdigest()[:16]
 
-                name = await anyio.to_thread.run_sync(spool)
-        else:
-            path = Path(clip).absolute()
-            name = self._name_of(path)
-        info = await line.decoder.run(str(path), partial(probe, path, clip_id or name))
-        info = msgspec.structs.replace(info, id=line.recorder.claim(info.id, info.sha256))
-        line.recorder.append(EventRecord(name="clip_added", clip=info.id, data=msgspec.structs.asdict(info)))
-        return info
+class _Records:
+    """Not a generator, which a reader who stops early would leave unfinished."""
 
-    def _name_of(self, path: Path) -> str:
-        root = self.session.experiment.clips
-        inside = root is not None and Path(root) in path.parents
-        name = path.relative_to(root or "").with_suffix("").as_posix() if inside else path.stem
-        return unicodedata.normalize("NFC", os.fsencode(name).decode(errors="backslashreplace"))
+    def __init__(self, receive: MemoryObjectReceiveStream[Record], errand: Errand[ClipResult]) -> None:
+        self._receive, self._errand = receive, errand
+
+    def __aiter__(self) -> "_Records":
+        return self
+
+    async def __anext__(self) -> Record:
+        with suppress(anyio.EndOfStream):
+            return await self._receive.receive()
+        await self._errand.result()
+        raise StopAsyncIteration
+
+
+def _guarded(listener: Listener | None, on_error: Callable[[Exception], None]) -> Listener:
+    """A listener is called in the middle of recording a reply, which its errors must not interrupt."""
+    _check_listener(listener)
+
+    def listen(record: Record) -> None:
+        try:
+            if listener is not None:
+                listener(record)
+        except Exception as error:
+            on_error(error)
+
+    return listen
+
+
+def _check_listener(listener: Listener | None) -> None:
+    if listener is not None and (inspect.iscoroutinefunction(listener) or not callable(listener)):
+        raise SetupError("on_record must be a plain function. To await each record, use runner.stream().")
 
 
 @asynccontextmanager
@@ -189,25 +216,25 @@ async def open_runner(
     engine: Engine | None = None,
     strategy: Strategy | None = None,
     on_record: Listener | None = None,
-    assignment: Assignment | None = None,
 ) -> AsyncGenerator[Runner]:
     """Start the experiment's server, wait until it is ready, and end it when the block is left.
 
-    Works on trio and asyncio. Clean-up finishes however often the block is cancelled.
+    Works on trio and asyncio. Clean-up finishes however often the block is cancelled. Clips still under
+    way then are cancelled, and their callers get ``RunStopped``.
 
     Args:
         host: Your own place to run the model, instead of the one that the experiment names.
         engine: Your own rule engine, likewise.
         strategy: Your own way to question a clip, likewise.
-        on_record: Called with every record as it is written. It must not block.
-        assignment: The clips of a batch, for the command line; not part of the stable interface.
+        on_record: Called with every record as it is written. It must not block. Its errors are logged.
 
     Raises:
         SetupError: The experiment cannot work as given.
         ServerLost: The server did not get ready.
+        SpendCapReached: Rented time used up the cap, so the block was cancelled and the server ended.
         NotEnded: The server could not be confirmed ended.
     """
-    assignment = assignment or Assignment()
+    _check_listener(on_record)
     totals = Totals()
 
     def listen(record: Record) -> None:
@@ -215,12 +242,11 @@ async def open_runner(
         if on_record is not None:
             on_record(record)
 
-    def new_host(spent: float) -> Host:
-        return host or choose_host(experiment, spent=spent)
-
     async with (
-        open_setup(experiment, assignment.ids, engine=engine, strategy=strategy) as setup,
-        open_nursery() as tree,
+        open_session(experiment, host=host, engine=engine, strategy=strategy, on_record=listen) as session,
+        open_nursery() as clips,
     ):
-        yield Runner(await tree.start(run_session, setup, new_host, assignment, listen), totals)
-        tree.cancel_scope.cancel()
+        try:
+            yield Runner(session, clips, totals)
+        finally:
+            clips.cancel_scope.cancel()

@@ -1,11 +1,11 @@
-"""Assembles the tree of one run: folder, recorder, spend meter and pod supervisor."""
+"""Assembles the tree of one run, for a batch or a service: folder, recorder, spend meter and server."""
 
 import os
 import time
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator
 from contextlib import ExitStack, asynccontextmanager, closing
 from dataclasses import dataclass
-from functools import partial
+from importlib import import_module
 from pathlib import Path
 
 import anyio
@@ -13,6 +13,7 @@ from anyio.abc import TaskStatus
 
 from ..actors.actor import clip_actor
 from ..actors.calls import Line
+from ..actors.clip import Strategy
 from ..actors.frames import Decoder
 from ..actors.groups import open_nursery
 from ..actors.journal import ReplyIndex
@@ -21,19 +22,24 @@ from ..actors.recorder import FileRecorder, Listener, Recorder
 from ..actors.spend import Spend
 from ..actors.supervisors.pod import PodSupervisor, Server
 from ..contracts.answers import ClipResult
+from ..contracts.engine import Engine
 from ..contracts.errors import SetupError
 from ..contracts.hosts import Endpoint, Host
-from ..contracts.media import ClipInfo
+from ..contracts.media import ClipInfo, Media
 from ..contracts.model import Model, ServerInfo
+from ..contracts.records import Record
 from ..serve.hosts.local.files import cache_folder
 from ..serve.model import open_model
+from ..serve.model.delivery import check_delivery
 from .experiment import Experiment
-from .folder import Assignment, holding_shard, settle_manifest, spent_on
-from .hosting import known_model
-from .setup import Condition, Setup
+from .folder import Assignment, existing_manifest, holding_shard, settle_manifest, spent_on
+from .hosting import choose_host, known_model
+from .logs import Log
+from .setup import Condition, Setup, open_setup
 from .stored import read_manifest
 
 SHORTEST_DECODE_TIMEOUT = 20.0
+_CLIENT_MODULES = ("..serve.model.client", "..serve.model.transport", "httpcore")
 
 
 @dataclass(frozen=True)
@@ -59,21 +65,47 @@ def new_decoder(experiment: Experiment) -> Decoder:
     return Decoder(cache.get, threads, max(experiment.stall, SHORTEST_DECODE_TIMEOUT))
 
 
-async def run_session(
-    setup: Setup,
-    new_host: Callable[[float], Host],
-    assignment: Assignment,
-    listener: Listener | None,
+@asynccontextmanager
+async def open_session(
+    experiment: Experiment,
     *,
+    host: Host | None = None,
+    engine: Engine | None = None,
+    strategy: Strategy | None = None,
+    on_record: Listener | None = None,
+    assignment: Assignment | None = None,
+) -> AsyncGenerator[Session]:
+    """Gives the session once its server is ready. ``assignment`` has a batch's clips."""
+    assignment = assignment or Assignment()
+    check_delivery(experiment.delivery)
+    log = Log(experiment.out)
+
+    def listen(record: Record) -> None:
+        try:
+            log.record(record)
+            if on_record is not None:
+                on_record(record)
+        except Exception as error:  # an onlooker may cost neither a reply nor the clean-up
+            log.listener_failed(error)
+
+    # A task of its own, because a native asyncio cancellation pierces the shields of the task that it
+    # is aimed at. Aimed at the caller, it reaches this clean-up only as a scope's cancellation.
+    async def run(task_status: TaskStatus[Session]) -> None:
+        async with open_setup(experiment, assignment.ids, engine=engine, strategy=strategy) as setup:
+            await _run_session(setup, host, assignment, listen, task_status)
+
+    async with open_nursery() as tree:
+        yield await tree.start(run)
+        tree.cancel_scope.cancel()
+
+
+async def _run_session(
+    setup: Setup,
+    own_host: Host | None,
+    assignment: Assignment,
+    listener: Listener,
     task_status: TaskStatus[Session],
 ) -> None:
-    """Reports the session once its server is ready, and runs until cancelled.
-
-    This is a task of its own because a native asyncio cancellation pierces the shields of the task
-    that it is aimed at. Aimed at the caller, it reaches this clean-up only as a scope's cancellation.
-    """
-    from ..serve.video import probe_media
-
     experiment = setup.experiment
     run = None if experiment.out is None else Path(experiment.out)
 
@@ -82,12 +114,21 @@ async def run_session(
             return setup.condition(model, server)
         return settle_manifest(run, setup, model, server, assignment)
 
+    @asynccontextmanager
+    async def connect(endpoint: Endpoint) -> AsyncGenerator[Model]:
+        # This takes a second or more, so it happens while the server boots and before any timer starts.
+        for module in _CLIENT_MODULES:
+            await anyio.to_thread.run_sync(import_module, module, __package__, abandon_on_cancel=True)
+        async with open_model(endpoint, experiment.delivery) as model:
+            yield model
+
     async with _open_recorder(experiment, assignment, listener) as recorder:
         await anyio.to_thread.run_sync(settle, known_model(experiment), None)
         spent = 0.0
         if run is not None and experiment.spend_cap is not None and assignment.part is None:
             spent = await anyio.to_thread.run_sync(spent_on, run)
-        host = new_host(spent)
+        host = own_host or await anyio.to_thread.run_sync(choose_host, experiment, None, spent)
+        probe = await anyio.to_thread.run_sync(_load_video)
         spend = Spend(recorder, cap=experiment.spend_cap, spent=spent)
         conditions: list[Condition] = []
 
@@ -100,9 +141,9 @@ async def run_session(
 
         supervisor = PodSupervisor(
             host=host,
-            connect=partial(open_model, delivery=experiment.delivery),
+            connect=connect,
             configure=configure,
-            probe=probe_media(),
+            probe=probe,
             recorder=recorder,
             spend=spend,
             stall=experiment.stall,
@@ -130,6 +171,14 @@ async def run_session(
                 recorder.event("closed", peak_in_flight=statistics.peak_in_flight, waited=statistics.waited)
 
 
+def _load_video() -> Media:
+    """Imports all that reading a clip needs, and gives the frames that show a server ready. Blocking."""
+    from ..serve import video
+
+    _ = video.MediaCache, video.probe
+    return video.probe_media()
+
+
 @asynccontextmanager
 async def _open_recorder(
     experiment: Experiment, assignment: Assignment, listener: Listener | None
@@ -145,6 +194,9 @@ async def _open_recorder(
         part = None if assignment.part is None else assignment.part[0]
         path = stack.enter_context(holding_shard(run, experiment.slice, part))
         index = stack.enter_context(closing(ReplyIndex()))
+        manifest = existing_manifest(run)
+        for clip in manifest.clips.values() if manifest else ():
+            index.claim(clip.id, clip.sha256)
         index.load(run)
         if experiment.reuse is not None and Path(experiment.reuse).resolve() != run.resolve():
             read_manifest(Path(experiment.reuse))

@@ -131,11 +131,12 @@ def read_manifest(run: Path) -> Manifest:
         raise SetupError(f"{path} cannot be read ({error}). Restore it from a copy.") from error
 
 
-def read_run(run: Path, *, calls: bool = True, answers: bool = True) -> StoredRun:
+def read_run(run: str | Path, *, calls: bool = True, answers: bool = True) -> StoredRun:
     """Read a run folder. Leaving out ``calls`` saves most of the memory, and ``answers`` the rest.
 
     Raises ``SetupError`` for a damaged file, or one that was written under another condition.
     """
+    run = Path(run)
     manifest = read_manifest(run)
     ids = sorted([*manifest.clips, *manifest.unreadable, *manifest.pending])
     stored = StoredRun(run, manifest, {clip: StoredClip(clip) for clip in ids})

@@ -25,7 +25,7 @@ class Gate:
         """Why a shard, whose calls do not pass through this gate, gave up on the server."""
         self._open = False
         self._error: RunStopped | None = None
-        self._error_until = 0.0
+        self._error_until = -math.inf
         self._cause = ""
         self._flights: set[anyio.CancelScope] = set()
         self._changed = anyio.Event()
@@ -39,7 +39,7 @@ class Gate:
         return self._open
 
     def open(self) -> None:
-        self._open, self._error, self.complaint = True, None, None
+        self._open, self._error, self._error_until, self.complaint = True, None, -math.inf, None
         self.generation += 1
         self._notify()
 
@@ -51,8 +51,9 @@ class Gate:
 
     def fail(self, error: RunStopped, seconds: float = math.inf) -> None:
         """Refuse calls, waiting ones too, for that long or until the gate opens again."""
-        self._error, self._error_until = error, anyio.current_time() + seconds
-        self._notify()
+        if (until := anyio.current_time() + seconds) >= self._error_until:  # a brief one ends no lasting one
+            self._error, self._error_until = error, until
+            self._notify()
 
     def complain(self, cause: str) -> None:
         """Ask the health supervisor to treat the server as lost, and hold calls until it has."""

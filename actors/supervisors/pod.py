@@ -14,7 +14,7 @@ from ...contracts.media import Media
 from ...contracts.model import Model, ServerInfo
 from ...contracts.records import FailureRecord
 from ..limiter import Limiter
-from ..recorder import Recorder
+from ..recorder import CLOSED, Recorder
 from ..spend import Spend
 from .gate import Gate
 from .health import Health
@@ -59,10 +59,12 @@ class PodSupervisor:
             self.recorder.event("server_starting")
             endpoint = await self.host.start()
             async with self.connect(endpoint) as model:
-                await self._serve(endpoint, model, gate, task_status)
+                try:
+                    await self._serve(endpoint, model, gate, task_status)
+                finally:
+                    gate.fail(RunStopped(CLOSED))
+                    gate.close("was shut down")
         finally:
-            gate.fail(RunStopped("The runner is closed. Use it only inside its `async with` block."))
-            gate.close("was shut down")
             with anyio.CancelScope(shield=True):  # hosts bound their own stop
                 await self._stop()
 
@@ -109,11 +111,15 @@ class PodSupervisor:
         while True:
             trouble = await health.wait_trouble()
             gate.close(trouble)
+            in_a_row = 0
             while trouble:
-                if self._may_restart(restarts):
+                # Slow boots can outlast the window, and must not keep calls waiting for ever.
+                if in_a_row < self.restarts and self._may_restart(restarts):
+                    in_a_row += 1
                     self._record("restart", f"The server {trouble}.")
                     trouble = await self._restart() or await wait_ready()
                     continue
+                in_a_row = 0
                 gate.fail(
                     ServerLost(
                         await self._lost(endpoint, f"{trouble}, and --restarts {self.restarts} is used up")

@@ -1,1 +1,1 @@
-"""The command line: a client of ``open_runner`` that alone sets up signals and logging."""
+"""The command line: it runs the same tree as ``open_runner``, and alone sets up signals and logging."""
