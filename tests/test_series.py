@@ -37,7 +37,8 @@ def finished_cells():
 def test_a_models_cells_share_one_server_which_ends_before_the_next_starts(command):
     write_grid()
     alone = "for pid in $(cat starts); do kill -0 $pid 2>/dev/null && echo $pid >> overlaps; done"
-    serve = f"{alone}; echo $$ >> starts; exec {shlex.quote(sys.executable)} -m cliphive.runner.testing --port {{port}}"
+    python = shlex.quote(sys.executable)
+    serve = f"{alone}; echo $$ >> starts; exec {python} -m cliphive.runner.testing --port {{port}}"
     Path("starts").touch()
     assert command("run", "grid", "--serve-cmd", serve).status == 0
     assert finished_cells() == CELLS
