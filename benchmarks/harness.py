@@ -1,6 +1,7 @@
 """What every section needs: folders, measured commands, servers that end, and the contenders."""
 
 import contextlib
+import itertools
 import json
 import os
 import shutil
@@ -194,11 +195,15 @@ def what_was_sent(run: Path) -> dict[str, Any]:
     calls = sorted(clip.calls.values(), key=lambda call: int(call.item.question.removeprefix("q")))
     return {
         "system": "".join(part for turn in calls[0].sent if turn.role == "system" for part in turn.parts),
-        "texts": [call.sent[-1].parts[-1] for call in calls],
+        "texts": [_after_media(call.sent[-1].parts) for call in calls],
         "max_tokens": calls[0].max_tokens,
         "times": media.times,
         "size": (media.width, media.height),
     }
+
+
+def _after_media(parts: Sequence[str | None]) -> str:
+    return "".join(reversed([str(part) for part in itertools.takewhile(bool, reversed(parts))]))
 
 
 def run_peer(python: Path, script: str, work: Work, folder: Path, **settings: object) -> Sample:
