@@ -99,7 +99,11 @@ class ClipCalls:
             while missing := [index for index in samples if index not in found]:  # a server may ignore ``n``
                 runs = _runs(missing, self._line.server.info.max_n)
                 await self._send_all([_Batch(request, media, keys, run) for run in runs], found)
-        await self._line.recorder.flush()
+        # Shielded, so that a reply which came just before the run stopped still becomes an answer.
+        with anyio.move_on_after(DRAIN_SECONDS, shield=True) as scope:
+            await self._line.recorder.flush()
+        if scope.cancelled_caught:
+            await self._line.recorder.flush()
         return [found[index] for index in samples]
 
     async def _recall(

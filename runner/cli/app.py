@@ -63,6 +63,9 @@ def build_app() -> cyclopts.App:
 
 def main() -> NoReturn:
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    for name in ("stdin", "stdout", "stderr"):
+        if getattr(sys, name) is None:  # closed, as by `>&-`; a record file must not get its number
+            setattr(sys, name, os.fdopen(os.open(os.devnull, os.O_RDWR), "w"))
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # chart names are Korean, whatever the locale
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")

@@ -3,6 +3,7 @@
 Progress and notices go to standard error, and results to standard output.
 """
 
+import os
 from collections.abc import Generator
 from contextlib import contextmanager, suppress
 from typing import Self
@@ -21,7 +22,8 @@ from .words import counted, plain, short_path
 
 class _Console(Console):
     def on_broken_pipe(self) -> None:
-        """A reader that has gone must not end the run."""
+        """A reader that has gone must not end the run, nor change its exit status."""
+        os.dup2(os.open(os.devnull, os.O_WRONLY), self.file.fileno())
         self.quiet = True
 
 

@@ -79,6 +79,8 @@ class ModelClient:
         return await self._probes.load()
 
     async def attach(self, media: Media) -> Attachment:
+        if self._transport is None:  # now, so that its slow import is not taken for a slow server
+            await self._load_transport()
         return await anyio.to_thread.run_sync(self._encode, media, abandon_on_cancel=True)
 
     async def complete(
