@@ -4,23 +4,25 @@ from collections.abc import Sequence
 from contextlib import closing, suppress
 from typing import Protocol
 
+import anyio
 import msgspec
 
 from ..actors.actor import end_record
 from ..actors.recorder import FileRecorder, Listener
 from ..contracts.answers import ClipResult
-from ..contracts.errors import CanaryFailed, CliphiveError, RunStopped, SetupError, UnreadableClip
+from ..contracts.errors import CanaryFailed, CliphiveError, SetupError, UnreadableClip
 from ..contracts.hosts import Host
 from ..contracts.media import ClipInfo
 from ..contracts.records import Record
-from .canary import CanaryReport
-from .experiment import Experiment
+from .canary import CanaryReport, run_canary
 from .folder import holding_shard
 from .job import Job
 from .passes import analyze_all
-from .runner import Runner, open_runner
+from .session import Session, open_session
 from .shards import run_shards
 from .stored import MANIFEST
+
+_INTERRUPTED = "It was interrupted. The same command resumes."
 
 
 class Watcher(Protocol):
@@ -37,11 +39,21 @@ async def run_job(job: Job, host: Host, watcher: Watcher, *, canary_only: bool =
     """Raises what stops the run. Clips that fail are in the records."""
     # A batch has an end, so its restarts are counted over all of it.
     experiment = msgspec.structs.replace(job.experiment, restart_window=job.experiment.deadline)
+    began = False  # until then the folder may be another runner's, or another condition's
+
+    def listen(record: Record) -> None:
+        nonlocal began
+        began = True
+        watcher.record(record)
+
     try:
-        await _run(experiment, job, host, watcher, canary_only)
-    except CliphiveError as error:
-        if not isinstance(error, SetupError):
-            note_stop(job, str(error))
+        async with open_session(
+            experiment, host=host, on_record=listen, assignment=job.assignment
+        ) as session:
+            await _run(session, job, host, watcher, canary_only)
+    except (CliphiveError, anyio.get_cancelled_exc_class()) as error:
+        if began:
+            note_stop(job, str(error) if isinstance(error, CliphiveError) else _INTERRUPTED)
         raise
 
 
@@ -57,37 +69,44 @@ def note_stop(job: Job, message: str) -> None:
         recorder.event("stopped", message=message)
 
 
-async def _run(experiment: Experiment, job: Job, host: Host, watcher: Watcher, canary_only: bool) -> None:
-    async with open_runner(
-        experiment, host=host, on_record=watcher.record, assignment=job.assignment
-    ) as runner:
-        if canary_only or not (experiment.no_canary or job.canary_passed):
-            clips = list(job.assignment.clips.values()) if canary_only else job.todo
-            report = await _canary(runner, clips, watcher.canary_record)
+async def _run(session: Session, job: Job, host: Host, watcher: Watcher, canary_only: bool) -> None:
+    experiment = job.experiment
+    if canary_only or not (experiment.no_canary or job.canary_passed):
+        clips = list(job.assignment.clips.values()) if canary_only else job.todo
+        try:
+            report = await _canary(session, clips, watcher.canary_record)
+        except UnreadableClip as error:  # a run goes on, to name each such clip, and it makes no call
+            if canary_only:
+                raise SetupError(f"No clip can be decoded. {error}") from error
+        else:
             watcher.canary_report(report, host.usd_per_hour)
             if report.failures:
                 first = report.failures[0]
                 raise CanaryFailed(
                     f'The canary failed on clip {report.clip}, at "{first.name}": {first.detail}'
                 )
-        if canary_only:
-            return
-        for clip, cause in job.assignment.unreadable.items():
-            runner.session.line.recorder.append(
-                end_record(ClipResult(clip=clip, outcome="unreadable", error=cause))
-            )
-        if experiment.shards > 1:
-            await run_shards(runner, job.todo, job.assignment, watcher.record)
-        else:
-            await analyze_all(runner, job.todo)
+    if canary_only:
+        return
+    for clip, cause in job.assignment.unreadable.items():
+        session.line.recorder.append(end_record(ClipResult(clip=clip, outcome="unreadable", error=cause)))
+    if experiment.shards > 1:
+        await run_shards(session, job.todo, job.assignment, watcher.record)
+    else:
+        await analyze_all(session, job.todo)
 
 
-async def _canary(runner: Runner, clips: Sequence[ClipInfo], listener: Listener) -> CanaryReport:
-    """The clip with the longest prompt is the likeliest to show a fault."""
-    plan, cause = runner.session.condition.plan, ""
+async def _canary(session: Session, clips: Sequence[ClipInfo], listener: Listener) -> CanaryReport:
+    """The clip with the longest prompt is the likeliest to show a fault. One clip's bad luck is no fault."""
+    plan, cause = session.condition.plan, ""
+    reports: list[CanaryReport] = []
     for clip in sorted(clips, key=lambda clip: -plan.need(clip).prefix_tokens):
         try:
-            return await runner.canary(clip, on_record=listener)
+            reports.append(await run_canary(session, clip, listener))
         except UnreadableClip as error:
             cause = str(error)
-    raise RunStopped(f"No clip that is left to do can be decoded. {cause}")
+            continue
+        if not reports[-1].inconclusive or len(reports) == 2:
+            break
+    if not reports:
+        raise UnreadableClip(cause)
+    return reports[-1]

@@ -12,8 +12,9 @@ from pathlib import Path
 import anyio
 from msgspec.structs import replace
 
-from ..actors.calls import ClipCalls, ClipClock
+from ..actors.calls import ClipCalls
 from ..actors.clip import read_answer, writer_faults
+from ..actors.clock import ClipClock
 from ..actors.recorder import FileRecorder, Listener, Recorder
 from ..contracts.answers import ClipResult, Reading
 from ..contracts.base import Value
@@ -35,6 +36,8 @@ class CanaryReport(Value, frozen=True):
     """What the clip took, alone on the server, without the probes."""
     usd: float
     """What its calls were billed."""
+    inconclusive: bool = False
+    """It failed for a reason that may pass, or may be this clip's alone."""
 
     @property
     def failures(self) -> list[Check]:
@@ -70,9 +73,8 @@ async def run_canary(session: Session, clip: ClipInfo, listener: Listener | None
             report, of_clip = await _try(trial, clip, records)
         if not report.failures:
             for record in of_clip:
-                new_call = isinstance(record, CallRecord) and main.recall(clip.id, record.key) is None
-                if isinstance(record, CallRecord | MediaRecord) and (
-                    new_call or isinstance(record, MediaRecord)
+                if isinstance(record, MediaRecord) or (
+                    isinstance(record, CallRecord) and main.recall(clip.id, record.key) is None
                 ):
                     main.append(record)
                     adopted.append(record)
@@ -114,6 +116,7 @@ async def _try(session: Session, clip: ClipInfo, records: list[Record]) -> tuple
         checks=_judge(session, result, of_clip, probed),
         seconds=seconds,
         usd=sum(map(dollars, of_clip)),
+        inconclusive=result.retryable,
     )
     return report, of_clip
 
@@ -179,7 +182,7 @@ def _judge(session: Session, result: ClipResult, records: list[Record], probed: 
         checks.nothing_cut(calls, readings, scene, flaw),
         checks.format_holds(readings, scene, flaw),
         checks.format_repeats(probed.again, flaw),
-        checks.cache_hits(probed.repeat, info.block_tokens or 16, expected=known and info.kind != "other"),
+        checks.cache_hits(probed.repeat, info.block_tokens or 16, known=known, strict=info.kind != "other"),
     ]
     if plan.strategy_name == "chunked" and calls:
         faults = writer_faults(records)

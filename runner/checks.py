@@ -168,10 +168,11 @@ def format_repeats(again: Reading | None, flaw: Result) -> Check:
     return _check(name, "ok", again.parse.replace("_", " "))
 
 
-def cache_hits(repeat: Usage | None, block_tokens: int, *, expected: bool) -> Check:
+def cache_hits(repeat: Usage | None, block_tokens: int, *, known: bool, strict: bool) -> Check:
+    """``strict`` is for a server whose cache the user can turn on, which a provider's is not."""
     name = "the prefix cache hits"
-    if not expected:
-        return _check(name, "not checked", "nothing is known of this model's or server's cache")
+    if not known:
+        return _check(name, "not checked", "this model has no profile with a token formula")
     if repeat is None or repeat.cached_tokens is None or not repeat.prompt_tokens:
         return _check(
             name, "not checked", "no cached tokens are reported (vLLM: --enable-prompt-tokens-details)"
@@ -180,7 +181,7 @@ def cache_hits(repeat: Usage | None, block_tokens: int, *, expected: bool) -> Ch
     if repeat.cached_tokens + block_tokens < repeat.prompt_tokens / 2:
         return _check(
             name,
-            "failed",
+            "failed" if strict else "warning",
             f"only {detail}, so each question pays for the video again. "
             "Turn prefix caching on, and use one replica.",
         )

@@ -49,6 +49,12 @@ def records_path(run: Path, shard: tuple[int, int], part: int | None = None) -> 
     return run / "records" / f"{shard[0]}-of-{shard[1]}{'' if part is None else f'.{part}'}.jsonl"
 
 
+def share_clips(one: Path, other: Path) -> bool:
+    """Whether two record files, by their names, are of slices that overlap."""
+    a, b = (re.fullmatch(r"(\d+)-of-([1-9]\d*)(\.\d+)?\.jsonl", path.name) for path in (one, other))
+    return bool(a and b and (int(a[1]) - int(b[1])) % math.gcd(int(a[2]), int(b[2])) == 0)
+
+
 def live_shards(run: Path) -> list[Path]:
     return [path for path in record_files(run) if is_locked(path)]
 
@@ -60,12 +66,7 @@ def holding_shard(run: Path, shard: tuple[int, int], part: int | None) -> Genera
     with locking(path, LOCK_PATIENCE) as held:
         rivals = [] if held else [path]
         for other in record_files(run) if held and part is None else ():
-            match = re.fullmatch(r"(\d+)-of-(\d+)(\.\d+)?\.jsonl", other.name)
-            if (
-                other != path
-                and match
-                and (int(match[1]) - shard[0]) % math.gcd(int(match[2]), shard[1]) == 0
-            ):
+            if other != path and share_clips(path, other):
                 with locking(other, LOCK_PATIENCE) as free:
                     rivals += [] if free else [other]
         if rivals:
@@ -105,7 +106,7 @@ def check_resume(
     ][:5]
     if old.gates_hash != digest(setup.experiment.gates):
         changes.append("the gates, which are fixed before a run, have changed")
-    if changes and _has_work(run):
+    if changes and (_has_work(run) or _is_at_work(run, records_path(run, setup.experiment.slice))):
         raise SetupError(
             f"{run} cannot be resumed, as it was made under another condition: {'; '.join(changes)}. "
             f"Undo that, or give a new --out (add --reuse {run} to keep the replies that still apply)."
@@ -181,6 +182,16 @@ def spent_on(run: Path) -> float:
 
 def _has_work(run: Path, clip: str | None = None) -> bool:
     return any(is_work(record) and clip in (None, record.clip) for record in all_records(run))
+
+
+def _is_at_work(run: Path, own: Path) -> bool:
+    """Whether another slice has settled on the manifest's condition, though it may have no reply yet."""
+    for path in set(live_shards(run)) - {own}:
+        names = [record.name for _, _, record in read_records(path) if isinstance(record, EventRecord)]
+        turns = [name for name in names if name in ("server_starting", "opened", "server_stopped")]
+        if turns[-1:] == ["opened"]:
+            return True
+    return False
 
 
 def _shown(value: object) -> str:

@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
 
@@ -12,18 +12,21 @@ import msgspec
 
 from ..actors.groups import open_nursery
 from ..actors.recorder import FileRecorder, Listener, write_atomically
-from ..actors.supervisors.shard import ShardSupervisor
+from ..actors.spend import RESERVE
+from ..actors.supervisors.gate import DRAIN_SECONDS
+from ..actors.supervisors.shard import TICK, ShardSupervisor
 from ..contracts.base import Value
-from ..contracts.errors import CliphiveError
+from ..contracts.errors import CliphiveError, RunStopped
 from ..contracts.hosts import Endpoint
 from ..contracts.media import ClipInfo
-from ..contracts.records import Record
+from ..contracts.model import Model
+from ..contracts.records import CallRecord, Record
 from ..serve.hosts.attached import AttachedHost
 from ..serve.hosts.guarded import Guarded
 from .experiment import Experiment
 from .folder import Assignment, dollars, records_path
 from .passes import analyze_all
-from .runner import Runner, open_runner
+from .session import Session, open_session
 
 _KEY = "CLIPHIVE_SHARD_API_KEY"
 
@@ -39,15 +42,17 @@ class _Order(Value, frozen=True):
 
 
 async def run_shards(
-    runner: Runner, clips: Sequence[ClipInfo], assignment: Assignment, listener: Listener
+    session: Session, clips: Sequence[ClipInfo], assignment: Assignment, listener: Listener
 ) -> None:
     """Split the clips and the budget between processes, and wait for those processes alone."""
-    session = runner.session
     experiment, server = session.experiment, session.line.server
     run, count = Path(experiment.out or ""), min(experiment.shards, len(clips))
-    cap = experiment.spend_cap
+    progress = _progress_file(experiment)
+    billed, stops = [0.0] * count, list[RunStopped]()
+    allowance = server.spend.cap_left / max(count, 1)
 
     def launch(part: int, ids: Sequence[str], singly: bool) -> Guarded:
+        cap = max(allowance - billed[part] / (1 - RESERVE), 1e-12)
         stem = run / "logs" / f"shard-{records_path(run, experiment.slice, part).stem}"
         order = _Order(
             experiment=msgspec.structs.replace(
@@ -58,7 +63,7 @@ async def run_shards(
                 host=None,
                 restarts=0,  # restarting the server is the parent's business
                 queue=1 if singly else experiment.queue,
-                spend_cap=None if cap is None else max(server.spend.cap_left / count, 1e-12),
+                spend_cap=None if experiment.spend_cap is None else cap,
             ),
             endpoint=msgspec.structs.replace(server.endpoint, api_key=None),
             clips=tuple(assignment.clips[clip] for clip in ids),
@@ -71,9 +76,21 @@ async def run_shards(
             [sys.executable, "-P", "-m", __name__, str(order_file)], env=env, log=Path(f"{stem}.log")
         )
 
-    def listen(record: Record) -> None:
+    def listen(part: int, record: Record) -> None:
+        billed[part] += dollars(record)
         server.spend.spent += dollars(record)
+        if isinstance(record, CallRecord):
+            with suppress(OSError):
+                progress.touch()
         listener(record)
+
+    async def supervise(supervisor: ShardSupervisor, ids: list[str]) -> None:
+        try:
+            await supervisor.run(ids)
+        except RunStopped as error:  # the other shards' replies on their way are paid for too
+            stops.append(error)
+            scope = nursery.cancel_scope
+            scope.deadline = min(scope.deadline, anyio.current_time() + DRAIN_SECONDS)
 
     async with open_nursery() as nursery:
         for part in range(count):
@@ -83,11 +100,29 @@ async def run_shards(
                 records=records_path(run, experiment.slice, part),
                 gate=server.gate,
                 recorder=session.line.recorder,
-                listener=listen,
+                listener=partial(listen, part),
                 stall=experiment.stall,
                 restarts=experiment.restarts,
             )
-            nursery.start_soon(supervisor.run, [clip.id for clip in clips[part::count]])
+            nursery.start_soon(supervise, supervisor, [clip.id for clip in clips[part::count]])
+    if stops:
+        raise stops[0]
+
+
+def _progress_file(experiment: Experiment) -> Path:
+    """The parent touches it for each reply that any shard gets."""
+    run = Path(experiment.out or "")
+    return run / "logs" / f"shard-{records_path(run, experiment.slice).stem}.progress"
+
+
+async def _share_progress(progress: Path, model: Model) -> None:
+    """A server that is busy with another shard's calls is not frozen."""
+    touched = None
+    while True:
+        with suppress(OSError):
+            if touched != (touched := progress.stat().st_mtime_ns):
+                model.last_heard = anyio.current_time()
+        await anyio.sleep(TICK)
 
 
 class _ParentsServer(AttachedHost):
@@ -110,10 +145,12 @@ async def _work(order: _Order) -> None:
     try:
         async with open_nursery() as nursery:
             nursery.start_soon(beat)
-            async with open_runner(
+            async with open_session(
                 order.experiment, host=_ParentsServer(order.endpoint), assignment=assignment
-            ) as runner:
-                await analyze_all(runner, order.clips)
+            ) as session:
+                model = session.line.server.model
+                nursery.start_soon(_share_progress, _progress_file(order.experiment), model)
+                await analyze_all(session, order.clips)
             nursery.cancel_scope.cancel()
     except CliphiveError as error:
         farewell = {"error": type(error).__name__, "message": str(error)}

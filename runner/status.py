@@ -5,11 +5,11 @@ from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Literal
 
+from ..actors.journal import read_records, record_files
 from ..contracts.base import Value
-from ..contracts.records import CallRecord, ClipRecord, Record, utc_now
-from .folder import all_records, live_shards, money_of
+from ..contracts.records import CallRecord, ClipRecord, EventRecord, Record, utc_now
+from .folder import all_records, live_shards, money_of, share_clips
 from .stored import read_run
-from .tally import Totals
 
 
 class Status(Value, frozen=True):
@@ -60,21 +60,38 @@ class Pace:
 
 def read_status(run: Path) -> Status:
     stored = read_run(run, calls=False, answers=False)
-    starts = [event.at for event in stored.events if event.name == "server_starting"]
-    running = bool(live_shards(run))
-    since = max(starts, default=stored.manifest.created)
-    totals, pace, last = Totals(), Pace(), None
+    live = live_shards(run)
+    running = bool(live)
+    starts: dict[Path, datetime] = {}
+    stops: list[tuple[Path, EventRecord]] = []
+    replies: set[tuple[str, str]] = set()  # a file that is there twice must not count twice
+    last = None
+    for path in record_files(run):
+        for _, _, record in read_records(path):
+            last = max(record.at, last or record.at)
+            if isinstance(record, CallRecord) and record.reused_from is None:
+                replies.add((record.clip, record.key))
+            elif isinstance(record, EventRecord) and record.name == "server_starting":
+                starts[path] = record.at
+            elif isinstance(record, EventRecord) and record.name == "stopped":
+                stops.append((path, record))
+    # A slice's reason for stopping stands until a later try takes up its clips.
+    standing = [
+        stop
+        for path, stop in stops
+        if not any(at > stop.at and share_clips(path, other) for other, at in starts.items())
+    ]
+    pace = Pace()
+    if present := [at for path, at in starts.items() if path in live]:
+        since = min(present)
+        for record in all_records(run):
+            if record.at >= since:
+                pace.add(record)
     billed, estimated = money_of(run)
-    for record in all_records(run):
-        totals.add(record)
-        last = max(record.at, last or record.at)
-        if record.at >= since:
-            pace.add(record)
     unfinished = {
         clip.id: clip.end.error if clip.end else stored.manifest.unreadable.get(clip.id, "not done yet")
         for clip in map(stored.clips.__getitem__, stored.unfinished)
     }
-    stops = [event for event in stored.events if event.name == "stopped" and event.at >= since]
     return Status(
         run=str(run),
         condition=stored.manifest.condition_id,
@@ -82,13 +99,13 @@ def read_status(run: Path) -> Status:
         clips=len(stored.clips),
         clips_finished=len(stored.clips) - len(unfinished),
         unfinished=unfinished,
-        calls=totals.calls,
+        calls=len(replies),
         last_activity=last,
         seconds_left=pace.seconds_left(len(unfinished)) if running else None,
         failures=dict(
             Counter(f"{failure.phase}: {failure.kind}" for failure in stored.failures).most_common()
         ),
-        stopped_by=stops[-1].data["message"] if stops and not running else None,
+        stopped_by=max(standing, key=lambda stop: stop.at).data["message"] if standing else None,
         usd_billed=billed,
         usd_estimated=estimated,
     )

@@ -7,6 +7,7 @@
 - *Slow*: anything else. A reply, a streamed chunk or a moving token counter is progress.
 """
 
+import math
 from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import TypeVar
@@ -27,6 +28,8 @@ TICK = 0.5
 PROBE_TIMEOUT = 3.0
 DESCRIBE_TIMEOUT = 15.0
 QUIET_BEFORE_PROBING = 2.0
+WARM_UP = 3.0
+"""What a server's first request gets on top of ``stall``."""
 PROBE = Request(purpose="probe", text="Name the main colour, in one word.", max_tokens=8, temperature=0.0)
 
 
@@ -61,27 +64,32 @@ class Health:
         self, media: Media, on_described: OnDescribed, on_usage: Callable[[Usage], None]
     ) -> str | None:
         deadline = anyio.current_time() + self._host.boot_timeout
-        pause, refusals = 0.05, 0
+        pause, refusals, listed_at = 0.05, 0, math.inf
         while True:
             described = False
             try:
                 await on_described(await self._describe())
-                described = True
-                with anyio.move_on_after(self._stall) as scope:
-                    on_usage((await self._model.complete(PROBE, await self._model.attach(media))).usage)
+                described, attachment = True, await self._model.attach(media)
+                listed_at = min(listed_at, anyio.current_time())
+                with anyio.move_on_after(self._stall + WARM_UP) as scope:
+                    on_usage((await self._model.complete(PROBE, attachment)).usage)
                 return self._frozen() if scope.cancelled_caught else None
             except AccessDenied as error:
                 if described:
                     return None  # the canary, or the first call, reports a refusal with its fix
                 raise SetupError(str(error)) from error
             except CallError as error:
-                late = anyio.current_time() >= deadline
+                now, cause = anyio.current_time(), str(error).rstrip(".")
+                # A server that lists its model has booted, so it gets only as long as a running one.
+                late = now >= deadline or (described and now >= listed_at + self._stall + WARM_UP)
                 if described and error.kind != "connection":
                     refusals += error.status not in (502, 503)  # these two are how a server says "loading"
                     if late or refusals >= 3 or not error.retryable:
                         return None
+                elif late and described:
+                    return f"lists its model but took no request ({cause})"
                 elif late:
-                    return f"was not ready within {self._host.boot_timeout:g} s ({str(error).rstrip('.')})"
+                    return f"was not ready within {self._host.boot_timeout:g} s ({cause})"
                 await anyio.sleep(max(pause, min(error.retry_after or 0, 60)))
                 pause = min(pause * 1.5, 2.0)
 

@@ -4,6 +4,7 @@ When a shard dies, the clips that it was working on are suspects. They run again
 second death names the culprit, which is set aside while the other clips finish.
 """
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -50,7 +51,8 @@ class ShardSupervisor:
 
     async def run(self, clips: Sequence[str]) -> None:
         """Returns when each clip has ended or the restarts are spent. Raises what stops the whole run."""
-        waiting, suspects, deaths = list(clips), list[str](), 0
+        waiting, suspects = list(clips), list[str]()
+        deaths = Counter[bool]()  # those that name a culprit have a budget of their own
         while waiting or suspects:
             await self.gate.wait_open()
             generation, singly = self.gate.generation, bool(suspects)
@@ -62,7 +64,7 @@ class ShardSupervisor:
             elif life.farewell is not None:
                 self._pass_on(life.farewell, generation)
             else:
-                deaths += 1
+                deaths[singly and bool(life.working_on)] += 1
                 self._note("died", f"Shard {self.name} {life.death}.")
                 for clip in sorted(life.working_on):
                     if singly:
@@ -73,7 +75,7 @@ class ShardSupervisor:
                     else:
                         waiting.remove(clip)
                         suspects.append(clip)
-                if deaths > self.restarts:
+                if max(deaths.values()) > self.restarts:
                     cause = f"Shard {self.name} {life.death}, and --restarts {self.restarts} is used up."
                     for clip in (*suspects, *waiting):
                         self._end(clip, "failed", f"{cause} See its log in the run's logs folder.")
@@ -86,13 +88,14 @@ class ShardSupervisor:
         try:
             while not life.death:
                 with anyio.move_on_after(TICK):
+                    await self.gate.wait_open()  # raises once the server is lost for good
                     life.death = describe_exit(await process.wait())
                 quiet += TICK
-                if beat != (beat := self._heartbeat()):
+                if beat != (beat := self._heartbeat()) or not self.gate.is_open:
                     quiet = 0.0
                 if self._follow(tail, life):
                     limit = max(self.stall, SHORTEST_SILENCE)
-                if quiet > limit:
+                if quiet > limit and not life.death:
                     life.death = f"hung for {limit:g} s"
                     process.hurry()
         finally:
@@ -123,7 +126,10 @@ class ShardSupervisor:
         if not issubclass(error, errors.ServerLost):
             raise (error if issubclass(error, errors.RunStopped) else errors.RunStopped)(message)
         if self.gate.is_open and self.gate.generation == generation:  # else it has been dealt with
-            self.gate.complain(f"stopped serving shard {self.name}")
+            self.gate.complain(
+                f"froze or stopped answering: shard {self.name} saw no progress "
+                "(if it is only slow, raise --stall)"
+            )
 
     def _note(self, kind: str, message: str) -> None:
         self.recorder.note(FailureRecord(phase="shard", kind=kind, causes=(message,)))

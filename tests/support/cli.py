@@ -1,4 +1,4 @@
-"""The real command on a few tiny clips, cut off from the user's environment, and the processes it leaves.
+"""The real command on a few tiny clips, and the processes it leaves.
 
 Ask for the ``place`` fixture. ``place.run(...)`` calls the command line in this process, which saves its
 start-up; ``place.start(...)`` gives it a process of its own, for signals and limits.
@@ -7,14 +7,12 @@ start-up; ``place.start(...)`` gives it a process of its own, for signals and li
 import io
 import json
 import os
-import re
 import shlex
 import signal
 import subprocess
 import sys
 import time
 from contextlib import redirect_stderr, redirect_stdout, suppress
-from pathlib import Path
 from unittest import mock
 
 import psutil
@@ -30,7 +28,6 @@ PATIENCE = 150
 """Seconds. Only a hang takes this long, even on a busy machine."""
 
 _MARK = "CLIPHIVE_TEST_PLACE"
-_KEPT = re.compile(r"PATH|HOME|LANG|LC_\w+|TMPDIR|LD_LIBRARY_PATH|PYTEST_\w+|COVERAGE_\w+|CLIPHIVE_VLLM_DIR")
 
 
 def wait_for(condition, seconds=PATIENCE):
@@ -99,7 +96,7 @@ class Place:
         out, err = io.StringIO(), io.StringIO()
         argv = ["cliphive", *map(str, arguments)]
         with mock.patch("sys.argv", argv), redirect_stdout(out), redirect_stderr(err):
-            ended = app._status()
+            ended = app.exit_status()
         assert ended == status, out.getvalue() + err.getvalue()
         return out.getvalue(), err.getvalue()
 
@@ -164,15 +161,13 @@ class Place:
 @pytest.fixture
 def place(tmp_path, monkeypatch):
     """Fails the test if it leaves a process, or ends a bystander that is named like its server."""
-    clean = {name: value for name, value in os.environ.items() if _KEPT.fullmatch(name)}
-    homes = {f"XDG_{kind}_HOME": str(tmp_path / kind.lower()) for kind in ("STATE", "CACHE", "CONFIG")}
     monkeypatch.chdir(tmp_path)
     name = f"{sys.executable} -m cliphive.runner.testing"
     with (
         subprocess.Popen([name], executable="cat", stdin=subprocess.PIPE) as bystander,
-        mock.patch.dict(os.environ, clean | homes | {_MARK: str(tmp_path)}, clear=True),
+        mock.patch.dict(os.environ, {_MARK: str(tmp_path)}),
     ):
-        here = Place(Path(tmp_path))
+        here = Place(tmp_path)
         yield here
         here.close()
         assert bystander.poll() is None
