@@ -34,6 +34,7 @@ def project(tmp_path, cluster):
     folder = tmp_path / "it's a $HOME %j 비"
     folder.mkdir()
     yield Project(folder, cluster.environment, clips=CLIPS, run='a "run" `x` %a')
+    print(cluster.log.read_text()[-4000:])  # shown when the test has failed
     cluster.clear()
 
 
@@ -83,6 +84,28 @@ def test_an_array_behind_its_canary_gives_the_answers_of_a_local_run(project, cl
     assert project.answers() == project.answers(project.folder / "local")
 
 
+@pytest.mark.parametrize("slurm", ["", 'image = "vllm.sif"'])
+def test_a_job_starts_vllm_by_default(project, slurm):
+    """Stand-ins on the path take the place of vLLM and Apptainer."""
+    programs = project.folder / "bin"
+    programs.mkdir()
+    server = script_server(project).format(port='"${@: -1}"')
+    bodies = {
+        "vllm": f'[ "$HF_HUB_OFFLINE" = 1 ] && exec {server} --model "$2"',
+        "apptainer": 'touch contained; until [ "$1" = vllm ]; do shift; done; exec "$@"',
+    }
+    for name, body in bodies.items():
+        (programs / name).write_text(f"#!/bin/bash\n{body}\n")
+        (programs / name).chmod(0o755)
+    project.environment["PATH"] = f"{programs}{os.pathsep}{os.environ['PATH']}"
+    (project.folder / "vllm.sif").touch()
+    (project.folder / "job.toml").write_text(f"[slurm]\n{slurm}\n")
+    where = ["--host", "slurm", "--model", "org/model", "--out", project.run]
+    project.cliphive("run", "job.toml", *project.inputs, *where)
+    assert len(project.answers()) == CLIPS * QUESTIONS
+    assert (project.folder / "contained").exists() == bool(slurm)
+
+
 def test_a_failed_canary_leaves_nothing_pending(project, cluster):
     refusal = {"containing": "What falls", "text": "I would rather not say."}
     output = project.cliphive(*command(project, refusal, slurm="tasks = 2"), status=4)
@@ -113,6 +136,7 @@ def warn_of_time_limit(cluster, task):
 def release(cluster, task):
     """A requeued job would wait for two minutes."""
     eventually(lambda: cluster.queue().get(task) == "PENDING")
+    time.sleep(2)  # a node refuses a launch in the second in which it revoked the job's last credential
     cluster.run("scontrol", "update", f"job={task}", "StartTime=now")
 
 

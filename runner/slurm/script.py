@@ -38,7 +38,9 @@ status=$?
 if [ -n "$warned" ] && [ "$status" -eq 143 ]; then
     if [ "${{SLURM_RESTART_COUNT:-0}}" -lt {requeues} ]; then
         echo "Saved before the time limit; requeueing."
-        scontrol requeue "{job}" && exit "$status"
+        # Slurm ends this attempt itself; an exit of our own could be taken for the job's end.
+        trap - TERM
+        scontrol requeue "{job}" && exec sleep 300
     fi
     echo "Saved before the time limit, and not requeued. Run the same command again to resume."
     status=3

@@ -62,6 +62,7 @@ def _configuration(home, node):
 class Cluster:
     def __init__(self, home):
         self.environment = {"SLURM_CONF": str(home / "slurm.conf")}
+        self.log = home / "daemons.log"
 
     def run(self, *command, check=True):
         environment = os.environ | self.environment
@@ -92,7 +93,7 @@ def open_cluster():
         (home / "gres.conf").write_text(f"Name=gpu File={home}/gpu[0-1]\n")
         (home / "munge.key").touch(0o600)
         (home / "munge.key").write_bytes(os.urandom(128))
-        log = stack.enter_context((home / "daemons.log").open("wb"))
+        log = stack.enter_context(cluster.log.open("wb"))
 
         def start(*command):
             daemon = subprocess.Popen(
