@@ -23,7 +23,7 @@ from .scoring import build
 
 CLIPS = 1000
 FRAMES = 8
-TRIES = 5
+TRIES = 3
 TARGET = 3.0
 
 _PLACES = {

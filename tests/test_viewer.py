@@ -303,6 +303,13 @@ class TestInChromium:
         page.locator("canvas[style]").click(position={"x": 150, "y": 122})
         expect(page.locator("h1")).to_have_text("006")
 
+    def test_the_deflated_part_of_a_large_page_opens(self, page, report, tmp_path, monkeypatch):
+        monkeypatch.setattr("cliphive.runner.viewer.page._PLAIN_CHARACTERS", 0)
+        write_page(report, tmp_path / "v.html")
+        assert KOREAN not in (tmp_path / "v.html").read_text("utf-8")
+        page.goto(f"{(tmp_path / 'v.html').as_uri()}#clip=006")
+        expect(page.get_by_text(KOREAN).first).to_be_visible()
+
     def test_many_runs_fit_a_narrow_screen_seven_at_a_time(self, page, tmp_path):
         runs = [random_run(tmp_path / f"run-{seed}", clips=2, questions=3, seed=seed)[0] for seed in range(8)]
         write_page(build_report(runs), tmp_path / "v.html")

@@ -5,6 +5,7 @@ import os
 import secrets
 import shutil
 import tempfile
+import zlib
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -20,6 +21,8 @@ from .report import Report
 EMBED_MB = 50.0
 """Megabytes of frames and video that one file may hold."""
 
+_PLAIN_CHARACTERS = 2_000_000
+
 
 def render(report: Report, folder: str, embedded: Mapping[str, Path]) -> Iterator[str]:
     """The page, in pieces. Media that is not embedded is loaded from ``folder``, a relative address."""
@@ -29,9 +32,18 @@ def render(report: Report, folder: str, embedded: Mapping[str, Path]) -> Iterato
     return templates.get_template("page.html").generate(
         title=report.title,
         index=_json({**report.index, "folder": quote(os.fsencode(folder)), "embedded": list(embedded)}),
-        blocks=((name, _json(block)) for name, block in report.blocks.items()),
+        blocks=_packed(report.blocks),
         media=((name, base64.b64encode(path.read_bytes()).decode()) for name, path in embedded.items()),
     )
+
+
+def _packed(blocks: Mapping[str, object]) -> Iterator[tuple[str, str]]:
+    """A small page stays searchable as text. The rest of a large one is deflated, so that it opens sooner."""
+    room = _PLAIN_CHARACTERS
+    for name, block in blocks.items():
+        text = _json(block)
+        room -= len(text)
+        yield name, text if room >= 0 else f'"{base64.b64encode(zlib.compress(text.encode())).decode()}"'
 
 
 def _json(data: object) -> str:

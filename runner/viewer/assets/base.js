@@ -1,7 +1,7 @@
 // What every view shares: the data, the address, and a way to build elements in which data stays text.
 
-const block = (name) => JSON.parse(document.getElementById(name).textContent);
-const INDEX = block("index");
+const stored = (name) => JSON.parse(document.getElementById(name).textContent);
+const INDEX = stored("index");
 const RUNS = INDEX.runs;
 const CLIPS = INDEX.clips;
 const EMBEDDED = new Set(INDEX.embedded);
@@ -124,15 +124,26 @@ const cleanUps = [];
 // Keys that the view on screen answers to.
 let keys = {};
 
+function blobOf(base64, type) {
+  const text = atob(base64);
+  const bytes = new Uint8Array(text.length);
+  for (let i = 0; i < text.length; i++) bytes[i] = text.charCodeAt(i);
+  return new Blob([bytes], { type });
+}
+
+/** A block of data, once the browser has read the whole file. A string is the block, deflated. */
+async function block(name) {
+  if (document.readyState === "loading") await new Promise((done) => document.addEventListener("DOMContentLoaded", done));
+  const data = stored(name);
+  return typeof data === "string" ? new Response(blobOf(data).stream().pipeThrough(new DecompressionStream("deflate"))).json() : data;
+}
+
 function mediaUrl(name) {
   if (!EMBEDDED.has(name)) return `${INDEX.folder}/${name}`;
   const base64 = document.getElementById(`media-${name}`).textContent;
   if (!name.endsWith(".mp4")) return `data:image/jpeg;base64,${base64}`;
   // Browsers seek well in a blob, and badly in a long data address.
-  const text = atob(base64);
-  const bytes = new Uint8Array(text.length);
-  for (let i = 0; i < text.length; i++) bytes[i] = text.charCodeAt(i);
-  const url = URL.createObjectURL(new Blob([bytes], { type: "video/mp4" }));
+  const url = URL.createObjectURL(blobOf(base64, "video/mp4"));
   cleanUps.push(() => URL.revokeObjectURL(url));
   return url;
 }

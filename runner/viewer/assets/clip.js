@@ -13,8 +13,12 @@ function shownRuns() {
   return (shown.length ? shown : all).slice(0, MOST_COLUMNS);
 }
 
-function clipPage(clip) {
-  const data = block(`clip-${CLIPS.indexOf(clip)}`);
+async function loadClip(clip) {
+  promptTexts ??= await block("texts");
+  return block(`clip-${CLIPS.indexOf(clip)}`);
+}
+
+function clipPage(clip, data) {
   const shown = shownRuns();
   const { screen, sent, seek } = stage(data, shown);
   const at = (time, label = seconds(time)) => h("button.time", { onclick: () => seek(time), title: "Seek the video" }, label);
@@ -157,12 +161,13 @@ function leftoversCell(run) {
     run.failures.length > 0 && folded(count(run.failures.length, "failure"), () => run.failures.map(failure)));
 }
 
-/** Calls with their prompts; one that repeats the previous prompt shows only its reply. */
+/** The calls' replies, then what was sent. Samples of one prompt show it once. */
 function exchange(calls) {
-  promptTexts ??= block("texts");
-  const text = (parts) =>
-    parts.map((part) => (part === null ? h("span.media", "media") : h("span.part", promptTexts[part])));
-  return calls.map((call, i) => {
+  // A frame's time label stays on the line of its frame.
+  const part = (number, i, parts) =>
+    number === null ? h("span.media", "media") : h(parts[i + 1] === null ? "span" : "span.part", promptTexts[number]);
+  const prompts = [...new Map(calls.map((call) => [JSON.stringify(call.sent), call.sent])).values()];
+  const replies = calls.map((call, i) => {
     const { reply, usage } = call;
     const facts = [
       `finish ${reply.finish_reason ?? "stop"}`, `seed ${call.seed}`, `temperature ${call.temperature ?? MISSING}`,
@@ -171,10 +176,10 @@ function exchange(calls) {
       call.attempts > 1 && count(call.attempts, "attempt"), call.reused && `reused from ${call.reused}`,
     ];
     return [
-      JSON.stringify(call.sent) !== JSON.stringify(calls[i - 1]?.sent) && call.sent.map(([role, parts]) => [h("h4", role), h("pre", text(parts))]),
       reply.reasoning && [h("h4", "reasoning"), h("pre", reply.reasoning)],
       h("h4", calls.length > 1 ? `reply ${i + 1}` : "reply"), h("pre.reply", reply.text),
       h("p.small.muted", facts.filter(Boolean).join(" · ")),
     ];
   });
+  return [replies, prompts.flat().map(([role, parts]) => [h("h4", `sent as ${role}`), h("pre", parts.map(part))])];
 }

@@ -1,6 +1,7 @@
 // The address decides what is on screen, so reload, back and a pasted link all keep the place.
 
 let onScreen = null;
+let requests = 0;
 const scrolls = new Map();
 
 function topBar(clip, view) {
@@ -30,7 +31,8 @@ function pager(clip) {
   ];
 }
 
-function show() {
+async function show() {
+  const request = ++requests;
   const { clip: id, view: wanted } = place();
   const clip = CLIPS.find((one) => one.id === id);
   const view = wanted === "timeline" && RUNS.some((run) => run.timeline) ? wanted : null;
@@ -39,12 +41,11 @@ function show() {
   for (const cleanUp of cleanUps.splice(0)) cleanUp();
   keys = {};
   fill(document.getElementById("top"), topBar(clip, view));
-  if ((clip || view) && document.readyState === "loading") {
-    fill(main, h("p.empty", "Loading…"));
-    return document.addEventListener("DOMContentLoaded", show, { once: true });
-  }
+  if (document.readyState === "loading") fill(main, h("p.empty", "Loading…"));
+  const data = clip ? await loadClip(clip) : view && (await loadTimeline());
+  if (request !== requests) return;
   const unknown = id !== undefined && !clip && h("p.notice", `This page has no clip ${id}.`);
-  fill(main, unknown, clip ? clipPage(clip) : view ? timelinePage() : overview());
+  fill(main, unknown, clip ? clipPage(clip, data) : view ? timelinePage(data) : overview());
   const previous = onScreen;
   onScreen = clip ?? view ?? "overview";
   scrollTo(0, onScreen === previous || !clip ? (scrolls.get(onScreen) ?? 0) : 0);

@@ -1,6 +1,6 @@
 // The overview: outcomes by run, the clips, and confusion matrices.
 
-const FIRST_ROWS = 200;
+const FIRST_ROWS = 100;
 const FIRST_MATRICES = 12;
 
 function overview() {

@@ -2,9 +2,9 @@
 
 const PLOT = { left: 96, right: 12, axis: 24, load: 70, gap: 18, lanes: 500 };
 
-function timelinePage() {
-  const run = RUNS[chosenRun()].timeline ? chosenRun() : RUNS.findIndex((one) => one.timeline);
-  const data = block(`timeline-${run}`);
+const loadTimeline = () => block(`timeline-${RUNS[chosenRun()].timeline ? chosenRun() : RUNS.findIndex((one) => one.timeline)}`);
+
+function timelinePage(data) {
   const bars = data.bars.map(([start, before, length, after, kind, clip, label]) => (
     { start, before, length, after, kind, clip, label, sent: start + before, end: start + before + length + after }));
   const of = (kind) => bars.filter((bar) => bar.kind === kind);
