@@ -99,6 +99,12 @@ async def test_writers_that_keep_nothing_are_recorded_and_readers_still_answer(a
     ]
 
 
+@pytest.mark.parametrize(("keep", "faults"), [("both", 0), ("notes", 0), ("frames", 1)])
+async def test_notes_alone_will_do_unless_only_frames_were_asked_for(keep, faults, autojump_clock):
+    _, calls = await watch(60, lambda _: '{"keep": [], "notes": "A dog runs."}', keep=keep)
+    assert len(writer_faults(calls.records)) == faults
+
+
 async def test_a_failed_writer_fails_the_clip(autojump_clock):
     result, _ = await watch(60, lambda _: CallError("Busy.", kind="overloaded"))
     assert (result.outcome, {each.status for each in result.answers}) == ("failed", {"provider_fail"})

@@ -12,8 +12,8 @@ from cliphive.contracts.engine import Verdict
 from cliphive.contracts.errors import SetupError
 from cliphive.contracts.gates import Gate
 from cliphive.runner.engines import SAMPLE_RULEBOOK
-from cliphive.runner.scoring import check_gates, score_run
-from cliphive.runner.scoring.gates import MEASURES
+from cliphive.runner.scoring.gates import MEASURES, check_gates
+from cliphive.runner.scoring.scores import score_run
 
 from .support.runs import Clip, Turn, labels, make_gold, undecided, write_run
 
@@ -49,7 +49,7 @@ def test_a_gate_that_cannot_be_judged_is_refused(fields, message):
 
 
 def test_checking_gates_does_not_import_numpy():
-    code = "import sys; from cliphive.runner.scoring import check_gates; sys.exit('numpy' in sys.modules)"
+    code = "import sys; import cliphive.runner.scoring.gates; sys.exit('numpy' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
 
 

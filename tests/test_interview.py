@@ -157,6 +157,25 @@ async def test_unused_calls_are_capped_counted_cancelled_and_harmless(autojump_c
     assert list(rows(calls)) == ["q1", "q2"]
 
 
+@pytest.mark.parametrize(("direction", "goes_on"), [("crossing", False), ("same", True)])
+async def test_nothing_is_guessed_while_a_gate_may_end_the_clip(direction, goes_on, autojump_clock):
+    engine = load_engine(SAMPLE_RULEBOOK)
+    ledger = await engine.ledger()
+    replies = but(q_travel_direction_relation=observed(direction))
+    result, calls = await run(plan_for(ledger, engine, strategy="direct"), replies, room=100)
+    guessed = {each.item for each in calls.requests() if each.ahead} - set(ledger.eager)
+    assert (bool(guessed), result.verdict.state != "out_of_scope") == (goes_on, goes_on)
+
+
+async def test_an_unused_question_counts_every_vote_that_it_drew(autojump_clock):
+    def split(request, sample):
+        return observed("snow" if sample == 1 and request.item.question == "q2" else "rain")
+
+    plan = plan_for(SIX, ListEngine("q1", likely=("q2",)), strategy="direct", n=3, temperature=0.7)
+    result, _ = await run(plan, split, delay=lambda request: 9 if request.item.question == "q1" else 1)
+    assert result.unused_calls == 3
+
+
 def arbitrary(ledger, seed):
     """Replies that depend on the request alone, as a journal's do. Gates mostly let the clip through."""
     questions = ledger.for_clip(CLIP.id)

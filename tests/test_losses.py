@@ -7,8 +7,9 @@ import pytest
 from cliphive.contracts.engine import Submission
 from cliphive.runner.engines import SAMPLE_RULEBOOK, load_engine
 from cliphive.runner.inputs import load_gold
-from cliphive.runner.scoring import score_run, summary
 from cliphive.runner.scoring.clips import said
+from cliphive.runner.scoring.report import summary
+from cliphive.runner.scoring.scores import score_run
 
 from .support.runs import Clip, Turn, labels, make_gold, write_run
 

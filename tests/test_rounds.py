@@ -5,8 +5,9 @@ import json
 import pytest
 
 from cliphive.contracts.errors import SetupError
-from cliphive.runner.scoring import clips_to_retry, score_run
 from cliphive.runner.scoring.comparison import compare_runs
+from cliphive.runner.scoring.rounds import clips_to_retry
+from cliphive.runner.scoring.scores import score_run
 from cliphive.runner.scoring.sources import round_folders
 
 from .support.runs import Clip, Turn, confirmed, labels, make_gold, write_run

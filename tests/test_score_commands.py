@@ -66,6 +66,47 @@ def test_a_file_of_answers_as_a_spreadsheet_saved_it(tmp_path, gold, capsys):
     assert "cover 3 of 30 gold clips" in errors
 
 
+def test_a_failure_written_as_the_value_is_no_wrong_answer(tmp_path, gold, capsys):
+    answers = tmp_path / "answers.csv"
+    answers.write_text("clip,question,value\n000,q1,provider_fail\n000,q2,format_error\n001,q1,truncated\n")
+    items = as_json(capsys, score, answers, gold=gold)["items"]
+    counts = {state: rate["count"] for state, rate in items["states"].items() if rate["count"]}
+    assert (counts, items["missing"]) == ({"format_error": 1, "wrong": 1}, 1)
+
+
+def test_labelled_items_that_a_file_lacks_are_counted_and_warned_of(tmp_path, gold, capsys):
+    answers = tmp_path / "answers.csv"
+    answers.write_text("\n".join(["clip,question,value", *(f"{clip},q1,rain" for clip in CLIPS)]))
+    score(answers, gold=gold, json=True)
+    out, errors = capsys.readouterr()
+    items = json.loads(out)["items"]
+    assert (items["correct"], items["total"], items["missing"], items["unanswered"]) == (30, 30, 0, 30)
+    assert "lack 30 of the 60 items" in errors
+
+
+def test_predictions_keyed_by_video_and_question_score_against_a_benchmark_table(tmp_path, capsys):
+    """The shape in which NExT-QA is published, with no mapping given."""
+    rows = [
+        (11, 0, "CW", 2, 2),
+        (11, 1, "CH", 0, 3),
+        (11, 2, "TN", 4, 4),
+        (12, 0, "DC", 1, 0),
+        (12, 1, "TC", 0, 0),
+    ]
+    table, predictions = tmp_path / "val.csv", tmp_path / "predictions.json"
+    table.write_text(
+        "video,frame_count,width,height,question,answer,qid,type,a0,a1,a2,a3,a4\n"
+        + "".join(f"{v},90,640,480,why,{right},{q},{kind},a,b,c,d,e\n" for v, q, kind, right, _ in rows)
+    )
+    predictions.write_text(
+        json.dumps({f"{v}_{q}": {"prediction": said, "answer": right} for v, q, _, right, said in rows})
+    )
+    found = as_json(capsys, score, predictions, gold=table)
+    assert (found["items"]["correct"], found["items"]["total"], found["warnings"]) == (3, 5, [])
+    groups = {name: (rate["count"], rate["total"]) for name, rate in found["groups"].items()}
+    assert groups == {"causal": (1, 2), "temporal": (2, 2), "descriptive": (0, 1)}
+
+
 def test_nothing_but_failures_gives_null_and_no_nan(tmp_path, gold, capsys):
     answers = tmp_path / "answers.jsonl"
     answers.write_text(json.dumps({"clip": "000", "question": "q1", "status": "provider_fail"}))

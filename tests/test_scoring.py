@@ -2,15 +2,17 @@
 
 import pytest
 
-from cliphive.contracts.answers import Answer
+from cliphive.actors.clip import SCENE_REFUSED
+from cliphive.contracts.answers import Answer, Finding
 from cliphive.contracts.engine import Verdict
 from cliphive.contracts.errors import SetupError
 from cliphive.contracts.gold import Row
 from cliphive.contracts.model import Usage
-from cliphive.contracts.records import EventRecord
+from cliphive.contracts.records import EventRecord, SceneRecord
 from cliphive.contracts.scene import Box, Entity, SceneTable
-from cliphive.runner.scoring import OUTCOMES, item_state, score_run
+from cliphive.runner.scoring.clips import OUTCOMES, item_state
 from cliphive.runner.scoring.replies import collision_claims
+from cliphive.runner.scoring.scores import score_run
 
 from .support.runs import START, Clip, Turn, confirmed, labels, make_gold, random_run, undecided, write_run
 
@@ -233,6 +235,18 @@ def test_stage0_measures_and_the_accuracy_that_follows(tmp_path):
     assert (counts(found.static_box), counts(found.ego_lane)) == ((1, 5), (0, 0))
     assert (counts(found.accuracy_given_right), counts(found.accuracy_given_wrong)) == ((2, 2), (1, 3))
     assert counts(found.accuracy_given_wrong_contact) == (1, 1)
+
+
+def test_a_scene_request_that_the_server_refused_is_no_mistake_of_the_model(tmp_path):
+    refusal = Finding(rule=SCENE_REFUSED, action="flag", detail="HTTP 400")
+    clips = {"good": Clip([Turn("q", "a")], scene=table(5.0))}
+    for name, findings in {"garbled": (), "refused": (refusal,)}.items():
+        record = SceneRecord(clip=name, table=None, parse="unparseable", findings=findings)
+        clips[name] = Clip([Turn("q", "a")], records=(record,))
+    gold = {name: labels({"q": "a"}, scene=SceneTable(contact_t=5.0)) for name in clips}
+    found = score(tmp_path, clips, gold)
+    assert (counts(found.stage0.usable), counts(found.stage0.contact)) == ((1, 2), (1, 2))
+    assert found.warnings == ["The server refused Stage 0 for refused, which went on without a table."]
 
 
 def test_a_swap_that_a_resume_repeats_counts_once(tmp_path):

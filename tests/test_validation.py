@@ -168,6 +168,13 @@ def test_a_bad_rules_file_is_named(text, tmp_path):
         plan_for(rules=str(path))
 
 
+def test_a_mistyped_rule_gets_the_nearest_name(tmp_path):
+    path = tmp_path / "mine.toml"
+    path.write_text('version = 1\n[actions]\nrepitition = "flag"\n')
+    with pytest.raises(SetupError, match=r"Did you mean repetition\?"):
+        plan_for(rules=str(path))
+
+
 @pytest.mark.parametrize("follows_table", [True, False])
 async def test_the_swap_check_records_changes_and_makes_none(follows_table, autojump_clock):
     def respond(request, _):

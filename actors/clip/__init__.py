@@ -6,18 +6,21 @@ Both reach the model and the journal only through ``contracts.calls.Calls``.
 
 from .actor import run_clip
 from .chunked import writer_faults
-from .clip import Clip, Strategy
+from .clip import SCENE_REFUSED, Clip, Strategy
 from .loading import load_plan
 from .plan import Plan
 from .reading import read_answer, read_reply
 from .replies import repetition
 from .tables import read_scene
+from .validation import never_moves
 
 __all__ = [
+    "SCENE_REFUSED",
     "Clip",
     "Plan",
     "Strategy",
     "load_plan",
+    "never_moves",
     "read_answer",
     "read_reply",
     "read_scene",

@@ -96,10 +96,14 @@ def writer_faults(records: Iterable[Record]) -> list[str]:
     """What one clip's records show to be wrong with its writers, a sentence each."""
     faults: list[str] = []
     for kept in (each.data for each in records if isinstance(each, EventRecord) and each.name == "kept"):
-        if kept["keep"] != "notes" and not kept["times"]:
-            faults.append("The writers kept no frame; try --decoding schema and --temperature 0.")
-        if kept["keep"] != "frames" and not kept["written_bytes"]:
-            faults.append("The writers left no notes; try --decoding schema and --temperature 0.")
+        # Under --keep both, either is enough for a reader, and the choice is the model's.
+        if not kept["times"] and not kept["written_bytes"]:
+            lacks = {"notes": "kept no frame", "frames": "left no notes"}
+            faults += [
+                f"The writers {lack}; try --decoding schema and --temperature 0."
+                for excused, lack in lacks.items()
+                if kept["keep"] != excused
+            ]
         if kept["written_bytes"] and not kept["note_bytes"]:
             faults.append("The context has no room for the notes; lower --keep-frames or --max-tokens.")
         if kept["runaways"]:

@@ -18,6 +18,9 @@ from .schemas import Schema
 from .tables import read_scene
 from .validation import Draft
 
+SCENE_REFUSED = "scene_refused"
+"""The finding on a scene record whose request the server refused, so that the model never saw it."""
+
 
 class Clip:
     """One clip, and the ways to ask the model about it.
@@ -123,7 +126,7 @@ class Clip:
                 if error.retryable or self.plan.method.stage0_only:
                     raise
                 # A server may refuse this schema alone. If it refuses all, the first question will say so.
-                refusal = Finding(rule="scene_refused", action="flag", detail=str(error))
+                refusal = Finding(rule=SCENE_REFUSED, action="flag", detail=str(error))
                 return SceneRecord(clip=self.id, table=None, parse="unparseable", findings=(refusal,))
             (table, parse), key = read_scene(call.reply), call.key
         findings = validation.check_table(table, self.duration, self.plan.rules) if table else ()

@@ -46,8 +46,10 @@ class Interview:
 
     @property
     def unused_calls(self) -> int:
-        """Each item that was asked ahead in vain counts the samples of its first request."""
-        return len(self._pending) * samples_needed((), self._method)
+        """Samples asked ahead in vain. An item that failed or was cancelled counts its first request's."""
+        first = samples_needed((), self._method)
+        outcomes = [pending.outcome for pending in self._pending.values()]
+        return sum(each.calls if isinstance(each, Draft) else first for each in outcomes)
 
     async def run(self, draft: Drafter, check: Checker) -> None:
         self.begun = True
@@ -132,7 +134,11 @@ class Interview:
             known = [item for item in dict.fromkeys(items) if item.question in self._asker.questions]
             return [item for item in known if item not in taken and not self._asker.unseeable(item)]
 
-        eager = fresh(() if self.answers else self._asker.plan.ledger.eager)
+        core = self._asker.plan.ledger.eager
+        eager = fresh(() if self.answers else core)
+        if wanted in core:
+            # The gates are among these. Until they are answered, the clip may end or go any way.
+            return dict.fromkeys(eager, False)
         taken.update(eager)
         starting = len(eager) + (wanted not in self._pending)
         room = self._asker.calls.spare() // samples_needed((), self._method) - starting

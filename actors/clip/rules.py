@@ -1,7 +1,9 @@
 """The Stage 2 rules file."""
 
+import re
 import tomllib
 from collections.abc import Callable
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -72,6 +74,15 @@ def load_rules(path: str | None, read: Callable[[Path], str]) -> Rules:
     try:
         return msgspec.convert(tomllib.loads(text), Rules)
     except (tomllib.TOMLDecodeError, msgspec.ValidationError) as error:
+        names = [
+            name
+            for table in (Rules, Actions, Pattern, TableConflict, AnswerConflict)
+            for name in table.__struct_fields__
+        ]
+        typos = re.findall(r"unknown field `(.*?)`", str(error))
+        hint = "".join(
+            f" Did you mean {name}?" for typo in typos for name in get_close_matches(typo, names, 1)
+        )
         raise SetupError(
-            f"{path} is no rules file: {error}. Start from a copy of {DEFAULT_RULES}."
+            f"{path} is no rules file: {error}.{hint} Start from a copy of {DEFAULT_RULES}."
         ) from error

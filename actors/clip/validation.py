@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from ...contracts.answers import Answer, Finding
 from ...contracts.base import Value
 from ...contracts.questions import Question
-from ...contracts.scene import SceneTable
+from ...contracts.scene import Box, SceneTable
 from .reading import mentioned
 from .rules import Action, Rules
 
@@ -21,6 +21,10 @@ class Draft(Value, frozen=True):
     repetition: float = 0.0
     reversed: Answer | None = None
     """The answer with the options in reverse order, if that was asked."""
+
+    @property
+    def calls(self) -> int:
+        return len(self.answer.votes) + (len(self.reversed.votes) if self.reversed else 0)
 
 
 def check_table(table: SceneTable, duration: float, rules: Rules) -> tuple[Finding, ...]:
@@ -116,10 +120,13 @@ def _doubt(table: SceneTable, slack: int) -> str:
         return "" if table.contact_t is None else "there is a contact, but no counterpart was seen"
     if table.contact_t is not None and entity.first_seen is not None and entity.first_seen > table.contact_t:
         return f"{entity.id} is first seen after the contact"
-    edges = zip(*((box.x0, box.y0, box.x1, box.y1) for box in entity.boxes), strict=True)
-    if len({box.t for box in entity.boxes}) > 1 and all(max(edge) - min(edge) <= slack for edge in edges):
-        return f"the box of {entity.id} never moves"
-    return ""
+    return f"the box of {entity.id} never moves" if never_moves(entity.boxes, slack) else ""
+
+
+def never_moves(boxes: Sequence[Box], slack: int) -> bool:
+    """Whether boxes at several times are all in one place, as when a model copies instead of tracking."""
+    edges = zip(*((box.x0, box.y0, box.x1, box.y1) for box in boxes), strict=True)
+    return len({box.t for box in boxes}) > 1 and all(max(edge) - min(edge) <= slack for edge in edges)
 
 
 def _against_table(answer: Answer, table: SceneTable | None, rules: Rules) -> str:

@@ -5,13 +5,12 @@ from .conversion import convert
 from .documents import read_document
 from .entries import load_columns
 from .gold import load_gold
-from .questions import align_questions, load_questions
+from .questions import load_questions
 from .rows import align_rows, load_rows, write_rows
 from .scenes import write_scene_template
 from .text import read_text
 
 __all__ = [
-    "align_questions",
     "align_rows",
     "convert",
     "find_clips",

@@ -24,7 +24,7 @@ _PLAIN_FIELDS = ("subject", "text_self", "text_other", "note", "time_scope", "vi
 def load_questions(path: Path, columns: Columns | None = None, clips: Iterable[str] | None = None) -> Ledger:
     """Read questions from JSON, JSONL, TOML or CSV. Raises ``SetupError``.
 
-    With ``clips``, the real ids, the result has been through ``align_questions``.
+    With ``clips``, per-clip questions get those real ids, and the questions of other clips are dropped.
     """
     entries = read_entries(path, columns or Columns())
     found: dict[tuple[str | None, str], tuple[Question, str]] = {}
@@ -43,11 +43,10 @@ def load_questions(path: Path, columns: Columns | None = None, clips: Iterable[s
     questions = tuple(question for question, _ in found.values())
     rules = tuple(rule for entry in entries for rule in _observation_rules(entry))
     ledger = Ledger(questions=questions, observation_rules=rules, version=digest(questions, rules)[:12])
-    return ledger if clips is None else align_questions(ledger, clips)
+    return ledger if clips is None else _for_clips(ledger, clips)
 
 
-def align_questions(ledger: Ledger, clips: Iterable[str]) -> Ledger:
-    """Give per-clip questions the real clips' ids, and drop those of clips that are not there."""
+def _for_clips(ledger: Ledger, clips: Iterable[str]) -> Ledger:
     named = [question.clip for question in ledger.questions if question.clip is not None]
     if not named:
         return ledger

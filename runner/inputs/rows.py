@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple, TextIO, get_args
 import msgspec
 from msgspec.structs import replace
 
-from ...contracts.answers import ABSTENTIONS, Span, Status
+from ...contracts.answers import Span, Status
 from ...contracts.errors import SetupError
 from ...contracts.gold import Columns, Row
 from ...contracts.questions import Item, Party
@@ -28,7 +28,10 @@ _PARTIES: dict[str, Party | None] = {
     **dict.fromkeys(_NOTHING),
 }
 _STATUSES: dict[str, Status] = {name_key(status): status for status in get_args(Status)}
-_ABSTENTIONS: dict[str, Status] = {name_key(status): status for status in ABSTENTIONS}
+# "truncated" and "observed" could be values of somebody's question, so they need the status column.
+_IN_PLACE_OF_A_VALUE: dict[str, Status] = {
+    key: status for key, status in _STATUSES.items() if status not in ("observed", "truncated")
+}
 _QUESTION_AND_PARTY = re.compile(r"(.*[^ ])(?:[:./]| ?[(\[])(self|other)[)\]]?", re.IGNORECASE)
 # A line separator inside a string is valid JSON, but str.splitlines() would cut the row there.
 _LINE_BREAKS = {0x85: "\\u0085", 0x2028: "\\u2028", 0x2029: "\\u2029"}
@@ -119,7 +122,7 @@ def read_row(entry: Entry, value_field: str) -> Row | None:
     if entry.name(value_field) is None and (entry.name("status") is None or _status(entry) == "observed"):
         raise entry.missing(value_field)
     value, status = entry.text(value_field), _status(entry)
-    status = status or (_ABSTENTIONS.get(name_key(value), "observed") if value else None)
+    status = status or (_IN_PLACE_OF_A_VALUE.get(name_key(value), "observed") if value else None)
     if status is None:
         return None
     if status == "observed" and not value:

@@ -3,9 +3,10 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from ..cli.words import duration
 from .comparison import Comparison, Grid, Pair, Side, letter, other_axes
 from .intervals import Difference, Rate
-from .layout import Block, Note, Table, dollars, duration, fraction, percent, points, span
+from .layout import Block, Note, Table, dollars, fraction, percent, points, span
 from .report import warnings
 
 

@@ -17,7 +17,7 @@ class Cost(Value, frozen=True):
     calls: int
     reused_calls: int
     unused_calls: int
-    """Asked ahead, and never wanted."""
+    """Asked ahead, and never wanted. Those that were cancelled are not in ``calls``."""
     failures: dict[str, int]
     """Infrastructure failures by kind, those that a retry overcame included."""
     prompt_tokens: int | None

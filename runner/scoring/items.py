@@ -33,6 +33,8 @@ class ItemScore(Value, frozen=True):
     """Values that are right."""
     missing: int
     """Labelled items that an infrastructure failure or an unfinished run left without an answer."""
+    unanswered: int
+    """Labelled items that finished clips lack, as when an engine had no need of them. No rate has them."""
     bounds: Interval | None
     """Accuracy if every missing item were wrong, and if every one were right."""
 
@@ -59,18 +61,15 @@ def bounds(right: int, total: int, missing: int) -> Interval | None:
     return (right / (total + missing), (right + missing) / (total + missing)) if total + missing else None
 
 
-def _never_asked(source: Source, gold: Gold) -> int:
-    """Labelled items that unfinished clips lack. An engine might not have asked them all."""
-    if source.run is None:
-        return 0
-    ledger, count = source.run.manifest.ledger, 0
+def _never_asked(source: Source, gold: Gold, *, finished: bool) -> int:
+    """Labelled items with no record, in the finished clips or in the others."""
+    ledger, count = source.manifest.ledger if source.manifest else None, 0
     for clip in source.clips.values():
-        if not clip.finished and (labels := gold.clips.get(clip.id)):
-            asked = ledger.for_clip(clip.id)
-            count += sum(
-                is_label(row) and row.question in asked and row.item not in clip.latest
-                for row in labels.answers
-            )
+        # A file holds all that there will be, whatever failed.
+        if (clip.finished or ledger is None) == finished and (labels := gold.clips.get(clip.id)):
+            absent = [row for row in labels.answers if is_label(row) and row.item not in clip.latest]
+            asked = ledger.for_clip(clip.id) if ledger and absent else None
+            count += sum(asked is None or row.question in asked for row in absent)
     return count
 
 
@@ -82,7 +81,7 @@ def score_items(items: Sequence[ScoredItem], source: Source, gold: Gold) -> Item
         if state != "provider_fail"
     }
     right = states["correct"]
-    missing = len(items) - len(answered) + _never_asked(source, gold)
+    missing = len(items) - len(answered) + _never_asked(source, gold, finished=False)
     return ItemScore(
         correct=right.count,
         total=right.total,
@@ -93,6 +92,7 @@ def score_items(items: Sequence[ScoredItem], source: Source, gold: Gold) -> Item
         observation=rate((item.clip, item.answer.value is not None) for item in answered),
         precision=accuracy(item for item in answered if item.answer.value is not None),
         missing=missing,
+        unanswered=_never_asked(source, gold, finished=True),
         bounds=bounds(right.count, right.total, missing),
     )
 

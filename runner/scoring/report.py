@@ -7,6 +7,7 @@ from typing import TypeVar
 from rich.console import RenderableType
 
 from ...contracts.gold import Gold
+from ..cli.words import counted, duration
 from .clips import OUTCOMES
 from .cost import Cost
 from .gates import GateResult, describe
@@ -16,7 +17,6 @@ from .layout import (
     Note,
     Table,
     dollars,
-    duration,
     fraction,
     in_words,
     percent,
@@ -58,7 +58,7 @@ def _head(rows: Sequence[T], *, details: bool) -> tuple[Sequence[T], list[str]]:
 
 
 def _missing_items(items: ItemScore) -> list[str]:
-    note = f"{items.missing:,} items are missing data, so accuracy over all is {span(items.bounds)}."
+    note = f"With {counted(items.missing, 'item')} missing, accuracy over all is {span(items.bounds)}."
     return [note] if items.missing else []
 
 
@@ -69,7 +69,7 @@ def _items(items: ItemScore) -> Table:
     if items.observation.count < items.total:
         rates += [("observation: items with a value", items.observation)]
         rates += [("precision: values that are right", items.precision)]
-    return rate_table(f"Items in {items.clips:,} clips", rates, _missing_items(items))
+    return rate_table(f"Items in {counted(items.clips, 'clip')}", rates, _missing_items(items))
 
 
 def _questions(questions: dict[str, QuestionScore], *, details: bool) -> Iterator[Block]:
@@ -100,7 +100,7 @@ def _verdicts(verdicts: VerdictScore, *, details: bool) -> Iterator[Block]:
         notes.append(f"Misjudged as an equivalent chart: {names(verdicts.equivalent)}.")
     if verdicts.missing:
         notes.append(
-            f"{len(verdicts.missing):,} clips are missing data, so match is {span(verdicts.bounds)}."
+            f"With {counted(len(verdicts.missing), 'clip')} missing, match is {span(verdicts.bounds)}."
         )
     if details and verdicts.median_candidates_left is not None:
         notes.append(f"Reserved clips have a median of {verdicts.median_candidates_left:g} candidates left.")
@@ -205,7 +205,7 @@ def _replies(replies: ReplyScore, *, from_run: bool, details: bool) -> Table:
 
 def _cost(cost: Cost) -> Table:
     calls = [f"{cost.calls:,}"]
-    calls += [f"{cost.unused_calls:,} of them unused"] if cost.unused_calls else []
+    calls += [f"{cost.unused_calls:,} asked ahead and unused"] if cost.unused_calls else []
     calls += [f"{cost.reused_calls:,} more reused"] if cost.reused_calls else []
     turn, hit = cost.median_turn_seconds, cost.cache_hit
     rows = {
@@ -239,8 +239,7 @@ def _gates(score: Score) -> Table:
 
 
 def _tally(tally: Tally) -> str:
-    time = f"{tally.seconds:.0f} s" if tally.seconds < 120 else f"{tally.seconds / 60:,.0f} min"
-    return f"{len(tally.clips):,} ({time})" if tally.clips else "0"
+    return f"{len(tally.clips):,} ({duration(tally.seconds)})" if tally.clips else "0"
 
 
 def _rounds(rounds: Rounds) -> Iterator[Block]:

@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 from itertools import pairwise
 
+from ...actors.clip import SCENE_REFUSED, never_moves
 from ...contracts.base import Value
 from ...contracts.gold import Gold
 from ...contracts.scene import Box, SceneTable
+from ..stored import StoredClip
 from .clips import ScoredItem
 from .intervals import Rate, rate
 from .items import accuracy
@@ -68,11 +70,6 @@ def _overlap(a: Corners, b: Corners) -> float:
     return shared and shared / (area(*a) + area(*b) - shared)
 
 
-def is_static(table: SceneTable) -> bool:
-    track = [_corners(box) for box in _track(table)]
-    return len(track) > 1 and all(max(edge) - min(edge) <= STATIC_DRIFT for edge in zip(*track, strict=True))
-
-
 def scene_checks(table: SceneTable | None, gold: SceneTable) -> dict[str, bool]:
     """Whether each field that gold has is right. Ids are arbitrary, so the counterpart is told by its box."""
     table = table or SceneTable()
@@ -88,9 +85,15 @@ def scene_checks(table: SceneTable | None, gold: SceneTable) -> dict[str, bool]:
     return checks
 
 
+def was_refused(clip: StoredClip) -> bool:
+    return clip.scene is not None and any(finding.rule == SCENE_REFUSED for finding in clip.scene.findings)
+
+
 def score_scenes(source: Source, gold: Gold, items: Sequence[ScoredItem]) -> SceneScore | None:
-    """``None`` when the run has no Stage 0."""
-    tables = {name: clip.scene.table for name, clip in source.clips.items() if clip.scene}
+    """``None`` when the run has no Stage 0. A request that the server refused is missing data."""
+    tables = {
+        name: clip.scene.table for name, clip in source.clips.items() if clip.scene and not was_refused(clip)
+    }
     if not tables:
         return None
     checks = {
@@ -105,7 +108,9 @@ def score_scenes(source: Source, gold: Gold, items: Sequence[ScoredItem]) -> Sce
 
     return SceneScore(
         usable=rate((name, table is not None) for name, table in tables.items()),
-        static_box=rate((name, is_static(table)) for name, table in tables.items() if table),
+        static_box=rate(
+            (name, never_moves(_track(table), STATIC_DRIFT)) for name, table in tables.items() if table
+        ),
         accuracy_given_right=given(_DECISIVE, right=True),
         accuracy_given_wrong=given(_DECISIVE, right=False),
         accuracy_given_right_contact=given(["contact"], right=True),

@@ -21,7 +21,7 @@ from .losses import Losses, Rescue, all_rescues, explain_losses
 from .replay import Replayer, engine_for, prepare, replaying
 from .replies import ReplyScore, score_replies
 from .rounds import Rounds, score_rounds
-from .scenes import SceneScore, score_scenes
+from .scenes import SceneScore, score_scenes, was_refused
 from .sources import Source, check_ledgers, read_source, round_folders, some
 from .verdicts import VerdictScore, score_verdicts
 
@@ -124,11 +124,19 @@ def item_name(question: str, party: str | None) -> str:
     return f"{question} ({party})" if party else question
 
 
-def _advice(items: Sequence[ScoredItem], replies: ReplyScore) -> list[str]:
+def _advice(source: Source, items: Sequence[ScoredItem], totals: ItemScore, replies: ReplyScore) -> list[str]:
     advice: list[str] = []
-    if replies.truncated.count:
+    if totals.unanswered and source.run is None:
+        labelled = totals.total + totals.missing + totals.unanswered
         advice.append(
-            f"{replies.truncated.count:,} replies were cut off before an answer. Raise --max-tokens."
+            f"The answers lack {totals.unanswered:,} of the {labelled:,} items labelled for their clips. "
+            "Those are left out of every rate."
+        )
+    if refused := [name for name, clip in source.clips.items() if was_refused(clip)]:
+        advice.append(f"The server refused Stage 0 for {some(refused)}, which went on without a table.")
+    if (cut := replies.truncated).count:
+        advice.append(
+            f"Replies cut off before an answer: {cut.count:,} of {cut.total:,}. Raise --max-tokens."
         )
     ours, theirs = (
         {item.answer.value for item in items} - {None},
@@ -166,6 +174,7 @@ def score_source(source: Source, gold: Gold, *, engine: str | None = None, expla
     if engine := engine_for(source, engine):
         replaying(source, engine, replay)
     items = all_scored_items(source.clips.values(), gold)
+    totals = score_items(items, source, gold)
     clips, verdicts, replies = coverage(source, gold), score_verdicts(source, gold), score_replies(source)
     score = Score(
         source=str(source.path),
@@ -173,9 +182,9 @@ def score_source(source: Source, gold: Gold, *, engine: str | None = None, expla
         condition=manifest.condition if manifest else {},
         ledger_version=manifest.ledger.version if manifest else None,
         gold_version=gold.version,
-        warnings=[*gaps(clips), *warnings, *_advice(items, replies)],
+        warnings=[*gaps(clips), *warnings, *_advice(source, items, totals, replies)],
         clips=clips,
-        items=score_items(items, source, gold),
+        items=totals,
         groups=score_groups(items, source),
         questions=score_questions(items, source),
         verdicts=verdicts,
