@@ -10,7 +10,7 @@ import msgspec
 from ..actors.actor import end_record
 from ..actors.recorder import FileRecorder, Listener
 from ..contracts.answers import ClipResult
-from ..contracts.errors import CanaryFailed, CliphiveError, SetupError, UnreadableClip
+from ..contracts.errors import CanaryFailed, CliphiveError, SetupError, StorageError, UnreadableClip
 from ..contracts.hosts import Host
 from ..contracts.media import ClipInfo
 from ..contracts.records import Record
@@ -54,6 +54,8 @@ async def run_job(job: Job, host: Host, watcher: Watcher, *, canary_only: bool =
     except (CliphiveError, anyio.get_cancelled_exc_class()) as error:
         if began:
             note_stop(job, str(error) if isinstance(error, CliphiveError) else _INTERRUPTED)
+        elif isinstance(error, StorageError):
+            raise SetupError(str(error)) from error
         raise
 
 
@@ -70,9 +72,9 @@ def note_stop(job: Job, message: str) -> None:
 
 
 async def _run(session: Session, job: Job, host: Host, watcher: Watcher, canary_only: bool) -> None:
-    experiment = job.experiment
+    experiment, todo = job.experiment, job.todo
     if canary_only or not (experiment.no_canary or job.canary_passed):
-        clips = list(job.assignment.clips.values()) if canary_only else job.todo
+        clips = list(job.assignment.clips.values()) if canary_only else todo
         try:
             report = await _canary(session, clips, watcher.canary_record)
         except UnreadableClip as error:  # a run goes on, to name each such clip, and it makes no call
@@ -85,14 +87,16 @@ async def _run(session: Session, job: Job, host: Host, watcher: Watcher, canary_
                 raise CanaryFailed(
                     f'The canary failed on clip {report.clip}, at "{first.name}": {first.detail}'
                 )
+            # Its replies become answers before anything can stop the run.
+            todo = sorted(todo, key=lambda clip: clip.id != report.clip)
     if canary_only:
         return
     for clip, cause in job.assignment.unreadable.items():
         session.line.recorder.append(end_record(ClipResult(clip=clip, outcome="unreadable", error=cause)))
     if experiment.shards > 1:
-        await run_shards(session, job.todo, job.assignment, watcher.record)
+        await run_shards(session, todo, job.assignment, watcher.record)
     else:
-        await analyze_all(session, job.todo)
+        await analyze_all(session, todo)
 
 
 async def _canary(session: Session, clips: Sequence[ClipInfo], listener: Listener) -> CanaryReport:

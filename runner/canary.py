@@ -54,6 +54,7 @@ class _Probed:
     expected_tokens: int | None = None
     tokens_of_fewer: int | None = None
     tokens_of_more: int | None = None
+    expected_rise: float | None = None
 
 
 async def run_canary(session: Session, clip: ClipInfo, listener: Listener | None) -> CanaryReport:
@@ -144,23 +145,28 @@ async def _probe(session: Session, clip: ClipInfo, result: ClipResult, probed: _
             (call,) = await calls.sample(request, media)
             return call.usage.prompt_tokens if call.usage else None
 
-        if has_formula(plan.profile):
+        known = has_formula(plan.profile)
+        if known:
             probed.expected_tokens = media_tokens(plan.profile, whole)
-        if whole.file_fps is not None:
-            # Few frames, since above the pixel budget more of them give the same count.
-            probed.tokens_of_fewer = await prompt_tokens(_at_rate(whole, 4))
-            probed.tokens_of_more = await prompt_tokens(_at_rate(whole, 8))
-        if probed.expected_tokens is not None:
-            with_video = await prompt_tokens(whole)
-            if whole.file_fps is None and min(len(whole.times), clip.frames) >= 4:
-                probed.tokens_of_more = with_video
-                probed.tokens_of_fewer = await prompt_tokens(replace(whole, times=whole.times[:2]))
-            without = await prompt_tokens(None)
+            with_video, without = await prompt_tokens(whole), await prompt_tokens(None)
             probed.video_tokens = with_video - without if with_video and without else None
+        if clip.frames >= 8 if whole.file_fps else known and min(len(whole.times), clip.frames) >= 4:
+            # Few frames, since above the pixel budget more of them give the same count.
+            fewer, more = (_thinned(whole, count) for count in ((4, 8) if whole.file_fps else (2, 4)))
+            probed.tokens_of_fewer = await prompt_tokens(fewer)
+            probed.tokens_of_more = await prompt_tokens(more)
+            if known:
+                rise = media_tokens(plan.profile, more) - media_tokens(plan.profile, fewer)
+                # Frames that are merely too small are another check's finding.
+                scale = (probed.video_tokens or 0) / media_tokens(plan.profile, whole)
+                probed.expected_rise = rise * min(max(scale, 0.01), 1.0)
 
 
-def _at_rate(media: MediaSpec, frames: int) -> MediaSpec:
-    return replace(media, times=media.times[:frames], file_fps=frames / media.clip.duration)
+def _thinned(media: MediaSpec, frames: int) -> MediaSpec:
+    if media.file_fps is None:
+        return replace(media, times=media.times[:frames])
+    rate = frames / media.clip.duration
+    return replace(media, times=tuple(index / rate for index in range(frames)), file_fps=rate)
 
 
 def _judge(session: Session, result: ClipResult, records: list[Record], probed: _Probed) -> tuple[Check, ...]:
@@ -178,7 +184,7 @@ def _judge(session: Session, result: ClipResult, records: list[Record], probed: 
         checks.roles_accepted(calls, failures),
         checks.prompt_fits(calls, failures, info.context or plan.profile.context, longer_by),
         checks.video_tokens(probed.video_tokens, probed.expected_tokens),
-        checks.frame_rate(probed.tokens_of_fewer, probed.tokens_of_more, strict=known),
+        checks.frame_rate(probed.tokens_of_fewer, probed.tokens_of_more, probed.expected_rise),
         checks.nothing_cut(calls, readings, scene, flaw),
         checks.format_holds(readings, scene, flaw),
         checks.format_repeats(probed.again, flaw),

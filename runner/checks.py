@@ -92,15 +92,17 @@ def video_tokens(measured: int | None, expected: int | None) -> Check:
     return _check(name, "ok", f"{measured:,} counted, {expected:,} expected")
 
 
-def frame_rate(fewer: int | None, more: int | None, *, strict: bool) -> Check:
-    """The prompt tokens of one clip at two rates."""
+def frame_rate(fewer: int | None, more: int | None, expected_rise: float | None) -> Check:
+    """The prompt tokens of one clip at two rates. Time labels alone add a few, so those do not count."""
     name = "the frame rate has an effect"
     if fewer is None or more is None:
-        return _check(name, "not checked", "that needs token counts, a token formula and a clip of 4 frames")
-    if more <= fewer:
+        return _check(name, "not checked", "that needs token counts, a token formula and enough frames")
+    if expected_rise is not None and expected_rise <= 0:
+        return _check(name, "not checked", "even a few frames fill the profile's pixel budget")
+    if more - fewer <= (expected_rise or 0) / 2:
         return _check(
             name,
-            "failed" if strict else "warning",
+            "warning" if expected_rise is None else "failed",
             f"more frames gave {more:,} prompt tokens against {fewer:,}, so the server samples as it likes. "
             'Send it frames as images: --video frames-2fps, with a profile whose frames are "images".',
         )

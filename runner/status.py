@@ -75,6 +75,9 @@ def read_status(run: Path) -> Status:
                 starts[path] = record.at
             elif isinstance(record, EventRecord) and record.name == "stopped":
                 stops.append((path, record))
+    for path in run.glob("logs/canary-*.jsonl"):  # a canary can take minutes
+        for _, _, record in read_records(path):
+            last = max(record.at, last or record.at)
     # A slice's reason for stopping stands until a later try takes up its clips.
     standing = [
         stop

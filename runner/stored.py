@@ -124,9 +124,13 @@ def read_manifest(run: Path) -> Manifest:
             )
         return msgspec.json.decode(text, type=Manifest)
     except (FileNotFoundError, NotADirectoryError) as error:
-        raise SetupError(
-            f"{run} is not a run folder: it has no {MANIFEST}. Give the folder that `cliphive run` wrote."
-        ) from error
+        inner = min((*run.glob(f"*/{MANIFEST}"), *run.glob(f"*/*/{MANIFEST}")), default=None)
+        fix = (
+            f"one of the runs in it, such as {inner.parent}"
+            if inner
+            else "the folder that `cliphive run` wrote"
+        )
+        raise SetupError(f"{run} is not a run folder: it has no {MANIFEST}. Give {fix}.") from error
     except (OSError, msgspec.MsgspecError, ValueError) as error:
         raise SetupError(f"{path} cannot be read ({error}). Restore it from a copy.") from error
 
