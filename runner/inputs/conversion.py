@@ -18,9 +18,10 @@ T = TypeVar("T")
 
 _type_info = functools.lru_cache(maxsize=64)(inspect.type_info)
 
-_TRUTH: dict[str, bool] = dict.fromkeys(("true", "yes", "y", "on", "1"), True) | dict.fromkeys(
-    ("false", "no", "n", "off", "0"), False
-)
+_TRUTH: dict[str, bool] = {
+    **dict.fromkeys(("true", "yes", "y", "on", "1"), True),
+    **dict.fromkeys(("false", "no", "n", "off", "0"), False),
+}
 _PLAIN_WORDS = {
     "`str`": "text",
     "`int`": "a whole number",
