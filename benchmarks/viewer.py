@@ -76,7 +76,8 @@ def main() -> int:
             page.close()
         seconds = {name: round(statistics.median(times), 2) for name, times in tries.items()}
         megabytes = round(file.stat().st_size / 1e6, 1)
-    print(json.dumps({"seconds": seconds, "page_mb": megabytes, "build_cpu_seconds": round(building, 1)}))
+        figures = {"seconds": seconds, "page_mb": megabytes, "build_cpu_seconds": round(building, 1)}
+        print(json.dumps(figures), flush=True)  # Removing the frames can take a while.
     return int(max(seconds.values()) > TARGET)
 
 
