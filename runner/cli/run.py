@@ -77,7 +77,9 @@ def execute(
             terminal.introduce(job)
             if experiment.host == "slurm":
                 scope.deadline = math.inf  # it bounds each task, not the wait in the queue
-                return await _submit(job, terminal, canary_only=canary_only, dry_run=dry_run, detach=detach)
+                status = await _submit(job, terminal, canary_only=canary_only, dry_run=dry_run, detach=detach)
+                ended.extend([job] if status == 0 and not (dry_run or detach) else [])
+                return status
             series = Series(root=job, new_host=new_host, stage=terminal, canary_only=canary_only)
             with logging_to(job.run / "logs" / "runner.log"):
                 status = await series.run()

@@ -93,6 +93,8 @@ class Terminal:
             self.say(f"{experiment.name}: {experiment.description}")
         for clip, cause in assignment.unreadable.items():
             self.warn(f"Clip {clip} is unreadable: {cause}")
+        for note in job.gold.notes if job.gold else ():
+            self.warn(note)
         if experiment.questions is None and experiment.engine in (None, "sample"):
             self.say("The questions and charts are the sample rulebook's. It is no legal advice.", "dim")
         self.say(f"{counted(len(assignment.clips), 'clip')}; records go to {short_path(job.run)}")
