@@ -285,3 +285,7 @@ async def test_a_strategy_interviews_exactly_once(times, message, autojump_clock
 
     with pytest.raises(ClipError, match=message):
         await run(plan_for(function=strategy))
+
+
+def test_a_built_in_strategy_may_be_typed_in_any_case():
+    assert plan_for(strategy="Direct").condition() == plan_for(strategy="direct").condition()

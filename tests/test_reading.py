@@ -8,8 +8,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cliphive.actors.clip import read_answer, read_reply, read_scene, repetition
 from cliphive.actors.clip.chunked import read_kept
+from cliphive.actors.clip.reading import read_answer, read_reply
+from cliphive.actors.clip.replies import repetition
+from cliphive.actors.clip.tables import read_scene
 from cliphive.contracts.answers import Span
 from cliphive.contracts.model import Reply
 from cliphive.contracts.questions import Option, Question

@@ -9,9 +9,8 @@ from .chunked import writer_faults
 from .clip import SCENE_REFUSED, Clip, Strategy
 from .loading import load_plan
 from .plan import Plan
-from .reading import read_answer, read_reply
+from .reading import read_answer
 from .replies import repetition
-from .tables import read_scene
 from .validation import never_moves
 
 __all__ = [
@@ -22,8 +21,6 @@ __all__ = [
     "load_plan",
     "never_moves",
     "read_answer",
-    "read_reply",
-    "read_scene",
     "repetition",
     "run_clip",
     "writer_faults",

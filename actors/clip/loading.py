@@ -145,8 +145,8 @@ def _refuse_conflicts(
 
 def _find_strategy(spec: str, read: Callable[[Path], str]) -> tuple[Strategy, str]:
     """The function, and the source whose hash enters the condition."""
-    if spec in _BUILT_IN:
-        return _BUILT_IN[spec], ""
+    if built_in := _BUILT_IN.get(spec.strip().lower()):
+        return built_in, ""
     where, _, name = spec.rpartition(":")
     if not where:
         hint = "".join(f" (did you mean {each}?)" for each in get_close_matches(spec, _BUILT_IN, 1))

@@ -74,15 +74,11 @@ def load_rules(path: str | None, read: Callable[[Path], str]) -> Rules:
     try:
         return msgspec.convert(tomllib.loads(text), Rules)
     except (tomllib.TOMLDecodeError, msgspec.ValidationError) as error:
-        names = [
-            name
-            for table in (Rules, Actions, Pattern, TableConflict, AnswerConflict)
-            for name in table.__struct_fields__
-        ]
-        typos = re.findall(r"unknown field `(.*?)`", str(error))
-        hint = "".join(
-            f" Did you mean {name}?" for typo in typos for name in get_close_matches(typo, names, 1)
-        )
+        tables = (Rules, Actions, Pattern, TableConflict, AnswerConflict)
+        names = [name for table in tables for name in table.__struct_fields__]
+        typo = re.search(r"unknown field `(.*?)`", str(error))
+        close = get_close_matches(typo[1], names, 1) if typo else []
+        hint = f" Did you mean {close[0]}?" if close else ""
         raise SetupError(
             f"{path} is no rules file: {error}.{hint} Start from a copy of {DEFAULT_RULES}."
         ) from error
