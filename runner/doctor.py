@@ -5,8 +5,7 @@ from collections.abc import Awaitable, Callable
 import anyio
 from msgspec.structs import replace
 
-from ..contracts.answers import ABSTENTIONS
-from ..contracts.engine import Submission
+from ..contracts.engine import Engine, Submission, Verdict
 from ..contracts.errors import CliphiveError, SetupError
 from ..serve.hosts.local import LocalHost
 from ..serve.model import open_model
@@ -19,6 +18,7 @@ from .job import clip_paths, plan_job, read_clips
 from .setup import gold_of, open_setup
 
 SERVER_TIMEOUT = 15.0
+TRIAL_TURNS = 300
 
 
 class _Skipped(Exception):
@@ -33,7 +33,7 @@ class Doctor:
         self._failed: set[str] = set()
 
     async def examine(self) -> bool:
-        """Whether all is well. Nothing is started, rented, downloaded or asked of a model."""
+        """Whether all is well. Nothing is started, rented or downloaded, and no question is asked."""
         await self._check("clip folder", self._folder)
         await self._check("questions", self._questions)
         await self._check("engine", self._engine, after=("questions",))
@@ -41,7 +41,8 @@ class Doctor:
         await self._check("clips", self._clips, after=("clip folder",))
         await self._check("gold", self._gold, after=("questions",))
         await self._check("host and keys", self._host)
-        await self._check("run folder", self._run_folder, after=("questions", "method", "clips", "gold"))
+        inputs = ("clip folder", "questions", "method", "clips", "gold")
+        await self._check("run folder", self._run_folder, after=inputs)
         return not self._failed
 
     async def _check(
@@ -68,28 +69,26 @@ class Doctor:
         return f"{sizes}, version {ledger.version}"
 
     async def _engine(self) -> str:
-        """One whole interview, answered with each question's first value, exercises the mapping."""
         async with open_setup(self._experiment, self._ids) as setup:
             if setup.engine is None:
                 raise _Skipped("there are no charts, so each question is asked once a clip")
-            questions = {question.id: question for question in setup.ledger.questions}
-            answers: list[Submission] = []
-            while (verdict := await setup.engine.evaluate(answers)).next is not None:
-                item = verdict.next
-                if item.question not in questions:
-                    raise SetupError(f"it asks {item.question}, which is not in its own ledger.")
-                if any((done.question, done.party) == (item.question, item.party) for done in answers):
-                    raise SetupError(
-                        f"it asks {item.question} again. Check the answer fields in [engine_mapping]."
-                    )
-                options = questions[item.question].options
-                value = options[0].code if options else ABSTENTIONS[0]
-                answers.append(Submission(question=item.question, party=item.party, value=value))
-        return f"a trial interview ended after {len(answers)} turns, in the state {verdict.state}"
+            verdict = await _find_confirmation(setup.engine)
+        if verdict is None:
+            raise _Skipped("it answers, but no trial confirmed a chart, so `chart` and `ratio` are untested")
+        if verdict.ratio is not None:
+            return f"a trial confirmed {verdict.chart}, at {verdict.ratio[0]}:{verdict.ratio[1]}"
+        if setup.rulebook is None and (path := self._experiment.engine_mapping.reply.ratio):
+            raise SetupError(
+                f"it confirms {verdict.chart} but has nothing at `{path}`. "
+                'Set `ratio` under [engine_mapping.reply]; to "" if it gives none.'
+            )
+        return f"a trial confirmed {verdict.chart}"
 
     async def _method(self) -> str:
         async with open_setup(self._experiment, self._ids) as setup:
             condition = setup.condition(known_model(self._experiment))
+        if condition.model is None and self._experiment.profile is None:
+            return f"{condition.plan.label()}, unless the server's model has a profile that says otherwise"
         formula = "" if has_formula(condition.profile) else ", which has no token formula"
         return f"{condition.plan.label()}, with the profile {condition.profile.name}{formula}"
 
@@ -123,7 +122,7 @@ class Doctor:
         notices: list[str] = []
         host = choose_host(replace(experiment, out=None), lambda what, done, total: notices.append(what))
         if isinstance(host, LocalHost):
-            return "the embedded model, which is set up on first use"
+            return "the embedded model" + (", which is set up on first use" if host.needs_set_up() else "")
         try:
             await host.prepare()
             if attached_provider(experiment) is None:
@@ -145,3 +144,22 @@ class Doctor:
         return f"{job.run} " + (
             f"resumes, with {len(job.todo)} clips to do" if job.manifest else "will be new"
         )
+
+
+async def _find_confirmation(engine: Engine) -> Verdict | None:
+    """Try answers, depth first, until a chart is confirmed: only that reply uses all of a mapping."""
+    questions = {question.id: question for question in (await engine.ledger()).questions}
+    trials: list[tuple[Submission, ...]] = [()]
+    for _ in range(TRIAL_TURNS):
+        if not trials:
+            break
+        answers = trials.pop()
+        verdict = await engine.evaluate(answers)
+        if verdict.state == "confirmed":
+            return verdict
+        if item := verdict.next:
+            trials += (
+                (*answers, Submission(question=item.question, party=item.party, value=option.code))
+                for option in reversed(questions[item.question].options)
+            )
+    return None

@@ -22,7 +22,7 @@ from ..contracts.model import Delivery
 from ..contracts.pods import PodSettings
 from ..contracts.profile import Decoding
 from ..contracts.slurm import SlurmSettings
-from ..serve.hosts.attached import normalize_base_url
+from ..serve.model.providers import normal_url
 from .inputs import convert, read_document
 from .inputs.documents import is_mapping
 from .inputs.names import suggestion
@@ -163,7 +163,7 @@ class Experiment(Method, frozen=True):
                 "variable that holds the key in [engine_mapping]."
             )
         if self.base_url is not None:
-            normalize_base_url(self.base_url)  # refuses one that holds a secret, before it is recorded
+            normal_url(self.base_url)  # refuses one that holds a secret, before it is recorded
 
 
 def find_experiment(source: str) -> Path:

@@ -1,7 +1,6 @@
 """From an experiment to its model: which one, under which profile, and on which host."""
 
 import os
-from collections.abc import Callable
 from pathlib import Path
 
 import msgspec
@@ -10,15 +9,12 @@ from ..contracts.errors import SetupError
 from ..contracts.hosts import Host
 from ..contracts.profile import Profile
 from ..serve.hosts.attached import AttachedHost
-from ..serve.hosts.local import DEFAULT_MODEL, LocalHost
+from ..serve.hosts.local import DEFAULT_MODEL, LocalHost, Report
 from ..serve.hosts.process import command_host
 from ..serve.hosts.vllm import vllm_host
 from ..serve.model.profiles import check_profile, find_profile, profile_overrides
 from ..serve.model.providers import Provider, provider_for
 from .experiment import Experiment
-
-Report = Callable[[str, int, int], None]
-"""Hears (what, bytes done, bytes in all) of a download, or a notice with a total of 0."""
 
 
 def attached_provider(experiment: Experiment) -> Provider | None:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import anyio
 
-from ..contracts.errors import ClipError, SetupError
+from ..contracts.errors import AccessDenied, ClipError, SetupError
 from ..contracts.hosts import Endpoint
 from ..contracts.media import Media
 from ..contracts.model import ServerInfo
@@ -85,7 +85,7 @@ async def preview_call(
 async def _server(experiment: Experiment, client: ModelClient | None, notes: list[str]) -> ServerInfo:
     """Frames are packed in the way that the server likes best, so its kind matters."""
     if client is not None:
-        with anyio.move_on_after(DESCRIBE_TIMEOUT), suppress(ClipError):
+        with anyio.move_on_after(DESCRIBE_TIMEOUT), suppress(ClipError, AccessDenied):
             return await client.describe()
     elif experiment.serve_cmd is None:
         if experiment.host in (None, "local"):

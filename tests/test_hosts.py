@@ -13,7 +13,7 @@ from cliphive.contracts.profile import Profile
 from cliphive.serve.hosts.attached import AttachedHost
 from cliphive.serve.hosts.process import ProcessHost, command_host, hide_key
 from cliphive.serve.hosts.startup import explain_log
-from cliphive.serve.hosts.vllm import vllm_host
+from cliphive.serve.hosts.vllm import vllm_arguments, vllm_host
 
 from .support import stubborn
 
@@ -161,6 +161,30 @@ async def test_vllm_gets_the_profiles_flags_on_loopback(echo):
         *("--host", "127.0.0.1", "--port", str(urlsplit(endpoint.base_url).port)),
     ]
     assert (endpoint.model, endpoint.max_sequences, env["VLLM_NO_USAGE_STATS"]) == ("org/m", 64, "1")
+
+
+@pytest.mark.parametrize(
+    ("image", "trusts"),
+    [
+        ("vllm/vllm-openai:v0.28.0-cu129", False),
+        ("vllm/vllm-openai:v0.31.0", True),
+        ("/images/vllm-0.35.0.sif", True),
+        ("/vllm-0.35/old.sif", False),
+        ("vllm/vllm-openai:latest", False),
+        ("vendor/vllm:25.40-py3", False),
+    ],
+)
+def test_only_an_image_known_to_have_the_trust_flag_gets_it(image, trusts):
+    assert ("--trust-request-mm-kwargs" in vllm_arguments("m", Profile(), image)) == trusts
+
+
+@pytest.mark.parametrize(("version", "trusts"), [("0.30.1", False), ("0.31.0+cpu", True)])
+async def test_the_installed_vllm_tells_its_version_by_its_package(tmp_path, echo, version, trusts):
+    (tmp_path / f"env/lib/python3.12/site-packages/vllm-{version}.dist-info").mkdir(parents=True)
+    (tmp_path / "env/bin").mkdir()
+    (tmp_path / "vllm").symlink_to((tmp_path / "vllm").rename(tmp_path / "env/bin/vllm"))
+    await run(vllm_host("m", Profile()))
+    assert ("--trust-request-mm-kwargs" in echo()[0]) == trusts
 
 
 @pytest.mark.parametrize(

@@ -151,7 +151,7 @@ async def test_each_failure_of_set_up_has_its_fix(tmp_path, hub, monkeypatch):
     with pytest.raises(SetupError, match="XDG_CACHE_HOME"):
         await LocalHost().prepare()
     monkeypatch.setattr(local, "find_spec", lambda name: None)
-    with pytest.raises(SetupError, match=r"cliphive\[local\]"):
+    with pytest.raises(SetupError, match=r"pip install '\.\[local\]'"):
         await LocalHost().prepare()
 
 

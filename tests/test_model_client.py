@@ -1,8 +1,11 @@
 import asyncio
 import base64
+import gzip
 import json
 import subprocess
 import sys
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import anyio
 import pytest
@@ -66,7 +69,7 @@ async def test_the_record_is_what_the_server_received(profile, media):
             attachment = media and await model.attach(media)
             completion = await model.complete(ask('"q"\\', system="s", context="c"), attachment)
     recorded = [[message.role, part] for message in completion.sent for part in message.parts]
-    assert recorded == server.requests[0].summary()["parts"]
+    assert recorded == server.requests[-1].summary()["parts"]
 
 
 async def test_a_body_of_many_slices_arrives_whole_on_one_connection():
@@ -102,11 +105,13 @@ async def test_vllm_gets_a_clip_once_and_again_when_it_has_lost_it(script, kind,
             server.forget_media()
             usage = (await model.complete(ask(), attachment)).usage
             await model.complete(ask(), attachment)
-    carried = [len(urls(request)[0]) > longest for request in server.requests]
+    trial, *requests = server.requests
+    assert (trial.question, len(urls(trial)[0]) > longest) == ("Hello.", False)
+    carried = [len(urls(request)[0]) > longest for request in requests]
     assert carried == [True, False, False, False, False, False, True, False]
-    assert len({request.media for request in server.requests}) == 1
+    assert len({request.media for request in requests}) == 1
     assert usage.prompt_tokens > 40 * 67
-    first = server.requests[0]
+    first = requests[0]
     assert first.parts[-2].kind == kind
     if kind == "video_url":
         timing = first.body["media_io_kwargs"]["video"]
@@ -114,16 +119,59 @@ async def test_vllm_gets_a_clip_once_and_again_when_it_has_lost_it(script, kind,
 
 
 async def test_a_failed_upload_holds_up_no_other_call():
-    with ScriptedServer(kind="vllm", faults=[Fault(nth=1, hang=True)]) as server:
+    with ScriptedServer(kind="vllm", faults=[Fault(containing="first", hang=True)]) as server:
         async with connect(server.url, QWEN) as model, anyio.create_task_group() as others:
             attachment = await model.attach(frames())
             async with anyio.create_task_group() as first:
                 first.start_soon(model.complete, ask("first"), attachment)
-                await until(lambda: server.requests)
+                await until(lambda: len(server.requests) == 2)
                 for text in "ab":
                     others.start_soon(model.complete, ask(text), attachment)
                 first.cancel_scope.cancel()
-    assert sorted(request.question for request in server.requests) == ["a", "b", "first"]
+    assert sorted(request.question for request in server.requests) == ["Hello.", "a", "b", "first"]
+
+
+@pytest.mark.parametrize("version", ["0.28.0", "0.30.0"])
+@pytest.mark.parametrize("answer", [{"body": {"choices": [{"message": {"content": "Hi"}}]}}, {"status": 500}])
+async def test_a_server_that_does_not_refuse_an_unknown_name_gets_the_frames_every_time(version, answer):
+    with ScriptedServer(kind="vllm", version=version, faults=[Fault(nth=1, **answer)]) as server:
+        async with connect(server.url, QWEN) as model:
+            attachment = await model.attach(frames())
+            for text in "abc":
+                await model.complete(ask(text), attachment)
+    assert [urls(request)[0].count(",") for request in server.requests[1:]] == [2, 2, 2]
+
+
+@pytest.mark.parametrize("other_routes", [404, 501, "hang up"])
+async def test_a_bare_http_1_0_server_with_gzip_and_no_usage(other_routes):
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            if self.path == "/v1/models":
+                self.send({"data": [{"id": "m"}]})
+            elif other_routes != "hang up":
+                self.send_error(other_routes)
+
+        def do_POST(self):
+            self.rfile.read(int(self.headers["Content-Length"]))
+            self.send({"choices": [{"message": {"content": "rain"}}]})
+
+        def send(self, reply):
+            self.wfile.write(b"HTTP/1.0 200 OK\r\nContent-Encoding: gzip\r\n\r\n")
+            self.wfile.write(gzip.compress(json.dumps(reply).encode()))
+
+        def log_message(self, *_):
+            pass
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.02,)).start()
+        try:
+            async with connect(f"127.0.0.1:{server.server_port}") as model:
+                for _ in range(2):
+                    completion = await model.complete(ask(), await model.attach(frames()))
+                    assert (completion.replies[0].text, completion.usage.prompt_tokens) == ("rain", None)
+                    assert (await model.alive(), await model.load()) == (True, None)
+        finally:
+            server.shutdown()
 
 
 async def test_what_each_server_says_of_itself():

@@ -44,7 +44,7 @@ async def deliver(clip, delivery, kind="vllm"):
         async with connect(server.url, find_profile(None, "qwen3-vl-8b"), delivery) as model:
             completion = await model.complete(ask(), await model.attach(whole_file(clip)))
     assert completion.sent[0].parts == (None, "Rain or snow?")
-    return server.requests[0]
+    return server.requests[-1]
 
 
 async def test_inline_and_by_path(clip):

@@ -80,6 +80,7 @@ def test_recorded_refusals(name, expected):
         (404, {"status": 404, "title": "Not Found", "detail": "Not found for account"}, "denied"),
         (404, {"detail": "Not Found"}, "refused"),
         (404, "", "server_error"),
+        (404, {"error": "Cannot GET /v1/models"}, "refused"),
         (410, "", "denied"),
         (400, error("qwen/x is not a valid model ID"), "denied"),
         (413, "<h1>Too large</h1>", "refused"),

@@ -96,6 +96,7 @@ def test_serving_flags_are_no_change_of_condition():
         ({"temperature": float("nan")}, "temperatures"),
         ({"extra_body": {"seed": 1}}, "seed"),
         ({"vllm_args": ("--max_model_len=99999",)}, "set context"),
+        ({"vllm_args": ("--api-key", "k")}, "sets itself"),
         ({"vllm_args": ("--mm-processor-kwargs", '{"videos_kwargs": {}}')}, "videos_kwargs"),
         ({"vllm_args": ("--limit-mm-per-prompt={image:24}",)}, "not JSON"),
         ({"vllm_args": ("--hf-overrides", '{"a": "Cosmos3ReasonerForConditionalGeneration"}')}, "remove"),

@@ -12,7 +12,7 @@ from .terminal import Terminal
 
 @with_settings
 def doctor(experiment: str | None = None, /, **settings: object) -> int:
-    """Check clips, questions, engine, gold and keys. It starts no server and calls no model.
+    """Check clips, questions, engine, gold and keys. It starts no server and asks no question.
 
     Parameters
     ----------

@@ -76,7 +76,8 @@ def job_experiment(experiment: Experiment) -> Experiment:
     model = experiment.model
     if model is None or experiment.grid.models:
         raise SetupError("image in [slurm] serves one model, but [grid] lists models. Submit each by itself.")
-    server = ["vllm", "serve", model, *vllm_arguments(model, resolve_profile(experiment, model))]
+    arguments = vllm_arguments(model, resolve_profile(experiment, model), settings.image)
+    server = ["vllm", "serve", model, *arguments]
     command = shlex.join([*_container(settings, settings.image, model), *server])
     return msgspec.structs.replace(
         experiment,

@@ -27,7 +27,7 @@ class Fetched(NamedTuple):
 
 
 class RouteNotFound(EngineError):
-    """HTTP 404 or 405."""
+    """HTTP 404, 405 or 501."""
 
 
 class _Passing(EngineError):
@@ -129,14 +129,14 @@ class Transport:
             status_text = f"HTTP {status}"
         said = self._quoted(received[:4096].decode(errors="replace"))
         failure = f"{engine} answered {call} with {status_text}" + (f" ({said})" if said else "")
-        if status >= 500 or status == 429:
+        if (status >= 500 and status != 501) or status == 429:
             after = response.headers.get("Retry-After", "")
             raise _Passing(failure, float(after) if after.isdecimal() else 0.0)
         if status in (401, 403):
             raise AccessDenied(f"{failure}. Check `key_variable` and `key_header` under [engine_mapping].")
         if route == "evaluate" and status in (400, 422):
             raise EngineError(f"{failure}. Check [engine_mapping.request] and [engine_mapping.words].")
-        kind = RouteNotFound if status in (404, 405) else EngineError
+        kind = RouteNotFound if status in (404, 405, 501) else EngineError
         raise kind(f"{failure}. Check the address, and `{route}` under [engine_mapping].")
 
     def _quoted(self, text: str) -> str:

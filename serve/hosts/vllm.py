@@ -1,6 +1,7 @@
 """``vllm serve`` as a model's profile describes it."""
 
 import os
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -14,9 +15,15 @@ BOOT_TIMEOUT = 1800.0
 # One machine's workers talk over loopback; otherwise they look for an outside address and listen on it.
 _ENVIRONMENT = {"VLLM_HOST_IP": "127.0.0.1", "DO_NOT_TRACK": "1"}
 
+# Only 0.x counts, since other vendors' images of vLLM have numberings of their own, such as 25.09.
+_MINOR_VERSION = re.compile(r"vllm[a-z-]*[:_+-]v?0\.(\d+)", re.IGNORECASE)
 
-def vllm_arguments(model: str, profile: Profile) -> list[str]:
-    """The flags that follow ``vllm serve MODEL``, without host, port and key."""
+
+def vllm_arguments(model: str, profile: Profile, build: str = "") -> list[str]:
+    """The flags that follow ``vllm serve MODEL``, without host, port and key.
+
+    ``build`` is the name of the image or package that holds vLLM, which may tell its version.
+    """
     flags = {
         "--served-model-name": model,
         "--max-model-len": profile.context,
@@ -25,6 +32,9 @@ def vllm_arguments(model: str, profile: Profile) -> list[str]:
     }
     own = {word.partition("=")[0].replace("_", "-") for word in profile.vllm_args}
     arguments = [str(w) for flag, value in flags.items() if value and flag not in own for w in (flag, value)]
+    # A frame list's timing needs this flag from 0.31 on, and earlier versions refuse to start with it.
+    if (minor := _MINOR_VERSION.search(Path(build).name)) and int(minor[1]) >= 31:
+        arguments.append("--trust-request-mm-kwargs")
     # Without this, usage says nothing of cached or video tokens.
     return [*arguments, "--enable-prompt-tokens-details", *profile.vllm_args]
 
@@ -35,10 +45,17 @@ def vllm_host(
     """Runs the ``vllm`` on ``PATH``, or else the one installed beside this Python."""
     path = os.pathsep.join([*os.get_exec_path(), str(Path(sys.executable).parent)])
     program = shutil.which("vllm", path=path) or "vllm"
+    arguments = vllm_arguments(model, profile, _package_of(program))
     return ProcessHost(
-        [program, "serve", model, *vllm_arguments(model, profile), "--host", "127.0.0.1", "--port", PORT],
+        [program, "serve", model, *arguments, "--host", "127.0.0.1", "--port", PORT],
         log=log,
         boot_timeout=BOOT_TIMEOUT if boot_timeout is None else boot_timeout,
         env={name: os.environ.get(name, value) for name, value in _ENVIRONMENT.items()},
         model=model,
     )
+
+
+def _package_of(program: str) -> str:
+    """Its name with its version. ``vllm --version`` would tell too, but only after importing torch."""
+    prefix = Path(program).resolve().parent.parent
+    return next((path.name for path in prefix.glob("lib*/python*/*-packages/vllm-*.dist-info")), "")

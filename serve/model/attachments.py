@@ -9,6 +9,8 @@ Qwen3-VL's processor: on a miss it is refused, and can never be taken for the cl
 import base64
 import hashlib
 import io
+import re
+import secrets
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
@@ -34,6 +36,11 @@ class Form:
     """JSON objects, each followed by a comma."""
     fields: dict[str, Any] = field(default_factory=dict[str, Any])
     """What else the request needs for it."""
+
+    def misnamed(self) -> "Form":
+        """The same, under names that no server has seen."""
+        parts = re.sub(rb'(?<="uuid":")\w+', lambda _: secrets.token_hex(16).encode(), self.parts)
+        return Form(parts, self.fields)
 
 
 @dataclass

@@ -32,12 +32,13 @@ from .probes import Probes, release
 from .profiles import as_served
 from .providers import normal_url, provider_at
 from .responses import ResponseReader
-from .uploads import send_once
+from .uploads import is_miss, send_once
 
 if TYPE_CHECKING:
     from .transport import Transport
 
 _NO_MEDIA = EncodedMedia(Form())
+_HELLO = Request(purpose="probe", text="Hello.", max_tokens=1, temperature=0)
 
 
 class ModelClient:
@@ -60,6 +61,8 @@ class ModelClient:
         self._model = endpoint.model
         self._profile = Profile()
         self._server = ServerInfo()
+        self._checking_names = anyio.Lock()
+        self._refuses_unknown_names: bool | None = None
 
     async def describe(self) -> ServerInfo:
         server = await self._probes.describe(self._model)
@@ -95,7 +98,9 @@ class ModelClient:
             replies, usage = await self._post(body, on_accepted)
             return Completion(replies=replies[:n], usage=usage, sent=sent)
 
-        return await send_once(media, send)
+        if media.named and await self._may_name(media, media.named):
+            return await send_once(media, media.named, send)
+        return await send(media.full)
 
     def preview(self, request: Request, media: Media, server: ServerInfo) -> bytes:
         """The body that such a server would be sent for one sample. Nothing is sent. Blocking."""
@@ -167,19 +172,36 @@ class ModelClient:
                 self._transport = await anyio.to_thread.run_sync(load, abandon_on_cancel=True)
             return self._transport
 
+    async def _may_name(self, media: EncodedMedia, named: Form) -> bool:
+        """A server that answered for a name it does not know would be answering without the clip."""
+        if self._refuses_unknown_names is None:
+            async with self._checking_names:
+                if self._refuses_unknown_names is None:
+                    _, body = self._compose(_HELLO, media, named.misnamed(), n=1, slot=None, stream=False)
+                    refusal = await self._refusal_of(body)
+                    self._refuses_unknown_names = refusal is not None and is_miss(refusal)
+        return self._refuses_unknown_names
+
+    async def _refusal_of(self, body: Sequence[bytes]) -> CallError | None:
+        """A passing failure proves nothing, so it is raised. A 500 is how a server meets what it lacks."""
+        try:
+            await self._post(body)
+        except CallError as error:
+            if error.retryable and error.status != 500:
+                raise
+            return error
+        return None
+
     async def _trusts_request_settings(self, server: ServerInfo) -> bool:
         """From 0.31, vLLM takes a frame list's timing only if started with a flag that no route reports."""
         if self._server.version == server.version:
             return self._server.frame_lists
         probe = {
             "model": self._model if self._model in server.models else server.models[0],
-            "messages": [{"role": "user", "content": "Hello."}],
+            "messages": [{"role": "user", "content": _HELLO.text}],
             "media_io_kwargs": {"video": {"num_frames": -1, "fps": 1}},
-        } | bodies.sampling(Request(purpose="probe", text="", max_tokens=1, temperature=0), 1, stream=False)
-        try:
-            await self._post([msgspec.json.encode(probe)])
-        except CallError as error:
-            if error.retryable:
-                raise
-            return False
-        return True
+        } | bodies.sampling(_HELLO, 1, stream=False)
+        refusal = await self._refusal_of([msgspec.json.encode(probe)])
+        if refusal and refusal.retryable:  # the form of the frames is part of a run's condition
+            raise refusal
+        return refusal is None

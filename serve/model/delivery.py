@@ -22,7 +22,7 @@ def check_delivery(delivery: Delivery) -> None:
     if not delivery.bucket:
         raise SetupError('[delivery] has files = "s3" but no bucket; add bucket = "NAME".')
     if not importlib.util.find_spec("boto3"):
-        raise SetupError("Delivery through S3 needs boto3; install cliphive[s3].")
+        raise SetupError("Delivery through S3 needs boto3; run `pip install '.[s3]'` in cliphive's clone.")
 
 
 class Courier:

@@ -137,7 +137,8 @@ class Failures:
 
 
 def _names_a_missing_model(status: int, evidence: str) -> bool:
-    pattern = "model|account|no endpoints" if status == 404 else "not a valid model|model_not_found"
+    """The 404 of a wrong address may quote the route ``/models``, which says nothing of a model."""
+    pattern = "(?<!/)model|account|no endpoints" if status == 404 else "not a valid model|model_not_found"
     return re.search(pattern, evidence) is not None
 
 

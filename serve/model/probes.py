@@ -95,7 +95,7 @@ class Probes:
 
     async def alive(self) -> bool:
         try:
-            if answer := await self._optional("/health"):
+            if answer := await self._health():
                 status, body = answer
                 return status < 500 or status == 529 or b"busy" in body.lower()
             if not self._route.is_loopback and anyio.current_time() < self._listed_at + _REMOTE_PAUSE:
@@ -113,6 +113,16 @@ class Probes:
         try:
             return read_load(await self._metrics_page())
         except CallError:
+            return None
+
+    async def _health(self) -> tuple[int, bytes] | None:
+        """A simple server may hang up on a route that it lacks, which is no sign of its death."""
+        try:
+            return await self._optional("/health")
+        except CallError:
+            if "/health" in self._present:
+                raise
+            self._listed_at = -math.inf  # so that the model list is asked now
             return None
 
     async def _metrics_page(self) -> str:

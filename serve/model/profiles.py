@@ -185,6 +185,8 @@ def _flags_problem(profile: Profile) -> str | None:
         flag, _, value = argument.partition("=") if argument.startswith("--") else ("", "", argument)
         if field := _FLAGS_WITH_A_FIELD.get(flag.replace("_", "-")):
             return f"vllm_args has {flag}, which the limiter would not see; set {field} instead"
+        if flag.replace("_", "-") in ("--api-key", "--host", "--port"):
+            return f"vllm_args has {flag}, which cliphive sets itself; remove it"
         if "videos_kwargs" in argument:
             return "vLLM crashes at boot on videos_kwargs in a flag; put those settings at the top level"
         if "Cosmos3ReasonerForConditionalGeneration" in value:

@@ -1,6 +1,7 @@
 """Which server a model id, an address and the environment point to, and the key that belongs to it."""
 
 import ipaddress
+import re
 from collections.abc import Mapping
 from typing import Any
 from urllib.parse import urlsplit
@@ -69,24 +70,26 @@ def provider_for(model: str | None, base_url: str | None, environ: Mapping[str, 
 
 
 def normal_url(address: str) -> str:
-    """An address as people paste it: without its scheme, without ``/v1``, or with the chat route."""
+    """An address as people paste it: without its scheme, without ``/v1``, or with a route after that."""
     address = address.strip()
     try:
         url = urlsplit(address if "://" in address else f"http://{address}")
-        usable = url.scheme in ("http", "https") and url.hostname and url.port != 0 and " " not in url.netloc
+        usable = url.scheme in ("http", "https") and url.hostname and url.port != 0 and " " not in address
         usable = usable and address.isprintable() and url.netloc.encode("idna")
     except ValueError:
         url, usable = None, False
     # The address is not repeated in these messages, since it may hold a secret.
     if not (url and usable):
-        raise SetupError("The model server's address is not a URL; write it like http://localhost:8000/v1.")
+        raise SetupError("The base URL is not an HTTP address; write it like http://localhost:8000/v1.")
     if url.username or url.password or url.query:
         raise SetupError(
-            "The model server's address has a password or a query, which records would keep; "
+            "The base URL has a password or a query, which records would keep; "
             "remove it, and put the key in VLM_PROVIDER_API_KEY."
         )
-    path = url.path.rstrip("/").removesuffix("/chat/completions")
-    return f"{url.scheme}://{url.netloc}{path or '/v1'}"
+    path = re.sub(r"/(chat/completions|models)$", "", url.path.rstrip("/"))
+    if not re.search(r"/v\d\w*(/|$)", path):  # some providers have /v1beta/openai or /v4
+        path += "/v1"
+    return f"{url.scheme}://{url.netloc}{path}"
 
 
 def is_loopback(url: str) -> bool:

@@ -18,18 +18,20 @@ class Send(Protocol):
     async def __call__(self, form: Form, on_accepted: Callable[[], None] | None = None) -> Completion: ...
 
 
-async def send_once(media: EncodedMedia, send: Send) -> Completion:
+def is_miss(error: CallError) -> bool:
+    """Each version and form words a miss differently, and sending the data settles any doubt."""
+    return (error.kind, error.status) == ("refused", 400)
+
+
+async def send_once(media: EncodedMedia, named: Form, send: Send) -> Completion:
     """At most two requests: by name, then with the data if the server had lost it."""
-    if media.named is None:
-        return await send(media.full)
     if media.uploading:
         await media.uploading.wait()
     if (uploads := media.uploads) > media.lost:
         try:
-            return await send(media.named)
+            return await send(named)
         except CallError as error:
-            # A miss is worded differently by each version and form, and the full form settles any doubt.
-            if (error.kind, error.status) != ("refused", 400):
+            if not is_miss(error):
                 raise
             media.lost = max(media.lost, uploads)
     if media.uploading:

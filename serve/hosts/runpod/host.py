@@ -55,7 +55,7 @@ class RunPodHost:
         self.usd_per_hour = 0.0
         self._model = model
         self._settings = settings
-        self._arguments = [model, *vllm_arguments(model, profile), *settings.vllm_arguments]
+        self._arguments = [model, *vllm_arguments(model, profile, settings.image), *settings.vllm_arguments]
         if settings.gpu_count > 1 and not any("tensor-parallel" in flag for flag in self._arguments):
             self._arguments += ["--tensor-parallel-size", str(settings.gpu_count)]
         self._deadline, self._cap, self._spent = deadline, spend_cap, spent
