@@ -8,6 +8,7 @@ from collections.abc import AsyncGenerator
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 from pathlib import Path
+from typing import cast
 
 import anyio
 import msgspec
@@ -80,6 +81,8 @@ class Intake:
 def _check(clip: object, clip_id: object) -> None:
     if not isinstance(clip, str | os.PathLike | bytes | bytearray | memoryview):
         raise SetupError(f"A clip is a path or bytes, not {type(clip).__name__}. Read an open file first.")
+    if isinstance(clip, str | os.PathLike) and "\0" in str(cast("object", clip)):
+        raise UnreadableClip("A path cannot hold a null character. Give a video's content as bytes.")
     if clip_id is not None and not (isinstance(clip_id, str) and clip_id.strip() and clip_id.isprintable()):
         raise SetupError(f"The clip_id {clip_id!r} is not one line of text. Give a name, or leave it out.")
 

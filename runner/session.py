@@ -39,7 +39,8 @@ from .setup import Condition, Setup, open_setup
 from .stored import read_manifest
 
 SHORTEST_DECODE_TIMEOUT = 20.0
-_CLIENT_MODULES = ("..serve.model.client", "..serve.model.transport", "httpcore")
+_CLIENT_MODULES = ("..serve.model.client", "..serve.model.transport", "httpcore", "httpcore2")
+"""The last two are what the HTTP libraries would import with their first connection."""
 
 
 @dataclass(frozen=True)

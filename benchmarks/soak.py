@@ -1,0 +1,109 @@
+"""Does a long-lived runner stay flat? ``python -m benchmarks.soak``; docs/library.md has the figures.
+
+Distinct clips go as bytes through one runner with a run folder. Every tenth is cancelled, at points from
+intake to its last answer, and the server crashes twice. Between rounds, with no clip under way, it reads
+memory, tasks, threads and open files. The exit status is 1 if any of them grew.
+"""
+
+import argparse
+import gc
+import json
+import shlex
+import sys
+import tempfile
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+import anyio
+import psutil
+
+from cliphive.runner import Experiment, Runner, open_runner
+
+from .clips import noise
+
+ROUNDS, CALLERS, QUESTIONS = 10, 32, 2
+MEMORY_GROWTH = 1.05
+
+
+def _experiment(folder: Path, clips: int) -> Experiment:
+    questions = [
+        {"question_id": f"q{number}", "text": f"Is it wet in lane {number}?", "values": ["yes", "no"]}
+        for number in range(QUESTIONS)
+    ]
+    # Each life of the server counts its requests afresh, and the first rule that is left fires.
+    crashes = [{"nth": clips // 2, "exit": 1, "once_file": str(folder / f"crash{life}")} for life in (1, 2)]
+    (folder / "questions.json").write_text(json.dumps({"questions": questions}))
+    (folder / "script.json").write_text(json.dumps({"faults": crashes}))
+    server = [sys.executable, "-m", "cliphive.runner.testing", "--script", str(folder / "script.json")]
+    return Experiment.load(
+        questions=folder / "questions.json",
+        serve_cmd=f"{shlex.join(server)} --port {{port}}",
+        out=folder / "run",
+        strategy="direct",
+        video="frames-2",
+        cache_mb=0,
+    )
+
+
+async def _call(runner: Runner, video: bytes, numbers: Iterator[int], outcomes: Counter[str]) -> None:
+    for number in numbers:
+        clip = video + b"\0\0\0\x10free" + number.to_bytes(8)  # a padding box makes it another file
+        if number % 10:
+            outcomes[(await runner.analyze(clip)).outcome] += 1
+            continue
+        async with runner.stream(clip) as records:
+            for _ in range(number // 10 % 7):
+                await anext(records)
+        outcomes["cancelled"] += 1
+
+
+async def _at_rest() -> dict[str, float]:
+    await anyio.sleep(0.5)
+    gc.collect()
+    process = psutil.Process()
+    sockets = len(process.net_connections())
+    return {
+        "MiB": round(process.memory_info().rss / 2**20, 1),
+        "tasks": len(anyio.get_running_tasks()),
+        "files": process.num_fds() - sockets,
+        "sockets": sockets,
+        "threads": process.num_threads(),
+    }
+
+
+async def soak(folder: Path, clips: int) -> list[str]:
+    """What went wrong."""
+    video = noise(folder, 1, side=64, frames=4)[0].read_bytes()
+    outcomes, readings = Counter[str](), list[dict[str, float]]()
+    async with open_runner(_experiment(folder, clips)) as runner:
+        for part in range(ROUNDS):
+            numbers = iter(range(clips * part // ROUNDS, clips * (part + 1) // ROUNDS))
+            async with anyio.create_task_group() as callers:
+                for _ in range(CALLERS):
+                    callers.start_soon(_call, runner, video, numbers, outcomes)
+            readings.append(await _at_rest())
+            print(outcomes.total(), "clips:", readings[-1], flush=True)
+        restarts = runner.statistics().restarts
+    print(dict(outcomes), "and", restarts, "restarts")
+    early, last = readings[1], readings[-1]
+    # Idle connections and threads linger for some seconds, so they are bounded rather than equal.
+    most = {"MiB": early["MiB"] * MEMORY_GROWTH, "tasks": early["tasks"], "files": early["files"]}
+    most |= {"sockets": CALLERS * QUESTIONS + 8, "threads": 2 * CALLERS}
+    problems = [f"{name} grew from {early[name]} to {last[name]}" for name in most if last[name] > most[name]]
+    if restarts != 2 or outcomes.keys() != {"finished", "cancelled"}:
+        problems.append("the server was not restarted twice, or a clip failed")
+    return problems
+
+
+def main() -> str | None:
+    parser = argparse.ArgumentParser("python -m benchmarks.soak", description=__doc__)
+    parser.add_argument("--clips", type=int, default=5000)
+    parser.add_argument("--backend", choices=("trio", "asyncio"), default="asyncio")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory(prefix="cliphive-soak-") as folder:
+        return "; ".join(anyio.run(soak, Path(folder), options.clips, backend=options.backend)) or None
+
+
+if __name__ == "__main__":
+    sys.exit(main())

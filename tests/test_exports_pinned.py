@@ -1,0 +1,56 @@
+"""The public names and signatures. Users rely on them: add to these lists, and change nothing in them."""
+
+import inspect
+import subprocess
+import sys
+
+import pytest
+
+from cliphive import runner
+
+
+def test_the_public_names():
+    assert runner.__all__ == [
+        "Answer",
+        "CanaryReport",
+        "Clip",
+        "ClipResult",
+        "CliphiveError",
+        "Experiment",
+        "Runner",
+        "Statistics",
+        "open_runner",
+        "read_run",
+    ]
+    assert [getattr(runner, name).__name__ for name in runner.__all__] == runner.__all__
+    assert set(runner.__all__) <= set(dir(runner))
+    with pytest.raises(AttributeError):
+        _ = runner.Session
+
+
+def parameters(function):
+    found = inspect.signature(function).parameters.values()
+    return " ".join(each.name + "=" * (each.kind is each.KEYWORD_ONLY) for each in found)
+
+
+def test_the_signatures():
+    assert parameters(runner.open_runner) == "experiment host= engine= strategy= on_record="
+    assert {name: parameters(each) for name, each in vars(runner.Runner).items() if name[0] != "_"} == {
+        "analyze": "self clip clip_id= wait= on_record=",
+        "stream": "self clip clip_id= wait=",
+        "canary": "self clip on_record=",
+        "statistics": "self",
+    }
+
+
+def test_the_statistics():
+    assert " ".join(runner.Statistics.__struct_fields__) == (
+        "server_up clips_active callers_waiting calls_waiting sequences_in_flight sequence_limit "
+        "clips_finished clips_failed calls failed_attempts restarts "
+        "prompt_tokens cached_tokens completion_tokens usd"
+    )
+
+
+def test_importing_them_loads_nothing_slow():
+    code = "import sys; from cliphive.runner import *; print(*{'openai', 'av', 'numpy'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == []
