@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import threading
 from collections import Counter, defaultdict
 from contextlib import contextmanager
@@ -153,6 +154,12 @@ def test_a_server_that_takes_one_call_at_a_time_gets_them_all(place):
         run(place, server)
     assert statuses(place) == {"observed": place.items}
     assert place.status()["failures"]["call: overloaded"] == len(questions(server)) - place.items
+
+
+def test_a_clips_calls_share_one_cached_prefix_and_the_hit_ratio_is_reported(place):
+    place.furnish(clips=2, questions=20, strategy="staged")
+    with ScriptedServer(kind="vllm") as server:
+        assert int(re.search(r"Cache hits: (\d+)%", run(place, server))[1]) >= 85
 
 
 def test_the_models_mistakes_are_kept_apart_and_never_asked_again(place):

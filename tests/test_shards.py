@@ -25,16 +25,15 @@ def run(place, server, *flags, status=0):
     return place.run("--base-url", server.url, "--no-canary", *flags, status=status)
 
 
-def strategy(place, *lines):
-    """``lines`` run before the questions of clip02, which shares shard 0 of 2 with clip00 and clip04."""
-    place.furnish(clips=5, questions=2, strategy="mine.py:mine")
-    body = "".join(f"        {line}\n" for line in lines)
+def strategy(place, line, questions=2):
+    """``line`` runs before the questions of clip02, which shares shard 0 of 2 with clip00 and clip04."""
+    place.furnish(clips=5, questions=questions, strategy="mine.py:mine")
     (place.folder / "mine.py").write_text(
         "import os, pathlib, signal, time\n"
         "def first_time():\n"
         "    return not os.path.exists('seen') and not pathlib.Path('seen').touch()\n"
         "async def mine(clip):\n"
-        f"    if clip.id == 'clip02':\n{body}"
+        f"    if clip.id == 'clip02':\n        {line}\n"
         "    await clip.interview()\n"
     )
 
@@ -95,22 +94,22 @@ def test_shards_finish_on_a_restarted_server(place, fault):
 
 
 def test_a_server_that_is_busy_with_another_shard_is_not_frozen(place):
-    strategy(place, "await clip.say('Wait your turn.')")
-    place.furnish(clips=4, questions=8, strategy="mine.py:mine")
+    strategy(place, "await clip.say('Wait your turn.')", questions=16)
     turn, waiting = threading.Lock(), threading.Event()
 
     def reply(request):
-        """Shard 0's last call waits while shard 1 is answered, one call at a time."""
+        """Shard 0's one call waits while shard 1 is answered, one call at a time."""
         if "Wait your turn" in request.text:
             waiting.set()
-            wait_for(lambda: len(place.records(AnswerRecord)) >= 24)
-        elif ASKED in request.text:
+            wait_for(lambda: len(place.records(AnswerRecord)) >= 16)
+        elif ASKED in request.text and len(place.records(AnswerRecord)) < 16:
             waiting.wait(100)
             with turn:
                 time.sleep(0.4)
 
     with ScriptedServer(reply=reply) as server:
-        run(place, server, "--shards=2", "--stall=4", "--restarts=0", "--concurrency=64")
+        run(place, server, "--shards=2", "--stall=4", "--restarts=0", "--ids=clip02,clip03")
+    assert len(place.observed()) == 32
 
 
 def test_spent_credit_stops_every_shard_and_another_number_of_them_resumes(place):
@@ -123,6 +122,16 @@ def test_spent_credit_stops_every_shard_and_another_number_of_them_resumes(place
         run(place, server, "--shards=3")
     assert asked(server) == place.items - 10
     assert len(place.observed()) == place.items
+
+
+def test_a_restarted_shard_gets_only_what_is_left_of_its_share_of_the_spend_cap(place):
+    strategy(place, "first_time() and (await clip.say('Hello.'), time.sleep(1), os._exit(1))", questions=10)
+    paid = {"choices": [{"message": {"content": '{"status": "unknown"}'}}], "usage": {"cost": 1.0}}
+    with ScriptedServer(
+        faults=[Fault(containing=ASKED, body=paid), Fault(containing="Hello", body=paid)]
+    ) as server:
+        assert "spend cap" in run(place, server, "--shards=2", "--spend-cap=10", status=3)
+    assert 5 <= place.status()["usd_billed"] < 10
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
