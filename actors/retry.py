@@ -20,6 +20,10 @@ async def with_retries(
     attempt: Callable[[], Awaitable[None]], on_pause: Callable[[CallError, float], None]
 ) -> None:
     """Raises the last attempt's error. ``on_pause`` hears of each earlier one, and the pause after it."""
+    try:
+        return await attempt()  # nearly all succeed at once, and need not pay for the machinery below
+    except CallError as error:
+        first = [error]
     async for trial in AsyncRetrying(
         retry=retry_if_exception(lambda error: isinstance(error, CallError) and error.retryable),
         wait=_pause,
@@ -29,6 +33,8 @@ async def with_retries(
         reraise=True,
     ):
         with trial:
+            if first:
+                raise first.pop()
             await attempt()
 
 

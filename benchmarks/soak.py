@@ -2,7 +2,7 @@
 
 Distinct clips go as bytes through one runner with a run folder. Every tenth is cancelled, at points from
 intake to its last answer, and the server crashes twice. Between rounds, with no clip under way, it reads
-memory, tasks, threads and open files. The exit status is 1 if any of them grew.
+memory, tasks, threads and open files. The exit status is 1 if any grew in the second half.
 """
 
 import argparse
@@ -23,7 +23,7 @@ from cliphive.runner import Experiment, Runner, open_runner
 from .clips import noise
 
 ROUNDS, CALLERS, QUESTIONS = 10, 32, 2
-MEMORY_GROWTH = 1.05
+MEMORY_GROWTH = 1.02
 
 
 def _experiment(folder: Path, clips: int) -> Experiment:
@@ -86,9 +86,10 @@ async def soak(folder: Path, clips: int) -> list[str]:
             print(outcomes.total(), "clips:", readings[-1], flush=True)
         restarts = runner.statistics().restarts
     print(dict(outcomes), "and", restarts, "restarts")
-    early, last = readings[1], readings[-1]
+    early, last = readings[ROUNDS // 2 - 1], readings[-1]  # the allocator and the threads settle first
+    # The index of replies opens one file when it first spills to disk.
     # Idle connections and threads linger for some seconds, so they are bounded rather than equal.
-    most = {"MiB": early["MiB"] * MEMORY_GROWTH, "tasks": early["tasks"], "files": early["files"]}
+    most = {"MiB": early["MiB"] * MEMORY_GROWTH, "tasks": early["tasks"], "files": early["files"] + 1}
     most |= {"sockets": CALLERS * QUESTIONS + 8, "threads": 2 * CALLERS}
     problems = [f"{name} grew from {early[name]} to {last[name]}" for name in most if last[name] > most[name]]
     if restarts != 2 or outcomes.keys() != {"finished", "cancelled"}:

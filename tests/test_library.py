@@ -205,9 +205,10 @@ async def test_the_blocks_own_exception_comes_back_unchanged(server, load):
         with pytest.raises(type(mine)) as caught:
             async with open_runner(load(base_url=server.url)):
                 raise mine
-        got = caught.value  # trio's cancel scopes copy a group, but not its members
-        assert (got.args, got.__cause__, got.__context__) == (mine.args, cause, None)
-        assert got is mine or isinstance(mine, ExceptionGroup)
+        got = caught.value
+        assert (got.args, got.__cause__) == (mine.args, cause)
+        if not isinstance(mine, ExceptionGroup):  # any of trio's cancel scopes copies a group
+            assert (got, got.__context__) == (mine, None)
 
 
 @on_both
