@@ -21,7 +21,8 @@ async def with_retries(
 ) -> None:
     """Raises the last attempt's error. ``on_pause`` hears of each earlier one, and the pause after it."""
     try:
-        return await attempt()  # nearly all succeed at once, and need not pay for the machinery below
+        await attempt()  # nearly all succeed at once, and need not pay for the machinery below
+        return
     except CallError as error:
         first = [error]
     async for trial in AsyncRetrying(
