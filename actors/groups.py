@@ -30,12 +30,14 @@ def _rank(error: BaseException) -> int:
     if isinstance(error, NotEnded):  # something may still be billing: nothing may hide that
         return 0
     if isinstance(error, anyio.get_cancelled_exc_class()):
-        return 5
+        return 6
     if not isinstance(error, Exception):
         return 1
     if not isinstance(error, CliphiveError):  # the user's own, or a bug
         return 2
-    return 3 if isinstance(error, RunStopped) else 4
+    if type(error) is RunStopped:  # such as "the runner is closed", which follows from a more telling one
+        return 4
+    return 3 if isinstance(error, RunStopped) else 5
 
 
 class Turns:

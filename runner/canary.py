@@ -193,5 +193,7 @@ def _judge(session: Session, result: ClipResult, records: list[Record], probed: 
     if plan.strategy_name == "chunked" and calls:
         faults = writer_faults(records)
         detail = " ".join(faults) or f"{result.n_kept or 0} frames kept"
-        found.append(Check(name="the writers keep something", result=flaw if faults else "ok", detail=detail))
+        no_frames = plan.method.keep != "notes" and not result.n_kept
+        verdict = flaw if faults else "warning" if no_frames else "ok"
+        found.append(Check(name="the writers keep something", result=verdict, detail=detail))
     return tuple(found)

@@ -56,12 +56,12 @@ async def preview_call(
         async with open_setup(experiment, list(paths)) as setup:
             condition = setup.condition(model, server)
             item = _item(setup, clip_id, question, party)
-        if experiment.strategy not in ("staged", "direct"):
+        if condition.plan.strategy_name not in ("staged", "direct"):
             raise SetupError(
                 f"Only a run knows the calls of --strategy {experiment.strategy}; see `cliphive view`."
             )
         table = (setup.scenes or {}).get(clip_id)
-        if experiment.strategy == "staged" and item is not None and setup.scenes is None:
+        if condition.plan.strategy_name == "staged" and item is not None and setup.scenes is None:
             stored = (
                 read_run(run, calls=False, answers=False).clips.get(clip_id) if run and recorded else None
             )
@@ -98,7 +98,7 @@ async def _server(experiment: Experiment, client: ModelClient | None, notes: lis
 def _item(setup: Setup, clip: str, question: str | None, party: Party) -> Item | None:
     questions = setup.ledger.for_clip(clip)
     if question is None:
-        if setup.experiment.strategy == "staged" and setup.scenes is None:
+        if setup.experiment.strategy.lower() == "staged" and setup.scenes is None:
             return None
         question = next(iter(questions), "")
     if question not in questions:

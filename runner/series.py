@@ -94,7 +94,7 @@ class Series:
         first, folders = job.experiment, [job.run]
         await self._run(job, warm.lend)
         while len(folders) < first.rounds and job.gold is not None and not self.canary_only:
-            from .scoring import clips_to_retry
+            from .scoring.rounds import clips_to_retry
 
             folder = folders[0].with_name(f"round-{len(folders) + 1}")
             # A round that has begun keeps its clips, whatever a resumed earlier round has put right since.

@@ -137,7 +137,7 @@ async def _run_session(
             model_id = _model_id(experiment, endpoint, info)
             conditions.append(condition := await anyio.to_thread.run_sync(settle, model_id, info))
             model.use(endpoint.model or model_id, condition.profile)
-            recorder.event("opened", condition=condition.id, server=info.kind)
+            recorder.event("opened", condition=condition.id, server=info.kind, profile=condition.profile.name)
             return Limiter(_budget(experiment, endpoint, info, assignment))
 
         supervisor = PodSupervisor(

@@ -120,7 +120,7 @@ class Timing:
                 "the server's prefix cache: turn it on, or give it more memory; frames were computed again."
             )
         if self.unused > 0.25 * totals.calls:
-            return f"--ask-ahead: {self.unused} calls went unused, so lower it if calls cost money."
+            return f"--ask-ahead 0, if calls cost money: {self.unused} went unused."
         if held_by == "media_bytes":
             return "--media-mb: clips waited for memory for their frames."
         if self.decoding > self.server:

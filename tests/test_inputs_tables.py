@@ -332,7 +332,12 @@ SOUND = {
     "clip": "6",
     "fault_share": 30,
     "answers": [{"question": "q1", "value": "rain", "evidence": {"start": 1, "end": 2}}],
-    "contact_t": 3, "ego_lane": 1, "box_x0": 1, "box_y0": 1, "box_x1": 9, "box_y1": 9,
+    "contact_t": 3,
+    "ego_lane": 1,
+    "box_x0": 1,
+    "box_y0": 1,
+    "box_x1": 9,
+    "box_y1": 9,
 }
 
 

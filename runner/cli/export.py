@@ -7,7 +7,7 @@ from typing import Literal
 
 from ..inputs import write_rows
 from ..stored import StoredRun, read_run
-from .words import plain
+from ..words import plain
 
 
 def export(run: Path, /, *, format: Literal["jsonl", "csv"] = "jsonl") -> None:

@@ -9,7 +9,7 @@ from ...actors.recorder import write_atomically
 from ...contracts.errors import SetupError
 from ..experiment import BUILTIN
 from ..inputs import find_clips, write_scene_template
-from .words import counted
+from ..words import counted
 
 _EXPERIMENT = """\
 # Run this with `cliphive run {name}`; check it first with `cliphive doctor {name}`.

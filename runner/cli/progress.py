@@ -12,8 +12,8 @@ from ..hosting import attached_provider
 from ..job import Job
 from ..status import Pace
 from ..tally import Timing
+from ..words import counted, duration, plain
 from . import results
-from .words import counted, duration, plain
 
 if TYPE_CHECKING:
     from .terminal import Terminal
@@ -47,6 +47,8 @@ class RunView:
                 self._terminal.warn(f"{self._prefix}{record.causes[0]}")
             case EventRecord(name="opened") if not self._timing.start_up:
                 self._terminal.say(f"{self._prefix}Condition: {record.data['condition']}", "dim")
+                if record.data["profile"] == "generic" and self._job.experiment.profile is None:
+                    self._terminal.say("No profile matches this model; --profile can name one.", "dim")
             case EventRecord(name="server_stopped"):
                 self._stopped_server = True
             case _:

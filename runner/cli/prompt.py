@@ -15,8 +15,8 @@ from ...contracts.questions import Party
 from ...serve.video import contact_sheet
 from ..experiment import Experiment
 from ..preview import preview_call
+from ..words import counted, plain
 from .flags import with_settings
-from .words import counted, plain
 
 
 @with_settings

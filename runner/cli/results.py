@@ -17,7 +17,7 @@ from ..job import Job
 from ..setup import columns_of
 from ..stored import MANIFEST, StoredClip, read_manifest, read_run
 from ..tally import Timing
-from .words import counted, dollars_spent, duration, plain, short_path
+from ..words import counted, dollars_spent, duration, plain, short_path
 
 MOST_ROWS = 100
 _STYLES = {"ok": "green", "warning": "yellow", "failed": "bold red", "not checked": "dim"}

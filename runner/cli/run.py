@@ -69,7 +69,7 @@ def execute(
 
     async def work() -> int:
         if abandoned := leases.abandoned():
-            names = ", ".join(lease.name for lease in abandoned)
+            names = "; ".join(map(str, abandoned))
             terminal.warn(f"Abandoned, and perhaps still running: {names}. End them with `cliphive reap`.")
         job = None
         with anyio.move_on_after(experiment.deadline) as scope:

@@ -11,7 +11,7 @@ from ...contracts.records import utc_now
 from ..slurm import job_states
 from ..status import Status, read_status
 from ..stored import MANIFEST, read_manifest
-from .words import counted, dollars_spent, duration, plain
+from ..words import counted, dollars_spent, duration, plain
 
 
 def status(run: Path, /, *, json: Annotated[bool, Parameter(negative=())] = False) -> None:

@@ -15,9 +15,9 @@ from rich.text import Text
 
 from ...contracts.errors import CliphiveError, NotEnded
 from ..job import Job
+from ..words import counted, plain, short_path
 from . import results
 from .progress import RunView
-from .words import counted, plain, short_path
 
 
 class _Console(Console):

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from ..cli.words import duration
+from ..words import duration
 from .comparison import Comparison, Grid, Pair, Side, letter, other_axes
 from .intervals import Difference, Rate
 from .layout import Block, Note, Table, dollars, fraction, percent, points, span

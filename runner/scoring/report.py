@@ -7,7 +7,7 @@ from typing import TypeVar
 from rich.console import RenderableType
 
 from ...contracts.gold import Gold
-from ..cli.words import counted, duration
+from ..words import counted, duration
 from .clips import OUTCOMES
 from .cost import Cost
 from .gates import GateResult, describe
