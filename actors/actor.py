@@ -69,7 +69,7 @@ async def _run_until_deadline(
 ) -> ClipResult:
     with scope:
         return await run_clip(plan, clip, calls)
-    raise _OutOfTime(f"Clip {clip.id} did not finish within {deadline:g} s; raise --deadline.")
+    raise _OutOfTime(f"Clip {clip.id} did not finish within {deadline:g} s; raise --clip-deadline.")
 
 
 def _bare(error: BaseException) -> BaseException:

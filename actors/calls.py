@@ -140,11 +140,8 @@ class ClipCalls:
         except CallError as error:
             batch.error = error
             self._failed(batch, error, None)
-        except AccessDenied as error:
-            self._failed(batch, error, None)
-            gate = self._line.server.gate
-            gate.fail(error, seconds=2 * DRAIN_SECONDS)
-            await gate.wait_open()  # raises it again, once the replies on their way are in
+        except AccessDenied:
+            await self._line.server.gate.wait_open()  # raises it again, once the replies on their way are in
             raise
 
     def _need(self, batch: _Batch) -> CallNeed:
@@ -178,6 +175,15 @@ class ClipCalls:
                 except CallError as error:
                     if error.kind == "overloaded":
                         ticket.push_back()
+                    elif error.kind == "timeout":
+                        server.spend.charge_abandoned()
+                    raise
+                except anyio.get_cancelled_exc_class():
+                    server.spend.charge_abandoned()
+                    raise
+                except AccessDenied as error:
+                    self._failed(batch, error, None)
+                    server.gate.fail(error, seconds=2 * DRAIN_SECONDS)
                     raise
                 finally:
                     batch.server_seconds = anyio.current_time() - sent

@@ -23,6 +23,8 @@ async def open_nursery() -> AsyncGenerator[TaskGroup]:
 
 def gravest(group: BaseExceptionGroup[BaseException]) -> BaseException:
     """The member that the caller most needs to see; of equals, the first."""
+    if len(left := [error for error in group.exceptions if isinstance(error, NotEnded)]) > 1:
+        return NotEnded("\n".join(map(str, left)))  # each names something else to end
     return min(group.exceptions, key=_rank)
 
 

@@ -8,10 +8,9 @@ import anyio
 
 from ..contracts.errors import SpendCapReached
 from ..contracts.model import Usage
+from ..contracts.pods import RESERVE
 from .recorder import Recorder
 
-RESERVE = 0.1
-"""The share of the cap left unspent, because bills come late and get revised."""
 TICK = 1.0
 RECORD_EVERY = 15.0
 
@@ -19,14 +18,19 @@ RECORD_EVERY = 15.0
 class Spend:
     """A call's cost is in its own record; every other dollar goes into a ``spend`` event."""
 
-    def __init__(self, recorder: Recorder, *, cap: float | None = None, spent: float = 0.0) -> None:
+    def __init__(
+        self, recorder: Recorder, *, cap: float | None = None, spent: float = 0.0, dearest: float = 0.0
+    ) -> None:
+        """``spent`` and ``dearest`` are from earlier tries. Raises if not one more such call fits."""
         self.spent = spent
         self._recorder = recorder
         self._cap = cap
         self._limit = math.inf if cap is None else cap * (1 - RESERVE)
-        self._dearest: float | None = None
+        self._dearest = dearest or None
         self._paying = 0
         self._paid = anyio.Event()
+        if dearest and spent + dearest >= self._limit:  # or each new try would pay for its readiness probe
+            raise cap_reached(spent, cap)
 
     @property
     def cap_left(self) -> float:
@@ -41,6 +45,12 @@ class Spend:
         if usage.cost:
             self.spent += usage.cost
             self._recorder.event("spend", usd=usage.cost, estimated=False)
+
+    def charge_abandoned(self) -> None:
+        """A provider may bill a call whose reply we did not wait for."""
+        if self._dearest:
+            self.spent += self._dearest
+            self._recorder.event("spend", usd=self._dearest, estimated=True)
 
     @asynccontextmanager
     async def paying(self) -> AsyncGenerator[None]:

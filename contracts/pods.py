@@ -6,6 +6,9 @@ from msgspec import Meta
 
 from .base import Settings
 
+RESERVE = 0.1
+"""The share of a spend cap that is left unspent, because bills come late and get revised."""
+
 _Seconds = Annotated[float, Meta(gt=0, le=86_400)]
 
 

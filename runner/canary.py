@@ -25,7 +25,8 @@ from ..contracts.records import CallRecord, FailureRecord, MediaRecord, Record, 
 from ..serve.model.tokens import has_formula, media_tokens, text_tokens
 from . import checks
 from .checks import Check
-from .folder import dollars, records_path
+from .folder import records_path
+from .money import dollars
 from .session import Session
 
 

@@ -155,6 +155,10 @@ class Experiment(Method, frozen=True):
             raise SetupError(f"{' and '.join(chosen)} each say where the model runs. Give only one.")
         if self.questions and self.engine:
             raise SetupError("--questions and --engine each say what to ask. Give only one.")
+        if self.rounds > 1 and (self.slice[1] > 1 or (self.host == "slurm" and self.slurm.tasks > 1)):
+            raise SetupError(
+                "A round needs all clips of the one before, so it takes no slices. Use --shards."
+            )
         if self.rounds > 1 and not self.gold:
             raise SetupError("--rounds reruns the clips that are not yet right, so it needs --gold.")
         if self.engine and re.match(r"https?://([^/]*@|.*\?)", self.engine, re.IGNORECASE):
@@ -245,6 +249,9 @@ def _drop_overridden(stored: dict[str, object], flags: dict[str, object], *, bui
             stored.pop(name, None)
     grid = stored.get("grid")
     if isinstance(grid, Grid):
+        fixed = {
+            axis: (flags[name],) for name, axis in _AXES.items() if name in flags and getattr(grid, axis)
+        }
         stored["grid"] = msgspec.structs.replace(
-            grid, **{_AXES[name]: () for name in _AXES.keys() & flags.keys()}
-        )
+            grid, **fixed
+        )  # still an axis, so its cells keep their folders

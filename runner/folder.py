@@ -17,11 +17,11 @@ from ..contracts.base import digest
 from ..contracts.errors import SetupError, StorageError
 from ..contracts.media import ClipInfo
 from ..contracts.model import ServerInfo
-from ..contracts.records import FORMAT_VERSION, CallRecord, EventRecord, Manifest, Record, utc_now
+from ..contracts.records import FORMAT_VERSION, EventRecord, Manifest, utc_now
 from ..serve.hosts.process import hide_key
 from .locks import is_locked, locking
 from .setup import Condition, Setup
-from .stored import MANIFEST, RULEBOOK, is_work, read_manifest
+from .stored import MANIFEST, RULEBOOK, all_records, is_work, read_manifest
 
 LOCK_PATIENCE = 3.0
 """The shards of a runner that was just killed need a moment to follow it."""
@@ -128,7 +128,8 @@ def settle_manifest(
             check_resume(run, old, setup, condition, assignment)
         clips = (old.clips if old else {}) | assignment.clips
         causes = (old.unreadable if old else {}) | assignment.unreadable
-        unreadable = {clip: cause for clip, cause in causes.items() if clip not in clips}
+        present = set(assignment.ids if assignment.ids and setup.experiment.ids is None else causes)
+        unreadable = {clip: cause for clip, cause in causes.items() if clip in present and clip not in clips}
         pending = {*(old.pending if old else ()), *assignment.others} - clips.keys() - unreadable.keys()
         manifest = Manifest(
             format_version=FORMAT_VERSION,
@@ -148,36 +149,6 @@ def settle_manifest(
             write_atomically(run / RULEBOOK, setup.rulebook.read_bytes())
         write_atomically(run / MANIFEST, msgspec.json.format(msgspec.json.encode(manifest)) + b"\n")
     return condition
-
-
-def all_records(run: Path) -> Generator[Record]:
-    for path in record_files(run):
-        for _, _, record in read_records(path):
-            yield record
-
-
-def dollars(record: Record) -> float:
-    """What this record says that the run paid."""
-    if isinstance(record, CallRecord) and record.usage is not None and record.reused_from is None:
-        return record.usage.cost or 0.0
-    if isinstance(record, EventRecord) and record.name == "spend":
-        return float(record.data["usd"])
-    return 0.0
-
-
-def money_of(run: Path) -> tuple[float, float]:
-    """Dollars billed for calls, and dollars estimated for rented time."""
-    billed = estimated = 0.0
-    for record in all_records(run):
-        if isinstance(record, EventRecord) and record.data.get("estimated"):
-            estimated += dollars(record)
-        else:
-            billed += dollars(record)
-    return billed, estimated
-
-
-def spent_on(run: Path) -> float:
-    return sum(money_of(run))
 
 
 def _has_work(run: Path, clip: str | None = None) -> bool:

@@ -1,6 +1,7 @@
 """From an experiment to its model: which one, under which profile, and on which host."""
 
 import os
+import shlex
 from pathlib import Path
 
 import msgspec
@@ -60,7 +61,8 @@ def choose_host(experiment: Experiment, report: Report | None = None, spent: flo
     if experiment.host == "slurm":
         raise SetupError("Slurm launches whole runs, so only `cliphive run` takes it as a host.")
     if experiment.serve_cmd is not None:
-        return command_host(experiment.serve_cmd, log=log, boot_timeout=boot_timeout)
+        command = experiment.serve_cmd.replace("{model}", shlex.quote(model) if model else "{model}")
+        return command_host(command, log=log, boot_timeout=boot_timeout)
     if provider := attached_provider(experiment):
         return AttachedHost(provider.base_url, provider.api_key, boot_timeout)
     profile = resolve_profile(experiment, known_model(experiment))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+import anyio
 import msgspec
 
 from ..actors.groups import open_nursery
@@ -14,7 +15,7 @@ from ..contracts.gold import Gold
 from ..contracts.media import ClipInfo
 from ..contracts.records import EventRecord, Manifest
 from .experiment import Experiment
-from .folder import Assignment, check_resume, existing_manifest, presumed_condition
+from .folder import Assignment, check_resume, existing_manifest, presumed_condition, settle_manifest
 from .hosting import known_model
 from .inputs import find_clips
 from .scoring.gates import check_gates
@@ -107,6 +108,13 @@ async def plan_job(experiment: Experiment, assignment: Assignment) -> Job:
             manifest=old,
             canary_passed=passed,
         )
+
+
+async def note_clips(job: Job) -> None:
+    """With nothing to ask, the folder must still learn of unreadable files that came or went."""
+    async with open_setup(job.experiment, job.assignment.ids) as setup:
+        model = known_model(job.experiment)
+        await anyio.to_thread.run_sync(settle_manifest, job.run, setup, model, None, job.assignment)
 
 
 def default_folder(setup: Setup) -> Path:

@@ -13,16 +13,18 @@ import anyio
 from msgspec.structs import replace
 
 from ..actors.groups import open_nursery
-from ..actors.spend import RESERVE, cap_reached
+from ..actors.spend import cap_reached
 from ..contracts.errors import CliphiveError, NotEnded, SetupError, SpendCapReached
 from ..contracts.hosts import Host
+from ..contracts.pods import RESERVE
 from ..serve.hosts.warm import WarmHost
 from .batch import Watcher, run_job
 from .experiment import Experiment
-from .folder import Assignment, spent_on
+from .folder import Assignment
 from .hosting import runs_elsewhere
-from .job import Job, plan_job
-from .stored import MANIFEST, read_run
+from .job import Job, note_clips, plan_job
+from .money import money_of
+from .stored import MANIFEST, read_run, runs_in
 
 
 class Stage(Protocol):
@@ -49,6 +51,7 @@ class Series:
         """The exit status. One cell's trouble is shown and stops no other cell; a single run's is raised."""
         experiment = self.root.experiment
         groups = [[await self._plan(cell) for cell in cells] for cells in _cells(experiment)]
+        self._check_layout([job.run for jobs in groups for job in jobs])
         # Models on one machine would fight for its GPU, and pods under a cap for its dollars.
         together = runs_elsewhere(experiment) and experiment.spend_cap is None
         try:
@@ -62,6 +65,14 @@ class Series:
             raise cap_reached(self._spent(), self._cap) from error
         worst = max(self.statuses, default=0)
         return 3 if worst == 2 and 0 in self.statuses else worst
+
+    def _check_layout(self, runs: list[Path]) -> None:
+        """Earlier runs at another depth would be hidden, and paid for again."""
+        if (earlier := runs_in(self.root.run)) and len(earlier[0].parts) != len(runs[0].parts):
+            raise SetupError(
+                f"{self.root.run} was made with another [grid] or --rounds, and holds {earlier[0].name}. "
+                f"Give a new --out; --reuse {earlier[0]} keeps that run's replies."
+            )
 
     async def _plan(self, cell: Experiment) -> Job:
         if cell.rounds > 1:
@@ -115,12 +126,14 @@ class Series:
 
     async def _run(self, job: Job, new_host: Callable[[], Host]) -> None:
         if self._cap is not None and job is not self.root:  # the cap is for all runs together
-            elsewhere = self._spent() - spent_on(job.run)
+            elsewhere = self._spent() - money_of(job.run).total
             left = max(self._cap - elsewhere / (1 - RESERVE), 1e-12)
             job = dataclasses.replace(job, experiment=replace(job.experiment, spend_cap=left))
         with self.stage.watching(job, self._label(job)) as watcher:
             if job.todo or (self.canary_only and job.assignment.clips):
                 await run_job(job, new_host(), watcher, canary_only=self.canary_only)
+            elif job.assignment.unreadable or (job.manifest and job.manifest.unreadable):
+                await note_clips(job)
         self.statuses.append(0 if self.canary_only or not unfinished(job) else 3)
 
     @property
@@ -130,8 +143,7 @@ class Series:
     def _spent(self) -> float:
         if self._cap is None:
             return 0.0
-        manifests = (path for depth in ("", "*/", "*/*/") for path in self.root.run.glob(depth + MANIFEST))
-        return sum(spent_on(path.parent) for path in manifests)
+        return sum(money_of(run).total for run in runs_in(self.root.run))
 
     def _label(self, job: Job) -> str:
         return "" if job.run == self.root.run else job.run.relative_to(self.root.run).as_posix()
@@ -151,6 +163,8 @@ def _cells(experiment: Experiment) -> list[list[Experiment]]:
     grid = experiment.grid
     if not (grid.models or grid.strategies or grid.prompts):
         return [[experiment]]
+    if len(grid.models) > 1 and experiment.serve_cmd and "{model}" not in experiment.serve_cmd:
+        raise SetupError("One --serve-cmd would serve every model of [grid]. Put {model} in it.")
     groups: list[list[Experiment]] = []
     for model in grid.models or (None,):
         groups.append([])

@@ -32,9 +32,10 @@ from ..serve.hosts.local.files import cache_folder
 from ..serve.model import open_model
 from ..serve.model.delivery import check_delivery
 from .experiment import Experiment
-from .folder import Assignment, existing_manifest, holding_shard, settle_manifest, spent_on
+from .folder import Assignment, existing_manifest, holding_shard, settle_manifest
 from .hosting import choose_host, known_model
 from .logs import Log
+from .money import money_of
 from .setup import Condition, Setup, open_setup
 from .stored import read_manifest
 
@@ -125,12 +126,9 @@ async def _run_session(
 
     async with _open_recorder(experiment, assignment, listener) as recorder:
         await anyio.to_thread.run_sync(settle, known_model(experiment), None)
-        spent = 0.0
-        if run is not None and experiment.spend_cap is not None and assignment.part is None:
-            spent = await anyio.to_thread.run_sync(spent_on, run)
-        host = own_host or await anyio.to_thread.run_sync(choose_host, experiment, None, spent)
+        spend = await _open_spend(experiment, assignment, recorder)
+        host = own_host or await anyio.to_thread.run_sync(choose_host, experiment, None, spend.spent)
         probe = await anyio.to_thread.run_sync(_load_video)
-        spend = Spend(recorder, cap=experiment.spend_cap, spent=spent)
         conditions: list[Condition] = []
 
         async def configure(endpoint: Endpoint, model: Model, info: ServerInfo) -> Limiter:
@@ -144,7 +142,7 @@ async def _run_session(
             host=host,
             connect=connect,
             configure=configure,
-            probe=probe,
+            probe=probe if assignment.part is None else None,  # a part's would queue behind its siblings
             recorder=recorder,
             spend=spend,
             stall=experiment.stall,
@@ -170,6 +168,17 @@ async def _run_session(
             finally:
                 statistics = server.limiter.statistics()
                 recorder.event("closed", peak_in_flight=statistics.peak_in_flight, waited=statistics.waited)
+
+
+async def _open_spend(experiment: Experiment, assignment: Assignment, recorder: Recorder) -> Spend:
+    cap = experiment.spend_cap
+    if cap is None or experiment.out is None:
+        return Spend(recorder, cap=cap)
+    money = await anyio.to_thread.run_sync(money_of, Path(experiment.out))
+    if assignment.part is not None:  # its parent has worked out what is left for it
+        return Spend(recorder, cap=cap, dearest=money.dearest)
+    slices = experiment.slice[1]  # they may run at once, so each gets an equal part of what is left
+    return Spend(recorder, cap=cap / slices, spent=money.total / slices, dearest=money.dearest)
 
 
 def _load_video() -> Media:

@@ -12,7 +12,6 @@ import msgspec
 
 from ..actors.groups import open_nursery
 from ..actors.recorder import FileRecorder, Listener, write_atomically
-from ..actors.spend import RESERVE
 from ..actors.supervisors.gate import DRAIN_SECONDS
 from ..actors.supervisors.shard import TICK, ShardSupervisor
 from ..contracts.base import Value
@@ -20,11 +19,13 @@ from ..contracts.errors import CliphiveError, RunStopped
 from ..contracts.hosts import Endpoint
 from ..contracts.media import ClipInfo
 from ..contracts.model import Model
+from ..contracts.pods import RESERVE
 from ..contracts.records import CallRecord, Record
 from ..serve.hosts.attached import AttachedHost
 from ..serve.hosts.guarded import Guarded
 from .experiment import Experiment
-from .folder import Assignment, dollars, records_path
+from .folder import Assignment, records_path
+from .money import dollars
 from .passes import analyze_all
 from .session import Session, open_session
 

@@ -8,8 +8,9 @@ from typing import Literal
 from ..actors.journal import read_records, record_files
 from ..contracts.base import Value
 from ..contracts.records import CallRecord, ClipRecord, EventRecord, Record, utc_now
-from .folder import all_records, live_shards, money_of, share_clips
-from .stored import read_run
+from .folder import live_shards, share_clips
+from .money import money_of
+from .stored import all_records, read_run
 
 
 class Status(Value, frozen=True):
@@ -90,7 +91,7 @@ def read_status(run: Path) -> Status:
         for record in all_records(run):
             if record.at >= since:
                 pace.add(record)
-    billed, estimated = money_of(run)
+    money = money_of(run)
     unfinished = {
         clip.id: clip.end.error if clip.end else stored.manifest.unreadable.get(clip.id, "not done yet")
         for clip in map(stored.clips.__getitem__, stored.unfinished)
@@ -109,6 +110,6 @@ def read_status(run: Path) -> Status:
             Counter(f"{failure.phase}: {failure.kind}" for failure in stored.failures).most_common()
         ),
         stopped_by=max(standing, key=lambda stop: stop.at).data["message"] if standing else None,
-        usd_billed=billed,
-        usd_estimated=estimated,
+        usd_billed=money.billed,
+        usd_estimated=money.estimated,
     )

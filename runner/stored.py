@@ -1,5 +1,6 @@
 """A run folder read back: all its shards as one run, finished or not."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -105,7 +106,22 @@ def _end_rank(record: ClipRecord) -> tuple[bool, float]:
 
 def is_work(record: Record) -> bool:
     """Whether the record depends on the run's condition. A folder with none may take another condition."""
-    return isinstance(record, CallRecord | SceneRecord | AnswerRecord)
+    if isinstance(record, AnswerRecord):
+        return record.answer.status != "provider_fail"
+    return isinstance(record, CallRecord | SceneRecord)
+
+
+def all_records(run: Path) -> Iterator[Record]:
+    for path in record_files(run):
+        for _, _, record in read_records(path):
+            yield record
+
+
+def runs_in(folder: Path) -> list[Path]:
+    """The folder itself if it is a run, else the runs of the grid or rounds in it."""
+    if (folder / MANIFEST).exists():
+        return [folder]
+    return sorted(path.parent for depth in ("*/", "*/*/") for path in folder.glob(depth + MANIFEST))
 
 
 class _Versioned(msgspec.Struct):
@@ -124,11 +140,9 @@ def read_manifest(run: Path) -> Manifest:
             )
         return msgspec.json.decode(text, type=Manifest)
     except (FileNotFoundError, NotADirectoryError) as error:
-        inner = min((*run.glob(f"*/{MANIFEST}"), *run.glob(f"*/*/{MANIFEST}")), default=None)
+        inner = runs_in(run)
         fix = (
-            f"one of the runs in it, such as {inner.parent}"
-            if inner
-            else "the folder that `cliphive run` wrote"
+            f"one of the runs in it, such as {inner[0]}" if inner else "the folder that `cliphive run` wrote"
         )
         raise SetupError(f"{run} is not a run folder: it has no {MANIFEST}. Give {fix}.") from error
     except (OSError, msgspec.MsgspecError, ValueError) as error:
@@ -157,6 +171,12 @@ def read_run(run: str | Path, *, calls: bool = True, answers: bool = True) -> St
                 )
             if not isinstance(record, skipped):
                 stored.add(record)
+    known = {*ids, *manifest.clips}
+    for clip in list(stored.clips.values()):
+        if clip.finished:  # an item that once failed, and that the engine then never asked, is no gap
+            clip.latest = {item: r for item, r in clip.latest.items() if r.answer.status != "provider_fail"}
+        elif clip.id not in known and clip.end is not None and clip.end.outcome == "unreadable":
+            del stored.clips[clip.id]  # the user has taken the file away
     # A file that is there twice must not count twice.
     stored.failures = sorted(set(stored.failures), key=lambda record: record.at)
     stored.events = sorted({(e.at, e.name, e.clip): e for e in stored.events}.values(), key=lambda e: e.at)

@@ -28,7 +28,9 @@ def counted(count: int, noun: str) -> str:
 
 def dollars_spent(billed: float, estimated: float) -> str:
     parts = [f"${billed:,.4f} billed for calls"] if billed else []
-    parts += [f"about ${estimated:,.4f} for rented time (an estimate)"] if estimated else []
+    parts += (
+        [f"about ${estimated:,.4f} for rented time or abandoned calls (an estimate)"] if estimated else []
+    )
     return " and ".join(parts)
 
 

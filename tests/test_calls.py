@@ -8,7 +8,7 @@ import anyio
 import pytest
 from msgspec.structs import replace
 
-from cliphive.actors.groups import open_nursery
+from cliphive.actors.groups import gravest, open_nursery
 from cliphive.actors.retry import ATTEMPTS, ATTEMPTS_WHEN_TOLD
 from cliphive.contracts.errors import (
     AccessDenied,
@@ -216,6 +216,11 @@ async def test_a_refused_key_awaits_replies_on_their_way_and_may_heal(tmp_path, 
         assert len(records_in(tmp_path, CallRecord)) == len(server.arrivals) - 1 >= 1
         await anyio.sleep(60)
         assert (await rig.analyze(plan_for(strategy="direct"))).outcome == "finished"
+
+
+def test_everything_that_was_not_ended_is_named():
+    error = gravest(ExceptionGroup("", [NotEnded("pod a"), ServerLost("gone"), NotEnded("pod b")]))
+    assert (type(error), str(error)) == (NotEnded, "pod a\npod b")
 
 
 async def test_a_brief_refusal_does_not_end_an_outage(tmp_path, autojump_clock):

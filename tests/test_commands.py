@@ -77,6 +77,26 @@ def test_without_out_the_same_command_resumes_and_a_changed_one_starts_afresh(co
     assert len(list(Path("runs").iterdir())) == 2
 
 
+def test_status_and_exit_status_follow_an_unreadable_file_that_comes_and_goes(command, server):
+    def try_it():
+        status = command("run", *OWN, "--base-url", server.url, "--no-canary", "--out", "run").status
+        return status, json.loads(command("status", "run", "--json").out)["state"]
+
+    for _ in range(2):
+        Path("clips/empty.mp4").touch()
+        assert try_it() == (3, "incomplete")
+        Path("clips/empty.mp4").unlink()
+        assert try_it() == (0, "finished")
+
+
+def test_a_folder_with_only_failures_takes_the_mended_setting(command):
+    flags = (*OWN, "--no-canary", "--out", "run")
+    with ScriptedServer(context=3000) as server:
+        assert command("run", *flags, "--base-url", server.url, "--max-tokens", "2999").status == 3
+        assert command("run", *flags, "--base-url", server.url, "--max-tokens", "99").status == 0
+    assert "provider_fail" not in command("export", "run").out
+
+
 def test_export_gives_the_same_rows_as_jsonl_and_csv(command, server):
     command("run", *OWN, "--base-url", server.url, "--no-canary", "--out", "run")
     rows = command("export", "run", "--format", "jsonl").rows

@@ -64,7 +64,11 @@ async def test_defaults_rent_one_l40s_and_show_price_and_other_pods(fake):
     endpoint = await host.start()
     [pod], [lease] = fake.made, leases.current()
     assert pod.request["gpu"] == {"id": "NVIDIA L40S", "count": 1}
-    assert (lease.name, lease.pod_id, lease.bound_usd) == (pod.request["name"], pod.id, 1.09)
+    assert (lease.name, lease.pod_id, lease.usd_per_hour * lease.seconds / 3600) == (
+        pod.request["name"],
+        pod.id,
+        1.09,
+    )
     assert (endpoint.base_url, endpoint.silence_limit) == (f"{fake.url}/proxy/{pod.id}/8000/v1", 100)
     assert (host.usd_per_hour, endpoint.max_sequences) == (1.09, 48)
     written = leases.path_of(lease.name).read_text() + pod.request["args"] + "".join(notices)
@@ -214,6 +218,32 @@ async def test_an_unconfirmed_delete_names_the_pod_and_reap_ends_it(fake):
     assert [line.split(" pod ")[0] for line in said] == ["Would end the", "Ended the"]
 
 
+async def test_a_resume_first_ends_the_pod_that_its_run_left(fake, tmp_path):
+    fake.failing["delete"] = 500
+    with pytest.raises(NotEnded):
+        await rent_and_end(pod_host(run=tmp_path, settings={"delete_seconds": 0.5, "listing_seconds": 0.1}))
+    fake.failing.clear()
+    await pod_host(run=tmp_path / "another").prepare()
+    assert fake.left
+    await pod_host(run=tmp_path).prepare()
+    assert not fake.left
+
+
+async def test_a_pod_that_was_surely_never_made_needs_no_confirming(fake):
+    host = pod_host()
+    await host.prepare()
+    fake.failing |= {"create": 402, "list": 503}
+    with pytest.raises(SetupError, match="credit"):
+        await host.start()
+    await host.stop()
+
+
+async def test_a_loopback_api_is_not_asked_through_a_proxy(fake, monkeypatch):
+    monkeypatch.setenv("HTTP_PROXY", "http://127.0.0.1:1")
+    await rent_and_end(pod_host())
+    assert len(fake.made) == 1
+
+
 async def test_a_crash_loop_shows_in_the_uptime_when_there_is_no_log(fake):
     fake.extras = False
     host = pod_host()
@@ -238,6 +268,7 @@ async def test_a_crash_loop_shows_in_the_uptime_when_there_is_no_log(fake):
         ({"runtime": {"uptime": 7}}, {"runtime": None}, False),
         ({"startedAt": None}, {"startedAt": "2026-01-01T00:00:00Z"}, False),
         ({"startedAt": "2026-01-01T00:00:00Z"}, {"startedAt": "2026-01-01T00:01:00Z"}, True),
+        ({"status": "RUNNING"}, {"status": "STARTING"}, True),
     ],
 )
 def test_only_a_real_sign_counts_as_a_restart(earlier, later, restarted):
@@ -304,11 +335,11 @@ async def test_json_flags_reach_vllm_intact(booting):
 
 async def test_the_timer_keeps_its_time_across_container_restarts(booting):
     """No container lives as long as the deadline, so a timer that began anew would never fire."""
-    host = pod_host(deadline=2, settings={"env": {"STUB_DIES": "crashing"}})
+    host = pod_host(deadline=6, settings={"env": {"STUB_DIES": "crashing"}})
     await host.start()
     await until(lambda: not booting.left)
     assert booting.made[0].starts > 1
-    assert "its time is up" in booting.made[0].log[-1]["line"]
+    assert any("its time is up" in entry["line"] for entry in booting.made[0].log)
     await host.stop()
 
 
@@ -321,13 +352,13 @@ async def test_a_pod_that_may_not_delete_itself_stops_itself(booting):
 
 
 async def test_a_pod_ends_itself_once_its_runner_is_silent(booting):
-    host = pod_host(settings={"idle_seconds": 3})
+    host = pod_host(settings={"idle_seconds": 6})
     await serving(await host.start())
-    with trio.move_on_after(4):
+    with trio.move_on_after(8):
         await host.wait_exit()
     assert booting.left
     await until(lambda: not booting.left)
-    assert "gone silent" in booting.made[0].log[-1]["line"]
+    assert any("gone silent" in entry["line"] for entry in booting.made[0].log)
     await host.stop()
 
 

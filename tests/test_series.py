@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import psutil
+import pytest
 
 from cliphive.runner import read_run
 from cliphive.runner.testing import Fault, ScriptedServer
@@ -18,6 +19,10 @@ out = "grid"
 models = ["org/a", "org/b"]
 strategies = ["staged", "direct"]
 """
+PRICED = {
+    "choices": [{"message": {"content": '{"status": "unknown"}'}, "finish_reason": "stop"}],
+    "usage": {"prompt_tokens": 9, "cost": 0.1},
+}
 CELLS = ["a_direct", "a_staged", "b_direct", "b_staged"]
 
 
@@ -38,18 +43,23 @@ def test_a_models_cells_share_one_server_which_ends_before_the_next_starts(comma
     write_grid()
     alone = "for pid in $(cat starts); do kill -0 $pid 2>/dev/null && echo $pid >> overlaps; done"
     python = shlex.quote(sys.executable)
-    serve = f"{alone}; echo $$ >> starts; exec {python} -m cliphive.runner.testing --port {{port}}"
+    serve = f"{alone}; echo $$ >> starts; echo {{model}} >> models"
+    serve += f"; exec {python} -m cliphive.runner.testing --port {{port}}"
     Path("starts").touch()
     assert command("run", "grid", "--serve-cmd", serve).status == 0
     assert finished_cells() == CELLS
     assert len({read_run(Path("grid", cell)).manifest.condition_id for cell in CELLS}) == 4
     servers = Path("starts").read_text().split()
-    assert len(servers) == 2
+    assert Path("models").read_text().split() == ["org/a", "org/b"]
     assert not Path("overlaps").exists()
     assert not any(psutil.pid_exists(int(pid)) for pid in servers)
 
     assert command("run", "grid", "--serve-cmd", serve).status == 0
+    assert command("run", "grid", "--serve-cmd", serve, "--model", "org/b").status == 0
     assert Path("starts").read_text().split() == servers
+    assert command("run", "grid", "--serve-cmd", "serve {port}").status == 2
+    refusal = command("run", "--clips", "clips", "--serve-cmd", serve, "--out", "grid")
+    assert (refusal.status, "another [grid]" in refusal.err) == (2, True)
 
 
 def test_a_blocked_cell_stops_no_other_and_the_grid_resumes(command):
@@ -69,7 +79,7 @@ def test_a_blocked_cell_stops_no_other_and_the_grid_resumes(command):
 
 def test_a_server_that_cannot_start_is_tried_once_for_its_cells(command):
     write_grid()
-    outcome = command("run", "grid", "--serve-cmd", "echo {port} >> starts; exit 1")
+    outcome = command("run", "grid", "--serve-cmd", "echo {model}:{port} >> starts; exit 1")
     assert outcome.status == 3
     assert len(Path("starts").read_text().split()) == 2
 
@@ -93,15 +103,25 @@ def test_a_grid_with_gold_ends_with_one_table(command):
 
 def test_the_spend_cap_is_for_the_whole_grid(command):
     write_grid()
-    body = {
-        "choices": [{"message": {"content": '{"status": "unknown"}'}, "finish_reason": "stop"}],
-        "usage": {"prompt_tokens": 9, "cost": 0.1},
-    }
-    with ScriptedServer(faults=[Fault(body=json.dumps(body))]) as server:
+    with ScriptedServer(faults=[Fault(body=json.dumps(PRICED))]) as server:
         outcome = command("run", "grid", "--base-url", server.url, "--no-canary", "--spend-cap", "1.5")
     assert outcome.status == 3
     assert "spend cap of $1.5 " in outcome.err
     assert 10 <= len(server.requests) <= 14
+
+
+@pytest.mark.parametrize(
+    "flags", [[()] * 4, [("--shards", "2")] * 2, [("--shard", "0/2"), ("--shard", "1/2")] * 2]
+)
+def test_no_number_of_tries_passes_the_cap(command, flags):
+    own = ("--clips", "clips", "--questions", "questions.json", "--out", "run", "--no-canary")
+    with ScriptedServer(faults=[Fault(body=json.dumps(PRICED))]) as server:
+        statuses = [
+            command("run", *own, "--base-url", server.url, "--spend-cap", "0.65", *each).status
+            for each in flags
+        ]
+    assert set(statuses) == {3}
+    assert 3 <= len(server.requests) <= 6
 
 
 def test_rounds_rerun_only_the_clips_not_yet_right_with_fresh_seeds(command):

@@ -1,5 +1,6 @@
 """Runs on a real one-node Slurm, with the scripted model server."""
 
+import contextlib
 import json
 import os
 import shlex
@@ -114,12 +115,18 @@ def test_a_failed_canary_leaves_nothing_pending(project, cluster):
     assert len(list(project.run.glob("logs/cliphive-*.log"))) == 1
 
 
+def open_paths(process):
+    with contextlib.suppress(psutil.Error):  # the launcher's own short-lived commands are among them
+        return [file.path for file in process.open_files()]
+    return []
+
+
 def test_a_shard_killed_for_good_fails_the_job_at_once(project, cluster):
-    run = command(project, {"containing": "part 2", "delay": 3})
+    run = command(project, {"containing": "part 2", "delay": 8})
     with project.started(*run, "--shards", "2", "--restarts", "0", "--no-canary") as launcher:
         eventually(lambda: len({key[1:] for key in asked(project)}) == CLIPS)
         records = str(project.run / "records" / "0-of-1.1.jsonl")
-        [shard] = [p for p in processes(project) if records in (file.path for file in p.open_files())]
+        [shard] = [p for p in processes(project) if records in open_paths(p)]
         [job] = cluster.queue()
         shard.kill()
         killed = time.monotonic()

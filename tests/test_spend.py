@@ -5,10 +5,11 @@ import pytest
 
 from cliphive.actors.groups import open_nursery
 from cliphive.actors.recorder import Recorder
-from cliphive.actors.spend import RESERVE, Spend
+from cliphive.actors.spend import Spend
 from cliphive.contracts.errors import SpendCapReached
 from cliphive.contracts.model import Usage
-from cliphive.runner.folder import spent_on
+from cliphive.contracts.pods import RESERVE
+from cliphive.runner.money import money_of
 
 from .support.method import plan_for
 from .support.rig import MemoryServer, clip, no_threads, open_rig
@@ -29,7 +30,7 @@ async def test_calls_in_flight_never_pass_the_cap(tmp_path, no_threads, autojump
         await analyze(server, tmp_path, 1.0, clips=20)
     assert len(server.arrivals) == len(server.paid) == 22  # the most that fit $0.90
     assert server.peak_in_flight > 1
-    assert spent_on(tmp_path) == pytest.approx(0.88)
+    assert money_of(tmp_path).total == pytest.approx(0.88)
 
 
 async def test_a_cap_does_not_slow_calls_that_cost_nothing(tmp_path, no_threads, autojump_clock):
@@ -81,3 +82,11 @@ async def test_a_pod_bills_while_the_laptop_sleeps(autojump_clock):
     with pytest.raises(SpendCapReached):
         await spend.meter(lambda: 1.0, lambda: 0.0 if anyio.current_time() < 5 else 7200.0)
     assert spend.spent == pytest.approx(2.0)
+
+
+def test_an_abandoned_call_counts_at_the_dearest_price_as_an_estimate():
+    records = []
+    spend = Spend(Recorder(records.append), cap=1.0, spent=0.2, dearest=0.1)
+    spend.charge_abandoned()
+    assert spend.spent == pytest.approx(0.3)
+    assert [record.data for record in records] == [{"usd": 0.1, "estimated": True}]

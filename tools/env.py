@@ -54,14 +54,15 @@ def install(extras: str) -> None:
 
 def pip() -> list[str]:
     """A pip that installs into the environment. Debian's Python cannot put one there, so then use its own."""
-    inside = [str(PYTHON), "-m", "pip", "--disable-pip-version-check"]
-    if PYTHON.exists() and succeeds([*inside, "--version"]):
-        return inside
-    if succeeds([sys.executable, "-m", "venv", "--clear", str(VENV)]):
-        return inside
-    if not succeeds([sys.executable, "-m", "venv", "--clear", "--without-pip", str(VENV)]):
-        sys.exit(f"Python cannot make an environment in {VENV}; check that you may write there.")
-    return [sys.executable, "-m", "pip", "--disable-pip-version-check", "--python", str(PYTHON)]
+    system = getattr(sys, "_base_executable", sys.executable)  # this may be running inside the environment
+    if not (PYTHON.exists() and succeeds([str(PYTHON), "-c", "pass"])):
+        create = [system, "-m", "venv", "--clear", str(VENV)]
+        if not (succeeds(create) or succeeds([*create, "--without-pip"])):
+            sys.exit(f"Python cannot make an environment in {VENV}; check that you may write there.")
+    quiet = ["-m", "pip", "--disable-pip-version-check"]
+    if succeeds([str(PYTHON), *quiet, "--version"]):
+        return [str(PYTHON), *quiet]
+    return [system, *quiet, "--python", str(PYTHON)]
 
 
 def succeeds(command: list[str]) -> bool:

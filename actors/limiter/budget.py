@@ -64,8 +64,3 @@ class Statistics(Value, frozen=True):
     preemptions: int
     waited: dict[Bottleneck, float]
     """Seconds for which each budget held back the work that was next in line."""
-
-    @property
-    def bottleneck(self) -> Bottleneck | None:
-        """The budget that work waited on longest."""
-        return max(self.waited, key=self.waited.__getitem__, default=None)

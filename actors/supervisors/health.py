@@ -51,7 +51,7 @@ class Health:
         self._counters_moved = 0
 
     async def wait_ready(
-        self, media: Media, on_described: OnDescribed, on_usage: Callable[[Usage], None]
+        self, media: Media | None, on_described: OnDescribed, on_usage: Callable[[Usage], None]
     ) -> str | None:
         """Wait until a request with media gets through. Returns what went wrong, if it never does."""
         return await _first(self._host.wait_exit, partial(self._boot, media, on_described, on_usage))
@@ -61,7 +61,7 @@ class Health:
         return await _first(self._host.wait_exit, self._wait_silent, self._wait_frozen, self._read_metrics)
 
     async def _boot(
-        self, media: Media, on_described: OnDescribed, on_usage: Callable[[Usage], None]
+        self, media: Media | None, on_described: OnDescribed, on_usage: Callable[[Usage], None]
     ) -> str | None:
         deadline = anyio.current_time() + self._host.boot_timeout
         pause, refusals, listed_at = 0.05, 0, math.inf
@@ -69,6 +69,8 @@ class Health:
             described = False
             try:
                 await on_described(await self._describe())
+                if media is None:
+                    return None
                 described, attachment = True, await self._model.attach(media)
                 listed_at = min(listed_at, anyio.current_time())
                 with anyio.move_on_after(self._stall + WARM_UP) as scope:
@@ -77,6 +79,8 @@ class Health:
             except AccessDenied as error:
                 if described:
                     return None  # the canary, or the first call, reports a refusal with its fix
+                if self._gate.generation:  # it has served before, so it may again
+                    return f"now refuses us ({str(error).rstrip('.')})"
                 raise SetupError(str(error)) from error
             except CallError as error:
                 now, cause = anyio.current_time(), str(error).rstrip(".")

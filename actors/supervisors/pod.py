@@ -43,7 +43,8 @@ class PodSupervisor:
     connect: Callable[[Endpoint], AbstractAsyncContextManager[Model]]
     configure: Callable[[Endpoint, Model, ServerInfo], Awaitable[Limiter]]
     """Called once, when the server first describes itself: choose the model id, and size the limiter."""
-    probe: Media
+    probe: Media | None
+    """Shows the server ready. ``None`` when another process has seen to that."""
     recorder: Recorder
     spend: Spend
     stall: float
@@ -91,7 +92,9 @@ class PodSupervisor:
             model,
             gate,
             stall=self.stall,
-            patience=PROXY_PATIENCE if endpoint.silence_limit else LOCAL_PATIENCE,
+            patience=max(min(PROXY_PATIENCE, self.stall), LOCAL_PATIENCE)
+            if endpoint.silence_limit
+            else LOCAL_PATIENCE,
             on_load=lambda load: servers[0].limiter.observe(load),
         )
 

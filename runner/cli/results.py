@@ -12,8 +12,8 @@ from rich.text import Text
 from ...contracts.gold import Gold
 from ..canary import CanaryReport
 from ..checks import Check
-from ..folder import money_of
 from ..job import Job
+from ..money import money_of
 from ..setup import columns_of
 from ..stored import MANIFEST, StoredClip, read_manifest, read_run
 from ..tally import Timing
@@ -66,7 +66,8 @@ def verdicts(job: Job) -> Iterator[RenderableType]:
         yield Text("The same command resumes, and asks only what is missing.")
     if others := len(set(stored.unfinished) - mine):
         yield Text(f"{counted(others, 'other clip')} of this run, outside this slice, are not finished yet.")
-    if spent := dollars_spent(*money_of(job.run)):
+    money = money_of(job.run)
+    if spent := dollars_spent(money.billed, money.estimated):
         yield Text(f"Spent: {spent}.")
 
 

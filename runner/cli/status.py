@@ -10,7 +10,7 @@ from cyclopts import Parameter
 from ...contracts.records import utc_now
 from ..slurm import job_states
 from ..status import Status, read_status
-from ..stored import MANIFEST, read_manifest
+from ..stored import MANIFEST, read_manifest, runs_in
 from ..words import counted, dollars_spent, duration, plain
 
 
@@ -26,11 +26,7 @@ def status(run: Path, /, *, json: Annotated[bool, Parameter(negative=())] = Fals
     """
     jobs = job_states(run) if (run / "slurm").is_dir() else []
     single = (run / MANIFEST).exists()
-    folders = (
-        [run]
-        if single
-        else sorted(path.parent for depth in ("*/", "*/*/") for path in run.glob(depth + MANIFEST))
-    )
+    folders = runs_in(run)
     if not folders and not jobs:
         read_manifest(run)  # says why this is no run folder
     found = [read_status(folder) for folder in folders]

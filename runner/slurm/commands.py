@@ -9,11 +9,18 @@ from typing import NamedTuple
 
 from ...contracts.errors import SetupError
 
+_USERS_DEFAULTS = re.compile(
+    r"SQUEUE_|SCANCEL_|SLURM_CLUSTERS|SBATCH_(CLUSTERS|WAIT$|ARRAY_INX|SIGNAL|NO_REQUEUE)"
+)
 _COMMAND_SECONDS = 60.0
 
 
 class SlurmError(SetupError):
     """A Slurm command failed."""
+
+
+class NoAnswer(SlurmError):
+    """The command timed out, so it may yet take effect."""
 
 
 class Job(NamedTuple):
@@ -29,8 +36,8 @@ class Job(NamedTuple):
 
 
 def _run(command: Sequence[str], *, env: Mapping[str, str] | None = None) -> str:
-    # These variables are a user's default filters, which would hide our jobs from us.
-    environment = {k: v for k, v in os.environ.items() if not k.startswith(("SQUEUE_", "SCANCEL_"))}
+    # These are a user's defaults, which would hide our jobs from us, or outrank our script.
+    environment = {k: v for k, v in os.environ.items() if not _USERS_DEFAULTS.match(k)}
     try:
         done = subprocess.run(
             command,
@@ -47,7 +54,7 @@ def _run(command: Sequence[str], *, env: Mapping[str, str] | None = None) -> str
             f"{command[0]} cannot be run here ({error.strerror}). Use a login node of the cluster."
         ) from error
     except subprocess.TimeoutExpired as error:
-        raise SlurmError(
+        raise NoAnswer(
             f"{command[0]} gave no answer in {_COMMAND_SECONDS:g} s. Try again when Slurm is back."
         ) from error
     if done.returncode:
@@ -67,7 +74,7 @@ def submit(script: Path, name: str, output: str, *, after: str | None, env: Mapp
     try:
         printed = _run(["sbatch", *options, str(script)], env=env)
     except SlurmError as error:
-        raise SlurmError(f"{error} Check the [slurm] settings; --dry-run shows the script.") from error
+        raise type(error)(f"{error} Check the [slurm] settings; --dry-run shows the script.") from error
     if match := re.search(r"^(\d+)(;\S+)?$", printed, re.MULTILINE):
         return match[1]
     raise SlurmError(f"sbatch printed no job id, but {printed.strip()!r}. Check the [slurm] options.")

@@ -79,8 +79,13 @@ def end_leased(lease: JobLease) -> None:
     """End the jobs of a lease that has no owner, then remove the lease."""
     if (here := commands.cluster_name()) != lease.cluster:
         raise NotEnded(f"{lease} is on the cluster {lease.cluster}, not {here}. Run `cliphive reap` there.")
-    end_jobs([lease.name], look_for=_SUBMISSION_SECONDS if lease.submitting else 0.0)
+    end_own(lease)
     leases.remove(lease)
+
+
+def end_own(lease: JobLease) -> None:
+    """End a lease's jobs, and wait for one whose submission may still land."""
+    end_jobs([lease.name], look_for=_SUBMISSION_SECONDS if lease.submitting else 0.0)
 
 
 def forget_ended() -> None:

@@ -101,13 +101,17 @@ def _submit(
             holder.update(submitting=True)
             task = CANARY if name == CANARY else "%a" if experiment.slurm.tasks > 1 else "0"
             output = log_pattern(folder, task)
-            job = commands.submit(folder / f"{name}.sh", folder.name, output, after=job, env=env)
+            try:
+                job = commands.submit(folder / f"{name}.sh", folder.name, output, after=job, env=env)
+            except SlurmError as error:
+                holder.update(submitting=isinstance(error, commands.NoAnswer))
+                raise
             holder.update(jobs=(*holder.lease.jobs, job), submitting=False)
 
 
 async def _end(holder: Holder[JobLease]) -> None:
     try:
-        await run_sync(partial(jobs.end_jobs, [holder.lease.name]))
+        await run_sync(partial(jobs.end_own, holder.lease))
     except NotEnded:
         holder.leave()
         raise

@@ -19,7 +19,7 @@ EXPERIMENT = "experiment.json"
 CANARY = "canary"
 _SERVE_CMD = "CLIPHIVE_JOB_SERVE_CMD"
 _OUR_OPTIONS = re.compile(
-    r"(^|\s)(-[aJoW]|--(array|job-name|output|signal|wait|wrap|clusters|no-requeue)(=|\s|$))"
+    r"(^|\s)(-[aJMoW]|--(array|job-name|output|signal|wait|wrap|clusters|no-requeue)(=|\s|$))"
 )
 
 # The shell waits for the runner alone, never for its server, and exits with its status. A trap runs

@@ -53,10 +53,8 @@ class PodLease(_Lease, frozen=True, tag="pod"):
     """When the timer inside it fires, in seconds since 1970."""
     hidden_until: float = 0.0
     """Until then the pod may exist without being listed."""
-
-    @property
-    def bound_usd(self) -> float:
-        return self.usd_per_hour * self.seconds / 3600
+    may_exist: bool = True
+    """False while every create is known to have had no effect."""
 
     def __str__(self) -> str:
         return f"pod {self.pod_id or self.name}{self._origin()} (${self.usd_per_hour:.2f} an hour)"

@@ -19,7 +19,7 @@ import psutil
 import pytest
 
 from cliphive.runner.cli import app
-from cliphive.runner.folder import all_records
+from cliphive.runner.stored import all_records
 
 from .clips import make_clips
 from .stubborn import is_running

@@ -60,6 +60,8 @@ class Pod(Value, frozen=True):
 
     def restarted_since(self, earlier: "Pod") -> bool:
         """``earlier`` is this pod as it was seen running."""
+        if self.status in ("STARTING", "PROVISIONING"):
+            return True
         if self.started_at and earlier.started_at and self.started_at != earlier.started_at:
             return True
         return self.uptime is not None and max(self.uptime, 0) < (earlier.uptime or 0)
@@ -122,7 +124,8 @@ class PodApi:
 
     def client(self) -> httpx.AsyncClient:
         """A client with no credentials. Requests are seconds apart, so none is kept open between them."""
-        return httpx.AsyncClient(verify=self._tls, timeout=REQUEST_SECONDS)
+        no_proxy = dict.fromkeys(("all://127.0.0.1", "all://localhost", "all://[::1]"))
+        return httpx.AsyncClient(verify=self._tls, timeout=REQUEST_SECONDS, mounts=no_proxy)
 
     async def create(self, body: dict[str, object]) -> Pod:
         return _decode(await self._send("POST", "/pods", json=body), Pod)

@@ -27,9 +27,13 @@ async def end_pod(api: PodApi, lease: PodLease, patience: float) -> None:
     hidden_until = anyio.current_time() + max(0.0, lease.hidden_until - time.time())
     with anyio.move_on_at(max(anyio.current_time() + patience, hidden_until + 5)) as limit:
         while True:
-            try:
-                for pod_id in sorted(undeleted):
+            refused: ApiError | None = None
+            for pod_id in sorted(undeleted):
+                try:
                     found |= await api.delete(pod_id)
+                except ApiError as error:  # the list is still read, since the pod may have a twin
+                    refused = error
+            try:
                 listed = {pod.id for pod in await api.pods() if pod.name == lease.name or pod.id in known}
             except ApiError as error:
                 cause = str(error)
@@ -39,18 +43,20 @@ async def end_pod(api: PodApi, lease: PodLease, patience: float) -> None:
                 pause = min(pause * 2, 4.0)
                 continue
             if listed:
-                cause = "it is still listed"
+                cause = str(refused or "it is still listed")
                 found, undeleted = True, listed
                 if not listed <= known:
                     limit.deadline = anyio.current_time() + patience
                     known |= listed
                     continue
+            elif refused:  # a list that lags proves nothing against a delete that failed
+                cause = str(refused)
             elif found or anyio.current_time() >= hidden_until:
                 if found or api.account == lease.account or time.time() > lease.ends_at:
                     return
                 cause = "it was rented with another key than this one, which does not see it"
                 break
-            await anyio.sleep(_LIST_SECONDS)
+            await anyio.sleep(max(_LIST_SECONDS, (refused and refused.retry_after) or 0.0))
     raise NotEnded(_how_to_end(lease, sorted(undeleted), cause))
 
 

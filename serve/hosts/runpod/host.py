@@ -24,7 +24,7 @@ from ..startup import explain_log
 from ..vllm import vllm_arguments
 from . import request, spend
 from .api import ApiError, LogLine, Pod, PodApi
-from .ending import end_pod
+from .ending import end_abandoned, end_pod
 from .in_pod import EXITED
 from .renting import NoCapacity, create_once, refusal, retried
 
@@ -80,6 +80,7 @@ class RunPodHost:
         request.proxy_url("pod")
         if any(map(self._api.holds_key, [*settings.env.values(), *settings.vllm_arguments])):
             raise SetupError("The [runpod] settings hold the account's key, which no pod may get. Remove it.")
+        await self._end_earlier_pods()
         try:
             pods = await retried(self._api.pods, lambda error: error.passing)
         except ApiError as error:
@@ -98,6 +99,14 @@ class RunPodHost:
             f"${price * seconds / 3600:.2f} for {seconds / 60:.0f} minutes."
         )
 
+    async def _end_earlier_pods(self) -> None:
+        """A killed try at this run may have left one, and a resume must not make it two."""
+        run = str(self._run.absolute()) if self._run else None
+        for lease in leases.abandoned() if run else ():
+            if isinstance(lease, PodLease) and lease.run == run:
+                self._notice(f"Ending the abandoned {lease} first.")
+                await end_abandoned(lease, self._settings.delete_seconds)
+
     def _price(self, gpu: str) -> float:
         return (self._prices.get(gpu) or spend.assumed_price(gpu, self._settings)) * self._settings.gpu_count
 
@@ -109,7 +118,7 @@ class RunPodHost:
 
     async def start(self) -> Endpoint:
         run = str(self._run.absolute()) if self._run else None
-        lease = PodLease(api_url=self._api.url, account=self._api.account, run=run)
+        lease = PodLease(api_url=self._api.url, account=self._api.account, run=run, may_exist=False)
         self._holder = holder = Holder(lease, ender=__name__.rpartition(".")[0])
         gpu, pod = await self._rent(holder)
         self._pod_id = pod.id
@@ -215,6 +224,8 @@ class RunPodHost:
         anew = self._last_running is not None and pod.restarted_since(self._last_running)
         if pod.status == "RUNNING" and (pod.uptime is not None or anew or self._last_running is None):
             self._last_running = pod
+        elif anew:  # one restart is news only once
+            self._last_running = None
         for entry in self._log:
             if entry not in self._old_lines and any(sign in entry.line for sign in _FATAL):
                 self._crashed = True
@@ -265,7 +276,8 @@ class RunPodHost:
             return
         with anyio.CancelScope(shield=True):
             try:
-                await end_pod(self._api, holder.lease, self._settings.delete_seconds)
+                if holder.lease.may_exist:
+                    await end_pod(self._api, holder.lease, self._settings.delete_seconds)
             except NotEnded:
                 holder.leave()
                 raise

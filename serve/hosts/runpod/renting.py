@@ -13,7 +13,7 @@ from ..leases import Holder, PodLease
 from .api import REQUEST_SECONDS, ApiError, NotSent, Pod, PodApi
 
 _ATTEMPTS = 5
-_DOUBTFUL_CREATES = 3
+_DOUBTFUL_CREATES = 2
 _LONGEST_PAUSE = 90.0
 T = TypeVar("T")
 
@@ -64,14 +64,15 @@ async def create_once(
     """Create the lease's pod. Whenever this is interrupted, the lease says how long to look for it."""
 
     async def attempt() -> Pod:
-        request = body()
-        holder.update(hidden_until=time.time() + REQUEST_SECONDS + listing_seconds)
+        request, may_have_existed = body(), holder.lease.may_exist
+        holder.update(hidden_until=time.time() + REQUEST_SECONDS + listing_seconds, may_exist=True)
         hidden = listing_seconds
         try:
             return await api.create(request)
         except ApiError as error:
             if _had_no_effect(error) or not error.in_doubt:
                 hidden = 0.0
+                holder.update(may_exist=may_have_existed)
             raise
         finally:
             holder.update(hidden_until=time.time() + hidden)

@@ -4,11 +4,9 @@ import math
 from decimal import Decimal
 
 from ....contracts.errors import SetupError
-from ....contracts.pods import PodSettings
+from ....contracts.pods import RESERVE, PodSettings
 from .. import leases
 
-RESERVE = Decimal("0.1")
-"""Billing is late and gets revised, so this share of a cap is never planned."""
 SHORTEST_USEFUL_SECONDS = 900.0
 """A boot of ten minutes and five minutes of work."""
 
@@ -33,7 +31,7 @@ def allowed_seconds(
         return deadline
     others = [held for held in leases.current() if isinstance(held, leases.PodLease) and held.name != own]
     bounds = sum((_exact(held.usd_per_hour) * _exact(held.seconds) / 3600 for held in others), Decimal(0))
-    usable = _exact(cap) * (1 - RESERVE)
+    usable = _exact(cap) * (1 - _exact(RESERVE))
     room = usable - _exact(spent) - bounds
     shortest = min(deadline, SHORTEST_USEFUL_SECONDS)
     least = _exact(usd_per_hour) * _exact(shortest) / 3600
