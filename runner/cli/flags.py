@@ -18,10 +18,16 @@ _GROUPS = {
 }
 
 
-_METAVARS: dict[object, str] = {int: "N", float: "X", "base_url": "URL", "serve_cmd": "CMD", "shard": "I/N"}
-_METAVARS |= dict.fromkeys(("clips", "questions", "gold", "rules", "stage0_from"), "PATH")
-_METAVARS |= dict.fromkeys(("out", "reuse", "control"), "RUN")
-_METAVARS |= dict.fromkeys(("ids", "dense_questions", "sharp_questions"), "LIST")
+_METAVARS: dict[object, str] = {
+    int: "N",
+    float: "X",
+    "base_url": "URL",
+    "serve_cmd": "CMD",
+    "shard": "I/N",
+    **dict.fromkeys(("clips", "questions", "gold", "rules", "stage0_from"), "PATH"),
+    **dict.fromkeys(("out", "reuse", "control"), "RUN"),
+    **dict.fromkeys(("ids", "dense_questions", "sharp_questions"), "LIST"),
+}
 
 
 def with_settings(command: F) -> F:

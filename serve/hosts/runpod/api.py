@@ -124,7 +124,7 @@ class PodApi:
 
     def client(self) -> httpx.AsyncClient:
         """A client with no credentials. Requests are seconds apart, so none is kept open between them."""
-        no_proxy = dict.fromkeys(("all://127.0.0.1", "all://localhost", "all://[::1]"))
+        no_proxy = {f"all://{host}": None for host in ("127.0.0.1", "localhost", "[::1]")}
         return httpx.AsyncClient(verify=self._tls, timeout=REQUEST_SECONDS, mounts=no_proxy)
 
     async def create(self, body: dict[str, object]) -> Pod:
