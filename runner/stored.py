@@ -108,7 +108,7 @@ def is_work(record: Record) -> bool:
     """Whether the record depends on the run's condition. A folder with none may take another condition."""
     if isinstance(record, AnswerRecord):
         return record.answer.status != "provider_fail"
-    return isinstance(record, CallRecord | SceneRecord)
+    return isinstance(record, CallRecord) or (isinstance(record, SceneRecord) and record.table is not None)
 
 
 def all_records(run: Path) -> Iterator[Record]:

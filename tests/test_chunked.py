@@ -37,6 +37,7 @@ async def watch(seconds=300, writer=keeps_all, **settings):
         ("**KEEP:** 55\n**NOTES:** A dog.", (55,), "A dog."),
         ("KEEP: none\nNOTES: A dog.", (), "A dog."),
         ("KEEP: 2, 400", (), ""),
+        ('{"keep": [], "notes": ",.."}', (), ""),
         ("<think>KEEP: 35</think>Dogs keep 45 m apart.", (), "Dogs keep 45 m apart."),
         ('{"keep": [35, "x", 36], "notes": "A dog."}', (35,), "A dog."),
         ('{"keep": [\n  35,\n  45\n], "notes": "A dog and a d', (35, 45), "A dog and a d"),

@@ -2,7 +2,8 @@ from pathlib import Path
 
 import pytest
 
-from cliphive.runner import Experiment, SetupError
+from cliphive.contracts.errors import SetupError
+from cliphive.runner import Experiment
 
 
 @pytest.fixture

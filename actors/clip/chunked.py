@@ -79,7 +79,8 @@ def read_kept(reply: Reply, shown: Sequence[float], start: float, end: float) ->
         notes = as_text(_NOTES.sub("", rest))
     inside = {time for time in wanted if time is not None and start <= time <= end}
     nearest = {min(shown, key=lambda frame: abs(frame - time)) for time in inside}
-    return Kept(times=tuple(sorted(nearest)), notes=" ".join(notes.split()))
+    wordy = any(map(str.isalnum, notes))  # a small model may write only punctuation
+    return Kept(times=tuple(sorted(nearest)), notes=" ".join(notes.split()) if wordy else "")
 
 
 def fit_notes(notes: Sequence[str], room: int) -> str:
