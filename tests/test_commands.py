@@ -109,6 +109,30 @@ def test_export_gives_the_same_rows_as_jsonl_and_csv(command, server):
     ]
 
 
+def test_answers_from_probabilities_take_one_token_and_give_a_curve(command, server):
+    Path("gold.csv").write_text("clip,question,value\nclip00,light,day\nclip01,light,night\n")
+    flags = (*OWN, "--base-url", server.url, "--decoding", "logprobs", "--gold", "gold.csv", "--out", "run")
+    assert command("run", *flags).status == 0
+    assert {
+        request.body["max_tokens"] for request in server.requests if "day or night" in request.question
+    } == {1}
+    for clip in read_run("run").clips.values():
+        assert [sum(answer.probabilities.values()) for answer in clip.answers] == pytest.approx(
+            [1, 1], abs=0.01
+        )
+    assert json.loads(command("score", "run", "--json").out)["abstention"]
+
+
+def test_burn_in_changes_the_frames_that_are_sent(command, server):
+    for name, flags in {"plain": (), "marked": ("--burn-in",)}.items():
+        assert (
+            command("run", *OWN, "--base-url", server.url, "--no-canary", "--out", name, *flags).status == 0
+        )
+    plain, marked = ({path.name for path in Path(name, "media").iterdir()} for name in ("plain", "marked"))
+    assert len(plain) == len(marked) == 16
+    assert not plain & marked
+
+
 def test_stage0_from_sends_no_scene_call(command, server):
     flags = (*OWN, "--base-url", server.url)
     assert command("run", *flags, "--stage0-only", "--out", "scenes").status == 0

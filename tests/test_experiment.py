@@ -92,6 +92,7 @@ def test_a_saved_experiment_loads_as_it_was(write, tmp_path):
         ({"out": " "}, "--out"),
         ({"base_url": "http://127.0.0.1:1", "host": "vllm"}, "only one"),
         ({"rounds": 2}, "--gold"),
+        ({"rounds": 2, "gold": "gold.csv", "shard": "0/2"}, "--shards"),
     ],
 )
 def test_a_wrong_setting_is_named(settings, words):

@@ -1,7 +1,9 @@
 """Whole runs on a fake pod API, with real signals: however a run ends, its one pod is gone."""
 
 import os
+import re
 import signal
+import threading
 
 import psutil
 import pytest
@@ -148,3 +150,29 @@ def test_a_run_stops_at_its_cap_and_cannot_rent_again_under_it(project, server, 
         fake.made[0].cost = 900.0
         assert "spend cap" in finish(process, 3)
     assert "is spent" in project.cliphive(*run, "--spend-cap", "1", status=2)
+    assert re.search(r"Spent: about \$\d.*an estimate", project.cliphive("status", project.run))
+
+
+def test_a_grid_rents_a_pod_for_each_model_and_ends_each_with_its_own_cells(tmp_path, server, fake):
+    project = Project(tmp_path, fake.environment, clips=2)
+    grid = '[grid]\nmodels = ["org/quick", "org/slow"]\nprompts = ["g3", "base"]\n'
+    (tmp_path / "pod.toml").write_text(SETTINGS + grid)
+    go_on = threading.Event()
+
+    def reply(request):
+        if request.body["model"] == "org/slow" and "What falls" in request.question:
+            go_on.wait(120)
+
+    with ScriptedServer(reply=reply) as both:
+        fake.upstream = both.url
+        try:
+            with project.started(
+                "run", "pod.toml", *project.inputs, "--host", "runpod", "--out", "run"
+            ) as process:
+                eventually(lambda: len(fake.made) == 2 and len(fake.left) == 1)
+                assert len(project.answers(project.run / "quick_base")) == 2 * QUESTIONS
+                go_on.set()
+                finish(process, 0)
+        finally:
+            go_on.set()
+    assert (len(fake.made), fake.left, project.leases()) == (2, [], [])

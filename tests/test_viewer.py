@@ -2,6 +2,8 @@
 
 import io
 import json
+import os
+import re
 import shutil
 import signal
 import subprocess
@@ -178,7 +180,7 @@ def test_the_command_serves_until_it_is_stopped(folder):
 
 
 @pytest.mark.browser
-@pytest.mark.skipif(find_chromium() is None, reason="Chromium is not installed")
+@pytest.mark.skipif(find_chromium() is None and not os.environ.get("CI"), reason="Chromium is not installed")
 class TestInChromium:
     # Playwright's event loop runs for as long as the browser does, so it must not outlive this class.
     @pytest.fixture(scope="class")
@@ -201,6 +203,15 @@ class TestInChromium:
     def url(report, folder):
         write_page(report, folder / "view.html")
         return (folder / "view.html").as_uri()
+
+    def test_it_follows_the_systems_dark_mode(self, page, url):
+        page.goto(url)
+        brightness = {}
+        for scheme in ("light", "dark"):
+            page.emulate_media(color_scheme=scheme)
+            colour = page.evaluate("getComputedStyle(document.body).backgroundColor")
+            brightness[scheme] = sum(map(int, re.findall(r"\d+", colour)[:3]))
+        assert brightness["dark"] < 200 < 600 < brightness["light"]
 
     def test_keys_change_clip_and_the_address_keeps_the_place(self, page, url):
         page.goto(url)
