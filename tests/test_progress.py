@@ -74,7 +74,7 @@ def test_a_terminal_gets_live_progress_and_its_cursor_back(place):
     started = place.start(*flags, stdout=theirs, stderr=theirs, env=environment)
     os.close(theirs)
     shown = b""
-    with suppress(OSError), open(ours, "rb", buffering=0) as screen:
+    with suppress(OSError), os.fdopen(ours, "rb", buffering=0) as screen:
         while chunk := screen.read(65536):
             shown += chunk
     assert started.wait() == 0
