@@ -17,6 +17,7 @@ pytestmark = [pytest.mark.vllm, pytest.mark.timeout(600)]
 LAUNCHER = f"""#!{sys.executable}
 import os, sys
 os.environ["PATH"] = os.defpath
+os.environ["VLLM_RPC_BASE_PATH"] = "/tmp"  # the path of a socket may be only about 100 bytes long
 tool = {str(Path(__file__).parent.parent / "tools" / "vllm_cpu.py")!r}
 os.execv(sys.executable, [sys.executable, tool, "serve", "--port", os.environ["STUB_PORT"], *sys.argv[-2:]])
 """
