@@ -204,3 +204,11 @@ def test_addresses_as_people_paste_them():
         with pytest.raises(SetupError) as caught:
             normal_url(address)
         assert "secret" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    "text", ["\rcontext = 9000\r", "```toml\ncontext = 9000\n```", "context\xa0=\xa09000", 'context = "9000"']
+)
+def test_a_profile_is_read_as_people_paste_it(text):
+    Path("pasted.toml").write_bytes(text.encode())
+    assert find_profile(None, "pasted.toml").context == 9000

@@ -120,7 +120,10 @@ def _nearest(name: str, names: Iterable[str]) -> str:
 def _read(path: Path) -> dict[str, Any]:
     try:
         data = path.read_bytes()
-        return tomllib.loads(data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"))
+        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        # As pasted from a web page or a chat: no-break spaces, a fence, any line ending.
+        lines = text.replace("\xa0", " ").splitlines()
+        return tomllib.loads("\n".join(line for line in lines if not line.startswith("```")))
     except OSError as error:
         raise SetupError(f"The profile {path} cannot be read: {error.strerror}; check its path.") from error
     except (ValueError, RecursionError) as error:
@@ -149,7 +152,7 @@ def _load(path: Path, files: list[Path]) -> Profile:
         hint = _nearest(field, Profile.__struct_fields__)
         raise SetupError(f"The profile {path} has an unknown field {field!r}{hint}; correct or remove it.")
     try:
-        return msgspec.convert(fields, Profile)
+        return msgspec.convert(fields, Profile, strict=False)
     except msgspec.ValidationError as error:
         raise SetupError(f"The profile {path} has a wrong value: {error}; correct it.") from error
 
