@@ -123,6 +123,19 @@ def test_answers_from_probabilities_take_one_token_and_give_a_curve(command, ser
     assert json.loads(command("score", "run", "--json").out)["abstention"]
 
 
+def test_a_run_that_is_all_wrong_is_not_blamed_on_spelling(command):
+    Path("gold.csv").write_text("clip,question,value\nclip00,light,day\nclip00,weather,rain\n")
+
+    def reply(request):
+        return {"status": "observed", "value": "night" if "night" in request.question else "snow"}
+
+    with ScriptedServer(reply=reply) as server:
+        command("run", *OWN, "--base-url", server.url, "--strategy", "direct", "--out", "run")
+    Path("rows.jsonl").write_text(command("export", "run").out)
+    assert "spelled alike" not in command("score", "run", "--gold", "gold.csv").out
+    assert "spelled alike" in command("score", "rows.jsonl", "--gold", "gold.csv").out
+
+
 def test_burn_in_changes_the_frames_that_are_sent(command, server):
     for name, flags in {"plain": (), "marked": ("--burn-in",)}.items():
         assert (

@@ -142,7 +142,8 @@ def _advice(source: Source, items: Sequence[ScoredItem], totals: ItemScore, repl
         {item.answer.value for item in items} - {None},
         {item.gold.value for item in items} - {None},
     )
-    if len(ours) > 1 and len(theirs) > 1 and not ours & theirs:
+    # A run's gold has been checked against its questions, so there the spelling cannot be at fault.
+    if source.run is None and len(ours) > 1 and len(theirs) > 1 and not ours & theirs:
         examples = [some(sorted(map(str, values)), 3) for values in (ours, theirs)]
         advice.append(
             "The answers ({}) and gold ({}) have no value in common. Are they spelled alike?".format(
