@@ -1,6 +1,7 @@
 """The strategy for long videos: a writer keeps what matters of each chunk, and readers answer from that."""
 
 import re
+import string
 from collections.abc import Iterable, Sequence
 
 from ...contracts.base import Value
@@ -79,7 +80,7 @@ def read_kept(reply: Reply, shown: Sequence[float], start: float, end: float) ->
         notes = as_text(_NOTES.sub("", rest))
     inside = {time for time in wanted if time is not None and start <= time <= end}
     nearest = {min(shown, key=lambda frame: abs(frame - time)) for time in inside}
-    wordy = any(map(str.isalnum, notes))  # a small model may write only punctuation
+    wordy = notes.strip(string.punctuation + string.whitespace)  # a small model may write only punctuation
     return Kept(times=tuple(sorted(nearest)), notes=" ".join(notes.split()) if wordy else "")
 
 
