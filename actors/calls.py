@@ -17,16 +17,16 @@ from ..contracts.records import CallRecord, FailureRecord, Record
 from ..serve.model.tokens import media_tokens, text_tokens
 from .clock import ClipClock
 from .frames import ClipFrames, Decoder
-from .groups import Turns, open_nursery
 from .limiter import Seat
 from .recorder import Listener, Recorder
 from .retry import with_retries
-from .supervisors.gate import DRAIN_SECONDS
+from .supervisors.availability import DRAIN_SECONDS
 from .supervisors.pod import Server
+from .tasks import Turns, open_nursery
 
 
 @dataclass(frozen=True, kw_only=True)
-class Line:
+class RunContext:
     """What all clips of a run share on their way to the model."""
 
     server: Server
@@ -66,11 +66,11 @@ class ClipCalls:
     """The ``Calls`` of one clip."""
 
     def __init__(
-        self, line: Line, clip: str, seat: Seat, clock: ClipClock, listener: Listener | None
+        self, context: RunContext, clip: str, seat: Seat, clock: ClipClock, listener: Listener | None
     ) -> None:
-        self._line, self._clip, self._seat, self._clock = line, clip, seat, clock
+        self._context, self._clip, self._seat, self._clock = context, clip, seat, clock
         self._listener = listener
-        self._frames = ClipFrames(line.decoder, line.server.model, line.recorder, clock, self.append)
+        self._frames = ClipFrames(context.decoder, context.server.model, context.recorder, clock, self.append)
         self._asking = Turns()
 
     def spare(self) -> int:
@@ -80,7 +80,7 @@ class ClipCalls:
         self._frames.release(media)
 
     def append(self, record: Record) -> None:
-        self._line.recorder.append(record)
+        self._context.recorder.append(record)
         if self._listener is not None:
             self._listener(record)
 
@@ -92,24 +92,24 @@ class ClipCalls:
         self, request: Request, media: MediaSpec | None, samples: range = range(1)
     ) -> Sequence[CallRecord]:
         media_key = None if media is None else media.key
-        keys = {index: call_key(self._line.identity, request, media_key, index) for index in samples}
+        keys = {index: call_key(self._context.identity, request, media_key, index) for index in samples}
         # Equal calls take turns: a key with two replies would replay otherwise than it ran.
         async with self._asking.taking(tuple(keys.values())):
             found = await self._recall(request, media, keys)
             while missing := [index for index in samples if index not in found]:  # a server may ignore ``n``
-                runs = _runs(missing, self._line.server.info.max_n)
+                runs = _runs(missing, self._context.server.info.max_n)
                 await self._send_all([_Batch(request, media, keys, run) for run in runs], found)
         # Shielded, so that a reply which came just before the run stopped still becomes an answer.
         with anyio.move_on_after(DRAIN_SECONDS, shield=True) as scope:
-            await self._line.recorder.flush()
+            await self._context.recorder.flush()
         if scope.cancelled_caught:
-            await self._line.recorder.flush()
+            await self._context.recorder.flush()
         return [found[index] for index in samples]
 
     async def _recall(
         self, request: Request, media: MediaSpec | None, keys: dict[int, str]
     ) -> dict[int, CallRecord]:
-        recalled = ((index, self._line.recorder.recall(self._clip, key)) for index, key in keys.items())
+        recalled = ((index, self._context.recorder.recall(self._clip, key)) for index, key in keys.items())
         found = {index: record for index, record in recalled if record is not None}
         if found:
             await anyio.lowlevel.checkpoint()
@@ -141,12 +141,14 @@ class ClipCalls:
             batch.error = error
             self._failed(batch, error, None)
         except AccessDenied:
-            await self._line.server.gate.wait_open()  # raises it again, once the replies on their way are in
+            await (
+                self._context.server.availability.wait_open()
+            )  # raises it again, once the replies on their way are in
             raise
 
     def _need(self, batch: _Batch) -> CallNeed:
         request, media = batch.request, batch.media
-        shown = 0 if media is None else media_tokens(self._line.profile, media)
+        shown = 0 if media is None else media_tokens(self._context.profile, media)
         return CallNeed(
             prefix="text" if media is None else media.key,
             prefix_tokens=shown + text_tokens(request.system) + text_tokens(request.context),
@@ -156,25 +158,28 @@ class ClipCalls:
         )
 
     async def _attempt(self, batch: _Batch, need: CallNeed, found: dict[int, CallRecord]) -> None:
-        server = self._line.server
+        server = self._context.server
         request = msgspec.structs.replace(batch.request, seed=batch.request.seed + batch.samples.start)
         batch.attempts += 1
         # Part of the attempt, since an upload to an object store can fail as a call does.
         attachment = None if batch.media is None else await self._frames.attachment(batch.media)
         queued = anyio.current_time()
         with self._clock.counting("queued"):
-            async with self._seat.call(need) as ticket, server.spend.paying():
-                await server.gate.wait_open()
+            async with self._seat.call(need) as permit, server.spend.paying():
+                await server.availability.wait_open()
                 sent = anyio.current_time()
                 batch.queue_seconds += sent - queued
                 try:
-                    with self._clock.counting("served"), server.gate.flight(self._line.call_timeout):
+                    with (
+                        self._clock.counting("served"),
+                        server.availability.flight(self._context.call_timeout),
+                    ):
                         completion = await server.model.complete(
-                            request, attachment, n=len(batch.samples), slot=self._line.slot(ticket.slot)
+                            request, attachment, n=len(batch.samples), slot=self._context.slot(permit.slot)
                         )
                 except CallError as error:
                     if error.kind == "overloaded":
-                        ticket.push_back()
+                        permit.push_back()
                     if error.usage is not None:
                         server.spend.charge_failed(error.usage)
                     raise
@@ -185,13 +190,13 @@ class ClipCalls:
                     if error.usage is not None:
                         server.spend.charge_failed(error.usage)
                     self._failed(batch, error, None)
-                    server.gate.fail(error, seconds=2 * DRAIN_SECONDS)
+                    server.availability.fail(error, seconds=2 * DRAIN_SECONDS)
                     raise
                 finally:
                     batch.server_seconds = anyio.current_time() - sent
                 server.spend.charge(completion.usage)
                 self._keep(batch, completion, found)
-                ticket.settle(completion.usage)
+                permit.settle(completion.usage)
 
     def _keep(self, batch: _Batch, completion: Completion, found: dict[int, CallRecord]) -> None:
         request = batch.request

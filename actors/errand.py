@@ -12,8 +12,7 @@ from typing import Generic, TypeVar
 import anyio
 from anyio.abc import TaskGroup
 
-from ..contracts.errors import RunStopped
-from .recorder import CLOSED
+from ..contracts.errors import CLOSED, RunStopped
 
 T = TypeVar("T")
 

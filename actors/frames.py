@@ -12,8 +12,8 @@ from ..contracts.media import Media, MediaSpec
 from ..contracts.model import Attachment, Model
 from ..contracts.records import MediaRecord
 from .clock import ClipClock
-from .groups import Turns
 from .recorder import Recorder
+from .tasks import Turns
 
 T = TypeVar("T")
 

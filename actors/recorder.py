@@ -8,44 +8,19 @@ covers every record written before it began.
 import hashlib
 import json
 import os
-from collections.abc import Callable, Generator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import anyio
 import msgspec
 
-from ..contracts.errors import RunStopped, StorageError
+from ..contracts.errors import CLOSED, RunStopped
 from ..contracts.records import CallRecord, EventRecord, Record
+from ..serve.files import storage_errors, write_atomically
 from .journal import ReplyIndex, whole_length
 
 Listener = Callable[[Record], object]
-
-CLOSED = "The runner is closed. Use it only inside its `async with` block."
-
-
-@contextmanager
-def storage_errors(path: Path) -> Generator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise StorageError(
-            f"Cannot write {path} ({error.strerror or error}). Free some space or fix the permissions, "
-            "then run the same command to resume."
-        ) from error
-
-
-def write_atomically(path: Path, content: bytes) -> None:
-    """Readers see the old content or the new, whenever the writer dies."""
-    draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
-    with storage_errors(path):
-        try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            draft.write_bytes(content)
-            draft.replace(path)
-        finally:
-            with suppress(OSError):
-                draft.unlink()
 
 
 class Recorder:

@@ -19,7 +19,7 @@ from typing import Any
 import httpx
 import platformdirs
 
-from cliphive.runner.stored import read_run
+from cliphive.runner.folder.read import read_run
 from tools import vllm_cpu
 
 HERE = Path(__file__).parent

@@ -13,7 +13,7 @@ from typing import Any
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from cliphive.runner.stored import read_run
+from cliphive.runner.folder.read import read_run
 from tools import vllm_cpu
 
 from . import clips, harness

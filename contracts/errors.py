@@ -28,6 +28,8 @@ from typing import ClassVar, Literal
 
 from .model import Usage
 
+CLOSED = "The runner is closed. Use it only inside its `async with` block."
+
 FailureKind = Literal[
     "connection",  # refused, reset or cut short
     "timeout",

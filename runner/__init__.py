@@ -9,15 +9,15 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from ..actors.clip import Clip
+    from ..actors.method import Clip
     from ..contracts.answers import Answer, ClipResult
     from ..contracts.errors import CliphiveError
-    from .canary import CanaryReport
+    from .canary.run import CanaryReport
     from .experiment import Experiment
+    from .folder.read import read_run
     from .runner import Runner, Statistics, open_runner
     from .scoring.comparison import Comparison, compare
     from .scoring.scores import Score, score
-    from .stored import read_run
 
 __all__ = [
     "Answer",
@@ -37,15 +37,15 @@ __all__ = [
 ]
 
 _HOMES = {
-    "..actors.clip": ("Clip",),
+    "..actors.method": ("Clip",),
     "..contracts.answers": ("Answer", "ClipResult"),
     "..contracts.errors": ("CliphiveError",),
-    ".canary": ("CanaryReport",),
+    ".canary.run": ("CanaryReport",),
     ".experiment": ("Experiment",),
     ".runner": ("Runner", "Statistics", "open_runner"),
     ".scoring.comparison": ("Comparison", "compare"),
     ".scoring.scores": ("Score", "score"),
-    ".stored": ("read_run",),
+    ".folder.read": ("read_run",),
 }
 
 

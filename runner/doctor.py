@@ -11,13 +11,13 @@ from ..serve.hosts.local import LocalHost
 from ..serve.model import open_model
 from ..serve.model.tokens import has_formula
 from ..serve.secrets import hide_address
-from .checks import Check
-from .destination import destination
+from .batch.runs import clip_paths, plan_job, read_clips
+from .canary.checks import Check
+from .cli.destination import destination
 from .experiment import Experiment
-from .folder import Assignment
-from .hosting import attached_provider, choose_host, known_model
-from .job import clip_paths, plan_job, read_clips
-from .setup import gold_of, open_setup
+from .folder.manifest import Assignment
+from .prepare import gold_of, open_setup
+from .servers import attached_provider, choose_host, known_model
 
 SERVER_TIMEOUT = 15.0
 TRIAL_TURNS = 300

@@ -11,7 +11,6 @@ from typing import Annotated, Any, Literal, Self, cast
 import msgspec
 from msgspec import Meta
 
-from ..actors.recorder import write_atomically
 from ..contracts.base import Settings
 from ..contracts.engine import EngineMapping
 from ..contracts.errors import SetupError
@@ -22,6 +21,7 @@ from ..contracts.model import Delivery
 from ..contracts.pods import PodSettings
 from ..contracts.profile import Decoding
 from ..contracts.slurm import SlurmSettings
+from ..serve.files import write_atomically
 from ..serve.model.providers import normal_url
 from .inputs import convert, read_document
 from .inputs.documents import is_mapping

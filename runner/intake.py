@@ -12,13 +12,13 @@ from typing import cast
 import anyio
 import msgspec
 
-from ..actors.groups import Turns
 from ..actors.recorder import Listener
+from ..actors.tasks import Turns
 from ..contracts.errors import QueueFull, SetupError, UnreadableClip
 from ..contracts.media import ClipInfo
 from ..contracts.records import EventRecord
+from ..serve.spool import Spool
 from .session import Session
-from .spool import Spool
 
 ClipSource = str | os.PathLike[str] | bytes | bytearray | memoryview
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from ..actors.groups import open_nursery
+from ..actors.tasks import open_nursery
 from ..contracts.media import ClipInfo
 from .session import Session
 

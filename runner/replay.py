@@ -16,8 +16,8 @@ from ..contracts.questions import Item, Ledger, Party
 from ..contracts.records import Manifest
 from ..serve.engine import DecisionTree
 from .engines import open_tree
+from .folder.read import MANIFEST, read_run
 from .inputs import convert
-from .stored import MANIFEST, read_run
 
 
 class Unmapped(Value, frozen=True):

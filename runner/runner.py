@@ -12,10 +12,10 @@ import anyio
 from anyio.abc import TaskGroup
 from anyio.streams.memory import MemoryObjectReceiveStream
 
-from ..actors.clip import Strategy
 from ..actors.errand import Errand
-from ..actors.groups import open_nursery
+from ..actors.method import Strategy
 from ..actors.recorder import Listener
+from ..actors.tasks import open_nursery
 from ..contracts.answers import ClipResult
 from ..contracts.base import Value
 from ..contracts.engine import Engine
@@ -23,11 +23,11 @@ from ..contracts.errors import SetupError
 from ..contracts.hosts import Host
 from ..contracts.media import ClipInfo
 from ..contracts.records import Record
-from .canary import CanaryReport, run_canary
+from .canary.run import CanaryReport, run_canary
 from .experiment import Experiment
+from .folder.totals import Totals
 from .intake import ClipSource, Intake
 from .session import Session, open_session
-from .tally import Totals
 
 T = TypeVar("T")
 
@@ -135,7 +135,7 @@ class Runner:
         server, queue = self._session.line.server, self._intake.queue.statistics()
         limiter = server.limiter.statistics()
         return Statistics(
-            server_up=server.gate.is_open,
+            server_up=server.availability.is_open,
             clips_active=queue.borrowed_tokens,
             callers_waiting=queue.tasks_waiting,
             calls_waiting=limiter.waiting_calls,

@@ -11,16 +11,17 @@ from pathlib import Path
 import anyio
 from anyio.abc import TaskStatus
 
-from ..actors.actor import clip_actor
-from ..actors.calls import Line
-from ..actors.clip import Strategy
+from ..actors.calls import RunContext
+from ..actors.clip_actor import clip_actor
 from ..actors.frames import Decoder
-from ..actors.groups import open_nursery
 from ..actors.journal import ReplyIndex
 from ..actors.limiter import Budget, Limiter
+from ..actors.logs import Log
+from ..actors.method import Strategy
 from ..actors.recorder import FileRecorder, Listener, Recorder
-from ..actors.spend import Spend
 from ..actors.supervisors.pod import PodSupervisor, Server
+from ..actors.supervisors.spend import Spend
+from ..actors.tasks import open_nursery
 from ..contracts.answers import ClipResult
 from ..contracts.engine import Engine
 from ..contracts.errors import SetupError
@@ -33,13 +34,12 @@ from ..serve.model import open_model
 from ..serve.model.delivery import check_delivery
 from ..serve.secrets import hide_address
 from .experiment import Experiment
-from .folder import Assignment, holding_shard, settle_manifest
-from .hosting import choose_host, known_model
-from .logs import Log
-from .money import money_of
-from .ownership import existing_manifest
-from .setup import Condition, Setup, open_setup
-from .stored import read_manifest
+from .folder.manifest import Assignment, holding_shard, settle_manifest
+from .folder.money import money_of
+from .folder.ownership import existing_manifest
+from .folder.read import read_manifest
+from .prepare import Condition, Setup, open_setup
+from .servers import choose_host, known_model
 
 SHORTEST_DECODE_TIMEOUT = 20.0
 _CLIENT_MODULES = ("..serve.model.client", "..serve.model.transport", "httpcore", "httpcore2")
@@ -52,7 +52,7 @@ class Session:
 
     experiment: Experiment
     condition: Condition
-    line: Line
+    line: RunContext
 
     async def run_clip(self, clip: ClipInfo, listener: Listener | None = None) -> ClipResult:
         deadline = self.experiment.clip_deadline or self.experiment.deadline
@@ -163,7 +163,7 @@ async def _run_session(
             nursery.start_soon(spend.meter, lambda: host.usd_per_hour, time.time)
             server: Server = await nursery.start(supervisor.run)
             part, parts = assignment.part or (0, 1)
-            line = Line(
+            line = RunContext(
                 server=server,
                 recorder=recorder,
                 decoder=new_decoder(experiment),
@@ -186,9 +186,9 @@ async def _open_spend(experiment: Experiment, assignment: Assignment, recorder: 
         return Spend(recorder, cap=cap)
     money = await anyio.to_thread.run_sync(money_of, Path(experiment.out))
     if assignment.part is not None:  # its parent has worked out what is left for it
-        return Spend(recorder, cap=cap, dearest=money.dearest)
+        return Spend(recorder, cap=cap, highest_price=money.highest_price)
     slices = experiment.slice[1]  # they may run at once, so each gets an equal part of what is left
-    return Spend(recorder, cap=cap / slices, spent=money.total / slices, dearest=money.dearest)
+    return Spend(recorder, cap=cap / slices, spent=money.total / slices, highest_price=money.highest_price)
 
 
 def _load_video() -> Media:

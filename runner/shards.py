@@ -10,10 +10,10 @@ from pathlib import Path
 import anyio
 import msgspec
 
-from ..actors.groups import open_nursery
-from ..actors.recorder import FileRecorder, Listener, write_atomically
-from ..actors.supervisors.gate import DRAIN_SECONDS
+from ..actors.recorder import FileRecorder, Listener
+from ..actors.supervisors.availability import DRAIN_SECONDS
 from ..actors.supervisors.shard import TICK, ShardSupervisor
+from ..actors.tasks import open_nursery
 from ..contracts.base import Value
 from ..contracts.errors import CliphiveError, RunStopped
 from ..contracts.hosts import Endpoint
@@ -22,11 +22,12 @@ from ..contracts.model import Model
 from ..contracts.pods import RESERVE
 from ..contracts.records import CallRecord, Record
 from ..serve.environment import sources
+from ..serve.files import write_atomically
 from ..serve.hosts.attached import AttachedHost
 from ..serve.hosts.guarded import Guarded
 from .experiment import Experiment
-from .folder import Assignment, records_path
-from .money import dollars
+from .folder.manifest import Assignment, records_path
+from .folder.money import dollars
 from .passes import analyze_all
 from .private import hidden_settings, public, restored
 from .session import Session, open_session
@@ -105,7 +106,7 @@ async def run_shards(
                 name=str(part),
                 launch=partial(launch, part),
                 records=records_path(run, experiment.slice, part),
-                gate=server.gate,
+                availability=server.availability,
                 recorder=session.line.recorder,
                 listener=partial(listen, part),
                 stall=experiment.stall,

@@ -1,13 +1,16 @@
-"""The one way in which a user's file becomes text."""
+"""Reading a user's file as text, and writing a file safely."""
 
 import logging
+import os
 import re
 import unicodedata
+from collections.abc import Generator
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
-from ..contracts.errors import SetupError
+from ..contracts.errors import SetupError, StorageError
 
 MAX_BYTES = 256 * 2**20
 
@@ -76,3 +79,27 @@ def decode(data: bytes, path: Path) -> Decoded:
 @lru_cache(maxsize=256)  # once, however often the file is read
 def _announce(path: Path, encoding: str) -> None:
     logging.getLogger("cliphive").warning("%s is not UTF-8, and was read as %s.", path, encoding)
+
+
+@contextmanager
+def storage_errors(path: Path) -> Generator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise StorageError(
+            f"Cannot write {path} ({error.strerror or error}). Free some space or fix the permissions, "
+            "then run the same command to resume."
+        ) from error
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    """Readers see the old content or the new, whenever the writer dies."""
+    draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
+    with storage_errors(path):
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            draft.write_bytes(content)
+            draft.replace(path)
+        finally:
+            with suppress(OSError):
+                draft.unlink()

@@ -10,8 +10,8 @@ from dotenv import load_dotenv
 from cliphive.contracts.errors import SetupError
 from cliphive.contracts.model import Delivery
 from cliphive.runner import Experiment, open_runner
-from cliphive.runner.destination import destination
-from cliphive.runner.hosting import choose_host
+from cliphive.runner.cli.destination import destination
+from cliphive.runner.servers import choose_host
 from cliphive.serve.environment import Sources
 from cliphive.serve.hosts.local import LocalHost
 from cliphive.serve.hosts.process import child_environment

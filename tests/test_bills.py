@@ -9,12 +9,12 @@ import anyio
 import pytest
 
 from cliphive.actors.recorder import Recorder
-from cliphive.actors.spend import MOST_UNPRICED_FAILURES, Spend
+from cliphive.actors.supervisors.spend import MOST_UNPRICED_FAILURES, Spend
 from cliphive.contracts.errors import AccessDenied, CallError, CostUnknown
 from cliphive.contracts.hosts import Endpoint
 from cliphive.contracts.model import Request, Usage
 from cliphive.runner import Experiment, open_runner
-from cliphive.runner.money import money_of
+from cliphive.runner.folder.money import money_of
 from cliphive.runner.testing import Fault, ScriptedServer
 from cliphive.serve.model import open_model
 from cliphive.serve.model.usage import read_usage
@@ -151,7 +151,7 @@ async def test_a_service_is_told_too(place):
     assert len(server.keys) == 1
 
 
-async def test_calls_with_no_bill_count_at_the_dearest_price_even_if_they_came_first():
+async def test_calls_with_no_bill_count_at_the_highest_price_even_if_they_came_first():
     records = []
     spend = Spend(Recorder(records.append), cap=10.0)
     spend.needs_prices = True

@@ -8,8 +8,8 @@ import anyio
 import pytest
 from msgspec.structs import replace
 
-from cliphive.actors.groups import gravest, open_nursery
 from cliphive.actors.retry import ATTEMPTS, ATTEMPTS_WHEN_TOLD
+from cliphive.actors.tasks import gravest, open_nursery
 from cliphive.contracts.errors import (
     AccessDenied,
     CallError,
@@ -228,10 +228,10 @@ async def test_a_brief_refusal_does_not_end_an_outage(tmp_path, autojump_clock):
     async with open_rig(server, tmp_path, restarts=0) as rig:
         server.die()
         await anyio.sleep(1)
-        rig.gate.fail(AccessDenied("No credit."), seconds=10)
+        rig.availability.fail(AccessDenied("No credit."), seconds=10)
         await anyio.sleep(60)
         with anyio.fail_after(60), pytest.raises(ServerLost):
-            await rig.gate.wait_open()
+            await rig.availability.wait_open()
 
 
 @pytest.mark.parametrize("trouble", ["die", "freeze"])

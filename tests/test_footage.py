@@ -12,7 +12,7 @@ import pytest
 from msgspec.structs import replace
 from PIL import Image
 
-from cliphive.actors.clip.windows import Windows
+from cliphive.actors.method.windows import Windows
 from cliphive.contracts.errors import DoesNotFit
 from cliphive.contracts.method import Method
 from cliphive.runner import Experiment, compare, open_runner

@@ -286,7 +286,7 @@ async def test_native_cancels_leave_no_server(when, load, tmp_path):
 async def test_two_runners_are_independent_but_never_share_a_folder(
     server, load, clips, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("cliphive.runner.folder.LOCK_PATIENCE", 0.0)
+    monkeypatch.setattr("cliphive.runner.folder.manifest.LOCK_PATIENCE", 0.0)
     experiment = load(base_url=server.url, out=tmp_path / "run")
     async with open_runner(experiment) as first:
         with ScriptedServer() as other:

@@ -36,10 +36,10 @@ def kv(tokens, **budget):
 
 async def hold(seat, need, seconds=1.0, usage=None):
     """Make one call, and return when it was let go."""
-    async with seat.call(need) as ticket:
+    async with seat.call(need) as permit:
         sent = trio.current_time()
         await trio.sleep(seconds)
-        ticket.settle(usage or Usage())
+        permit.settle(usage or Usage())
     return sent
 
 
@@ -185,8 +185,8 @@ async def test_a_clip_keeps_one_slot_and_sends_one_call_at_a_time(autojump_clock
     sent = {name: [] for name in "abc"}
 
     async def ask(name, seat):
-        async with seat.call(call()) as ticket:
-            sent[name].append((trio.current_time(), ticket.slot, seat.spare()))
+        async with seat.call(call()) as permit:
+            sent[name].append((trio.current_time(), permit.slot, seat.spare()))
             await trio.sleep(1)
 
     async def work(name, calls):
@@ -261,14 +261,14 @@ class Server:
         async def ask(seat):
             need = call()
             for attempt in range(1, 50):
-                async with seat.call(need) as ticket:
+                async with seat.call(need) as permit:
                     await trio.sleep(rng.uniform(0, 0.02))
                     if not self.refuses or self.slots.available_tokens > 0:
                         async with self.slots:
                             await trio.sleep(rng.uniform(0.9, 1.1))
-                        ticket.settle(Usage())
+                        permit.settle(Usage())
                         return self.attempts.append(attempt)
-                    ticket.push_back()
+                    permit.push_back()
                 await trio.sleep(0.4 * 2 ** (attempt - 1))
             raise AssertionError("never accepted")
 
@@ -342,13 +342,13 @@ async def test_the_first_call_goes_alone_only_where_that_helps(autojump_clock, f
         cache, sent, began = set(), [], trio.current_time()
 
         async def ask(seat, cache=cache, sent=sent, began=began):
-            async with seat.call(call()) as ticket:
+            async with seat.call(call()) as permit:
                 sent.append(trio.current_time() - began)
                 cached = 1000 * (fills in cache)
                 cache.add("when sent")
                 await trio.sleep(1)
                 cache.add("when done")
-                ticket.settle(Usage(prompt_tokens=1050, cached_tokens=cached))
+                permit.settle(Usage(prompt_tokens=1050, cached_tokens=cached))
 
         async with limiter.seat(clip()) as seat:
             await together(*(ask(seat) for _ in range(4)))
@@ -381,17 +381,17 @@ async def test_under_any_load_everything_ends_within_the_budgets_and_nothing_lea
     async def ask(number, seat):
         need = call(rng.choice([0, 300, 1000, 6000]), rng.choice([1, 1, 1, 5]), rng.choice("vvw"))
         with trio.move_on_after(rng.choice([0, 0.5, 1, 1e9, 1e9, 1e9])):
-            async with seat.call(need) as ticket, AsyncExitStack() as stack:
+            async with seat.call(need) as permit, AsyncExitStack() as stack:
                 flying.append(need.sequences)
                 stack.callback(flying.remove, need.sequences)
                 assert len(flying) == 1 or sum(flying) <= most
-                assert ticket.slot is None or slots.setdefault(ticket.slot, number) == number
+                assert permit.slot is None or slots.setdefault(permit.slot, number) == number
                 await trio.sleep(rng.choice([0, 0.5, 1]))
                 if rng.random() < 0.1:
-                    ticket.push_back()
+                    permit.push_back()
                 else:
                     counts = {field: rng.randrange(3000) for field in ("prompt_tokens", "cached_tokens")}
-                    ticket.settle(Usage(**counts, completion_tokens=rng.randrange(50)))
+                    permit.settle(Usage(**counts, completion_tokens=rng.randrange(50)))
         assert seat.spare() >= 0
 
     async def work(number):

@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from cliphive.runner.locks import is_locked, locking
+from cliphive.serve.locks import is_locked, locking
 
 
 @pytest.fixture

@@ -7,8 +7,8 @@ import jsonschema
 import pytest
 from msgspec.structs import replace
 
-from cliphive.actors.clip.prompts import TEMPLATES
-from cliphive.actors.clip.schemas import answer_schema, scene_schema, writer_schema
+from cliphive.actors.method.prompts import TEMPLATES
+from cliphive.actors.method.schemas import answer_schema, scene_schema, writer_schema
 from cliphive.contracts.errors import ClipError, SetupError
 from cliphive.contracts.model import Reply
 from cliphive.contracts.questions import Item

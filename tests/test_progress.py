@@ -10,8 +10,8 @@ import pytest
 
 from cliphive.contracts.model import Message, Reply, Usage
 from cliphive.contracts.records import CallRecord, ClipRecord, utc_now
-from cliphive.runner.status import Pace
-from cliphive.runner.tally import Timing, Totals
+from cliphive.runner.folder.status import Pace
+from cliphive.runner.folder.totals import Timing, Totals
 
 
 def call(clip, text="Why?", ago=0.0, prompt=1000, cached=0):

@@ -8,10 +8,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cliphive.actors.clip.chunked import read_kept
-from cliphive.actors.clip.reading import read_answer, read_reply
-from cliphive.actors.clip.replies import repetition
-from cliphive.actors.clip.tables import read_scene
+from cliphive.actors.method.chunked import read_kept
+from cliphive.actors.method.parse_answer import read_answer, read_reply
+from cliphive.actors.method.parse_scene import read_scene
+from cliphive.actors.method.parse_text import repetition
 from cliphive.contracts.answers import Span
 from cliphive.contracts.model import Reply
 from cliphive.contracts.questions import Option, Question

@@ -8,9 +8,9 @@ from contextlib import closing, contextmanager
 import anyio
 import pytest
 
-from cliphive.actors.groups import open_nursery
 from cliphive.actors.journal import ReplyIndex, Tail
 from cliphive.actors.recorder import FileRecorder
+from cliphive.actors.tasks import open_nursery
 from cliphive.contracts.errors import RunStopped, SetupError, StorageError
 from cliphive.contracts.model import Reply
 from cliphive.contracts.records import CallRecord, EventRecord, FailureRecord

@@ -13,7 +13,7 @@ import pytest
 
 from cliphive.actors.journal import read_records, record_files
 from cliphive.contracts.records import CallRecord
-from cliphive.runner.stored import all_records, runs_in
+from cliphive.runner.folder.read import all_records, runs_in
 from cliphive.runner.testing import ScriptedServer
 
 from .test_formats import as_json, holds

@@ -11,10 +11,10 @@ import pytest
 import trio
 import trio.testing
 
-from cliphive.actors.groups import open_nursery
+from cliphive.actors.tasks import open_nursery
 from cliphive.contracts.errors import AccessDenied, CallError, RunStopped
 from cliphive.contracts.records import CallRecord
-from cliphive.runner.stored import StoredRun
+from cliphive.runner.folder.read import StoredRun
 
 from .support.method import ListEngine, plan_for
 from .support.rig import MemoryServer, clip, no_threads, open_rig, records_in

@@ -7,7 +7,7 @@ import httpx
 import jsonschema
 import pytest
 
-from cliphive.actors.clip.schemas import scene_schema, writer_schema
+from cliphive.actors.method.schemas import scene_schema, writer_schema
 from cliphive.runner.testing import Fault, ScriptedServer
 
 from .support.model import SCHEMA

@@ -12,7 +12,7 @@ from collections import Counter
 import psutil
 import pytest
 
-from cliphive.runner.stored import read_run
+from cliphive.runner.folder.read import read_run
 
 from .support.fake_pods import eventually
 from .support.launching import QUESTIONS, Project, finish

@@ -3,13 +3,13 @@
 import anyio
 import pytest
 
-from cliphive.actors.groups import open_nursery
 from cliphive.actors.recorder import Recorder
-from cliphive.actors.spend import Spend
+from cliphive.actors.supervisors.spend import Spend
+from cliphive.actors.tasks import open_nursery
 from cliphive.contracts.errors import SpendCapReached
 from cliphive.contracts.model import Usage
 from cliphive.contracts.pods import RESERVE
-from cliphive.runner.money import money_of
+from cliphive.runner.folder.money import money_of
 
 from .support.method import plan_for
 from .support.rig import MemoryServer, clip, no_threads, open_rig
@@ -84,9 +84,9 @@ async def test_a_pod_bills_while_the_laptop_sleeps(autojump_clock):
     assert spend.spent == pytest.approx(2.0)
 
 
-def test_an_abandoned_call_counts_at_the_dearest_price_as_an_estimate():
+def test_an_abandoned_call_counts_at_the_highest_price_as_an_estimate():
     records = []
-    spend = Spend(Recorder(records.append), cap=1.0, spent=0.2, dearest=0.1)
+    spend = Spend(Recorder(records.append), cap=1.0, spent=0.2, highest_price=0.1)
     spend.charge_abandoned()
     assert spend.spent == pytest.approx(0.3)
     assert [record.data for record in records] == [{"usd": 0.1, "estimated": True}]

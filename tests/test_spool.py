@@ -13,8 +13,8 @@ import pytest
 
 from cliphive.contracts.errors import StorageError
 from cliphive.runner import open_runner
-from cliphive.runner.spool import Spool
 from cliphive.runner.testing import Fault, ScriptedServer
+from cliphive.serve.spool import Spool
 
 from .support.library import clips, load
 from .support.stubborn import until

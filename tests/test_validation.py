@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from cliphive.actors.clip.rules import DEFAULT_RULES, Actions, load_rules
+from cliphive.actors.method.rules import DEFAULT_RULES, Actions, load_rules
 from cliphive.contracts.errors import SetupError
 from cliphive.contracts.records import AnswerRecord, EventRecord, SceneRecord
 from cliphive.runner.engines import SAMPLE_RULEBOOK, has_sample_questions, load_engine

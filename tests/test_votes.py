@@ -4,7 +4,7 @@ from itertools import product
 
 import pytest
 
-from cliphive.actors.clip.votes import samples_needed, tally
+from cliphive.actors.method.votes import samples_needed, tally
 from cliphive.contracts.answers import Reading
 from cliphive.contracts.method import Method
 from cliphive.contracts.questions import Item

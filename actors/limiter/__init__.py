@@ -1,6 +1,6 @@
 """The one limiter between every clip and the model server. ``admission.py`` explains the rules."""
 
 from .budget import Bottleneck, Budget, Statistics
-from .limiter import Limiter, Seat, Ticket
+from .limiter import Limiter, Permit, Seat
 
-__all__ = ["Bottleneck", "Budget", "Limiter", "Seat", "Statistics", "Ticket"]
+__all__ = ["Bottleneck", "Budget", "Limiter", "Permit", "Seat", "Statistics"]

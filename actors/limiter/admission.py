@@ -81,7 +81,7 @@ class Call:
 
 
 class Scheduler:
-    """All the state behind ``Limiter``, ``Seat`` and ``Ticket``."""
+    """All the state behind ``Limiter``, ``Seat`` and ``Permit``."""
 
     def __init__(self, budget: Budget) -> None:
         self.budget = budget

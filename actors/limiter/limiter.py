@@ -1,4 +1,4 @@
-"""The limiter as its users see it: a seat for each clip, and a ticket for each attempt at a call."""
+"""The limiter as its users see it: a seat for each clip, and a permit for each attempt at a call."""
 
 from collections.abc import AsyncGenerator
 from contextlib import asynccontextmanager
@@ -11,7 +11,7 @@ from .admission import Call, Clip, Prefix, Scheduler
 from .budget import Budget, Statistics
 
 
-class Ticket:
+class Permit:
     """Leave to send one request. Say how it went before leaving the block; other failures need no word."""
 
     def __init__(self, scheduler: Scheduler, call: Call) -> None:
@@ -51,7 +51,7 @@ class Seat:
         self._clip = clip
 
     @asynccontextmanager
-    async def call(self, need: CallNeed) -> AsyncGenerator[Ticket]:
+    async def call(self, need: CallNeed) -> AsyncGenerator[Permit]:
         """Wait for room for one attempt, and hold it for the block.
 
         Pause between attempts outside the block, and pass the same ``need`` object to each: that is how a
@@ -64,7 +64,7 @@ class Seat:
         self._scheduler.ask(call)
         try:
             await call.granted.wait()
-            yield Ticket(self._scheduler, call)
+            yield Permit(self._scheduler, call)
         finally:
             self._scheduler.finish(call)
 

@@ -18,8 +18,8 @@ from ...contracts.errors import AccessDenied, CallError, SetupError
 from ...contracts.hosts import Host
 from ...contracts.media import Media
 from ...contracts.model import Load, Model, Request, ServerInfo, Usage
-from ..groups import open_nursery
-from .gate import Gate
+from ..tasks import open_nursery
+from .availability import Availability
 
 T = TypeVar("T")
 OnDescribed = Callable[[ServerInfo], Awaitable[None]]
@@ -38,14 +38,14 @@ class Health:
         self,
         host: Host,
         model: Model,
-        gate: Gate,
+        availability: Availability,
         *,
         stall: float,
         patience: float,
         on_load: Callable[[Load], None],
     ) -> None:
         """``patience`` is how long the address may fail to answer before the server counts as dead."""
-        self._host, self._model, self._gate = host, model, gate
+        self._host, self._model, self._availability = host, model, availability
         self._stall, self._patience = stall, patience
         self._on_load = on_load
         self._counters_moved = 0
@@ -79,7 +79,7 @@ class Health:
             except AccessDenied as error:
                 if described:
                     return None  # the canary, or the first call, reports a refusal with its fix
-                if self._gate.generation:  # it has served before, so it may again
+                if self._availability.generation:  # it has served before, so it may again
                     return f"now refuses us ({str(error).rstrip('.')})"
                 raise SetupError(str(error)) from error
             except CallError as error:
@@ -111,24 +111,24 @@ class Health:
         while quiet < self._stall:
             # Counting ticks, not the clock, keeps a laptop's sleep or a busy loop from looking like a stall.
             await anyio.sleep(TICK)
-            if self._gate.complaint is not None:
-                return self._gate.complaint
+            if self._availability.complaint is not None:
+                return self._availability.complaint
             if progress != (progress := self._progress()):
                 quiet = 0.0
-            elif self._gate.in_flight:
+            elif self._availability.in_flight:
                 quiet += TICK
         return self._frozen()
 
     async def _wait_silent(self) -> str:
         """Probes only when calls fail or wait, so that an idle or healthy server is left in peace."""
-        failures, down_since = self._gate.failures, None
+        failures, down_since = self._availability.failures, None
         while down_since is None or anyio.current_time() - down_since < self._patience:
             progress = self._progress()
             await anyio.sleep(QUIET_BEFORE_PROBING if down_since is None else TICK)
-            failed = failures != (failures := self._gate.failures)
+            failed = failures != (failures := self._availability.failures)
             if progress != self._progress() and not failed:
                 down_since = None
-            elif failed or self._gate.in_flight or down_since is not None:
+            elif failed or self._availability.in_flight or down_since is not None:
                 alive = True  # too busy to answer is not dead
                 with anyio.move_on_after(PROBE_TIMEOUT):
                     alive = await self._model.alive()
@@ -139,7 +139,7 @@ class Health:
         counters = None
         while True:
             await anyio.sleep(TICK)
-            if not self._gate.in_flight:
+            if not self._availability.in_flight:
                 continue
             load = None
             with anyio.move_on_after(PROBE_TIMEOUT):

@@ -8,17 +8,17 @@ from dataclasses import dataclass
 import anyio
 from anyio.abc import TaskStatus
 
-from ...contracts.errors import CliphiveError, NotEnded, RunStopped, ServerLost, ServerNotReady
+from ...contracts.errors import CLOSED, CliphiveError, NotEnded, RunStopped, ServerLost, ServerNotReady
 from ...contracts.hosts import Endpoint, Host
 from ...contracts.media import Media
 from ...contracts.model import Model, ServerInfo
 from ...contracts.records import FailureRecord
 from ...serve.secrets import hide_address
 from ..limiter import Limiter
-from ..recorder import CLOSED, Recorder
-from ..spend import Spend
-from .gate import Gate
+from ..recorder import Recorder
+from .availability import Availability
 from .health import Health
+from .spend import Spend
 
 LOCAL_PATIENCE = 3.0
 PROXY_PATIENCE = 60.0
@@ -34,7 +34,7 @@ class Server:
     info: ServerInfo
     model: Model
     limiter: Limiter
-    gate: Gate
+    availability: Availability
     spend: Spend
 
 
@@ -55,17 +55,17 @@ class PodSupervisor:
 
     async def run(self, *, task_status: TaskStatus[Server]) -> None:
         """Reports the server once it is ready, runs until cancelled, and then ends the host."""
-        gate = Gate()
+        availability = Availability()
         try:
             await self.host.prepare()
             self.recorder.event("server_starting")
             endpoint = await self.host.start()
             async with self.connect(endpoint) as model:
                 try:
-                    await self._serve(endpoint, model, gate, task_status)
+                    await self._serve(endpoint, model, availability, task_status)
                 finally:
-                    gate.fail(RunStopped(CLOSED))
-                    gate.close("was shut down")
+                    availability.fail(RunStopped(CLOSED))
+                    availability.close("was shut down")
         finally:
             with anyio.CancelScope(shield=True):  # hosts bound their own stop
                 await self._stop()
@@ -79,19 +79,19 @@ class PodSupervisor:
         self.recorder.event("server_stopped")
 
     async def _serve(
-        self, endpoint: Endpoint, model: Model, gate: Gate, task_status: TaskStatus[Server]
+        self, endpoint: Endpoint, model: Model, availability: Availability, task_status: TaskStatus[Server]
     ) -> None:
         servers: list[Server] = []
 
         async def on_described(info: ServerInfo) -> None:
             if not servers:
                 limiter = await self.configure(endpoint, model, info)
-                servers.append(Server(endpoint, info, model, limiter, gate, self.spend))
+                servers.append(Server(endpoint, info, model, limiter, availability, self.spend))
 
         health = Health(
             self.host,
             model,
-            gate,
+            availability,
             stall=self.stall,
             patience=max(min(PROXY_PATIENCE, self.stall), LOCAL_PATIENCE)
             if endpoint.silence_limit
@@ -104,7 +104,7 @@ class PodSupervisor:
             trouble = await health.wait_ready(self.probe, on_described, self.spend.charge_probe)
             if trouble is None:
                 self.recorder.event("server_ready", seconds=round(anyio.current_time() - began, 3))
-                gate.open()
+                availability.open()
             return trouble
 
         if trouble := await wait_ready():  # a first start that fails would fail again
@@ -114,7 +114,7 @@ class PodSupervisor:
         restarts: deque[float] = deque()
         while True:
             trouble = await health.wait_trouble()
-            gate.close(trouble)
+            availability.close(trouble)
             in_a_row = 0
             while trouble:
                 # Slow boots can outlast the window, and must not keep calls waiting for ever.
@@ -124,7 +124,7 @@ class PodSupervisor:
                     trouble = await self._restart() or await wait_ready()
                     continue
                 in_a_row = 0
-                gate.fail(
+                availability.fail(
                     ServerLost(
                         await self._lost(endpoint, f"{trouble}, and --restarts {self.restarts} is used up")
                     )

@@ -15,10 +15,10 @@ from ...contracts import errors
 from ...contracts.answers import ClipResult, Outcome
 from ...contracts.records import ClipRecord, EventRecord, FailureRecord
 from ...serve.hosts.guarded import Guarded, describe_exit
-from ..actor import end_record
+from ..clip_actor import end_record
 from ..journal import Tail
 from ..recorder import Listener, Recorder
-from .gate import Gate
+from .availability import Availability
 
 TICK = 0.2
 START_UP_SECONDS = 60.0
@@ -43,7 +43,7 @@ class ShardSupervisor:
     """Starts a process on these clips; if the flag is set, it takes one at a time."""
     records: Path
     """The file that the process appends to."""
-    gate: Gate
+    availability: Availability
     recorder: Recorder
     listener: Listener
     stall: float
@@ -54,8 +54,8 @@ class ShardSupervisor:
         waiting, suspects = list(clips), list[str]()
         deaths = Counter[bool]()  # those that name a culprit have a budget of their own
         while waiting or suspects:
-            await self.gate.wait_open()
-            generation, singly = self.gate.generation, bool(suspects)
+            await self.availability.wait_open()
+            generation, singly = self.availability.generation, bool(suspects)
             life = await self._live(suspects or waiting, singly)
             waiting = [clip for clip in waiting if clip not in life.ended]
             suspects = [clip for clip in suspects if clip not in life.ended]
@@ -88,10 +88,10 @@ class ShardSupervisor:
         try:
             while not life.death:
                 with anyio.move_on_after(TICK):
-                    await self.gate.wait_open()  # raises once the server is lost for good
+                    await self.availability.wait_open()  # raises once the server is lost for good
                     life.death = describe_exit(await process.wait())
                 quiet += TICK
-                if beat != (beat := self._heartbeat()) or not self.gate.is_open:
+                if beat != (beat := self._heartbeat()) or not self.availability.is_open:
                     quiet = 0.0
                 if self._follow(tail, life):
                     limit = max(self.stall, SHORTEST_SILENCE)
@@ -125,8 +125,10 @@ class ShardSupervisor:
         error = getattr(errors, kind, errors.RunStopped)
         if not issubclass(error, errors.ServerLost):
             raise (error if issubclass(error, errors.RunStopped) else errors.RunStopped)(message)
-        if self.gate.is_open and self.gate.generation == generation:  # else it has been dealt with
-            self.gate.complain(
+        if (
+            self.availability.is_open and self.availability.generation == generation
+        ):  # else it has been dealt with
+            self.availability.complain(
                 f"froze or stopped answering: shard {self.name} saw no progress "
                 "(if it is only slow, raise --stall)"
             )

@@ -5,11 +5,11 @@ import os
 import re
 from pathlib import Path
 
-from ...actors.recorder import write_atomically
 from ...contracts.errors import SetupError
+from ...contracts.words import counted
+from ...serve.files import write_atomically
 from ..experiment import BUILTIN
 from ..inputs import find_clips, write_scene_template
-from ..words import counted
 
 _EXPERIMENT = """\
 # Run this with `cliphive run {name}`; check it first with `cliphive doctor {name}`.

@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING
 from rich.text import Text
 
 from ...contracts.records import CallRecord, ClipRecord, EventRecord, FailureRecord, MediaRecord, Record
-from ..canary import CanaryReport
-from ..checks import Check
-from ..footage import FramesSent
-from ..hosting import attached_provider
-from ..job import Job
-from ..status import Pace
-from ..tally import Timing
-from ..words import counted, duration, plain
+from ...contracts.words import counted, duration, plain
+from ..batch.runs import Job
+from ..canary.checks import Check
+from ..canary.run import CanaryReport
+from ..folder.status import Pace
+from ..folder.totals import Timing
+from ..servers import attached_provider
 from . import results
+from .frames_sent import FramesSent
 
 if TYPE_CHECKING:
     from .terminal import Terminal

@@ -10,13 +10,13 @@ from typing import Annotated, Any
 import anyio
 from cyclopts import Parameter
 
-from ...actors.recorder import storage_errors
 from ...contracts.questions import Party
+from ...contracts.words import counted, plain
+from ...serve.files import storage_errors
 from ...serve.video import contact_sheet
 from ..experiment import Experiment
-from ..preview import preview_call
-from ..words import counted, plain
 from .flags import with_settings
+from .preview import preview_call
 
 
 @with_settings

@@ -11,13 +11,13 @@ from rich.table import Table
 from rich.text import Text
 
 from ...contracts.gold import Gold
-from ..canary import CanaryReport
-from ..checks import Check
-from ..job import Job
-from ..money import money_of
-from ..stored import MANIFEST, StoredClip, read_manifest, read_run
-from ..tally import Timing
-from ..words import amount, counted, dollars_spent, duration, plain, short_path
+from ...contracts.words import amount, counted, dollars_spent, duration, plain, short_path
+from ..batch.runs import Job
+from ..canary.checks import Check
+from ..canary.run import CanaryReport
+from ..folder.money import money_of
+from ..folder.read import MANIFEST, StoredClip, read_manifest, read_run
+from ..folder.totals import Timing
 
 MOST_ROWS = 100
 _STYLES = {"ok": "green", "warning": "yellow", "failed": "bold red", "not checked": "dim"}

@@ -10,12 +10,12 @@ from cyclopts import Parameter
 from ...contracts.errors import DeadlineReached, SetupError
 from ...contracts.hosts import Host
 from ...serve.hosts import leases
-from ..batch import note_stop
+from ..batch.clips import note_stop
+from ..batch.loop import Series
+from ..batch.runs import Job, plan_job, take_stock
 from ..experiment import Experiment
-from ..hosting import choose_host
-from ..job import Job, plan_job, take_stock
 from ..private import restored
-from ..series import Series
+from ..servers import choose_host
 from .flags import with_settings
 from .logfile import logging_to
 from .signals import run_until_signalled

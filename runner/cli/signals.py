@@ -8,7 +8,7 @@ from types import FrameType
 
 import anyio
 
-from ...actors.groups import open_nursery
+from ...actors.tasks import open_nursery
 
 DEAF_SECONDS = 8
 """How long a signal may go unheard, as when a user's strategy blocks the event loop."""

@@ -8,10 +8,10 @@ import msgspec
 from cyclopts import Parameter
 
 from ...contracts.records import utc_now
+from ...contracts.words import counted, dollars_spent, duration, plain
+from ..folder.read import MANIFEST, read_manifest, runs_in
+from ..folder.status import Status, read_status
 from ..slurm import job_states
-from ..status import Status, read_status
-from ..stored import MANIFEST, read_manifest, runs_in
-from ..words import counted, dollars_spent, duration, plain
 
 
 def status(run: Path, /, *, json: Annotated[bool, Parameter(negative=())] = False) -> None:

@@ -14,10 +14,10 @@ from rich.table import Column
 from rich.text import Text
 
 from ...contracts.errors import CliphiveError, NotEnded, SetupError
-from ..destination import destination
-from ..job import Job
-from ..words import counted, plain, short_path
+from ...contracts.words import counted, plain, short_path
+from ..batch.runs import Job
 from . import results
+from .destination import destination
 from .progress import RunView
 
 

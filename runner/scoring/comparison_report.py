@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from ..words import duration, some
+from ...contracts.words import duration, some
 from .comparison import Comparison, Grid, Pair, Side, letter, other_axes
 from .facts import OUTCOMES
 from .layout import Block, Note, Table, dollars, fraction, percent, points, span

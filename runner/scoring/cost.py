@@ -7,7 +7,7 @@ from statistics import median
 
 from ...contracts.base import Value
 from ...contracts.records import CallRecord
-from ..stored import StoredRun
+from ..folder.read import StoredRun
 from .facts import Facts
 from .rates import Rate, ratio
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from ...contracts.base import Value
 from ...contracts.errors import SetupError
-from ..words import counted, item_name, some
+from ...contracts.words import counted, item_name, some
 from .facts import Facts
 from .items import ItemScore
 from .replies import ReplyScore, kept_nothing

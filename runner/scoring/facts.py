@@ -12,7 +12,7 @@ from ...contracts.gold import ClipGold, Gold, Row
 from ...contracts.questions import Item
 from ...contracts.records import AnswerRecord, CallRecord, Manifest
 from ...serve.engine import DecisionTree
-from ..stored import StoredClip, StoredRun
+from ..folder.read import StoredClip, StoredRun
 
 ItemState = Literal["correct", "wrong", "missed", "unfounded", "format_error", "truncated", "provider_fail"]
 """``missed``: the model abstained where gold has a value. ``unfounded``: the reverse."""

@@ -12,12 +12,12 @@ from ...contracts.answers import Answer
 from ...contracts.errors import SetupError
 from ...contracts.gold import ClipGold, Columns, Gold, Row
 from ...contracts.records import AnswerRecord, ClipRecord, Manifest
+from ...contracts.words import counted, item_name, some
 from ...serve.engine import DecisionTree
+from ..folder.read import MANIFEST, RULEBOOK, StoredClip, StoredRun, read_manifest, read_run
 from ..inputs import Known, convert, load_columns, load_gold, select_clips
 from ..inputs.answers import glance, load_answers
 from ..replay import open_tree_for, reworded
-from ..stored import MANIFEST, RULEBOOK, StoredClip, StoredRun, read_manifest, read_run
-from ..words import counted, item_name, some
 from .blind import mark_blind
 from .facts import Facts, JudgedClip, share_of
 from .judging import Rules, judge_clip

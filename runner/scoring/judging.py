@@ -11,8 +11,8 @@ from ...contracts.questions import Item, Question
 from ...contracts.records import AnswerRecord
 from ...serve.engine import DecisionTree
 from ...serve.engine.tree import Walk
+from ..folder.read import StoredClip
 from ..inputs import Known
-from ..stored import StoredClip
 from .blame import find_cause
 from .facts import (
     Absence,

@@ -8,11 +8,11 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 
-from ...actors.clip import repetition, was_cut
+from ...actors.method import repetition, was_cut
 from ...contracts.answers import Answer, Parse
 from ...contracts.base import Value
 from ...contracts.records import CallRecord
-from ..stored import StoredClip
+from ..folder.read import StoredClip
 from .facts import Facts
 from .rates import Rate, rate
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import TypeVar
 
-from ..words import counted, duration, item_name, some
+from ...contracts.words import counted, duration, item_name, some
 from .cost import Cost
 from .facts import OUTCOMES
 from .gates import GateResult, describe

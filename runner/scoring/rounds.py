@@ -6,7 +6,7 @@ from typing import Literal, get_args
 
 from ...contracts.base import Value
 from ...contracts.gold import Gold
-from ..stored import StoredClip, read_manifest
+from ..folder.read import StoredClip, read_manifest
 from .cost import wall_seconds
 from .facts import Facts, JudgedClip
 from .judge import Judge

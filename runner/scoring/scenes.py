@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from itertools import pairwise
 
-from ...actors.clip import SCENE_REFUSED, never_moves
+from ...actors.method import SCENE_REFUSED, never_moves
 from ...contracts.base import Value
 from ...contracts.scene import Box, SceneTable
-from ..stored import StoredClip
+from ..folder.read import StoredClip
 from .facts import Facts
 from .items import item_accuracy
 from .rates import Accuracy, Rate, rate

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ...contracts.errors import SetupError
 from ...contracts.records import Manifest
-from ..stored import MANIFEST, read_manifest
+from ..folder.read import MANIFEST, read_manifest
 
 
 def is_run(path: Path) -> bool:

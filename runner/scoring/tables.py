@@ -7,7 +7,7 @@ from typing import Generic, Literal, TypeVar
 
 from ...contracts.model import Usage
 from ...contracts.records import CallRecord, Manifest
-from ..words import item_name
+from ...contracts.words import item_name
 from .facts import Facts, JudgedAnswer, JudgedCall, JudgedClip, said, share_of
 
 T = TypeVar("T")

@@ -8,11 +8,11 @@ from pathlib import Path
 import anyio
 from anyio.to_thread import run_sync
 
-from ...actors.recorder import storage_errors
 from ...contracts.errors import NotEnded, SetupError
+from ...serve.files import storage_errors
 from ...serve.hosts.leases import Holder, JobLease
+from ...serve.locks import locking
 from ..experiment import Experiment
-from ..locks import locking
 from ..private import public
 from . import commands, jobs
 from .commands import SlurmError

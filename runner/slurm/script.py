@@ -13,8 +13,8 @@ from ...contracts.errors import SetupError
 from ...contracts.slurm import SlurmSettings
 from ...serve.hosts.vllm import BOOT_TIMEOUT, vllm_arguments
 from ..experiment import Experiment
-from ..hosting import resolve_profile
 from ..private import hidden_settings, hide_option, public
+from ..servers import resolve_profile
 
 EXPERIMENT = "experiment.json"
 CANARY = "canary"

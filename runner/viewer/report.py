@@ -11,6 +11,8 @@ from typing import TypeVar
 from ...actors.journal import record_files
 from ...contracts.errors import SetupError
 from ...contracts.gold import Columns
+from ...contracts.words import counted
+from ..folder.read import MANIFEST, RULEBOOK
 from ..scoring.blind import questions_per_clip
 from ..scoring.comparison import disagreements
 from ..scoring.facts import Facts, JudgedClip, said
@@ -18,8 +20,6 @@ from ..scoring.items import confusion, grouped, item_accuracy
 from ..scoring.judge import NO_GOLD, Judge
 from ..scoring.sources import differing_axes, named_sources, source_path
 from ..scoring.verdicts import score_verdicts
-from ..stored import MANIFEST, RULEBOOK
-from ..words import counted
 from .details import Details
 from .media import MediaFiles, leads_out
 from .paths import PathHider

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from ..stored import StoredRun
+from ..folder.read import StoredRun
 
 LONGEST_IDLE = 60.0
 """Seconds. A longer time in which nothing happened, such as the night before a resume, is cut out."""

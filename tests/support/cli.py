@@ -20,7 +20,7 @@ import psutil
 import pytest
 
 from cliphive.runner.cli import app
-from cliphive.runner.stored import all_records
+from cliphive.runner.folder.read import all_records
 
 from .clips import make_clips
 from .stubborn import is_running

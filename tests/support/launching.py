@@ -6,7 +6,7 @@ import subprocess
 import sys
 from contextlib import contextmanager
 
-from cliphive.runner.stored import MANIFEST, read_run
+from cliphive.runner.folder.read import MANIFEST, read_run
 
 from .clips import make_clips
 

@@ -13,16 +13,16 @@ import anyio
 import pytest
 from msgspec.structs import replace
 
-from cliphive.actors.actor import clip_actor
-from cliphive.actors.calls import ClipCalls, Line
+from cliphive.actors.calls import ClipCalls, RunContext
+from cliphive.actors.clip_actor import clip_actor
 from cliphive.actors.clock import ClipClock
 from cliphive.actors.frames import Decoder
-from cliphive.actors.groups import open_nursery
 from cliphive.actors.journal import ReplyIndex, read_records, record_files
 from cliphive.actors.limiter import Budget, Limiter
 from cliphive.actors.recorder import FileRecorder
-from cliphive.actors.spend import Spend
 from cliphive.actors.supervisors.pod import PodSupervisor
+from cliphive.actors.supervisors.spend import Spend
+from cliphive.actors.tasks import open_nursery
 from cliphive.contracts.base import digest
 from cliphive.contracts.calls import ClipNeed
 from cliphive.contracts.errors import CallError
@@ -168,16 +168,20 @@ def _reply(request, sample):
 
 
 class Rig:
-    def __init__(self, line):
-        self.line, self.gate, self.limiter = line, line.server.gate, line.server.limiter
+    def __init__(self, context):
+        self.context, self.availability, self.limiter = (
+            context,
+            context.server.availability,
+            context.server.limiter,
+        )
 
     async def analyze(self, plan, info=CLIP, *, deadline=3600.0):
-        return await clip_actor(self.line, plan, info, deadline=deadline)
+        return await clip_actor(self.context, plan, info, deadline=deadline)
 
     @asynccontextmanager
     async def calls(self, name=CLIP.id):
         async with self.limiter.seat(ClipNeed(prefix_tokens=100, call_tokens=10, media_bytes=1)) as seat:
-            yield ClipCalls(self.line, name, seat, ClipClock(anyio.CancelScope()), None)
+            yield ClipCalls(self.context, name, seat, ClipClock(anyio.CancelScope()), None)
 
 
 @asynccontextmanager
@@ -205,7 +209,7 @@ async def open_rig(
             )
             async with open_nursery() as nursery:
                 yield Rig(
-                    Line(
+                    RunContext(
                         server=await nursery.start(supervisor.run),
                         recorder=recorder,
                         decoder=Decoder(decode, anyio.CapacityLimiter(threads), 20.0),

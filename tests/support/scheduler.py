@@ -278,8 +278,8 @@ async def limited(server, job, budget: Budget):
         async with limiter.seat(room) as seat:
 
             async def ask(_):
-                async with seat.call(need) as ticket:
-                    ticket.settle(await _ask(server, job, clip))
+                async with seat.call(need) as permit:
+                    permit.settle(await _ask(server, job, clip))
 
             async with threads:
                 await trio.sleep(job.decode_seconds)

@@ -1,0 +1,102 @@
+"""The clip actor: takes a seat, runs the strategy, and always records how the clip ended."""
+
+from typing import cast
+
+import anyio
+import msgspec
+
+from ..contracts.answers import Answer, ClipResult
+from ..contracts.errors import ClipError, CliphiveError, EngineError, UnreadableClip, cause_chain
+from ..contracts.media import ClipInfo
+from ..contracts.records import AnswerRecord, ClipRecord, EventRecord, FailureRecord, Record
+from ..serve.echoes import Hider
+from ..serve.secrets import in_environment
+from .calls import ClipCalls, RunContext
+from .clock import ClipClock
+from .method import Plan, run_clip
+from .recorder import Listener
+from .tasks import gravest
+
+
+async def clip_actor(
+    context: RunContext, plan: Plan, clip: ClipInfo, *, deadline: float, listener: Listener | None = None
+) -> ClipResult:
+    """A clip's own trouble comes back in the result. Only what stops every clip is raised."""
+    answers: dict[int, Answer] = {}
+
+    def listen(record: Record) -> None:
+        if isinstance(record, AnswerRecord):
+            answers[record.turn] = record.answer
+        if listener is not None:
+            listener(record)
+
+    async with context.server.limiter.seat(plan.need(clip)) as seat:
+        began = anyio.current_time()
+        scope = anyio.CancelScope(deadline=began + deadline)
+        calls = ClipCalls(context, clip.id, seat, ClipClock(scope), listen)
+        calls.append(EventRecord(name="clip_started", clip=clip.id))
+        try:
+            result = await _run_until_deadline(plan, clip, calls, scope, deadline)
+        except Exception as caught:  # a bug in a user's strategy or engine costs its clip alone
+            error = _bare(caught)
+            if isinstance(error, CliphiveError) and not isinstance(error, ClipError):
+                raise error from error.__cause__
+            failure, result = _failure(clip.id, error)
+            result = msgspec.structs.replace(result, answers=tuple(answers[turn] for turn in sorted(answers)))
+            calls.append(failure)
+    calls.append(end_record(result, anyio.current_time() - began))
+    await context.recorder.flush()
+    return result
+
+
+def end_record(result: ClipResult, seconds: float = 0.0) -> ClipRecord:
+    return ClipRecord(
+        clip=result.clip,
+        outcome=result.outcome,
+        verdict=result.verdict,
+        error=result.error,
+        retryable=result.retryable,
+        seconds=round(seconds, 3),
+        unused_calls=result.unused_calls,
+        n_kept=result.n_kept,
+    )
+
+
+class _OutOfTime(ClipError):
+    pass
+
+
+async def _run_until_deadline(
+    plan: Plan, clip: ClipInfo, calls: ClipCalls, scope: anyio.CancelScope, deadline: float
+) -> ClipResult:
+    with scope:
+        return await run_clip(plan, clip, calls)
+    raise _OutOfTime(f"Clip {clip.id} did not finish within {deadline:g} s; raise --clip-deadline.")
+
+
+def _bare(error: BaseException) -> BaseException:
+    """A strategy's own task groups wrap our errors."""
+    while isinstance(error, BaseExceptionGroup):
+        error = gravest(cast("BaseExceptionGroup[BaseException]", error))
+    return error
+
+
+def _failure(clip: str, error: BaseException) -> tuple[FailureRecord, ClipResult]:
+    causes = cause_chain(error)
+    if not isinstance(error, CliphiveError):  # a user's strategy may quote anything
+        causes = tuple(map(Hider(in_environment()).hide, causes))
+    match error:
+        case UnreadableClip():
+            failure = FailureRecord(clip=clip, phase="decode", kind="unreadable", causes=causes)
+        case EngineError():
+            failure = FailureRecord(clip=clip, phase="engine", kind="engine", causes=causes)
+        case _OutOfTime():
+            failure = FailureRecord(clip=clip, phase="call", kind="timeout", causes=causes)
+        case _:
+            failure = FailureRecord(clip=clip, phase="strategy", kind=type(error).__name__, causes=causes)
+    return failure, ClipResult(
+        clip=clip,
+        outcome="unreadable" if isinstance(error, UnreadableClip) else "failed",
+        error=causes[0],
+        retryable=isinstance(error, ClipError) and error.retryable,
+    )

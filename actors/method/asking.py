@@ -1,0 +1,115 @@
+"""One item's way through the model: samples, votes, and the checks that take calls of their own."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from ...contracts.answers import Answer, Reading
+from ...contracts.calls import Calls
+from ...contracts.errors import CallError
+from ...contracts.media import ClipInfo
+from ...contracts.model import Purpose
+from ...contracts.questions import Item, Question
+from ...contracts.records import EventRecord
+from ..tasks import open_nursery
+from .parse_answer import read_answer
+from .parse_text import repetition
+from .plan import Plan, View
+from .validation import Draft, about_counterpart
+from .votes import samples_needed, tally
+
+
+@dataclass(frozen=True)
+class Asker:
+    plan: Plan
+    clip: ClipInfo
+    calls: Calls
+    questions: dict[str, Question]
+
+    def unseeable(self, item: Item) -> Answer | None:
+        """The answer that needs no call, for a question that no video can settle."""
+        status = self.plan.method.non_vision
+        if status == "ask" or self.questions[item.question].modality != "non_vision":
+            return None
+        return Answer(question=item.question, party=item.party, status=status, reason="No video shows this.")
+
+    async def draft(
+        self, item: Item, view: View, earlier: Sequence[Answer], *, ahead: bool, check_order: bool
+    ) -> Draft:
+        draft = await self.vote(item, view, earlier, ahead=ahead)
+        rate = self.plan.method.order_check
+        if check_order and draft.answer.value is not None and self.plan.drawn(rate, self.clip, "order", item):
+            again = await self.vote(item, view, earlier, ahead=ahead, purpose="order_check")
+            return replace(draft, reversed=again.answer)
+        return draft
+
+    async def vote(
+        self,
+        item: Item,
+        view: View,
+        earlier: Sequence[Answer] = (),
+        *,
+        ahead: bool = False,
+        purpose: Purpose = "predicate",
+    ) -> Draft:
+        plan, method = self.plan, self.plan.method
+        question = self.questions[item.question]
+        if purpose == "order_check":
+            question = replace(question, options=question.options[::-1])
+        media, context = plan.shown(self.clip, question, view)
+        history = [(self.questions[answer.question], answer) for answer in earlier]
+        request = plan.question_request(self.clip, question, item, context, history, purpose)
+        request = replace(request, ahead=ahead)
+
+        readings: list[Reading] = []
+        probabilities, repeats = None, list[float]()
+        while more := samples_needed(readings, method):
+            for call in await self.calls.sample(request, media, range(len(readings), len(readings) + more)):
+                reading, probabilities = read_answer(
+                    call.reply, question, lettered=request.top_logprobs > 0, min_mass=method.min_mass
+                )
+                readings.append(replace(reading, call=call.key))
+                repeats.append(repetition(f"{call.reply.reasoning}\n{call.reply.text}"))
+        windowed = media is not None and media.window not in ("whole", "kept")
+        return Draft(
+            answer=replace(tally(item, readings, method), probabilities=probabilities),
+            shown=(media.times[0], media.times[-1]) if media and windowed else (0.0, self.clip.duration),
+            repetition=sum(repeats) / len(repeats),
+        )
+
+    async def check_swap(self, view: View, answers: Sequence[Answer]) -> None:
+        """Ask again about the counterpart, with a table that names another entity as the counterpart.
+
+        If no answer changes, the model is not using the table. The check changes no answer, so its
+        failures fail no clip.
+        """
+        table = view.table
+        others = [each.id for each in table.entities if each.id != table.counterpart] if table else []
+        if table is None or table.counterpart is None or not others:
+            data = {"reason": "the table names no counterpart and second entity"}
+            await self.calls.record(EventRecord(name="swap_skipped", clip=self.clip.id, data=data))
+            return
+        swapped = replace(view, table=replace(table, counterpart=others[0]))
+
+        async def ask_again(turn: int, answer: Answer) -> None:
+            data: dict[str, object] = {"question": answer.question, "party": answer.party}
+            try:
+                draft = await self.vote(answer.item, swapped, answers[:turn], purpose="swap_check")
+            except CallError as error:
+                name, data = "swap_skipped", data | {"reason": str(error)}
+            else:
+                before, after = answer.demoted_from or answer.submitted, draft.answer.submitted
+                name = "swap_check"
+                data |= {
+                    "counterpart": others[0],
+                    "before": before,
+                    "after": after,
+                    "changed": before != after,
+                }
+            await self.calls.record(EventRecord(name=name, clip=self.clip.id, data=data))
+
+        async with open_nursery() as nursery:
+            for turn, answer in enumerate(answers):
+                if answer.votes and about_counterpart(answer, self.questions[answer.question]):
+                    nursery.start_soon(ask_again, turn, answer)

@@ -1,0 +1,273 @@
+"""A checked method: the requests that it makes, and the condition that it stands for."""
+
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from ...contracts.answers import Answer
+from ...contracts.base import Value, digest
+from ...contracts.calls import ClipNeed
+from ...contracts.engine import Engine
+from ...contracts.errors import ClipError, SetupError
+from ...contracts.media import ClipInfo, MediaSpec
+from ...contracts.method import MAX_SAMPLES, Method
+from ...contracts.model import Purpose, Request
+from ...contracts.profile import Profile
+from ...contracts.questions import Item, Ledger, Question
+from ...contracts.scene import SceneTable
+from ...serve.model.tokens import media_tokens, text_tokens
+from .parse_answer import choices, letters
+from .prompts import Prompts
+from .rules import Rules
+from .schemas import Schema, answer_schema, scene_schema
+from .windows import Windows
+
+TOP_LOGPROBS = 20
+"""The most that vLLM, OpenAI and OpenRouter give."""
+
+LONGEST_PAST_REASON = 200
+
+_DECIDE_NOTHING = ("ask_ahead", "max_turns")
+_JPEG_BYTES_PER_PIXEL = 0.25
+_TABLE_TOKENS = {True: 80, False: 400}
+
+
+class View(Value, frozen=True):
+    """What the model sees before a question."""
+
+    table: SceneTable | None = None
+    notes: str = ""
+    times: tuple[float, ...] | None = None
+    """The frames to show: ``None`` for the clip, or the question's window of it; empty for none."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    """Made by ``load_plan``. It holds no state, so one plan serves every clip."""
+
+    method: Method
+    profile: Profile
+    ledger: Ledger
+    engine: Engine | None
+    strategy: Callable[[Any], Awaitable[object]]
+    strategy_name: str
+    strategy_hash: str
+    """Of its source; empty for a built-in one."""
+    prompts: Prompts
+    system: str
+    rules: Rules
+    rules_hash: str
+    """Of the rules file. With the ledger, it decides which rules apply."""
+    windows: Windows
+    scenes: Mapping[str, SceneTable | None] | None
+    longest_tail: int
+    """Tokens of the longest question as asked, without earlier answers."""
+
+    def condition(self) -> dict[str, object]:
+        """Each axis that decides answers. Files enter by their content, so they may move."""
+        settings = msgspec.structs.asdict(self.method)
+        settings = {name: value for name, value in settings.items() if value is not None}
+        profile = self.profile
+        return {
+            **{name: value for name, value in settings.items() if name not in _DECIDE_NOTHING},
+            "strategy": "@".join(filter(None, (self.strategy_name, self.strategy_hash[:12]))),
+            "fps": self.method.rate,
+            "video": profile.video,
+            "decoding": profile.decoding,
+            "temperature": profile.temperature,
+            "max_tokens": profile.max_tokens,
+            "brief": profile.brief,
+            "prompts": f"{self.prompts.name}@{self.prompts.hash[:12]}",
+            "rules": f"{self.rules.version}@{self.rules_hash[:12]}",
+            "ledger": digest(self.ledger),
+            "scenes": None if self.scenes is None else digest(dict(self.scenes)),
+        }
+
+    def label(self) -> str:
+        """The readable part of a condition id, such as ``staged_frames-8_A0_C0_R1_g3_en_schema``."""
+        method, video = self.method, self.profile.video
+        parts = {
+            self.strategy_name: True,
+            f"keep-{method.keep}": self.strategy_name == "chunked",
+            f"{'file' if method.send_file else video}-{method.rate:g}fps" if video == "full" else video: True,
+            f"{method.history}_{method.definitions}_R{method.n}": True,
+            method.vote: method.n > 1,
+            f"{self.prompts.name}_{method.language}_{self.profile.decoding}": True,
+            f"{method.frame_side}px": method.frame_side is not None,
+            f"camera-{method.camera}": method.camera is not None,
+            "windows": method.windows == "auto",
+            "burn-in": method.burn_in,
+            f"monitor-{method.monitor_rate:g}": method.monitor_rate > 0,
+            "stage0": method.stage0_only,
+            "given-scenes": self.scenes is not None,
+        }
+        label = "_".join(part for part, shown in parts.items() if shown)
+        return "".join(char if char.isalnum() or char in "._-" else "-" for char in label)
+
+    def shows_whole(self, clip: ClipInfo) -> bool:
+        """Whether anything is asked about all of the clip, and not only about parts of it."""
+        questions = self.ledger.for_clip(clip.id).values()
+        return self.method.stage0_only or not questions or not all(each.is_about_a_part for each in questions)
+
+    def views(self, clip: ClipInfo) -> list[MediaSpec]:
+        """The frames that will be sent whatever the replies. Raises ``DoesNotFit`` or ``UnreadableClip``."""
+        windows, questions = self.windows, self.ledger.for_clip(clip.id).values()
+        parts = [windows.part(clip, question) for question in questions if question.is_about_a_part]
+        if self.strategy_hash or not self.shows_whole(clip):  # the user's own strategy chooses for itself
+            return parts
+        if self.strategy_name == "chunked":
+            return [*(windows.span(clip, *chunk) for chunk in windows.chunks(clip)), *parts]
+        return [windows.whole(clip), *parts]
+
+    def need(self, clip: ClipInfo) -> ClipNeed:
+        method, windows = self.method, self.windows
+        chunked = self.strategy_name == "chunked"
+        specs: list[MediaSpec] = []
+        with suppress(ClipError):  # its actor says so
+            specs += self.views(clip) or [windows.whole(clip)]
+            if chunked:
+                specs.append(windows.frames(clip, [0.0] * method.keep_frames, "kept"))
+            elif method.windows == "auto" and self.shows_whole(clip):
+                specs += (windows.around(clip, family, clip.duration / 2) for family in ("dense", "sharp"))
+        if chunked:
+            context = 0 if method.keep == "frames" else method.keep_bytes // 4
+        else:
+            context = 0 if self.strategy_name == "direct" else _TABLE_TOKENS[self.profile.brief]
+        held = max(map(_bytes, specs), default=0) if chunked else sum(map(_bytes, specs))
+        largest = max((media_tokens(self.profile, spec) for spec in specs), default=0)
+        prefix = text_tokens(self.system) + largest + context
+        return ClipNeed(
+            prefix_tokens=min(prefix, self.profile.context or prefix),
+            call_tokens=self.longest_tail + self.profile.max_tokens,
+            media_bytes=held,
+        )
+
+    def preview(
+        self,
+        clip: ClipInfo,
+        item: Item | None,
+        scene: SceneTable | None = None,
+        times: tuple[float, ...] | None = None,
+    ) -> tuple[Request, MediaSpec]:
+        """The request for an item, or Stage 0's for ``None``, exactly as a run would send it."""
+        if item is None and self.shows_whole(clip):
+            return self.scene_request(clip)
+        item = item or next(iter(self.ledger.for_clip(clip.id).values())).items[0]
+        question = self.ledger.for_clip(clip.id).get(item.question)
+        if question is None:
+            raise SetupError(f"Clip {clip.id} is asked no question {item.question!r}.")
+        media, context = self.shown(clip, question, View(table=scene, times=times))
+        assert media is not None
+        return self.question_request(clip, question, item, context), media
+
+    def scene_request(self, clip: ClipInfo) -> tuple[Request, MediaSpec]:
+        media = self.windows.whole(clip)
+        text = self.prompts.render("scene", duration=f"{clip.duration:.1f}")
+        return self.request(clip, "scene", text, scene_schema(media.times, brief=self.profile.brief)), media
+
+    def shown(self, clip: ClipInfo, question: Question, view: View) -> tuple[MediaSpec | None, str]:
+        """The frames and the text that come before a question."""
+        if question.is_about_a_part:  # a table or notes would tell of the rest
+            media, view = self.windows.part(clip, question), View()
+        elif view.times is not None:
+            media = self.windows.frames(clip, view.times, "kept") if view.times else None
+        else:
+            contact = view.table.contact_t if view.table else None
+            media = self.windows.around(clip, self.windows.family(question), contact)
+        return media, self.context(view, media)
+
+    def context(self, view: View, media: MediaSpec | None) -> str:
+        table = msgspec.json.encode(view.table).decode() if view.table not in (None, SceneTable()) else ""
+        partial = media is not None and media.window != "whole"
+        return self.prompts.render(
+            "context",
+            table=table,
+            counterpart=view.table.counterpart if view.table else None,
+            notes=view.notes,
+            window=(f"{media.times[0]:.1f}", f"{media.times[-1]:.1f}") if media and partial else None,
+        )
+
+    def question_request(
+        self,
+        clip: ClipInfo,
+        question: Question,
+        item: Item,
+        context: str,
+        earlier: Sequence[tuple[Question, Answer]] = (),
+        purpose: Purpose = "predicate",
+    ) -> Request:
+        text = question_text(self.prompts, self.method, self.profile, question, item, earlier)
+        if self.profile.decoding == "logprobs":
+            request = replace(self.request(clip, purpose, text), max_tokens=1, top_logprobs=TOP_LOGPROBS)
+        else:
+            request = self.request(clip, purpose, text, answer_schema(question, brief=self.profile.brief))
+        return replace(request, context=context, item=item, temperature=self.profile.temperature)
+
+    def request(self, clip: ClipInfo, purpose: Purpose, text: str, schema: Schema | None = None) -> Request:
+        """A request for one sample that does not vote."""
+        free = self.profile.decoding == "free" or self.drawn(self.method.monitor_rate, clip, "monitor", text)
+        return Request(
+            purpose=purpose,
+            system=self.system,
+            text=text,
+            schema=None if free else schema,
+            max_tokens=self.profile.max_tokens,
+            # The heat that votes need would only harm a table, and keep other runs from reusing it.
+            temperature=self.profile.temperature if self.method.n == 1 else 0.0,
+            seed=self.method.seed * MAX_SAMPLES,  # sample i adds i, so no two seeds share a sample
+        )
+
+    def drawn(self, rate: float, clip: ClipInfo, *what: object) -> bool:
+        """A draw with this chance, which comes out the same on every resume."""
+        return rate > 0 and int(digest(clip.sha256, self.method.seed, *what)[:12], 16) < rate * 16**12
+
+
+def question_text(
+    prompts: Prompts,
+    method: Method,
+    profile: Profile,
+    question: Question,
+    item: Item,
+    earlier: Sequence[tuple[Question, Answer]] = (),
+) -> str:
+    labels = {option.code: option.label for option in question.options}
+    letter = letters(question) if profile.decoding == "logprobs" else {}
+    return prompts.render(
+        "question",
+        text=question.wording(item.party),
+        party=item.party,
+        names_party=question.wording("self") != question.wording("other"),
+        subject=question.subject,
+        choices=[
+            {
+                "code": name,
+                "label": "" if labels.get(name, name) == name else labels[name],
+                "letter": letter.get(name, ""),
+                "abstains": name not in labels,
+            }
+            for name in choices(question)
+        ],
+        note=question.note if method.definitions == "C1" else "",
+        history=[_past(*turn, method.history == "A2") for turn in earlier if method.history != "A0"],
+    )
+
+
+def _past(question: Question, answer: Answer, with_reason: bool) -> dict[str, str | None]:
+    text = question.wording(answer.party)
+    return {
+        "text": f"{text} ({answer.party})" if answer.party and text == question.text else text,
+        "value": answer.value,
+        "reason": " ".join(answer.reason.split())[:LONGEST_PAST_REASON]
+        if with_reason and answer.value
+        else "",
+    }
+
+
+def _bytes(spec: MediaSpec) -> int:
+    """Held as base64."""
+    pixels = len(spec.times) * spec.width * spec.height
+    return round((pixels * _JPEG_BYTES_PER_PIXEL if spec.file_fps is None else spec.clip.size) * 4 / 3)

@@ -1,0 +1,158 @@
+"""Counts a run's dollars, and stops it before it would pass its cap."""
+
+import math
+from collections.abc import AsyncGenerator, Callable
+from contextlib import asynccontextmanager
+
+import anyio
+
+from ...contracts.errors import CostUnknown, SpendCapReached
+from ...contracts.model import Usage
+from ...contracts.pods import RESERVE
+from ..recorder import Recorder
+
+TICK = 1.0
+RECORD_EVERY = 15.0
+MOST_UNPRICED_FAILURES = 10
+"""Under a cap, so many attempts may fail before any has shown a price."""
+
+
+class Spend:
+    """A call's cost is in its own record; every other dollar goes into a ``spend`` event."""
+
+    def __init__(
+        self, recorder: Recorder, *, cap: float | None = None, spent: float = 0.0, highest_price: float = 0.0
+    ) -> None:
+        """``spent`` and ``highest_price`` are from earlier tries. Raises if not one more such call fits."""
+        self.spent = spent
+        self.needs_prices = False
+        """The server may bill us, so a cap can be kept only if it states what calls cost."""
+        self._recorder = recorder
+        self._cap = cap
+        self._limit = math.inf if cap is None else cap * (1 - RESERVE)
+        self._highest_price = highest_price or None
+        self._unpriced = self._unpriced_failures = 0
+        self._priceless = False
+        self._paying = 0
+        self._paid = anyio.Event()
+        if (
+            highest_price and spent + highest_price >= self._limit
+        ):  # or each new try would pay for its readiness probe
+            raise cap_reached(spent, cap)
+
+    @property
+    def cap_left(self) -> float:
+        """The cap under which a fresh count would stop where this one does."""
+        return (self._limit - self.spent) / (1 - RESERVE)
+
+    @property
+    def is_known(self) -> bool:
+        """False while there are calls that may have been billed, and no price to count them at."""
+        return not (self.needs_prices and self._unpriced)
+
+    def charge(self, usage: Usage) -> None:
+        """For a reply that is recorded with its usage."""
+        if usage.cost is not None:
+            self.spent += usage.cost
+            self._learn_price(usage.cost)
+        elif self._highest_price is None and not self.needs_prices:
+            self._learn_price(0.0)
+        else:
+            self._priceless = self._highest_price is None
+            self.charge_abandoned()
+
+    def charge_failed(self, usage: Usage) -> None:
+        """A reply that cannot be used is billed like any other."""
+        if usage.cost is None:
+            self._unpriced_failures += 1
+            self.charge_abandoned()
+        elif usage.cost:  # a failure that is free shows no price
+            self._add(usage.cost, estimated=False, call=True)
+            self._learn_price(usage.cost)
+
+    def charge_probe(self, usage: Usage) -> None:
+        """Raises if the cap leaves no room for another such call, be it a probe or a question."""
+        self._add(usage.cost or 0.0, estimated=False)
+        if usage.cost and self.spent + usage.cost >= self._limit:
+            raise cap_reached(self.spent, self._cap)
+
+    def charge_abandoned(self) -> None:
+        """A call whose cost we were not told counts at the highest price seen, once there is one."""
+        if self._highest_price is None:
+            self._unpriced += 1
+        else:
+            self._add(self._highest_price, estimated=True)
+
+    def _learn_price(self, usd: float) -> None:
+        self._highest_price = max(self._highest_price or 0.0, usd)
+        self._add(self._unpriced * self._highest_price, estimated=True)
+        self._unpriced = 0
+
+    def _add(self, usd: float, **facts: bool) -> None:
+        if usd:
+            self.spent += usd
+            self._recorder.event("spend", None, usd=usd, **facts)
+
+    def _refuse_if_priceless(self) -> None:
+        hopeless = self._priceless or self._unpriced_failures >= MOST_UNPRICED_FAILURES
+        if self.needs_prices and self._highest_price is None and hopeless:
+            raise CostUnknown(
+                "The spend cap cannot be kept, since the server has not said what a call costs (usage.cost). "
+                "If it bills, limit the key at its provider. Then run again without --spend-cap."
+            )
+
+    @asynccontextmanager
+    async def paying(self) -> AsyncGenerator[None]:
+        """Wraps one attempt. It waits until it and all in flight fit the cap, at the highest price seen."""
+        while self._cap is not None:
+            self._refuse_if_priceless()
+            fits = self.spent + (self._paying + 1) * (self._highest_price or 0.0) < self._limit
+            if not self._paying and not fits:
+                raise cap_reached(self.spent, self._cap)
+            if fits and (
+                self._highest_price is not None or not self._paying
+            ):  # the first call shows the price
+                break
+            await self._paid.wait()
+        self._paying += 1
+        try:
+            yield
+        finally:
+            self._paying -= 1
+            if self._cap is not None:
+                self._paid.set()
+                self._paid = anyio.Event()
+
+    async def meter(self, usd_per_hour: Callable[[], float], wall_clock: Callable[[], float]) -> None:
+        """Charge for rented time until cancelled. By the wall clock: pods bill while laptops sleep."""
+        last = recorded = wall_clock()
+        unrecorded = rate = 0.0
+
+        def tick() -> None:
+            nonlocal last, unrecorded
+            now = wall_clock()
+            cost = rate * max(now - last, 0.0) / 3600
+            last, unrecorded = now, unrecorded + cost
+            self.spent += cost
+
+        try:
+            while True:
+                await anyio.sleep(TICK)
+                rate = usd_per_hour()
+                tick()
+                if rate and self.spent + rate * TICK / 3600 >= self._limit:
+                    raise cap_reached(self.spent, self._cap)
+                if unrecorded and last - recorded >= RECORD_EVERY:
+                    self._recorder.event("spend", usd=unrecorded, estimated=True)
+                    recorded, unrecorded = last, 0.0
+        finally:
+            tick()
+            if unrecorded:
+                self._recorder.event("spend", usd=unrecorded, estimated=True)
+
+
+def cap_reached(spent: float, cap: float | None) -> SpendCapReached:
+    return SpendCapReached(
+        f"Stopped at ${spent:.4g}, since going on could pass the spend cap of ${cap:g} less its "
+        f"{RESERVE:.0%} reserve. Run again with a higher --spend-cap to resume."
+    )

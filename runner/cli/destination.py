@@ -1,0 +1,87 @@
+"""Says where a run's frames go, and which variables had a say in its settings."""
+
+import re
+from collections.abc import Iterator
+from urllib.parse import urlsplit
+
+from msgspec.structs import replace
+
+from ...serve import secrets
+from ...serve.environment import Sources, sources
+from ...serve.model.network import proxy_for
+from ...serve.model.providers import ADDRESS_VARIABLES, Provider
+from ...serve.secrets import hide_address
+from ..experiment import Experiment
+from ..servers import attached_provider
+
+_HOST_VARIABLES = {
+    "local": r"LLAMA_ARG_\w+|HF_ENDPOINT",
+    "vllm": r"VLLM_(?!API_KEY)\w+|HF_ENDPOINT",
+    "slurm": r"SBATCH_\w+|VLLM_(?!API_KEY)\w+",
+    "runpod": r"CLIPHIVE_RUNPOD_\w+|HF_ENDPOINT",
+}
+
+
+def destination(experiment: Experiment) -> list[str]:
+    """Sentences for the start of a run. Raises ``SetupError`` for a hosted API without its key."""
+    cells = (replace(experiment, model=model) for model in experiment.grid.models or (experiment.model,))
+    return list(dict.fromkeys(sentence for cell in cells for sentence in _of_one_model(cell)))
+
+
+def _of_one_model(experiment: Experiment) -> Iterator[str]:
+    found, provider = sources(), attached_provider(experiment)
+    if provider is not None:
+        yield from _attached(provider)
+    else:
+        yield f"Frames go to {_own_server(experiment)}."
+    if provider is None and not (experiment.serve_cmd or experiment.host or experiment.model):
+        for variable in filter(found.setting, ADDRESS_VARIABLES):
+            yield f"{variable} is not used, since no model is named. To use it, give --model."
+    if _uploads(experiment):
+        delivery = experiment.delivery
+        store = f" at {hide_address(delivery.endpoint_url)}" if delivery.endpoint_url else ""
+        yield f"Video files are uploaded to the bucket {delivery.bucket}{store}."
+    if changes := _changes(experiment, found, embedded=provider is None and not experiment.serve_cmd):
+        yield f"Set by variables: {', '.join(changes)}."
+
+
+def _attached(provider: Provider) -> Iterator[str]:
+    why = f" ({provider.chosen_by})" if provider.chosen_by else ""
+    proxy = proxy_for(provider.base_url)
+    through = (
+        f", through the environment's proxy {urlsplit(proxy).netloc.rpartition('@')[2]}" if proxy else ""
+    )
+    key = f"the key in {provider.key_from}" if provider.api_key else "no key"
+    yield f"Frames go to {hide_address(provider.base_url)}{why}{through}, with {key}."
+    if provider.withheld:
+        yield provider.withheld
+
+
+def _own_server(experiment: Experiment) -> str:
+    place = "in the Slurm job" if experiment.host == "slurm" else "on this machine"
+    if experiment.serve_cmd:
+        return f"the server that --serve-cmd starts {place}"
+    if experiment.host == "runpod":
+        return "a pod rented from RunPod"
+    return f"{'vLLM' if experiment.host in ('vllm', 'slurm') else 'the embedded model'} {place}"
+
+
+def _uploads(experiment: Experiment) -> bool:
+    return experiment.send_file and experiment.delivery.files == "s3"
+
+
+def _changes(experiment: Experiment, found: Sources, *, embedded: bool) -> list[str]:
+    patterns = ["SBENCH_NO_SYSTEM"]
+    patterns += ["SBENCH_MAX_TOKENS"] if experiment.max_tokens is None else []
+    patterns += ["SBENCH_TEMPERATURE"] if experiment.temperature is None else []
+    patterns += [_HOST_VARIABLES[experiment.host or "local"]] if experiment.host or embedded else []
+    patterns += (
+        [r"AWS_ENDPOINT_URL\w*"] if _uploads(experiment) and not experiment.delivery.endpoint_url else []
+    )
+    changes: list[str] = []
+    for name in sorted(found.merged()):
+        if re.fullmatch("|".join(patterns), name) and (source := found.setting(name)):
+            value = source.get(name)
+            shown = secrets.without(value, secrets.in_fields({name: value}))
+            changes.append(f"{name}={shown}" + (" in .env" if source is found.dotenv else ""))
+    return changes

@@ -1,0 +1,189 @@
+"""A run folder read back: all its shards as one run, finished or not."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from datetime import datetime
+from pathlib import Path
+
+import msgspec
+
+from ...actors.journal import read_records, record_files
+from ...contracts.answers import Answer
+from ...contracts.errors import SetupError
+from ...contracts.media import ClipInfo
+from ...contracts.questions import Item
+from ...contracts.records import (
+    FORMAT_VERSION,
+    AnswerRecord,
+    CallRecord,
+    ClipRecord,
+    EventRecord,
+    FailureRecord,
+    Manifest,
+    MediaRecord,
+    Record,
+    SceneRecord,
+)
+
+MANIFEST = "manifest.json"
+RULEBOOK = "rulebook.toml"
+"""A copy of the embedded engine's rulebook, so that answers can be replayed from the folder alone."""
+
+
+@dataclass
+class StoredClip:
+    """What stands of one clip after every try at it."""
+
+    id: str
+    end: ClipRecord | None = None
+    scene: SceneRecord | None = None
+    latest: dict[Item, AnswerRecord] = field(default_factory=dict[Item, AnswerRecord])
+    calls: dict[str, CallRecord] = field(default_factory=dict[str, CallRecord])
+    media: dict[str, MediaRecord] = field(default_factory=dict[str, MediaRecord])
+
+    @property
+    def finished(self) -> bool:
+        return self.end is not None and self.end.outcome == "finished"
+
+    @property
+    def turns(self) -> list[AnswerRecord]:
+        """In the order in which the engine asked."""
+        return sorted(self.latest.values(), key=lambda record: record.turn)
+
+    @property
+    def answers(self) -> list[Answer]:
+        return [record.answer for record in self.turns]
+
+
+@dataclass
+class StoredRun:
+    path: Path
+    manifest: Manifest
+    clips: dict[str, StoredClip]
+    """Every clip that the run is meant to cover, started or not."""
+    failures: list[FailureRecord] = field(default_factory=list[FailureRecord])
+    events: list[EventRecord] = field(default_factory=list[EventRecord])
+    spans: list[list[datetime]] = field(default_factory=list[list[datetime]])
+    """For each time that a process opened the run: then, and when it closed it or last worked on a clip."""
+
+    @property
+    def unfinished(self) -> list[str]:
+        return [clip.id for clip in self.clips.values() if not clip.finished]
+
+    def add(self, record: Record) -> None:
+        if isinstance(record, EventRecord):
+            self.events.append(record)
+            if record.name == "clip_added":  # a service's clips are not known when its manifest is written
+                info = msgspec.convert(record.data, ClipInfo)
+                self.manifest.clips[info.id] = info
+                self.clips.setdefault(info.id, StoredClip(info.id))
+            return
+        if isinstance(record, FailureRecord):
+            self.failures.append(record)
+            return
+        clip = self.clips.get(record.clip) or self.clips.setdefault(record.clip, StoredClip(record.clip))
+        match record:
+            case CallRecord():
+                clip.calls.setdefault(record.key, record)
+            case MediaRecord():
+                clip.media.setdefault(record.key, record)
+            case SceneRecord():
+                clip.scene = record
+            case AnswerRecord():
+                old = clip.latest.get(record.answer.item)
+                if old is None or _answer_rank(record) >= _answer_rank(old):
+                    clip.latest[record.answer.item] = record
+            case ClipRecord():
+                if clip.end is None or _end_rank(record) >= _end_rank(clip.end):
+                    clip.end = record
+
+
+# Success outranks failure whichever shard's file holds it; otherwise the later record stands.
+def _answer_rank(record: AnswerRecord) -> tuple[bool, float]:
+    return record.answer.status != "provider_fail", record.at.timestamp()
+
+
+def _end_rank(record: ClipRecord) -> tuple[bool, float]:
+    return record.outcome == "finished", record.at.timestamp()
+
+
+def is_work(record: Record) -> bool:
+    """Whether the record depends on the run's condition. A folder with none may take another condition."""
+    if isinstance(record, AnswerRecord):
+        return record.answer.status != "provider_fail"
+    return isinstance(record, CallRecord) or (isinstance(record, SceneRecord) and record.table is not None)
+
+
+def all_records(run: Path) -> Iterator[Record]:
+    for path in record_files(run):
+        for _, _, record in read_records(path):
+            yield record
+
+
+def runs_in(folder: Path) -> list[Path]:
+    """The folder itself if it is a run, else the runs of the grid or rounds in it."""
+    if (folder / MANIFEST).exists():
+        return [folder]
+    return sorted(path.parent for depth in ("*/", "*/*/") for path in folder.glob(depth + MANIFEST))
+
+
+class _Versioned(msgspec.Struct):
+    format_version: int
+
+
+def read_manifest(run: Path) -> Manifest:
+    path = run / MANIFEST
+    try:
+        text = path.read_bytes()
+        version = msgspec.json.decode(text, type=_Versioned).format_version
+        if version > FORMAT_VERSION:
+            raise SetupError(
+                f"{run} has format version {version}, and this cliphive reads up to {FORMAT_VERSION}. "
+                "Upgrade cliphive to open it."
+            )
+        return msgspec.json.decode(text, type=Manifest)
+    except (FileNotFoundError, NotADirectoryError) as error:
+        inner = runs_in(run)
+        fix = (
+            f"one of the runs in it, such as {inner[0]}" if inner else "the folder that `cliphive run` wrote"
+        )
+        raise SetupError(f"{run} is not a run folder: it has no {MANIFEST}. Give {fix}.") from error
+    except (OSError, msgspec.MsgspecError, ValueError) as error:
+        raise SetupError(f"{path} cannot be read ({error}). Restore it from a copy.") from error
+
+
+def read_run(run: str | Path, *, calls: bool = True, answers: bool = True) -> StoredRun:
+    """Read a run folder. Leaving out ``calls`` saves most of the memory, and ``answers`` the rest.
+
+    Raises ``SetupError`` for a damaged file, or one that was written under another condition.
+    """
+    run = Path(run)
+    manifest = read_manifest(run)
+    ids = sorted([*manifest.clips, *manifest.unreadable, *manifest.pending])
+    stored = StoredRun(run, manifest, {clip: StoredClip(clip) for clip in ids})
+    skipped = (*(() if calls else (CallRecord,)), *(() if answers else (AnswerRecord, MediaRecord)))
+    for path in record_files(run):
+        condition, span = manifest.condition_id, list[datetime]()
+        for _, _, record in read_records(path):
+            if isinstance(record, EventRecord) and record.name == "opened":
+                condition, span = record.data.get("condition"), [record.at, record.at]
+                stored.spans.append(span)
+            elif is_work(record) and condition != manifest.condition_id:
+                raise SetupError(
+                    f"{path} was written under the condition {condition}, but the run's is "
+                    f"{manifest.condition_id}. Move that file back to its own run folder."
+                )
+            if span and (record.clip or (isinstance(record, EventRecord) and record.name == "closed")):
+                span[1] = max(span[1], record.at)
+            if not isinstance(record, skipped):
+                stored.add(record)
+    known = {*ids, *manifest.clips}
+    for clip in list(stored.clips.values()):
+        if clip.finished:  # an item that once failed, and that the engine then never asked, is no gap
+            clip.latest = {item: r for item, r in clip.latest.items() if r.answer.status != "provider_fail"}
+        elif clip.id not in known and clip.end is not None and clip.end.outcome == "unreadable":
+            del stored.clips[clip.id]  # the user has taken the file away
+    # A file that is there twice must not count twice.
+    stored.failures = sorted(set(stored.failures), key=lambda record: record.at)
+    stored.events = sorted({(e.at, e.name, e.clip): e for e in stored.events}.values(), key=lambda e: e.at)
+    return stored

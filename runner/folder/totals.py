@@ -1,0 +1,132 @@
+"""Running sums over records: how far a run is, and where its time goes."""
+
+import os
+from collections import Counter
+from dataclasses import dataclass, field
+
+from ...contracts.records import CallRecord, ClipRecord, EventRecord, FailureRecord, MediaRecord, Record
+from ...serve.model.tokens import text_tokens
+
+
+@dataclass
+class Totals:
+    clips_finished: int = 0
+    clips_failed: int = 0
+    calls: int = 0
+    failed_attempts: int = 0
+    restarts: int = 0
+    prompt_tokens: int = 0
+    cached_tokens: int = 0
+    completion_tokens: int = 0
+
+    def add(self, record: Record) -> None:
+        if isinstance(record, CallRecord) and record.reused_from is None:
+            self.calls += 1
+            if record.usage is not None:
+                self.prompt_tokens += record.usage.prompt_tokens or 0
+                self.cached_tokens += record.usage.cached_tokens or 0
+                self.completion_tokens += record.usage.completion_tokens or 0
+        elif isinstance(record, ClipRecord):
+            self.clips_finished += record.outcome == "finished"
+            self.clips_failed += record.outcome != "finished"
+        elif isinstance(record, FailureRecord):
+            self.failed_attempts += record.phase == "call"
+            self.restarts += record.phase == "server" and record.kind == "restart"
+
+
+@dataclass
+class Timing:
+    """Seconds are summed over calls and clips, which overlap; so they show shares, not the wall time."""
+
+    totals: Totals = field(default_factory=Totals)
+    start_up: float = 0.0
+    decoding: float = 0.0
+    queue: float = 0.0
+    server: float = 0.0
+    backing_off: float = 0.0
+    requests: int = 0
+    reused: int = 0
+    unused: int = 0
+    truncated: int = 0
+    reports_cache: bool = False
+    unavoidable_tokens: int = 0
+    """An estimate of the prompt tokens that no cache could have spared."""
+    waited: Counter[str] = field(default_factory=Counter[str])
+    _last_text: dict[str, dict[str | None, str]] = field(default_factory=dict[str, dict[str | None, str]])
+
+    def add(self, record: Record) -> None:
+        self.totals.add(record)
+        match record:
+            case CallRecord(reused_from=str()):
+                self.reused += 1
+            case CallRecord():
+                self._add_call(record)
+            case MediaRecord():
+                self.decoding += record.seconds
+            case FailureRecord():
+                self.backing_off += (record.retry_in or 0.0) + record.seconds
+            case ClipRecord():
+                self.unused += record.unused_calls
+                self._last_text.pop(record.clip, None)
+            case EventRecord(name="server_ready") if not self.start_up:
+                self.start_up = record.data["seconds"]
+            case EventRecord(name="closed"):
+                self.waited.update(record.data["waited"])
+            case _:
+                pass
+
+    def _add_call(self, call: CallRecord) -> None:
+        self.truncated += call.reply.finish_reason == "length" and call.max_tokens > 1
+        if call.usage is None:
+            return
+        self.requests += 1
+        self.queue += call.queue_seconds
+        self.server += call.server_seconds
+        self.reports_cache |= call.usage.cached_tokens is not None
+        text = "".join(part or "" for message in call.sent for part in message.parts)
+        seen = self._last_text.setdefault(call.clip, {})
+        if call.media in seen:
+            shared = len(os.path.commonprefix([seen[call.media], text]))  # noqa: RUF071 (text, not paths)
+            self.unavoidable_tokens += text_tokens(text[shared:])
+        else:  # only the system text can be in the cache already
+            system = call.sent[0].parts[0] if call.sent and call.sent[0].parts and self.requests > 1 else ""
+            self.unavoidable_tokens += max((call.usage.prompt_tokens or 0) - text_tokens(system or ""), 0)
+        seen[call.media] = text
+
+    @property
+    def hit_ratio(self) -> float | None:
+        totals = self.totals
+        return (
+            totals.cached_tokens / totals.prompt_tokens
+            if self.reports_cache and totals.prompt_tokens
+            else None
+        )
+
+    @property
+    def ceiling(self) -> float:
+        """The best hit ratio that these calls allow. An estimate, never put below the real one."""
+        return max(1 - self.unavoidable_tokens / max(self.totals.prompt_tokens, 1), self.hit_ratio or 0.0)
+
+    def advice(self, decoding: str) -> str:
+        """The one setting most worth changing."""
+        totals, busy = self.totals, self.server + self.backing_off
+        held_by = max(self.waited, key=self.waited.__getitem__, default=None)
+        if self.truncated > 0.02 * totals.calls:
+            return f"--max-tokens: {self.truncated} replies ran out of tokens."
+        if self.backing_off > 0.25 * busy:
+            return "--concurrency: failed attempts took much of the time, so send the server less at once."
+        if self.hit_ratio is not None and self.hit_ratio < self.ceiling - 0.15:
+            return (
+                "the server's prefix cache: turn it on, or give it more memory; frames were computed again."
+            )
+        if self.unused > 0.25 * totals.calls:
+            return f"--ask-ahead 0, if calls cost money: {self.unused} went unused."
+        if held_by == "media_bytes":
+            return "--media-mb: clips waited for memory for their frames."
+        if self.decoding > self.server:
+            return "more cores for decoding, the slowest step; a second run takes its frames from the cache."
+        if held_by == "kv_tokens":
+            return "--video: the server's KV cache was full, and fewer frames let more clips in at once."
+        if decoding != "logprobs" and totals.completion_tokens > 40 * self.requests:
+            return "--decoding logprobs: replies are long, and it needs one token for each answer."
+        return "--video: the server sets the pace, and fewer frames leave it less to compute."
