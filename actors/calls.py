@@ -33,9 +33,10 @@ class RunContext:
     recorder: Recorder
     decoder: Decoder
     profile: Profile
-    identity: str
+    model_key: str
     """A hash of the model and of all in its profile that decides a reply."""
     call_timeout: float
+    clip_deadline: float
     first_slot: int = 0
     """Shards on one llama-server each begin at a slot of their own."""
 
@@ -43,9 +44,9 @@ class RunContext:
         return None if own is None else (self.first_slot + own) % (self.server.info.slots or 1)
 
 
-def call_key(identity: str, request: Request, media: str | None, sample: int) -> str:
+def call_key(model_key: str, request: Request, media: str | None, sample: int) -> str:
     """The hash of all that decides one sample."""
-    return digest(identity, msgspec.structs.replace(request, ahead=False), media, sample)
+    return digest(model_key, msgspec.structs.replace(request, ahead=False), media, sample)
 
 
 @dataclass
@@ -70,7 +71,9 @@ class ClipCalls:
     ) -> None:
         self._context, self._clip, self._seat, self._clock = context, clip, seat, clock
         self._listener = listener
-        self._frames = ClipFrames(context.decoder, context.server.model, context.recorder, clock, self.append)
+        self._frames = ClipFrames(
+            context.decoder, context.server.model, context.profile, context.recorder, clock, self.append
+        )
         self._asking = Turns()
 
     def spare(self) -> int:
@@ -92,7 +95,7 @@ class ClipCalls:
         self, request: Request, media: MediaSpec | None, samples: range = range(1)
     ) -> Sequence[CallRecord]:
         media_key = None if media is None else media.key
-        keys = {index: call_key(self._context.identity, request, media_key, index) for index in samples}
+        keys = {index: call_key(self._context.model_key, request, media_key, index) for index in samples}
         # Equal calls take turns: a key with two replies would replay otherwise than it ran.
         async with self._asking.taking(tuple(keys.values())):
             found = await self._recall(request, media, keys)
@@ -141,9 +144,8 @@ class ClipCalls:
             batch.error = error
             self._failed(batch, error, None)
         except AccessDenied:
-            await (
-                self._context.server.availability.wait_open()
-            )  # raises it again, once the replies on their way are in
+            # This raises it again, once the replies on their way are in.
+            await self._context.server.availability.wait_open()
             raise
 
     def _need(self, batch: _Batch) -> CallNeed:
@@ -175,8 +177,13 @@ class ClipCalls:
                         server.availability.flight(self._context.call_timeout),
                     ):
                         completion = await server.model.complete(
-                            request, attachment, n=len(batch.samples), slot=self._context.slot(permit.slot)
+                            request,
+                            attachment,
+                            self._context.profile,
+                            n=len(batch.samples),
+                            slot=self._context.slot(permit.slot),
                         )
+                    _check_model(server, completion)
                 except CallError as error:
                     if error.kind == "overloaded":
                         permit.push_back()
@@ -235,6 +242,15 @@ class ClipCalls:
                 retry_in=None if retry_in is None else round(retry_in, 3),
             )
         )
+
+
+def _check_model(server: Server, completion: Completion) -> None:
+    """Another model's reply is not kept. The supervisor then finds out who is there, while calls wait."""
+    if not server.is_own_model(completion.model):
+        server.availability.complain(f"answered as the model {completion.model}")
+        error = CallError(f"The reply came from another model, {completion.model}.", kind="bad_response")
+        error.usage = completion.usage
+        raise error
 
 
 def _runs(indices: list[int], longest: int) -> Iterator[range]:

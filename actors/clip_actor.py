@@ -6,23 +6,27 @@ import anyio
 import msgspec
 
 from ..contracts.answers import Answer, ClipResult
-from ..contracts.errors import ClipError, CliphiveError, EngineError, UnreadableClip, cause_chain
+from ..contracts.calls import Calls
+from ..contracts.errors import CallError, ClipError, CliphiveError, EngineError, UnreadableClip, cause_chain
+from ..contracts.events import ClipStarted
 from ..contracts.media import ClipInfo
-from ..contracts.records import AnswerRecord, ClipRecord, EventRecord, FailureRecord, Record
+from ..contracts.records import AnswerRecord, ClipRecord, FailureRecord, Record
 from ..serve.echoes import Hider
 from ..serve.secrets import in_environment
 from .calls import ClipCalls, RunContext
 from .clock import ClipClock
-from .method import Plan, run_clip
+from .method.clip import Clip
+from .method.plan import Plan
 from .recorder import Listener
 from .tasks import gravest
 
 
 async def clip_actor(
-    context: RunContext, plan: Plan, clip: ClipInfo, *, deadline: float, listener: Listener | None = None
+    context: RunContext, plan: Plan, clip: ClipInfo, listener: Listener | None = None
 ) -> ClipResult:
     """A clip's own trouble comes back in the result. Only what stops every clip is raised."""
     answers: dict[int, Answer] = {}
+    deadline = context.clip_deadline
 
     def listen(record: Record) -> None:
         if isinstance(record, AnswerRecord):
@@ -34,7 +38,7 @@ async def clip_actor(
         began = anyio.current_time()
         scope = anyio.CancelScope(deadline=began + deadline)
         calls = ClipCalls(context, clip.id, seat, ClipClock(scope), listen)
-        calls.append(EventRecord(name="clip_started", clip=clip.id))
+        calls.append(ClipStarted().record(clip.id))
         try:
             result = await _run_until_deadline(plan, clip, calls, scope, deadline)
         except Exception as caught:  # a bug in a user's strategy or engine costs its clip alone
@@ -47,6 +51,37 @@ async def clip_actor(
     calls.append(end_record(result, anyio.current_time() - began))
     await context.recorder.flush()
     return result
+
+
+async def run_clip(plan: Plan, clip: ClipInfo, calls: Calls) -> ClipResult:
+    """Run the plan's strategy. It is deterministic given its replies, so running it again resumes it.
+
+    A needed call that fails gives a ``failed`` result. Everything else is raised bare:
+    ``UnreadableClip``, ``EngineError``, ``RunStopped`` and a strategy's own errors.
+    """
+    subject = Clip(plan, clip, calls)
+    progress = subject.progress
+    try:
+        await (Clip.scene if plan.method.stage0_only else plan.strategy.run)(subject)
+    except CallError as error:
+        progress.errors.append(error)
+        if not progress.begun and not plan.method.stage0_only:
+            await progress.leave_gaps(error)
+    if not (progress.begun or progress.errors or plan.method.stage0_only):
+        raise ClipError(
+            f"The strategy {plan.strategy.label} asked nothing; end it with `await clip.interview()`."
+        )
+    return ClipResult(
+        clip=clip.id,
+        outcome="failed" if progress.errors else "finished",
+        answers=tuple(progress.answers),
+        verdict=None if progress.errors else progress.verdict,
+        scene=subject.table,
+        error=str(progress.errors[0]) if progress.errors else "",
+        retryable=any(error.retryable for error in progress.errors),
+        unused_calls=progress.unused_calls,
+        n_kept=subject.n_kept,
+    )
 
 
 def end_record(result: ClipResult, seconds: float = 0.0) -> ClipRecord:

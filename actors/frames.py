@@ -10,6 +10,7 @@ import anyio
 from ..contracts.errors import UnreadableClip
 from ..contracts.media import Media, MediaSpec
 from ..contracts.model import Attachment, Model
+from ..contracts.profile import Profile
 from ..contracts.records import MediaRecord
 from .clock import ClipClock
 from .recorder import Recorder
@@ -44,12 +45,13 @@ class ClipFrames:
         self,
         decoder: Decoder,
         model: Model,
+        profile: Profile,
         recorder: Recorder,
         clock: ClipClock,
         tell: Callable[[MediaRecord], None],
     ) -> None:
         self._decoder, self._model, self._recorder = decoder, model, recorder
-        self._clock, self._tell = clock, tell
+        self._profile, self._clock, self._tell = profile, clock, tell
         self._attachments: dict[str, Attachment] = {}
         self._unreadable: dict[str, str] = {}
         self._preparing = Turns()
@@ -58,7 +60,8 @@ class ClipFrames:
         key = spec.key
         async with self._preparing.taking(key):
             if (attachment := self._attachments.get(key)) is None:
-                attachment = self._attachments[key] = await self._model.attach(await self._decode(spec))
+                media = await self._decode(spec)
+                attachment = self._attachments[key] = await self._model.attach(media, self._profile)
         return attachment
 
     def release(self, spec: MediaSpec) -> None:

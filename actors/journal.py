@@ -8,7 +8,8 @@ from pathlib import Path
 import msgspec
 
 from ..contracts.errors import SetupError, StorageError
-from ..contracts.records import CallRecord, EventRecord, Record
+from ..contracts.events import ClipAdded, typed
+from ..contracts.records import CallRecord, Record
 
 _decoder: msgspec.json.Decoder[Record] = msgspec.json.Decoder(Record)
 
@@ -94,7 +95,7 @@ class ReplyIndex:
         self._db.close()
 
     def load(self, run: Path, *, borrowed: bool = False) -> None:
-        """Index every shard of a run folder. Blocking."""
+        """Index every record file of a run folder. Blocking."""
         for path in record_files(run):
             if borrowed:
                 self._lenders[self._number(path)] = str(run)
@@ -107,8 +108,8 @@ class ReplyIndex:
         if isinstance(record, CallRecord):
             row = (record.key, "" if borrowed else record.clip, file, start, end)
             self._run("INSERT OR IGNORE INTO calls VALUES (?, ?, ?, ?, ?)", row)
-        elif isinstance(record, EventRecord) and record.name == "clip_added" and not borrowed:
-            self.claim(record.data["id"], record.data["sha256"])
+        elif isinstance(event := typed(record), ClipAdded) and not borrowed:
+            self.claim(event.id, event.sha256)
 
     def find(self, clip: str, key: str) -> CallRecord | None:
         """A borrowed reply comes with ``clip`` empty, as it is not in this run's journal yet."""

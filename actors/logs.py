@@ -11,6 +11,7 @@ import structlog
 from structlog.typing import EventDict
 
 from ..contracts.records import ClipRecord, EventRecord, FailureRecord, Record
+from .recorder import Listener
 
 _LIFE_CYCLE = ("server_starting", "opened", "server_ready", "closed", "server_stopped")
 _LINE = structlog.processors.LogfmtRenderer(key_order=["event"], bool_as_flag=False)
@@ -25,7 +26,22 @@ def _for_logging(logger: logging.Logger, method: str, fields: EventDict) -> tupl
     return (_LINE(logger, method, dict(fields)),), {"exc_info": error, "extra": {"fields": fields}}
 
 
-class Log:
+def logged(run: str | None, listener: Listener | None) -> Listener:
+    """A listener that logs each record and passes it on. It raises nothing."""
+    log = _Log(run)
+
+    def listen(record: Record) -> None:
+        try:
+            log.record(record)
+            if listener is not None:
+                listener(record)
+        except Exception as error:  # an onlooker may cost neither a reply nor the clean-up
+            log.listener_failed(error)
+
+    return listen
+
+
+class _Log:
     def __init__(self, run: str | None) -> None:
         self._log = structlog.stdlib.BoundLogger(
             logging.getLogger("cliphive"),

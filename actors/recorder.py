@@ -1,4 +1,4 @@
-"""The only writer of one shard's records.
+"""The only writer of one process's records.
 
 A record is handed to the kernel at once, with no ``await`` in between, so neither cancellation nor
 ``kill -9`` can lose a reply that has arrived. Waiting for the disk is then shared: one ``fsync``
@@ -16,7 +16,8 @@ import anyio
 import msgspec
 
 from ..contracts.errors import CLOSED, RunStopped
-from ..contracts.records import CallRecord, EventRecord, Record
+from ..contracts.events import Event
+from ..contracts.records import CallRecord, Record
 from ..serve.files import storage_errors, write_atomically
 from .journal import ReplyIndex, whole_length
 
@@ -24,26 +25,33 @@ Listener = Callable[[Record], object]
 
 
 class Recorder:
-    """Tells ``listener`` of each record and stores nothing. A runner with no ``out`` needs no more."""
+    """Tells its listeners of each record and stores nothing. A runner with no ``out`` needs no more."""
 
     def __init__(self, listener: Listener | None = None) -> None:
-        self._listener = listener
+        self.listeners = [] if listener is None else [listener]
 
     def append(self, record: Record) -> None:
         """Write without waiting for the disk."""
-        if self._listener is not None:
-            self._listener(record)
+        for listener in self.listeners:
+            listener(record)
 
     async def flush(self) -> None:
         """Wait until all that was appended is on disk."""
 
-    def event(self, name: str, clip: str | None = None, **data: object) -> None:
-        self.note(EventRecord(name=name, clip=clip, data=data))
+    def event(self, event: Event, clip: str | None = None) -> None:
+        self.note(event.record(clip))
 
     def note(self, record: Record) -> None:
         """Append a record that nothing depends on, so that a full disk cannot get in the way of clean-up."""
         with suppress(RunStopped):
             self.append(record)
+
+    def for_canary(self, listener: Listener) -> "Recorder":
+        """A recorder beside this one, which replays nothing. Close it after use."""
+        return Recorder(listener)
+
+    def close(self) -> None:
+        pass
 
     def recall(self, clip: str, key: str) -> CallRecord | None:
         """The reply already paid for under this key, if there is one."""
@@ -75,6 +83,10 @@ class FileRecorder(Recorder):
             self._file.truncate(self._length)  # a torn line would swallow the next record
         with suppress(OSError):  # some file systems cannot
             _sync_folder(path.parent)
+
+    def for_canary(self, listener: Listener) -> Recorder:
+        path = self._path.parent.with_name("logs") / f"canary-{self._path.name}"
+        return FileRecorder(path, self._media, None, listener)
 
     def close(self) -> None:
         self._file.close()

@@ -4,6 +4,7 @@ from .base import Value, digest
 
 RECIPE = "jpeg-1"
 """Names how frames are chosen, scaled and encoded. It changes when that does, since it enters call keys."""
+JPEG_QUALITY = 85
 
 MAX_GAP = 2.0
 """The most seconds that may go unseen, between two frames or in a damaged stretch. A crash takes longer."""

@@ -66,6 +66,8 @@ class Completion(Value, frozen=True):
     """At least one, and fewer than were asked for when the server ignores ``n``."""
     usage: Usage
     sent: tuple[Message, ...]
+    model: str | None = None
+    """Who answered, if the server said."""
 
 
 class ServerInfo(Value, frozen=True, omit_defaults=True):
@@ -83,6 +85,19 @@ class ServerInfo(Value, frozen=True, omit_defaults=True):
     """Samples that one request may ask for."""
     frame_lists: bool = False
     """It takes frames as one video, with their timing."""
+    weights: str | None = None
+    """The repository, folder or file that the model was loaded from."""
+    answers_as: str | None = None
+    """The model that its replies name, if that is not the one that was asked for."""
+
+    def other_model_than(self, earlier: "ServerInfo", asked: str) -> str | None:
+        """The model that has taken the place of ``earlier``'s, if one has."""
+        if self.weights and earlier.weights and self.weights != earlier.weights:
+            return self.weights
+        if self.answers_as not in (None, earlier.answers_as):
+            return self.answers_as
+        swapped = len(self.models) == 1 and earlier.models and self.models[0] not in (asked, *earlier.models)
+        return self.models[0] if swapped else None
 
 
 class Load(Value, frozen=True):
@@ -116,10 +131,6 @@ class Model(Protocol):
         """Raises ``CallError`` while the server is not up, and ``AccessDenied`` for a refused key."""
         ...
 
-    def use(self, model: str, profile: Profile) -> None:
-        """Set the model id and profile of all later requests."""
-        ...
-
     async def alive(self) -> bool:
         """False when the address is dead or the server says that its engine is. Busy is alive."""
         ...
@@ -128,10 +139,16 @@ class Model(Protocol):
         """``None`` when the server has no metrics, or they cannot be read now."""
         ...
 
-    async def attach(self, media: Media) -> Attachment: ...
+    async def attach(self, media: Media, profile: Profile) -> Attachment: ...
 
     async def complete(
-        self, request: Request, attachment: Attachment | None, *, n: int = 1, slot: int | None = None
+        self,
+        request: Request,
+        attachment: Attachment | None,
+        profile: Profile,
+        *,
+        n: int = 1,
+        slot: int | None = None,
     ) -> Completion:
         """Raises ``CallError`` or ``AccessDenied``."""
         ...

@@ -1,8 +1,11 @@
 """Closed questions, and the ledger that holds them."""
 
+from functools import cached_property
 from typing import Literal
 
-from .base import Value
+from msgspec.structs import replace
+
+from .base import Value, digest
 
 Party = Literal["self", "other"]
 """``self`` is the camera car and ``other`` its counterpart in the collision."""
@@ -57,7 +60,7 @@ class Question(Value, frozen=True, omit_defaults=True):
         return {"self": self.text_self, "other": self.text_other, None: ""}[party] or self.text
 
 
-class Ledger(Value, frozen=True):
+class Ledger(Value, frozen=True, dict=True):
     """Every question of a run. Charts and their conditions stay with the engine."""
 
     questions: tuple[Question, ...]
@@ -69,4 +72,17 @@ class Ledger(Value, frozen=True):
 
     def for_clip(self, clip: str) -> dict[str, Question]:
         """The questions that apply to one clip, by id, in order."""
-        return {question.id: question for question in self.questions if question.clip in (None, clip)}
+        places = sorted([*self._places.get(None, ()), *self._places.get(clip, ())])
+        return {self.questions[place].id: self.questions[place] for place in places}
+
+    @cached_property
+    def key(self) -> str:
+        """Its name in a condition. Clips' own questions enter by ``version``, so that clips may be added."""
+        return digest(replace(self, questions=tuple(q for q in self.questions if q.clip is None)))
+
+    @cached_property
+    def _places(self) -> dict[str | None, list[int]]:
+        places: dict[str | None, list[int]] = {}
+        for place, question in enumerate(self.questions):
+            places.setdefault(question.clip, []).append(place)
+        return places

@@ -122,7 +122,7 @@ class ClipRecord(_Record, frozen=True, tag="clip"):
 
 
 class EventRecord(_Record, frozen=True, tag="event"):
-    """Something that happened to the run, such as ``opened``, ``server_ready`` or ``closed``."""
+    """Something that happened to the run, such as ``server_ready``. ``events.py`` has their types."""
 
     name: str
     clip: str | None = None
@@ -148,9 +148,16 @@ class Manifest(Value, frozen=True):
     """The cause, by clip id."""
     pending: tuple[str, ...] = ()
     """Clips of slices that no shard has opened yet."""
+    order: tuple[str, ...] = ()
+    """Every clip, in the order in which it joined the run. Slices are cut from this, so they never shift."""
     ledger: Ledger
     gates_hash: str
     rulebook_hash: str = ""
     """Of ``rulebook.toml`` as cliphive wrote it. No other file of that name is replaced."""
     server: ServerInfo
     packages: dict[str, str]
+
+    @property
+    def clip_ids(self) -> list[str]:
+        """Every clip that the run is meant to cover."""
+        return sorted([*self.clips, *self.unreadable, *self.pending])

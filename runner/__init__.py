@@ -9,7 +9,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from ..actors.method import Clip
+    from ..actors.method.clip import Clip
     from ..contracts.answers import Answer, ClipResult
     from ..contracts.errors import CliphiveError
     from .canary.run import CanaryReport
@@ -37,7 +37,7 @@ __all__ = [
 ]
 
 _HOMES = {
-    "..actors.method": ("Clip",),
+    "..actors.method.clip": ("Clip",),
     "..contracts.answers": ("Answer", "ClipResult"),
     "..contracts.errors": ("CliphiveError",),
     ".canary.run": ("CanaryReport",),

@@ -13,10 +13,11 @@ from ..contracts.errors import SetupError
 from ..contracts.questions import Ledger
 from ..serve.engine import DecisionTree, EmbeddedEngine, Rulebook, open_http_engine
 from ..serve.engine.rulebook import build_ledger
-from ..serve.files import read_unfenced
+from ..serve.files import read_bytes, read_unfenced
 from .inputs import convert, read_document
-from .inputs.documents import is_mapping, parse_document
+from .inputs.documents import is_mapping, parse_document, syntax_of
 from .inputs.names import name_key
+from .inputs.workbooks import is_workbook
 
 SAMPLE_RULEBOOK = Path(__file__).parent / "builtin" / "rulebook.toml"
 
@@ -30,7 +31,9 @@ def rulebook_path(source: str) -> Path | None:
 
 def is_rulebook(path: Path) -> bool:
     """Whether a questions file has charts too. Raises ``SetupError`` if it cannot be read."""
-    if path.suffix.lower() not in (".toml", ".json", ".jsonc"):
+    if path.suffix.lower() not in (".toml", ".json", ".jsonc", ""):  # a pipe has no suffix
+        return False
+    if not path.suffix and (is_workbook(read_bytes(path)) or syntax_of(read_unfenced(path), path) == "table"):
         return False
     data = read_document(path)
     # A mistyped `chart` counts, so that it is reported instead of running without an engine.
@@ -75,7 +78,7 @@ async def open_engine(
     ``mapping`` applies to a URL, and ``language`` to a rulebook.
     """
     if path := rulebook_path(source):
-        yield await anyio.to_thread.run_sync(load_engine, path, language)
+        yield await anyio.to_thread.run_sync(load_engine, path, language, abandon_on_cancel=True)
         return
     async with open_http_engine(source, mapping) as engine:
         yield engine

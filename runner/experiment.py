@@ -1,6 +1,6 @@
 """An experiment: every setting of a run. One struct serves as TOML file, flags and keywords."""
 
-# ruff: noqa: PTH100, PTH111, PTH113, PTH118
+# ruff: noqa: PTH100, PTH111, PTH118
 
 import os
 import re
@@ -21,7 +21,7 @@ from ..contracts.model import Delivery
 from ..contracts.pods import PodSettings
 from ..contracts.profile import Decoding
 from ..contracts.slurm import SlurmSettings
-from ..serve.files import write_atomically
+from ..serve.files import is_readable_file, write_atomically
 from ..serve.model.providers import normal_url
 from .inputs import convert, read_document
 from .inputs.documents import is_mapping
@@ -173,7 +173,7 @@ class Experiment(Method, frozen=True):
 def find_experiment(source: str) -> Path:
     folders = (Path("experiments"), BUILTIN)
     for path in (Path(source).expanduser(), *(folder / f"{source}.toml" for folder in folders)):
-        if os.path.isfile(path) and path != BUILTIN / "rulebook.toml":
+        if is_readable_file(path) and path != BUILTIN / "rulebook.toml":
             return path.absolute()
     if Path(source).is_dir():
         raise SetupError(
@@ -228,7 +228,7 @@ def _anchored(name: str, value: object, base: Path) -> object:
     places = [os.path.abspath(os.path.join(folder, path)) for folder in (base, ".")]
     if name in _PATHS:
         return next(filter(os.path.exists, places), places[0])
-    return next(filter(os.path.isfile, places), value)
+    return next(filter(is_readable_file, places), value)
 
 
 def _drop_overridden(stored: dict[str, object], flags: dict[str, object], *, builtin: bool) -> None:

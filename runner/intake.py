@@ -1,4 +1,4 @@
-"""How a service's clip gets in: a place in the queue, a file to decode, and a name of its own."""
+"""How a clip gets into a runner: a place in the queue, a file to decode, and a name of its own."""
 
 import hashlib
 import os
@@ -12,23 +12,38 @@ from typing import cast
 import anyio
 import msgspec
 
+from ..actors.calls import RunContext
+from ..actors.frames import Decoder
 from ..actors.recorder import Listener
 from ..actors.tasks import Turns
 from ..contracts.errors import QueueFull, SetupError, UnreadableClip
+from ..contracts.events import ClipAdded
 from ..contracts.media import ClipInfo
-from ..contracts.records import EventRecord
+from ..serve.hosts.local.files import cache_folder
 from ..serve.spool import Spool
-from .session import Session
+from .experiment import Experiment
 
-ClipSource = str | os.PathLike[str] | bytes | bytearray | memoryview
+ClipSource = str | os.PathLike[str] | bytes | bytearray | memoryview | ClipInfo
+"""A path, a file's content, or a clip that a batch has measured and put in its manifest."""
+
+SHORTEST_DECODE_TIMEOUT = 20.0
+
+
+def new_decoder(experiment: Experiment) -> Decoder:
+    from ..serve.video import MediaCache
+
+    stores = experiment.out is not None and experiment.cache_mb > 0
+    cache = MediaCache(cache_folder() / "frames" if stores else None, experiment.cache_mb * 2**20)
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    threads = anyio.CapacityLimiter(min(max(2, cores), 16))
+    return Decoder(cache.get, threads, max(experiment.stall, SHORTEST_DECODE_TIMEOUT))
 
 
 class Intake:
-    def __init__(self, session: Session) -> None:
-        self.queue = anyio.CapacityLimiter(session.experiment.queue)
-        self._session = session
+    def __init__(self, experiment: Experiment, context: RunContext) -> None:
+        self.queue = anyio.CapacityLimiter(experiment.queue)
+        self._experiment, self._context = experiment, context
         self._under_way = Turns()
-        experiment = session.experiment
         self._spool = Spool(named=experiment.send_file and experiment.delivery.files == "file")
 
     @asynccontextmanager
@@ -36,15 +51,18 @@ class Intake:
         self, clip: ClipSource, clip_id: str | None, wait: bool, listener: Listener
     ) -> AsyncGenerator[ClipInfo]:
         _check(clip, clip_id)
-        recorder = self._session.line.recorder
+        recorder = self._context.recorder
         async with AsyncExitStack() as stack:
             await self._enqueue(wait)
             stack.callback(self.queue.release)
+            if isinstance(clip, ClipInfo):
+                yield clip
+                return
             info = await self._probe(clip, clip_id, stack)
             info = msgspec.structs.replace(info, id=recorder.claim(info.id, info.sha256))
-            if self._session.experiment.out is not None:  # so the second of two replays, and does not pay
+            if self._experiment.out is not None:  # so the second of two replays, and does not pay
                 await stack.enter_async_context(self._under_way.taking(info.id))
-            added = EventRecord(name="clip_added", clip=info.id, data=msgspec.structs.asdict(info))
+            added = ClipAdded(**msgspec.structs.asdict(info)).record(info.id)
             recorder.append(added)
             listener(added)
             yield info
@@ -60,10 +78,15 @@ class Intake:
                 ) from None
         await self.queue.acquire()
 
-    async def _probe(self, clip: ClipSource, clip_id: str | None, stack: AsyncExitStack) -> ClipInfo:
+    async def _probe(
+        self,
+        clip: str | os.PathLike[str] | bytes | bytearray | memoryview,
+        clip_id: str | None,
+        stack: AsyncExitStack,
+    ) -> ClipInfo:
         from ..serve.video import probe
 
-        decoder = self._session.line.decoder
+        decoder = self._context.decoder
         if isinstance(clip, str | os.PathLike):
             path = Path(clip).absolute()
             return await decoder.run(str(path), partial(probe, path, clip_id or self._name_of(path)))
@@ -78,14 +101,14 @@ class Intake:
         return stack.enter_context(self._spool.holding(content)), hashlib.sha256(content).hexdigest()[:16]
 
     def _name_of(self, path: Path) -> str:
-        root = self._session.experiment.clips
+        root = self._experiment.clips
         inside = root is not None and Path(root) in path.parents
         name = path.relative_to(root or "").with_suffix("").as_posix() if inside else path.stem
         return unicodedata.normalize("NFC", os.fsencode(name).decode(errors="backslashreplace"))
 
 
 def _check(clip: object, clip_id: object) -> None:
-    if not isinstance(clip, str | os.PathLike | bytes | bytearray | memoryview):
+    if not isinstance(clip, str | os.PathLike | bytes | bytearray | memoryview | ClipInfo):
         raise SetupError(f"A clip is a path or bytes, not {type(clip).__name__}. Read an open file first.")
     if isinstance(clip, str | os.PathLike) and "\0" in str(cast("object", clip)):
         raise UnreadableClip("A path cannot hold a null character. Give a video's content as bytes.")

@@ -1,16 +1,23 @@
-"""All of a run that needs no model server: its questions, its engine, and its condition."""
+"""The first two steps of a run: ``open_inputs`` reads all its files once, and ``make_plan`` does no I/O."""
 
-import re
-from collections.abc import AsyncGenerator, Collection, Iterable, Mapping
+import dataclasses
+import os
+from collections.abc import AsyncGenerator, Callable, Collection, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from types import ModuleType
+from typing import TypeVar
 
 import anyio
 import msgspec
 
-from ..actors.method import Plan, Strategy, load_plan
+from ..actors.method.clip import StrategyFunction
+from ..actors.method.plan import Plan, Strategy
+from ..actors.method.planning import build_plan
+from ..actors.method.prompts import Templates, read_templates
+from ..actors.method.rules import Rules, load_rules
+from ..actors.method.strategies import load_strategy, strategy_of
 from ..contracts.base import digest
 from ..contracts.engine import Engine
 from ..contracts.errors import SetupError
@@ -18,128 +25,258 @@ from ..contracts.gold import Columns, Gold
 from ..contracts.method import Method
 from ..contracts.model import ServerInfo
 from ..contracts.profile import Profile
-from ..contracts.questions import Ledger, Question
+from ..contracts.questions import Ledger
+from ..contracts.records import Manifest
 from ..contracts.scene import SceneTable
-from ..serve.model.profiles import as_served
-from .engines import has_sample_questions, is_rulebook, open_engine, rulebook_path
+from ..serve.files import read_bytes, read_text, reading_once
+from ..serve.model.profiles import as_served, check_profile, choose_profile, load_profiles, profile_overrides
+from .engines import SAMPLE_RULEBOOK, has_sample_questions, is_rulebook, open_engine, rulebook_path
 from .experiment import Experiment
 from .folder.read import MANIFEST, read_run
-from .inputs import Known, load_columns, load_gold, load_questions, read_text
-from .servers import resolve_profile
+from .inputs import Known, find_clips, load_columns, load_gold, load_questions
+from .servers import known_model, launch_flags
+
+T = TypeVar("T")
+Scenes = Mapping[str, SceneTable | None]
 
 
 @dataclass(frozen=True)
-class Condition:
-    """Everything that decides a run's answers."""
+class Files:
+    """The user's files as they were first read. A pipe gives its content once, and a file may be edited."""
 
-    model: str | None
-    profile: Profile
-    plan: Plan
-    axes: dict[str, Any]
+    contents: dict[str, bytes] = field(default_factory=dict[str, bytes])
+    modules: dict[str, ModuleType] = field(default_factory=dict[str, ModuleType])
+    """Strategy files that have been executed."""
 
-    @property
-    def id(self) -> str:
-        model = re.sub(r"[^\w.-]+", "-", (self.model or "model").rstrip("/").rpartition("/")[2])[:60]
-        return f"{model}_{self.plan.label()}_{digest(self.axes)[:6]}"
-
-    @property
-    def identity(self) -> str:
-        """The model's part of every call key."""
-        return digest(self.model, self.profile.deciding())
+    async def load(self, loader: Callable[..., T], *arguments: object) -> T:
+        """Call a loader in a thread, so that a deadline or Ctrl-C ends the wait for a pipe."""
+        with reading_once(self.contents):
+            return await anyio.to_thread.run_sync(loader, *arguments, abandon_on_cancel=True)
 
 
-@dataclass(frozen=True)
-class Setup:
-    experiment: Experiment
+@dataclass(frozen=True, kw_only=True)
+class Questions:
     ledger: Ledger
     engine: Engine | None
-    rulebook: Path | None
-    scenes: Mapping[str, SceneTable | None] | None
-    strategy: Strategy | None
-
-    def condition(self, model: str | None, server: ServerInfo | None = None) -> Condition:
-        """Raises ``SetupError`` for settings that cannot work with this model."""
-        profile = resolve_profile(self.experiment, model)
-        if server is not None and server.models:
-            profile = as_served(profile, server)
-        method = Method(**{name: getattr(self.experiment, name) for name in Method.__struct_fields__})
-        plan = load_plan(
-            method,
-            profile,
-            self.ledger,
-            self.engine,
-            scenes=self.scenes,
-            read=read_text,
-            strategy=self.strategy,
-            sample_questions=has_sample_questions(self.ledger),
-        )
-        axes = {"model": model, "profile": digest(profile.deciding())[:12], **plan.condition()}
-        return Condition(model, profile, plan, msgspec.json.decode(msgspec.json.encode(axes)))
+    rulebook: bytes | None = None
+    """The embedded engine's file, of which a run folder keeps a copy."""
+    are_the_samples: bool
 
 
-def columns_of(experiment: Experiment) -> Columns:
-    return load_columns(experiment.columns) if isinstance(experiment.columns, str) else experiment.columns
+@dataclass(frozen=True, kw_only=True)
+class Inputs:
+    """An experiment with all that it names, read from disk."""
 
+    experiment: Experiment
+    files: Files
+    known_clips: tuple[str, ...] = ()
+    """The real ids, against which those in the files were matched."""
+    questions: Questions
+    scenes: Scenes | None
+    rules: Rules
+    strategy: Strategy
+    model: str | None
+    """``None`` when only the server can tell."""
+    profiles: list[Profile]
+    """Each that the model may turn out to have, with the experiment's overrides."""
+    templates: dict[str, Templates | SetupError]
+    """By the variants that those profiles name. One that is faulty matters only if it is used."""
+    plans: dict[str, Plan] = field(default_factory=dict[str, Plan])
+    """Those made so far, since rendering each of many questions takes a while."""
 
-def _known(
-    experiment: Experiment,
-    clips: Collection[str],
-    questions: Iterable[Question] = (),
-    charts: Iterable[str] = (),
-) -> Known:
-    return Known(clips, questions, folder=Path(experiment.clips) if experiment.clips else None, charts=charts)
+    def changed(self, **settings: object) -> "Inputs":
+        """With other values for settings that name no file."""
+        return dataclasses.replace(self, experiment=msgspec.structs.replace(self.experiment, **settings))
 
-
-async def gold_of(setup: Setup, clips: Collection[str]) -> Gold | None:
-    """The experiment's gold, checked against its clips, questions and charts."""
-    experiment = setup.experiment
-    if experiment.gold is None:
-        return None
-    charts = (await setup.engine.evaluate([])).candidates if setup.engine else ()
-    known = _known(experiment, clips, setup.ledger.questions, charts)
-    return load_gold(Path(experiment.gold), columns_of(experiment), known)
+    def profile_for(self, model: str | None, server: ServerInfo | None = None) -> Profile:
+        profile = choose_profile(self.profiles, self.model or model)
+        check_profile(profile)
+        return as_served(profile, server) if server is not None and server.models else profile
 
 
 @asynccontextmanager
-async def open_setup(
+async def open_inputs(
     experiment: Experiment,
     clips: Collection[str] = (),
+    files: Files | None = None,
     *,
     engine: Engine | None = None,
-    strategy: Strategy | None = None,
-) -> AsyncGenerator[Setup]:
-    """``clips`` are the real ids, against which the ids in the user's files are matched."""
-    questions = experiment.questions
+    strategy: StrategyFunction | None = None,
+    own_host: bool = False,
+) -> AsyncGenerator[Inputs]:
+    """``clips`` are the real ids, against which those in the user's files are matched. Raises ``SetupError``."""
+    files = files or Files()
+    async with open_questions(experiment, clips, files, engine) as questions:
+        yield await inputs_with(questions, experiment, clips, files, strategy=strategy, own_host=own_host)
+
+
+async def inputs_with(
+    questions: Questions,
+    experiment: Experiment,
+    clips: Collection[str],
+    files: Files,
+    *,
+    strategy: StrategyFunction | None = None,
+    own_host: bool = False,
+) -> Inputs:
+    scenes = await files.load(_given_scenes, experiment, clips)
+    model = experiment.model if own_host else known_model(experiment)
+    return await files.load(load_inputs, experiment, model, files, clips, questions, scenes, strategy)
+
+
+@asynccontextmanager
+async def open_questions(
+    experiment: Experiment, clips: Collection[str], files: Files, engine: Engine | None = None
+) -> AsyncGenerator[Questions]:
+    """An engine that is reached over HTTP stays open for the block."""
+    source, rulebook = experiment.questions or experiment.engine or "sample", None
     async with AsyncExitStack() as stack:
-        rulebook = None
-        if engine is not None:
-            ledger = await engine.ledger()
-        elif questions is not None and not is_rulebook(Path(questions)):
-            ledger = await anyio.to_thread.run_sync(
-                load_questions, Path(questions), columns_of(experiment), _known(experiment, clips)
-            )
+        if engine is None and (not experiment.questions or await files.load(is_rulebook, Path(source))):
+            if path := rulebook_path(source):
+                rulebook = await files.load(read_bytes, path)
+            with reading_once(files.contents):
+                engine = await stack.enter_async_context(
+                    open_engine(source, experiment.engine_mapping, experiment.language)
+                )
+        if engine is None:
+            columns = await files.load(_columns, experiment)
+            ledger = await files.load(load_questions, Path(source), columns, _known(experiment, clips))
         else:
-            source = questions or experiment.engine or "sample"
-            rulebook = rulebook_path(source)
-            engine = await stack.enter_async_context(
-                open_engine(source, experiment.engine_mapping, experiment.language)
-            )
             ledger = await engine.ledger()
-        scenes = await anyio.to_thread.run_sync(_given_scenes, experiment, clips)
-        yield Setup(experiment, ledger, engine, rulebook, scenes, strategy)
+        is_sample = rulebook is not None and rulebook_path(source) == SAMPLE_RULEBOOK
+        are_the_samples = is_sample or await files.load(has_sample_questions, ledger)
+        yield Questions(ledger=ledger, engine=engine, rulebook=rulebook, are_the_samples=are_the_samples)
 
 
-def _given_scenes(experiment: Experiment, clips: Collection[str]) -> dict[str, SceneTable | None] | None:
+def load_inputs(
+    experiment: Experiment,
+    model: str | None,
+    files: Files,
+    clips: Collection[str],
+    questions: Questions,
+    scenes: Scenes | None,
+    strategy: StrategyFunction | None = None,
+) -> Inputs:
+    """Adds the files in which a grid's cells may differ. For ``Files.load``."""
+    profiles = profiles_of(experiment, model)
+    templates: dict[str, Templates | SetupError] = {}
+    for variant in {profile.prompts for profile in profiles}:
+        try:
+            templates[variant] = read_templates(variant, experiment.language, read_text)
+        except SetupError as error:
+            templates[variant] = error
+    return Inputs(
+        experiment=experiment,
+        files=files,
+        known_clips=tuple(clips),
+        questions=questions,
+        scenes=scenes,
+        rules=load_rules(experiment.rules, read_text),
+        strategy=(
+            strategy_of(strategy)
+            if strategy
+            else load_strategy(experiment.strategy, read_text, files.modules)
+        ),
+        model=model,
+        profiles=profiles,
+        templates=templates,
+    )
+
+
+def profiles_of(experiment: Experiment, model: str | None) -> list[Profile]:
+    """Those that the model may have, under the environment's overrides, under the experiment's."""
+    overrides = profile_overrides(os.environ)
+    for name in ("video", "prompts", "decoding", "temperature", "max_tokens"):
+        if (value := getattr(experiment, name)) is not None:
+            overrides[name] = value
+    if experiment.video is not None:
+        overrides["fixed_frames"] = True
+
+    def overridden(profile: Profile) -> Profile:
+        for_votes = {"temperature": profile.vote_temperature} if experiment.n > 1 else {}
+        return msgspec.structs.replace(profile, **for_votes | overrides)
+
+    return [overridden(profile) for profile in load_profiles(model, experiment.profile)]
+
+
+async def clip_paths(experiment: Experiment, files: Files) -> dict[str, Path]:
+    if experiment.clips is None:
+        raise SetupError("No clips are given. Give --clips FOLDER, or try the sample: cliphive run probe12.")
+    return await files.load(find_clips, Path(experiment.clips), experiment.ids)
+
+
+async def gold_of(
+    experiment: Experiment, files: Files, questions: Questions, clips: Collection[str]
+) -> Gold | None:
+    """The experiment's gold, checked against its clips, questions and charts."""
+    if experiment.gold is None:
+        return None
+    charts = (await questions.engine.evaluate([])).candidates if questions.engine else ()
+    known = Known(clips, questions.ledger.questions, folder=_clip_folder(experiment), charts=charts)
+    return await files.load(load_gold, Path(experiment.gold), await files.load(_columns, experiment), known)
+
+
+def _columns(experiment: Experiment) -> Columns:
+    return load_columns(experiment.columns) if isinstance(experiment.columns, str) else experiment.columns
+
+
+def _clip_folder(experiment: Experiment) -> Path | None:
+    return Path(experiment.clips) if experiment.clips else None
+
+
+def _known(experiment: Experiment, clips: Collection[str]) -> Known:
+    return Known(clips, folder=_clip_folder(experiment))
+
+
+def _given_scenes(experiment: Experiment, clips: Collection[str]) -> Scenes | None:
     if experiment.stage0_from is None:
         return None
     source = Path(experiment.stage0_from)
-    scenes: dict[str, SceneTable | None]
+    scenes: Scenes
     if (source / MANIFEST).exists():
         stored = read_run(source, calls=False).clips.values()
         scenes = {clip.id: clip.scene.table for clip in stored if clip.scene is not None}
     else:
-        gold = load_gold(source, columns_of(experiment), _known(experiment, clips))
+        gold = load_gold(source, _columns(experiment), _known(experiment, clips))
         scenes = {clip: known.scene for clip, known in gold.clips.items() if known.scene is not None}
     if not scenes:
         raise SetupError(f"{source} holds no scene table. Give --stage0-from a staged run, or Stage 0 gold.")
     return scenes
+
+
+def make_plan(inputs: Inputs, model: str | None = None, server: ServerInfo | None = None) -> Plan:
+    """Bind the inputs to a model. ``model`` and ``server`` are what a server has told. Raises ``SetupError``."""
+    experiment, questions, profile = inputs.experiment, inputs.questions, inputs.profile_for(model, server)
+    method = Method(**{name: getattr(experiment, name) for name in Method.__struct_fields__})
+    if isinstance(templates := inputs.templates[profile.prompts], SetupError):
+        raise templates
+    if (key := digest(method, profile)) not in inputs.plans:
+        inputs.plans[key] = build_plan(
+            method,
+            profile,
+            ledger=questions.ledger,
+            engine=questions.engine,
+            strategy=inputs.strategy,
+            templates=templates,
+            rules=inputs.rules,
+            scenes=inputs.scenes,
+            sample_questions=questions.are_the_samples,
+        )
+    model, server = inputs.model or model, server or ServerInfo()
+    axes = {"weights": server.weights, "server_flags": launch_flags(experiment, profile)}
+    return dataclasses.replace(
+        inputs.plans[key],
+        model=model,
+        served_model=server.answers_as or model,
+        server_axes={axis: value for axis, value in axes.items() if value is not None},
+    )
+
+
+def presumed_plan(inputs: Inputs, earlier: Manifest | None) -> Plan:
+    """Until the server has spoken, it is taken to be the one that the run began with."""
+    if earlier is None:
+        return make_plan(inputs)
+    asked, server = earlier.experiment.get("model"), earlier.server
+    if inputs.model not in (None, asked):
+        server = msgspec.structs.replace(server, weights=None, answers_as=None)
+    return make_plan(inputs, asked, server)

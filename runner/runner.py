@@ -1,33 +1,43 @@
-"""``open_runner``: a session for a service, whose clips come one by one from any number of tasks."""
+"""The ``Runner``, which the library and the command line both use, and ``open_runner``, which assembles one."""
 
 import dataclasses
 import inspect
 import math
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from functools import partial
+from pathlib import Path
 from typing import TypeVar, final
 
 import anyio
-from anyio.abc import TaskGroup
+from anyio.abc import TaskGroup, TaskStatus
 from anyio.streams.memory import MemoryObjectReceiveStream
 
-from ..actors.errand import Errand
-from ..actors.method import Strategy
+from ..actors.calls import RunContext
+from ..actors.clip_actor import clip_actor
+from ..actors.method.clip import StrategyFunction
+from ..actors.method.plan import Plan
 from ..actors.recorder import Listener
-from ..actors.tasks import open_nursery
+from ..actors.supervisors.pod import Server
+from ..actors.tasks import Errand, open_nursery
 from ..contracts.answers import ClipResult
 from ..contracts.base import Value
 from ..contracts.engine import Engine
 from ..contracts.errors import SetupError
+from ..contracts.events import Closed, Opened
 from ..contracts.hosts import Host
 from ..contracts.media import ClipInfo
 from ..contracts.records import Record
+from ..serve.secrets import hide_address
 from .canary.run import CanaryReport, run_canary
 from .experiment import Experiment
+from .folder.manifest import ClipList
+from .folder.read import money_of
 from .folder.totals import Totals
-from .intake import ClipSource, Intake
-from .session import Session, open_session
+from .intake import ClipSource, Intake, new_decoder
+from .prepare import make_plan, open_inputs
+from .recording import RunFolder, open_folder
+from .servers import choose_host, open_server
 
 T = TypeVar("T")
 
@@ -63,9 +73,14 @@ class Statistics(Value, frozen=True):
 class Runner:
     """Analyzes clips for any number of tasks on one event loop. Only ``open_runner`` makes one."""
 
-    def __init__(self, session: Session, nursery: TaskGroup, totals: Totals) -> None:
-        self._session, self._nursery, self._totals = session, nursery, totals
-        self._intake = Intake(session)
+    def __init__(
+        self, experiment: Experiment, plan: Plan, condition: str, context: RunContext, nursery: TaskGroup
+    ) -> None:
+        self.plan, self.condition, self.context = plan, condition, context
+        self._nursery, self._totals = nursery, Totals()
+        self._intake = Intake(experiment, context)
+        self._run_clip = partial(clip_actor, context, plan)
+        context.recorder.listeners.insert(0, self._totals.add)
 
     async def analyze(
         self,
@@ -92,7 +107,7 @@ class Runner:
 
         Cancelling abandons this clip's calls and no other's. What was recorded is not paid for again.
         """
-        return await self._see_through(self._session.run_clip, clip, clip_id, wait, on_record)
+        return await self._see_through(self._run_clip, clip, clip_id, wait, on_record)
 
     @asynccontextmanager
     async def stream(
@@ -115,7 +130,7 @@ class Runner:
 
         async def work() -> ClipResult:
             try:
-                return await self._take(self._session.run_clip, clip, clip_id, wait, listen)
+                return await self._take(self._run_clip, clip, clip_id, wait, listen)
             finally:
                 send.close()
                 taken_in.set()
@@ -129,10 +144,11 @@ class Runner:
 
     async def canary(self, clip: ClipSource, *, on_record: Listener | None = None) -> CanaryReport:
         """Take one clip through the real path and check the set-up. A failed check is in the report."""
-        return await self._see_through(partial(run_canary, self._session), clip, None, True, on_record)
+        check = partial(run_canary, self.context, self.plan, self.condition)
+        return await self._see_through(check, clip, None, True, on_record)
 
     def statistics(self) -> Statistics:
-        server, queue = self._session.line.server, self._intake.queue.statistics()
+        server, queue = self.context.server, self._intake.queue.statistics()
         limiter = server.limiter.statistics()
         return Statistics(
             server_up=server.availability.is_open,
@@ -215,7 +231,7 @@ async def open_runner(
     *,
     host: Host | None = None,
     engine: Engine | None = None,
-    strategy: Strategy | None = None,
+    strategy: StrategyFunction | None = None,
     on_record: Listener | None = None,
 ) -> AsyncGenerator[Runner]:
     """Start the experiment's server, wait until it is ready, and end it when the block is left.
@@ -236,18 +252,79 @@ async def open_runner(
         NotEnded: The server could not be confirmed ended.
     """
     _check_listener(on_record)
-    totals = Totals()
 
-    def listen(record: Record) -> None:
-        totals.add(record)
-        if on_record is not None:
-            on_record(record)
+    async def run(task_status: TaskStatus[Runner]) -> None:
+        async with (
+            open_inputs(experiment, engine=engine, strategy=strategy, own_host=host is not None) as inputs,
+            open_folder(inputs, ClipList(), on_record) as folder,  # the recorder
+        ):
+            earlier = [Path(experiment.out)] if experiment.out and experiment.spend_cap else []
+            spend = folder.new_spend(spent := await anyio.to_thread.run_sync(money_of, *earlier))
+            place = host or await anyio.to_thread.run_sync(
+                choose_host, experiment, inputs.profile_for(None), None, spent.total
+            )
+            async with open_server(  # the pod supervisor, its health supervisor, and the rent meter
+                place, experiment, folder.recorder, spend, model=inputs.model, profile_of=inputs.profile_for
+            ) as server:
+                plan = await anyio.to_thread.run_sync(make_plan, inputs, server.endpoint.model, server.info)
+                async with start_runner(plan, server, folder) as runner:  # the clip actors, and their calls
+                    task_status.started(runner)
+                    await anyio.sleep_forever()
 
-    async with (
-        open_session(experiment, host=host, engine=engine, strategy=strategy, on_record=listen) as session,
-        open_nursery() as clips,
-    ):
-        try:
-            yield Runner(session, clips, totals)
-        finally:
+    # A task of its own, because a native asyncio cancellation pierces the shields of the task that it
+    # is aimed at. Aimed at the caller, it reaches this clean-up only as a scope's cancellation.
+    async with open_nursery() as nursery:
+        yield await nursery.start(run)
+        nursery.cancel_scope.cancel()
+
+
+@asynccontextmanager
+async def start_runner(
+    plan: Plan, server: Server, folder: RunFolder, *, first_slot: int = 0
+) -> AsyncGenerator[Runner]:
+    """A runner on a server that is ready. Leaving the block cancels its clips, and leaves the server up."""
+    experiment, recorder = folder.inputs.experiment, folder.recorder
+    condition = await anyio.to_thread.run_sync(folder.accept, plan, server.info)
+    context = RunContext(
+        server=server,
+        recorder=recorder,
+        decoder=new_decoder(experiment),
+        profile=plan.profile,
+        model_key=plan.model_key,
+        call_timeout=experiment.call_timeout,
+        clip_deadline=experiment.clip_deadline or experiment.deadline,
+        first_slot=first_slot,
+    )
+    recorder.event(
+        Opened(
+            condition=condition,
+            server=server.info.kind,
+            profile=plan.profile.name,
+            address=hide_address(server.endpoint.base_url),
+            may_bill=server.endpoint.may_bill,
+        )
+    )
+    before = server.limiter.statistics().waited
+    try:
+        async with open_nursery() as clips:
+            yield Runner(experiment, plan, condition, context, clips)
             clips.cancel_scope.cancel()
+    finally:
+        now = server.limiter.statistics()
+        waited = {limit: seconds - before.get(limit, 0) for limit, seconds in now.waited.items()}
+        recorder.event(Closed(peak_in_flight=now.peak_in_flight, waited=waited))
+
+
+async def analyze_all(runner: Runner, clips: Sequence[ClipInfo], at_once: int) -> None:
+    """Analyze each clip, then once more those that failed for a reason that may have passed."""
+
+    async def work(queue: Iterator[ClipInfo], again: list[ClipInfo]) -> None:
+        for clip in queue:
+            if (await runner.analyze(clip)).retryable:
+                again.append(clip)
+
+    for _ in range(2):
+        queue, workers, clips = iter(clips), min(len(clips), at_once), []
+        async with open_nursery() as nursery:
+            for _ in range(workers):
+                nursery.start_soon(work, queue, clips)

@@ -1,23 +1,122 @@
-"""From an experiment to its model: which one, under which profile, and on which host."""
+"""From an experiment to its server: which model, on which host, and ``open_server``, which supervises it."""
 
-import os
 import shlex
+import time
+from collections.abc import AsyncGenerator, Callable
+from contextlib import asynccontextmanager, suppress
+from functools import partial
+from importlib import import_module
 from pathlib import Path
 
-import msgspec
+import anyio
 
-from ..contracts.errors import SetupError
-from ..contracts.hosts import Host
+from ..actors.limiter import Budget
+from ..actors.recorder import Recorder
+from ..actors.supervisors.pod import PodSupervisor, Server
+from ..actors.supervisors.spend import Spend
+from ..actors.tasks import open_nursery
+from ..contracts.errors import CliphiveError, SetupError
+from ..contracts.hosts import Endpoint, Host
+from ..contracts.media import Media
+from ..contracts.model import Delivery, Model, ServerInfo
 from ..contracts.profile import Profile
 from ..serve.environment import sources
 from ..serve.hosts.attached import AttachedHost
+from ..serve.hosts.flags import deciding_flags
 from ..serve.hosts.local import DEFAULT_MODEL, LocalHost, Report
-from ..serve.hosts.process import command_host
+from ..serve.hosts.process import command_host, split_command
 from ..serve.hosts.vllm import vllm_host
-from ..serve.model.profiles import check_profile, find_profile, profile_overrides
+from ..serve.model import open_model
+from ..serve.model.delivery import check_delivery
 from ..serve.model.providers import Provider, provider_for
 from .experiment import Experiment
 from .private import job_secrets
+
+DESCRIBE_TIMEOUT = 5.0
+_CLIENT_MODULES = ("..serve.model.client", "..serve.model.transport", "httpcore", "httpcore2")
+"""The last two are what the HTTP libraries would import with their first connection."""
+
+
+@asynccontextmanager
+async def open_server(
+    host: Host,
+    experiment: Experiment,
+    recorder: Recorder,
+    spend: Spend,
+    *,
+    model: str | None,
+    profile_of: Callable[[str, ServerInfo], Profile],
+    share: float = 1.0,
+    parents: ServerInfo | None = None,
+) -> AsyncGenerator[Server]:
+    """Start the host, wait until its server is ready, keep it so, and end it when the block is left.
+
+    Of the experiment, only the limits count. A shard has a ``share`` of the server, and is given what its
+    parent found of it, since a probe of its own would queue behind the other shards' calls.
+    """
+    check_delivery(experiment.delivery)
+    probe = await anyio.to_thread.run_sync(_load_video)
+    supervisor = PodSupervisor(
+        host=host,
+        connect=partial(_connect, experiment.delivery),
+        model_id=model,
+        profile_of=profile_of,
+        budget=partial(_budget, experiment, share),
+        probe=parents or probe,
+        recorder=recorder,
+        spend=spend,
+        stall=experiment.stall,
+        restarts=experiment.restarts,
+        restart_window=experiment.restart_window,
+    )
+    async with open_nursery() as nursery:
+        nursery.start_soon(spend.meter, lambda: host.usd_per_hour, time.time)
+        server: Server = await nursery.start(supervisor.run)
+        spend.needs_prices, spend.usd_per_hour = server.endpoint.may_bill, host.usd_per_hour
+        yield server
+        nursery.cancel_scope.cancel()
+
+
+@asynccontextmanager
+async def _connect(delivery: Delivery, endpoint: Endpoint) -> AsyncGenerator[Model]:
+    # This takes a second or more, so it happens while the server boots and before any timer starts.
+    for module in _CLIENT_MODULES:
+        await anyio.to_thread.run_sync(import_module, module, __package__, abandon_on_cancel=True)
+    async with open_model(endpoint, delivery) as model:
+        yield model
+
+
+def _load_video() -> Media:
+    """Imports all that reading a clip needs, and gives the frames that show a server ready. Blocking."""
+    from ..serve import video
+
+    _ = video.MediaCache, video.probe
+    return video.probe_media()
+
+
+def _budget(experiment: Experiment, share: float, endpoint: Endpoint, info: ServerInfo) -> Budget:
+    media_bytes = experiment.media_mb * 2**20
+    if (fixed := experiment.concurrency) is not None:
+        return Budget(sequences=fixed, fixed=True, slots=info.slots, media_bytes=media_bytes, share=share)
+    return Budget(
+        sequences=endpoint.max_sequences,
+        kv_tokens=info.kv_tokens,
+        block_tokens=info.block_tokens,
+        batched_tokens=endpoint.max_batched_tokens,
+        media_bytes=media_bytes,
+        slots=info.slots,
+        share=share,
+    )
+
+
+async def describe_attached(experiment: Experiment) -> ServerInfo | None:
+    """What a server that someone else runs says of itself; ``None`` if there is none, or it does not say."""
+    with anyio.move_on_after(DESCRIBE_TIMEOUT), suppress(CliphiveError):
+        if provider := attached_provider(experiment):
+            endpoint = Endpoint(base_url=provider.base_url, api_key=provider.api_key, model=experiment.model)
+            async with open_model(endpoint) as model:
+                return await model.describe()
+    return None
 
 
 def attached_provider(experiment: Experiment) -> Provider | None:
@@ -27,36 +126,26 @@ def attached_provider(experiment: Experiment) -> Provider | None:
     return provider_for(experiment.model, experiment.base_url, sources())
 
 
-def runs_elsewhere(experiment: Experiment) -> bool:
-    """Whether each model has hardware of its own, so that several can run at once."""
-    return experiment.host == "runpod"
-
-
 def known_model(experiment: Experiment) -> str | None:
     """The model's id, or ``None`` when only the server can tell."""
-    if experiment.model is not None or experiment.serve_cmd is not None:
+    if experiment.model is not None or experiment.serve_cmd or experiment.base_url:
         return experiment.model
-    embedded = experiment.host in (None, "local") and attached_provider(experiment) is None
-    return DEFAULT_MODEL if embedded else None
+    return DEFAULT_MODEL if experiment.host in (None, "local") else None
 
 
-def resolve_profile(experiment: Experiment, model: str | None) -> Profile:
-    """The model's profile, under the environment's overrides, under the experiment's."""
-    profile = find_profile(model, experiment.profile)
-    overrides = profile_overrides(os.environ)
-    for name in ("video", "prompts", "decoding", "temperature", "max_tokens"):
-        if (value := getattr(experiment, name)) is not None:
-            overrides[name] = value
-    if experiment.video is not None:
-        overrides["fixed_frames"] = True
-    if experiment.n > 1:
-        overrides.setdefault("temperature", profile.vote_temperature)
-    profile = msgspec.structs.replace(profile, **overrides)
-    check_profile(profile)
-    return profile
+def launch_flags(experiment: Experiment, profile: Profile) -> str | None:
+    """Those that change what the model computes; ``None`` for a server whose flags the user does not set."""
+    if experiment.serve_cmd:
+        return deciding_flags(split_command(experiment.serve_cmd))
+    if experiment.base_url or experiment.host in (None, "local"):
+        return None
+    added = experiment.runpod.vllm_arguments if experiment.host == "runpod" else ()
+    return deciding_flags(["vllm", *profile.vllm_args, *added])
 
 
-def choose_host(experiment: Experiment, report: Report | None = None, spent: float = 0.0) -> Host:
+def choose_host(
+    experiment: Experiment, profile: Profile, report: Report | None = None, spent: float = 0.0
+) -> Host:
     """Nothing is started yet. ``spent`` counts against the spend cap. Raises ``SetupError``."""
     model, boot_timeout = experiment.model, experiment.boot_timeout
     run = None if experiment.out is None else Path(experiment.out)
@@ -69,7 +158,6 @@ def choose_host(experiment: Experiment, report: Report | None = None, spent: flo
         return command_host(command, log=log, boot_timeout=boot_timeout, hidden=job_secrets(experiment))
     if provider := attached_provider(experiment):
         return AttachedHost(provider.base_url, provider.api_key, boot_timeout)
-    profile = resolve_profile(experiment, known_model(experiment))
     if experiment.host in (None, "local"):
         return LocalHost(model, log=log, report=report, boot_timeout=boot_timeout, context=profile.context)
     if model is None:

@@ -1,9 +1,11 @@
 """``--shards``: several processes on one server. This module is both the parent's side and the child."""
 
+import dataclasses
 import os
 import sys
+import tempfile
 from collections.abc import Sequence
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from functools import partial
 from pathlib import Path
 
@@ -12,80 +14,104 @@ import msgspec
 
 from ..actors.recorder import FileRecorder, Listener
 from ..actors.supervisors.availability import DRAIN_SECONDS
-from ..actors.supervisors.shard import TICK, ShardSupervisor
+from ..actors.supervisors.shard import TICK, ShardSupervisor, ended_by
+from ..actors.supervisors.spend import Spend
 from ..actors.tasks import open_nursery
 from ..contracts.base import Value
 from ..contracts.errors import CliphiveError, RunStopped
+from ..contracts.events import ShardEnded
 from ..contracts.hosts import Endpoint
 from ..contracts.media import ClipInfo
-from ..contracts.model import Model
+from ..contracts.model import Model, ServerInfo
 from ..contracts.pods import RESERVE
 from ..contracts.records import CallRecord, Record
+from ..contracts.scene import SceneTable
 from ..serve.environment import sources
-from ..serve.files import write_atomically
+from ..serve.files import storage_errors
 from ..serve.hosts.attached import AttachedHost
 from ..serve.hosts.guarded import Guarded
 from .experiment import Experiment
-from .folder.manifest import Assignment, records_path
-from .folder.money import dollars
-from .passes import analyze_all
+from .folder.locks import records_path
+from .folder.manifest import ClipList
+from .folder.money import Money, dollars
+from .prepare import Files, Inputs, make_plan, open_inputs
 from .private import hidden_settings, public, restored
-from .session import Session, open_session
+from .recording import open_folder
+from .runner import Runner, analyze_all, start_runner
+from .servers import open_server
 
 _ENDPOINT = "CLIPHIVE_SHARD_ENDPOINT"
 
 
 class _Order(Value, frozen=True):
-    """All that a shard process is told, but for the secrets, which are in its environment."""
+    """All that a shard process is told, but for the secrets, which are in its environment.
+
+    It has the user's files as the parent read them, so an edit meanwhile changes nothing.
+    """
 
     experiment: Experiment
+    files: dict[bytes, bytes]
+    scenes: dict[str, SceneTable | None] | None
+    known_clips: tuple[str, ...]
+    """Those against which the ids in the files were matched."""
     clips: tuple[ClipInfo, ...]
-    others: tuple[str, ...]
-    part: tuple[int, int]
+    shard: int
+    shards: int
+    server: ServerInfo
+    highest_price: float
 
 
-async def run_shards(
-    session: Session, clips: Sequence[ClipInfo], assignment: Assignment, listener: Listener
-) -> None:
+async def run_shards(runner: Runner, inputs: Inputs, clips: Sequence[ClipInfo], listener: Listener) -> None:
     """Split the clips and the budget between processes, and wait for those processes alone."""
-    experiment, server = session.experiment, session.line.server
+    experiment, server = inputs.experiment, runner.context.server
     run, count = Path(experiment.out or ""), min(experiment.shards, len(clips))
-    progress = _progress_file(experiment)
-    billed, stops = [0.0] * count, list[RunStopped]()
+    by_id, progress = {clip.id: clip for clip in clips}, _progress_file(experiment)
+    spent, stops = [Money() for _ in range(count)], list[RunStopped]()
     allowance = server.spend.cap_left / max(count, 1)
 
-    def launch(part: int, ids: Sequence[str], singly: bool) -> Guarded:
-        cap = max(allowance - billed[part] / (1 - RESERVE), 1e-12)
-        stem = run / "logs" / f"shard-{records_path(run, experiment.slice, part).stem}"
+    def launch(shard: int, ids: Sequence[str], singly: bool) -> Guarded:
+        cap = max(allowance - spent[shard].total / (1 - RESERVE), 1e-12)
         own = msgspec.structs.replace(
             experiment,
-            model=session.condition.model,
+            model=runner.plan.model,
             base_url=server.endpoint.base_url,
             serve_cmd=None,
             host=None,
+            stage0_from=None,
             restarts=0,  # restarting the server is the parent's business
             queue=1 if singly else experiment.queue,
             spend_cap=None if experiment.spend_cap is None else cap,
         )
         order = _Order(
             experiment=public(own),
-            clips=tuple(assignment.clips[clip] for clip in ids),
-            others=tuple(assignment.ids),
-            part=(part, count),
+            files={os.fsencode(path): content for path, content in inputs.files.contents.items()},
+            scenes=None if inputs.scenes is None else dict(inputs.scenes),
+            known_clips=inputs.known_clips,
+            clips=tuple(by_id[clip] for clip in ids),
+            shard=shard,
+            shards=count,
+            server=server.info,
+            highest_price=max(server.spend.highest_price or 0.0, spent[shard].highest_price),
         )
-        write_atomically(order_file := Path(f"{stem}.json"), msgspec.json.encode(order))
+        # The user's files may hold anything, so the order is private, and the shard deletes it once read.
+        with storage_errors(Path(tempfile.gettempdir())):
+            number, order_file = tempfile.mkstemp(prefix="cliphive-shard-")
+            orders.callback(Path(order_file).unlink, missing_ok=True)
+            with os.fdopen(number, "wb") as file:
+                file.write(msgspec.msgpack.encode(order))
+        log = run / "logs" / f"shard-{records_path(run, experiment.slice, shard).stem}.log"
         endpoint = server.endpoint
         return Guarded(
-            [sys.executable, "-P", "-m", __name__, str(order_file)],
+            [sys.executable, "-P", "-m", __name__, order_file],
             env=sources().merged()
             | hidden_settings(own)
             | {_ENDPOINT: msgspec.json.encode(endpoint).decode()},
-            log=Path(f"{stem}.log"),
+            log=log,
             secrets=[endpoint.api_key or "", *endpoint.secrets],
         )
 
-    def listen(part: int, record: Record) -> None:
-        billed[part] += dollars(record)
+    def listen(shard: int, record: Record) -> None:
+        spent[shard].add(record)
         server.spend.spent += dollars(record)
         if isinstance(record, CallRecord):
             with suppress(OSError):
@@ -100,19 +126,20 @@ async def run_shards(
             scope = nursery.cancel_scope
             scope.deadline = min(scope.deadline, anyio.current_time() + DRAIN_SECONDS)
 
-    async with open_nursery() as nursery:
-        for part in range(count):
-            supervisor = ShardSupervisor(
-                name=str(part),
-                launch=partial(launch, part),
-                records=records_path(run, experiment.slice, part),
-                availability=server.availability,
-                recorder=session.line.recorder,
-                listener=partial(listen, part),
-                stall=experiment.stall,
-                restarts=experiment.restarts,
-            )
-            nursery.start_soon(supervise, supervisor, [clip.id for clip in clips[part::count]])
+    with ExitStack() as orders:
+        async with open_nursery() as nursery:
+            for shard in range(count):
+                supervisor = ShardSupervisor(
+                    name=str(shard),
+                    launch=partial(launch, shard),
+                    records=records_path(run, experiment.slice, shard),
+                    availability=server.availability,
+                    recorder=runner.context.recorder,
+                    listener=partial(listen, shard),
+                    stall=experiment.stall,
+                    restarts=experiment.restarts,
+                )
+                nursery.start_soon(supervise, supervisor, [clip.id for clip in clips[shard::count]])
     if stops:
         raise stops[0]
 
@@ -139,31 +166,66 @@ class _ParentsServer(AttachedHost):
         self._endpoint = endpoint
 
 
-async def _work(order: _Order) -> None:
+async def _ask(order: _Order) -> None:
+    """The pipeline of ``open_runner``, on what the parent has read and started."""
+    experiment = restored(order.experiment)
     host = _ParentsServer(msgspec.json.decode(os.environ[_ENDPOINT], type=Endpoint))
+    files = Files({os.fsdecode(path): content for path, content in order.files.items()})
+    clips = ClipList(readable={clip.id: clip for clip in order.clips})
+    async with (
+        open_inputs(experiment, order.known_clips, files) as loaded,
+        open_folder(
+            inputs := dataclasses.replace(loaded, scenes=order.scenes), clips, None, order.shard
+        ) as folder,
+        open_server(
+            host,
+            experiment,
+            folder.recorder,
+            Spend(folder.recorder, cap=experiment.spend_cap, highest_price=order.highest_price),
+            model=inputs.model,
+            profile_of=inputs.profile_for,
+            share=1 / order.shards,
+            parents=order.server,
+        ) as server,
+        start_runner(
+            make_plan(inputs, server=server.info),
+            server,
+            folder,
+            first_slot=order.shard * max(1, (server.info.slots or 0) // order.shards),
+        ) as runner,
+        open_nursery() as nursery,
+    ):
+        nursery.start_soon(_share_progress, _progress_file(experiment), server.model)
+        await analyze_all(runner, order.clips, experiment.queue)
+        nursery.cancel_scope.cancel()
+
+
+async def _work(order: _Order) -> None:
     run = Path(order.experiment.out or "")
-    records = records_path(run, order.experiment.slice, order.part[0])
-    assignment = Assignment(others=order.others, part=order.part)
+    records = records_path(run, order.experiment.slice, order.shard)
 
     async def beat() -> None:
         while True:
             records.touch()
             await anyio.sleep(1)
 
-    farewell: dict[str, object] = {}
+    ended = ShardEnded()
     try:
         async with open_nursery() as nursery:
             nursery.start_soon(beat)
-            async with open_session(restored(order.experiment), host=host, assignment=assignment) as session:
-                model = session.line.server.model
-                nursery.start_soon(_share_progress, _progress_file(order.experiment), model)
-                await analyze_all(session, order.clips)
+            await _ask(order)
             nursery.cancel_scope.cancel()
     except CliphiveError as error:
-        farewell = {"error": type(error).__name__, "message": str(error)}
+        ended = ended_by(error)
     with closing(FileRecorder(records, run / "media", None, None)) as recorder:
-        recorder.event("shard_ended", None, **farewell)
+        recorder.event(ended)
+
+
+def _main(order_file: Path) -> None:
+    order = msgspec.msgpack.decode(order_file.read_bytes(), type=_Order)
+    order_file.unlink()
+    anyio.run(_work, order, backend="trio")
 
 
 if __name__ == "__main__":
-    anyio.run(_work, msgspec.json.decode(Path(sys.argv[1]).read_bytes(), type=_Order), backend="trio")
+    _main(Path(sys.argv[1]))

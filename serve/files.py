@@ -6,6 +6,7 @@ import re
 import unicodedata
 from collections.abc import Generator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
@@ -13,6 +14,8 @@ from typing import NamedTuple
 from ..contracts.errors import SetupError, StorageError
 
 MAX_BYTES = 256 * 2**20
+
+_files = ContextVar[dict[str, bytes] | None]("files", default=None)
 
 # Each encoding added here makes short files in the others likelier to be misread.
 _UNICODE = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32"]
@@ -40,7 +43,34 @@ def unfenced(text: str) -> str:
     return text[fence.end() :].rstrip().removesuffix("```") if fence else text
 
 
+@contextmanager
+def reading_once(files: dict[str, bytes]) -> Generator[None]:
+    """In this block, a file comes from ``files``, and from the disk only to get there.
+
+    So a pipe can be an input, and a file that is edited meanwhile is not read in two versions.
+    """
+    token = _files.set(files)
+    try:
+        yield
+    finally:
+        _files.reset(token)
+
+
+def is_readable_file(path: str | Path) -> bool:
+    """Whether it is a file or a pipe, or was one when it was read. It never raises."""
+    name = os.path.abspath(path)  # noqa: PTH100
+    return name in (_files.get() or ()) or (os.path.exists(name) and not os.path.isdir(name))  # noqa: PTH110, PTH112
+
+
 def read_bytes(path: Path) -> bytes:
+    if (files := _files.get()) is None:
+        return _read_from_disk(path)
+    if (name := os.path.abspath(path)) not in files:  # noqa: PTH100
+        files[name] = _read_from_disk(path)
+    return files[name]
+
+
+def _read_from_disk(path: Path) -> bytes:
     try:
         with Path(path).open("rb") as file:
             # A pipe has no size, so the read is capped as well.

@@ -5,8 +5,7 @@ import json
 import pytest
 from msgspec.structs import replace
 
-from cliphive.actors.method import writer_faults
-from cliphive.actors.method.chunked import fit_notes, read_kept
+from cliphive.actors.method.chunked import fit_notes, read_kept, writer_faults
 from cliphive.contracts.errors import CallError
 from cliphive.contracts.model import Reply
 from cliphive.serve.model.tokens import media_tokens, text_tokens

@@ -6,7 +6,7 @@ import pytest
 import trio
 from msgspec.structs import replace
 
-from cliphive.actors.method import run_clip
+from cliphive.actors.clip_actor import run_clip
 from cliphive.contracts.errors import CallError, EngineError, ServerLost, UnreadableClip
 from cliphive.contracts.model import Reply
 from cliphive.contracts.questions import Item

@@ -2,7 +2,7 @@
 
 import pytest
 
-from cliphive.actors.method import SCENE_REFUSED
+from cliphive.actors.method.clip import SCENE_REFUSED
 from cliphive.contracts.answers import Answer, Finding
 from cliphive.contracts.engine import Verdict
 from cliphive.contracts.errors import SetupError

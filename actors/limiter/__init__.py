@@ -1,6 +1,6 @@
 """The one limiter between every clip and the model server. ``admission.py`` explains the rules."""
 
-from .budget import Bottleneck, Budget, Statistics
+from .budget import Bottleneck, Budget, LimiterStatistics
 from .limiter import Limiter, Permit, Seat
 
-__all__ = ["Bottleneck", "Budget", "Limiter", "Permit", "Seat", "Statistics"]
+__all__ = ["Bottleneck", "Budget", "Limiter", "LimiterStatistics", "Permit", "Seat"]

@@ -33,7 +33,7 @@ from .budget import Bottleneck, Budget
 from .feedback import Estimates, Limits
 
 _T = TypeVar("_T")
-_Line = OrderedDict[_T, None]
+_Queue = OrderedDict[_T, None]
 """A queue that anyone can leave in constant time."""
 
 
@@ -47,14 +47,14 @@ class Prefix:
 
 
 @dataclass(slots=True, eq=False)
-class Clip:
+class ClipState:
     need: ClipNeed
     entered: anyio.Event = field(default_factory=anyio.Event)
-    waiting: "_Line[Call]" = field(default_factory=_Line["Call"])
+    waiting: "_Queue[Call]" = field(default_factory=_Queue["Call"])
     prefixes: dict[str, Prefix] = field(default_factory=dict[str, Prefix])
     refused: dict[int, CallNeed] = field(default_factory=dict[int, CallNeed])
     """By identity, since two calls may have equal needs."""
-    line: "_Line[Clip] | None" = None
+    line: "_Queue[ClipState] | None" = None
     admitted: bool = False
     left: bool = False
     slot: int | None = None
@@ -67,7 +67,7 @@ class Clip:
 
 @dataclass(slots=True, eq=False)
 class Call:
-    clip: Clip
+    clip: ClipState
     need: CallNeed
     prefix: Prefix
     is_retry: bool
@@ -87,11 +87,11 @@ class Scheduler:
         self.budget = budget
         self.limits = Limits(budget)
         self.estimates = Estimates(budget.block_tokens)
-        self.door: _Line[Clip] = OrderedDict()
-        self.idle: _Line[Clip] = OrderedDict()
-        self.busy: _Line[Clip] = OrderedDict()
-        self.new: _Line[Clip] = OrderedDict()
-        self.cold: _Line[Call] = OrderedDict()
+        self.door: _Queue[ClipState] = OrderedDict()
+        self.idle: _Queue[ClipState] = OrderedDict()
+        self.busy: _Queue[ClipState] = OrderedDict()
+        self.new: _Queue[ClipState] = OrderedDict()
+        self.cold: _Queue[Call] = OrderedDict()
         self.free_slots = list(reversed(range(budget.part(budget.slots)))) if budget.slots else None
         self.alone: Call | None = None
         self.entered = self.admitted = self.waiting_calls = 0
@@ -101,11 +101,11 @@ class Scheduler:
         self.blocked: tuple[Bottleneck, float] | None = None
         self.waited: dict[Bottleneck, float] = {}
 
-    def arrive(self, clip: Clip) -> None:
+    def arrive(self, clip: ClipState) -> None:
         self.door[clip] = None
         self.dispatch()
 
-    def leave(self, clip: Clip) -> None:
+    def leave(self, clip: ClipState) -> None:
         clip.left = True
         if clip.entered.is_set():
             self.entered -= 1
@@ -154,7 +154,7 @@ class Scheduler:
             computed -= tokens
         self.dispatch()
 
-    def spare(self, clip: Clip) -> int:
+    def spare(self, clip: ClipState) -> int:
         # A slot answers one call at a time, so there a guess can only delay the call that is needed.
         if self.free_slots is not None or self.idle or self.busy or (self.new and not clip.admitted):
             return 0
@@ -218,7 +218,7 @@ class Scheduler:
     def _size(self, call: Call) -> int:
         return self.estimates.prompt(call.need.prefix_tokens) + self.estimates.tail(call.need)
 
-    def _reserve(self, clip: Clip) -> int:
+    def _reserve(self, clip: ClipState) -> int:
         return self.estimates.prompt(clip.need.prefix_tokens) + clip.need.call_tokens
 
     def _send(self, call: Call) -> None:
@@ -258,7 +258,7 @@ class Scheduler:
         if not call.cold_tokens:
             self.cold.pop(call, None)
 
-    def _update(self, clip: Clip) -> None:
+    def _update(self, clip: ClipState) -> None:
         """Recount the KV tokens that a clip holds, and move it to the line where it now belongs."""
         held = self.estimates.prompt(clip.live_prefix_tokens) + clip.tail_tokens
         if clip.admitted and not clip.left:
@@ -272,7 +272,7 @@ class Scheduler:
                 line[clip] = None
             clip.line = line
 
-    def _line_for(self, clip: Clip) -> _Line[Clip] | None:
+    def _line_for(self, clip: ClipState) -> _Queue[ClipState] | None:
         if not clip.waiting or clip.left:
             return None
         if not clip.admitted:

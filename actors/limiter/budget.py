@@ -40,7 +40,7 @@ class Budget(Value, frozen=True):
         return max(1, int(whole * self.share + 1e-9))
 
 
-class Statistics(Value, frozen=True):
+class LimiterStatistics(Value, frozen=True):
     """A snapshot of the limiter. Limits are as feedback has left them; ``None`` is no limit."""
 
     in_flight: int

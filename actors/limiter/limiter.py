@@ -7,12 +7,12 @@ import anyio
 
 from ...contracts.calls import CallNeed, ClipNeed
 from ...contracts.model import Load, Usage
-from .admission import Call, Clip, Prefix, Scheduler
-from .budget import Budget, Statistics
+from .admission import Call, ClipState, Prefix, Scheduler
+from .budget import Budget, LimiterStatistics
 
 
 class Permit:
-    """Leave to send one request. Say how it went before leaving the block; other failures need no word."""
+    """Permission to send one request. Call ``settle`` after a reply, or ``push_back`` after a 429."""
 
     def __init__(self, scheduler: Scheduler, call: Call) -> None:
         self._scheduler = scheduler
@@ -46,7 +46,7 @@ class Permit:
 class Seat:
     """One clip's place. All its calls end before it is left."""
 
-    def __init__(self, scheduler: Scheduler, clip: Clip) -> None:
+    def __init__(self, scheduler: Scheduler, clip: ClipState) -> None:
         self._scheduler = scheduler
         self._clip = clip
 
@@ -82,7 +82,7 @@ class Limiter:
     @asynccontextmanager
     async def seat(self, need: ClipNeed) -> AsyncGenerator[Seat]:
         """Wait until the clip may decode. It is admitted to the server with its first call, if any."""
-        clip = Clip(need)
+        clip = ClipState(need)
         self._scheduler.arrive(clip)
         try:
             await clip.entered.wait()
@@ -94,9 +94,9 @@ class Limiter:
         """Follow a reading of the server's metrics. About one a second suits the steps that it takes."""
         self._scheduler.observe(load)
 
-    def statistics(self) -> Statistics:
+    def statistics(self) -> LimiterStatistics:
         state, limits = self._scheduler, self._scheduler.limits
-        return Statistics(
+        return LimiterStatistics(
             in_flight=state.in_flight,
             peak_in_flight=state.peak_in_flight,
             waiting_calls=state.waiting_calls,

@@ -1,30 +1,5 @@
 """The method: what one clip is asked, and what is made of the replies.
 
-``load_plan`` checks a run's settings once, and ``run_clip`` takes one clip through its strategy.
-Both reach the model and the journal only through ``contracts.calls.Calls``.
+``planning`` checks a run's settings and gives a ``Plan``. A strategy then drives a ``Clip``, which reaches
+the model and the journal only through ``contracts.calls.Calls``.
 """
-
-from .actor import run_clip
-from .chunked import writer_faults
-from .clip import SCENE_REFUSED, Clip, Strategy
-from .parse_answer import read_answer, read_reply, says_unsure
-from .parse_text import repetition, was_cut
-from .plan import Plan
-from .planning import load_plan
-from .validation import never_moves
-
-__all__ = [
-    "SCENE_REFUSED",
-    "Clip",
-    "Plan",
-    "Strategy",
-    "load_plan",
-    "never_moves",
-    "read_answer",
-    "read_reply",
-    "repetition",
-    "run_clip",
-    "says_unsure",
-    "was_cut",
-    "writer_faults",
-]

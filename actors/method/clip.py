@@ -133,7 +133,7 @@ class Clip:
         return SceneRecord(clip=self.id, table=table, parse=parse, findings=findings, call=key)
 
 
-Strategy = Callable[[Clip], Awaitable[object]]
+StrategyFunction = Callable[[Clip], Awaitable[object]]
 
 
 def _view(table: SceneTable | None, notes: str, times: Sequence[float] | None) -> View:

@@ -29,6 +29,12 @@ _TEXT_TOKENS = 2048
 """Room for the system text, a scene table and a question."""
 
 
+def needs_fitting(method: Method, profile: Profile, clip: ClipInfo) -> bool:
+    """Whether the clip is long enough for its frames to depend on more than ``video``."""
+    count = len(sample_times(profile.video, 0, clip.duration, method.rate))
+    return clip.duration > min(_SHORT, MAX_GAP * count)
+
+
 @dataclass(frozen=True)
 class Fitting:
     method: Method

@@ -1,9 +1,9 @@
-"""A checked method: the requests that it makes, and the condition that it stands for."""
+"""A checked method: the frames that it shows, and the requests that it makes."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
 import msgspec
 from msgspec.structs import replace
@@ -31,7 +31,6 @@ TOP_LOGPROBS = 20
 
 LONGEST_PAST_REASON = 200
 
-_DECIDE_NOTHING = ("ask_ahead", "max_turns")
 _JPEG_BYTES_PER_PIXEL = 0.25
 _TABLE_TOKENS = {True: 80, False: 400}
 
@@ -46,17 +45,32 @@ class View(Value, frozen=True):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Strategy:
+    """A way to question a clip, with what must be known of it before it runs."""
+
+    name: str
+    label: str
+    """Its part of a condition's id."""
+    run: Callable[[Any], Awaitable[object]]
+    """Takes a ``Clip``."""
+    shows: Literal["whole", "chunks", "own"]
+    """The clip at once, a chunk at a time, or whatever a user's function chooses."""
+    has_table: bool
+    """It may ask for a scene table, and validate answers."""
+    source_hash: str = ""
+    variant: str = ""
+    """Tells apart the strategies that share a source."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class Plan:
-    """Made by ``load_plan``. It holds no state, so one plan serves every clip."""
+    """A method bound to a model, as ``planning.build_plan`` makes it. It has no state, and serves every clip."""
 
     method: Method
     profile: Profile
     ledger: Ledger
     engine: Engine | None
-    strategy: Callable[[Any], Awaitable[object]]
-    strategy_name: str
-    strategy_hash: str
-    """Of its source; empty for a built-in one."""
+    strategy: Strategy
     prompts: Prompts
     system: str
     rules: Rules
@@ -66,47 +80,17 @@ class Plan:
     scenes: Mapping[str, SceneTable | None] | None
     longest_tail: int
     """Tokens of the longest question as asked, without earlier answers."""
+    model: str | None = None
+    """The one that is asked for; ``None`` until the server has said which it has."""
+    served_model: str | None = None
+    """The one that answers."""
+    server_axes: Mapping[str, str] = field(default_factory=dict[str, str])
+    """Its weights and launch flags, as far as they are known."""
 
-    def condition(self) -> dict[str, object]:
-        """Each axis that decides answers. Files enter by their content, so they may move."""
-        settings = msgspec.structs.asdict(self.method)
-        settings = {name: value for name, value in settings.items() if value is not None}
-        profile = self.profile
-        return {
-            **{name: value for name, value in settings.items() if name not in _DECIDE_NOTHING},
-            "strategy": "@".join(filter(None, (self.strategy_name, self.strategy_hash[:12]))),
-            "fps": self.method.rate,
-            "video": profile.video,
-            "decoding": profile.decoding,
-            "temperature": profile.temperature,
-            "max_tokens": profile.max_tokens,
-            "brief": profile.brief,
-            "prompts": f"{self.prompts.name}@{self.prompts.hash[:12]}",
-            "rules": f"{self.rules.version}@{self.rules_hash[:12]}",
-            "ledger": digest(self.ledger),
-            "scenes": None if self.scenes is None else digest(dict(self.scenes)),
-        }
-
-    def label(self) -> str:
-        """The readable part of a condition id, such as ``staged_frames-8_A0_C0_R1_g3_en_schema``."""
-        method, video = self.method, self.profile.video
-        parts = {
-            self.strategy_name: True,
-            f"keep-{method.keep}": self.strategy_name == "chunked",
-            f"{'file' if method.send_file else video}-{method.rate:g}fps" if video == "full" else video: True,
-            f"{method.history}_{method.definitions}_R{method.n}": True,
-            method.vote: method.n > 1,
-            f"{self.prompts.name}_{method.language}_{self.profile.decoding}": True,
-            f"{method.frame_side}px": method.frame_side is not None,
-            f"camera-{method.camera}": method.camera is not None,
-            "windows": method.windows == "auto",
-            "burn-in": method.burn_in,
-            f"monitor-{method.monitor_rate:g}": method.monitor_rate > 0,
-            "stage0": method.stage0_only,
-            "given-scenes": self.scenes is not None,
-        }
-        label = "_".join(part for part, shown in parts.items() if shown)
-        return "".join(char if char.isalnum() or char in "._-" else "-" for char in label)
+    @property
+    def model_key(self) -> str:
+        """The model's part of every call key."""
+        return digest(self.model, self.profile.deciding())
 
     def shows_whole(self, clip: ClipInfo) -> bool:
         """Whether anything is asked about all of the clip, and not only about parts of it."""
@@ -117,15 +101,15 @@ class Plan:
         """The frames that will be sent whatever the replies. Raises ``DoesNotFit`` or ``UnreadableClip``."""
         windows, questions = self.windows, self.ledger.for_clip(clip.id).values()
         parts = [windows.part(clip, question) for question in questions if question.is_about_a_part]
-        if self.strategy_hash or not self.shows_whole(clip):  # the user's own strategy chooses for itself
+        if self.strategy.shows == "own" or not self.shows_whole(clip):
             return parts
-        if self.strategy_name == "chunked":
+        if self.strategy.shows == "chunks":
             return [*(windows.span(clip, *chunk) for chunk in windows.chunks(clip)), *parts]
         return [windows.whole(clip), *parts]
 
     def need(self, clip: ClipInfo) -> ClipNeed:
         method, windows = self.method, self.windows
-        chunked = self.strategy_name == "chunked"
+        chunked = self.strategy.shows == "chunks"
         specs: list[MediaSpec] = []
         with suppress(ClipError):  # its actor says so
             specs += self.views(clip) or [windows.whole(clip)]
@@ -136,7 +120,7 @@ class Plan:
         if chunked:
             context = 0 if method.keep == "frames" else method.keep_bytes // 4
         else:
-            context = 0 if self.strategy_name == "direct" else _TABLE_TOKENS[self.profile.brief]
+            context = _TABLE_TOKENS[self.profile.brief] if self.strategy.has_table else 0
         held = max(map(_bytes, specs), default=0) if chunked else sum(map(_bytes, specs))
         largest = max((media_tokens(self.profile, spec) for spec in specs), default=0)
         prefix = text_tokens(self.system) + largest + context

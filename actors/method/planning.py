@@ -1,12 +1,6 @@
-"""From settings to a plan. All that cannot work is refused here, before any server starts."""
+"""From settings to a plan, with no I/O. All that cannot work is refused here, before any server starts."""
 
-import importlib
-import inspect
-import sys
-from collections.abc import Callable, Mapping
-from difflib import get_close_matches
-from pathlib import Path
-from types import ModuleType
+from collections.abc import Mapping
 
 from msgspec.structs import replace
 
@@ -19,60 +13,34 @@ from ...contracts.questions import Ledger
 from ...contracts.scene import SceneTable
 from ...serve.model.tokens import text_tokens
 from ...serve.video.sampling import parse_form
-from .chunked import chunked
-from .clip import Clip, Strategy
 from .parse_answer import choices
-from .plan import TOP_LOGPROBS, Plan, question_text
-from .prompts import Prompts
-from .rules import load_rules
+from .plan import TOP_LOGPROBS, Plan, Strategy, question_text
+from .prompts import Prompts, Templates
+from .rules import Rules
 from .windows import Windows
 
 
-async def staged(clip: Clip) -> None:
-    """A scene table, then independent questions on it, each validated before it is submitted."""
-    table = await clip.scene() if clip.plan.shows_whole(clip.info) else None
-    await clip.interview(table=table, validate=True)
-
-
-async def direct(clip: Clip) -> None:
-    """The control: the same questions with no table and no validation."""
-    await clip.interview()
-
-
-_BUILT_IN: dict[str, Strategy] = {"staged": staged, "direct": direct, "chunked": chunked}
-
-
-def load_plan(
+def build_plan(
     method: Method,
     profile: Profile,
+    *,
     ledger: Ledger,
     engine: Engine | None,
-    *,
+    strategy: Strategy,
+    templates: Templates,
+    rules: Rules,
     scenes: Mapping[str, SceneTable | None] | None = None,
-    read: Callable[[Path], str],
-    strategy: Strategy | None = None,
     sample_questions: bool = False,
 ) -> Plan:
-    """Check the settings against each other and load their files. Raises ``SetupError``.
+    """Check the settings against each other. Raises ``SetupError``.
 
-    ``scenes`` are tables by clip id that stand in for Stage 0, ``read`` gives the text of a user's
-    file, and ``strategy`` overrides ``method.strategy``. ``sample_questions`` says that the ledger has
+    ``scenes`` are tables by clip id that stand in for Stage 0. ``sample_questions`` says that the ledger has
     the sample rulebook's questions, which are the only ones whose contradictions the default rules know.
     """
     parse_form(profile.video)
-    strategy, source = (strategy, _source(strategy)) if strategy else _find_strategy(method.strategy, read)
-    name = getattr(strategy, "__name__", type(strategy).__name__)
-    built_in = strategy in _BUILT_IN.values()
-    if not built_in and name in _BUILT_IN:
-        name = f"own-{name}"
-    _refuse_conflicts(method, profile, ledger, name, given_scenes=scenes is not None)
+    _refuse_conflicts(method, profile, ledger, strategy, given_scenes=scenes is not None)
     prompts = Prompts(
-        profile.prompts,
-        method.language,
-        read,
-        observation_rules=ledger.observation_rules,
-        decoding=profile.decoding,
-        brief=profile.brief,
+        templates, observation_rules=ledger.observation_rules, decoding=profile.decoding, brief=profile.brief
     )
     # Rendering each part now finds a template's faults before they can cost a run.
     prompts.render("scene", duration="10.0")
@@ -88,7 +56,6 @@ def load_plan(
                     "put {{ text }} in their question block."
                 )
             longest_tail = max(longest_tail, text_tokens(text))
-    rules = load_rules(method.rules, read)
     general = replace(rules, against_table=(), against_earlier=())
     return Plan(
         method=method,
@@ -96,8 +63,6 @@ def load_plan(
         ledger=ledger,
         engine=engine,
         strategy=strategy,
-        strategy_name=name,
-        strategy_hash="" if built_in else digest(source),
         prompts=prompts,
         system=prompts.render("system"),
         rules=rules if method.rules or sample_questions else general,
@@ -109,7 +74,7 @@ def load_plan(
 
 
 def _refuse_conflicts(
-    method: Method, profile: Profile, ledger: Ledger, strategy: str, *, given_scenes: bool
+    method: Method, profile: Profile, ledger: Ledger, strategy: Strategy, *, given_scenes: bool
 ) -> None:
     staged_only = {
         "--stage0-only": method.stage0_only,
@@ -120,9 +85,9 @@ def _refuse_conflicts(
         "--rules": method.rules is not None,
     }
     for flag, used in staged_only.items():
-        if used and strategy in ("direct", "chunked"):
+        if used and not strategy.has_table:
             raise SetupError(
-                f"{flag} needs the scene table or validation, and {strategy} has neither: "
+                f"{flag} needs the scene table or validation, and {strategy.name} has neither: "
                 "use --strategy staged."
             )
     logprobs = profile.decoding == "logprobs"
@@ -143,48 +108,9 @@ def _refuse_conflicts(
             method.send_file and profile.video != "full"
         ),
         "--send-file sends the file as it is, which rules out --burn-in, --frame-side and chunked.": (
-            method.send_file and (method.burn_in or method.frame_side or strategy == "chunked")
+            method.send_file and (method.burn_in or method.frame_side or strategy.shows == "chunks")
         ),
     }
     for message, conflict in conflicts.items():
         if conflict:
             raise SetupError(message)
-
-
-def _find_strategy(spec: str, read: Callable[[Path], str]) -> tuple[Strategy, str]:
-    """The function, and the source whose hash enters the condition."""
-    if built_in := _BUILT_IN.get(spec.strip().lower()):
-        return built_in, ""
-    where, _, name = spec.rpartition(":")
-    if not where:
-        hint = "".join(f" (did you mean {each}?)" for each in get_close_matches(spec, _BUILT_IN, 1))
-        raise SetupError(
-            f"There is no strategy {spec!r}{hint}: use {', '.join(_BUILT_IN)}, file.py:function "
-            "or module:function."
-        )
-    source = read(Path(where).expanduser()) if where.endswith(".py") else None
-    try:
-        module = importlib.import_module(where) if source is None else _run_file(where, source)
-    except Exception as error:  # the user's code may fail in any way
-        raise SetupError(
-            f"The strategy in {where} cannot be loaded: {type(error).__name__}: {error}."
-        ) from error
-    function = getattr(module, name, None)
-    if not inspect.iscoroutinefunction(function):
-        raise SetupError(f"{where} has no `async def {name}(clip)`: define it, or name another function.")
-    return function, _source(module) if source is None else source
-
-
-def _run_file(path: str, source: str) -> ModuleType:
-    module = ModuleType(f"cliphive_strategy_{digest(source)}")
-    module.__file__ = path
-    sys.modules[module.__name__] = module  # dataclasses and msgspec look a class's module up there
-    exec(compile(source, path, "exec"), module.__dict__)
-    return module
-
-
-def _source(code: Strategy | ModuleType) -> str:
-    try:
-        return inspect.getsource(code)
-    except (OSError, TypeError):  # typed at a prompt, or no plain function
-        return getattr(code, "__name__", "")

@@ -1,71 +1,99 @@
 """Prompt variants: one Jinja file each, built in or the user's own."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Generator
+from contextlib import contextmanager
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Literal
 
-from ...contracts.base import digest
+from ...contracts.base import Value, digest
 from ...contracts.errors import SetupError
+from ...serve.files import is_readable_file
 
 Part = Literal["system", "scene", "context", "question", "writer"]
 
 TEMPLATES = Path(__file__).with_name("templates")
+_VARIANTS = sorted(path.stem for path in (TEMPLATES / "en").glob("*.j2"))
+
+
+class Templates(Value, frozen=True):
+    """The text of a variant's file, and of those that it extends or includes."""
+
+    root: str
+    """The variant: a built-in name, or a path."""
+    is_own: bool
+    sources: dict[str, str]
+
+
+def read_templates(variant: str, language: str, read: Callable[[Path], str]) -> Templates:
+    """``read`` gives the text of a user's file. Raises ``SetupError``."""
+    import jinja2
+    import jinja2.meta
+
+    languages = sorted(folder.name for folder in TEMPLATES.iterdir() if folder.is_dir())
+    folder = TEMPLATES / (language if language in languages else "en")
+    built_in = {path.stem: path for path in [*folder.glob("*.j2"), *TEMPLATES.glob("*.j2")]}
+    own = None if variant.lower() in _VARIANTS else Path(variant).expanduser()
+    if own is None and language not in languages:
+        raise SetupError(
+            f"There are no built-in prompts in {language!r}: use --language {' or '.join(languages)}, "
+            "or give --prompts a file of your own."
+        )
+    if own is not None and not own.suffix and not is_readable_file(own):
+        hint = "".join(f" (did you mean {name}?)" for name in get_close_matches(variant, _VARIANTS, 1))
+        raise SetupError(
+            f"There is no prompt variant {variant!r}{hint}: use {', '.join(_VARIANTS)} or a file's path."
+        )
+
+    def source(name: str) -> str:
+        if own and name == variant:
+            return read(own)
+        if name in built_in:
+            return read(built_in[name])
+        return read(Path(variant).expanduser().parent / name)
+
+    root = variant if own else variant.lower()
+    sources: dict[str, str] = {}
+    pending = [root]
+    while pending:
+        if (name := pending.pop()) not in sources:
+            sources[name] = source(name)
+            with _syntax_errors():
+                tree = jinja2.Environment().parse(sources[name], name)
+            pending += filter(None, jinja2.meta.find_referenced_templates(tree))
+    return Templates(root=root, is_own=own is not None, sources=sources)
+
+
+@contextmanager
+def _syntax_errors() -> Generator[None]:
+    import jinja2
+
+    try:
+        yield
+    except jinja2.TemplateSyntaxError as error:
+        raise SetupError(f"{error.name}, line {error.lineno}: {error.message}") from error
 
 
 class Prompts:
-    """A variant in one language. Values are only ever inserted, so nothing in them is template code."""
+    """A variant, compiled. Values are only ever inserted, so nothing in them is template code."""
 
-    def __init__(self, variant: str, language: str, read: Callable[[Path], str], **common: object) -> None:
+    def __init__(self, templates: Templates, **common: object) -> None:
         import jinja2
-        import jinja2.meta
 
-        languages = sorted(folder.name for folder in TEMPLATES.iterdir() if folder.is_dir())
-        folder = TEMPLATES / (language if language in languages else "en")
-        built_in = {path.stem: path for path in [*folder.glob("*.j2"), *TEMPLATES.glob("*.j2")]}
-        variants = sorted(path.stem for path in folder.glob("*.j2"))
-        own = None if variant.lower() in variants else Path(variant).expanduser()
-        if own is None and language not in languages:
-            raise SetupError(
-                f"There are no built-in prompts in {language!r}: use --language {' or '.join(languages)}, "
-                "or give --prompts a file of your own."
-            )
-        if own is not None and not own.suffix and not own.is_file():
-            hint = "".join(f" (did you mean {name}?)" for name in get_close_matches(variant, variants, 1))
-            raise SetupError(
-                f"There is no prompt variant {variant!r}{hint}: use {', '.join(variants)} or a file's path."
-            )
-
-        def source(name: str) -> str:
-            if name in built_in:
-                return built_in[name].read_text(encoding="utf-8")
-            return read(own if own and name == variant else Path(variant).expanduser().parent / name)
-
-        self._variant = variant
-        self.name = own.stem if own else variant.lower()
-        root = variant if own else self.name
-        sources: dict[str, str] = {}
+        self._variant = templates.root
+        self.name = Path(templates.root).stem
+        self.hash = digest(list(templates.sources.values()))
+        is_namesake = templates.is_own and self.name.lower() in _VARIANTS
+        self.label = f"own-{self.name}" if is_namesake else self.name
         environment = jinja2.Environment(
-            loader=jinja2.DictLoader(sources),
+            loader=jinja2.DictLoader(templates.sources),
             undefined=jinja2.StrictUndefined,
             trim_blocks=True,
             lstrip_blocks=True,
             auto_reload=False,
         )
-        # All files are read now, so that the hash is of what will be sent even if they are edited mid-run.
-        pending = [root]
-        while pending:
-            if (name := pending.pop()) not in sources:
-                sources[name] = source(name)
-                try:
-                    environment.get_template(name)
-                except jinja2.TemplateSyntaxError as error:
-                    raise SetupError(f"{name}, line {error.lineno}: {error.message}") from error
-                pending += filter(
-                    None, jinja2.meta.find_referenced_templates(environment.parse(sources[name]))
-                )
-        self.hash = digest(list(sources.values()))
-        self._template = environment.get_template(root, globals=common)
+        with _syntax_errors():
+            self._template = environment.get_template(templates.root, globals=common)
 
     def render(self, part: Part, **values: object) -> str:
         try:

@@ -23,7 +23,7 @@ class Availability:
         self.failures = 0
         """Attempts that ended with no reply."""
         self.complaint: str | None = None
-        """Why a shard, whose calls do not pass through this availability, gave up on the server."""
+        """Why a caller gave up on the server: a shard saw it freeze, or another model answered."""
         self._open = False
         self._error: RunStopped | None = None
         self._error_until = -math.inf
@@ -51,7 +51,7 @@ class Availability:
             flight.cancel()
 
     def fail(self, error: RunStopped, seconds: float = math.inf) -> None:
-        """Refuse calls, waiting ones too, for that long or until the availability opens again."""
+        """Refuse calls, waiting ones too, for that long or until it opens again."""
         if (until := anyio.current_time() + seconds) >= self._error_until:  # a brief one ends no lasting one
             self._error, self._error_until = error, until
             self._notify()

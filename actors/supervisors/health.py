@@ -10,7 +10,7 @@
 import math
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import anyio
 
@@ -18,11 +18,11 @@ from ...contracts.errors import AccessDenied, CallError, SetupError
 from ...contracts.hosts import Host
 from ...contracts.media import Media
 from ...contracts.model import Load, Model, Request, ServerInfo, Usage
+from ...contracts.profile import Profile
 from ..tasks import open_nursery
 from .availability import Availability
 
 T = TypeVar("T")
-OnDescribed = Callable[[ServerInfo], Awaitable[None]]
 
 TICK = 0.5
 PROBE_TIMEOUT = 3.0
@@ -33,52 +33,59 @@ WARM_UP = 3.0
 PROBE = Request(purpose="probe", text="Name the main colour, in one word.", max_tokens=8, temperature=0.0)
 
 
+class Ready(NamedTuple):
+    info: ServerInfo
+    answered_by: str | None = None
+    """The model that the reply to the probe named."""
+
+
 class Health:
     def __init__(
-        self,
-        host: Host,
-        model: Model,
-        availability: Availability,
-        *,
-        stall: float,
-        patience: float,
-        on_load: Callable[[Load], None],
+        self, host: Host, model: Model, availability: Availability, stall: float, patience: float
     ) -> None:
         """``patience`` is how long the address may fail to answer before the server counts as dead."""
         self._host, self._model, self._availability = host, model, availability
         self._stall, self._patience = stall, patience
-        self._on_load = on_load
         self._counters_moved = 0
 
     async def wait_ready(
-        self, media: Media | None, on_described: OnDescribed, on_usage: Callable[[Usage], None]
-    ) -> str | None:
+        self,
+        media: Media | None,
+        profile_of: Callable[[ServerInfo], Profile],
+        on_usage: Callable[[Usage], None],
+    ) -> Ready | str:
         """Wait until a request with media gets through. Returns what went wrong, if it never does."""
-        return await _first(self._host.wait_exit, partial(self._boot, media, on_described, on_usage))
+        return await _first(self._host.wait_exit, partial(self._boot, media, profile_of, on_usage))
 
-    async def wait_trouble(self) -> str:
+    async def wait_trouble(self, on_load: Callable[[Load], None]) -> str:
         """Wait until the server is dead or frozen, and say which."""
-        return await _first(self._host.wait_exit, self._wait_silent, self._wait_frozen, self._read_metrics)
+        read_metrics = partial(self._read_metrics, on_load)
+        return await _first(self._host.wait_exit, self._wait_silent, self._wait_frozen, read_metrics)
 
     async def _boot(
-        self, media: Media | None, on_described: OnDescribed, on_usage: Callable[[Usage], None]
-    ) -> str | None:
+        self,
+        media: Media | None,
+        profile_of: Callable[[ServerInfo], Profile],
+        on_usage: Callable[[Usage], None],
+    ) -> Ready | str:
         deadline = anyio.current_time() + self._host.boot_timeout
         pause, refusals, listed_at = 0.05, 0, math.inf
         while True:
-            described = False
+            described = None
             try:
-                await on_described(await self._describe())
+                profile = profile_of(info := await self._describe())
                 if media is None:
-                    return None
-                described, attachment = True, await self._model.attach(media)
+                    return Ready(info)
+                described, attachment = Ready(info), await self._model.attach(media, profile)
                 listed_at = min(listed_at, anyio.current_time())
-                with anyio.move_on_after(self._stall + WARM_UP) as scope:
-                    on_usage((await self._model.complete(PROBE, attachment)).usage)
-                return self._frozen() if scope.cancelled_caught else None
+                with anyio.move_on_after(self._stall + WARM_UP):
+                    completion = await self._model.complete(PROBE, attachment, profile)
+                    on_usage(completion.usage)
+                    return Ready(info, completion.model)
+                return self._frozen()
             except AccessDenied as error:
                 if described:
-                    return None  # the canary, or the first call, reports a refusal with its fix
+                    return described  # the canary, or the first call, reports a refusal with its fix
                 if self._availability.generation:  # it has served before, so it may again
                     return f"now refuses us ({str(error).rstrip('.')})"
                 raise SetupError(str(error)) from error
@@ -90,7 +97,7 @@ class Health:
                 if described and error.kind != "connection":
                     refusals += error.status not in (502, 503)  # these two are how a server says "loading"
                     if late or refusals >= 3 or not error.retryable:
-                        return None
+                        return described
                 elif late and described:
                     return f"lists its model but took no request ({cause})"
                 elif late:
@@ -135,7 +142,7 @@ class Health:
                 down_since = None if alive else down_since or anyio.current_time()
         return "stopped answering"
 
-    async def _read_metrics(self) -> str:
+    async def _read_metrics(self, on_load: Callable[[Load], None]) -> str:
         counters = None
         while True:
             await anyio.sleep(TICK)
@@ -145,7 +152,7 @@ class Health:
             with anyio.move_on_after(PROBE_TIMEOUT):
                 load = await self._model.load()
             if load is not None:
-                self._on_load(load)
+                on_load(load)
                 latest = load.prompt_tokens, load.generated_tokens
                 self._counters_moved += counters not in (None, latest)
                 counters = latest

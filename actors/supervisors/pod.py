@@ -1,20 +1,31 @@
 """The pod supervisor: starts a host, keeps its server up, and always ends it."""
 
 from collections import deque
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 
 import anyio
 from anyio.abc import TaskStatus
+from msgspec.structs import replace
 
-from ...contracts.errors import CLOSED, CliphiveError, NotEnded, RunStopped, ServerLost, ServerNotReady
+from ...contracts.errors import (
+    CLOSED,
+    CliphiveError,
+    NotEnded,
+    RunStopped,
+    ServerLost,
+    ServerNotReady,
+    SetupError,
+)
+from ...contracts.events import ServerReady, ServerStarting, ServerStopped
 from ...contracts.hosts import Endpoint, Host
 from ...contracts.media import Media
 from ...contracts.model import Model, ServerInfo
+from ...contracts.profile import Profile
 from ...contracts.records import FailureRecord
 from ...serve.secrets import hide_address
-from ..limiter import Limiter
+from ..limiter import Budget, Limiter
 from ..recorder import Recorder
 from .availability import Availability
 from .health import Health
@@ -26,26 +37,35 @@ PROXY_PATIENCE = 60.0
 RECOVERY_PAUSE = 2.0
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Server:
-    """A server that is ready, with all that a call to it passes through."""
+    """A ready, supervised server, with all that a call to it passes through. Runs may take turns on it."""
 
     endpoint: Endpoint
+    """Its ``model`` is the name that requests give."""
     info: ServerInfo
     model: Model
     limiter: Limiter
     availability: Availability
     spend: Spend
+    report_to: Callable[[Recorder], None]
+    """Send its events and its rent to another recorder from now on."""
+
+    def is_own_model(self, name: str | None) -> bool:
+        """Whether a reply that names this model is from the one that was there at the start."""
+        return name in (None, self.endpoint.model, self.info.answers_as, *self.info.models)
 
 
 @dataclass(kw_only=True)
 class PodSupervisor:
     host: Host
     connect: Callable[[Endpoint], AbstractAsyncContextManager[Model]]
-    configure: Callable[[Endpoint, Model, ServerInfo], Awaitable[Limiter]]
-    """Called once, when the server first describes itself: choose the model id, and size the limiter."""
-    probe: Media | None
-    """Shows the server ready. ``None`` when another process has seen to that."""
+    model_id: str | None
+    """The one to ask for, unless the host has named it. With neither, the server must list just one."""
+    profile_of: Callable[[str, ServerInfo], Profile]
+    budget: Callable[[Endpoint, ServerInfo], Budget]
+    probe: Media | ServerInfo
+    """Frames that show the server ready; or what another process found, which has seen to that."""
     recorder: Recorder
     spend: Spend
     stall: float
@@ -58,11 +78,15 @@ class PodSupervisor:
         availability = Availability()
         try:
             await self.host.prepare()
-            self.recorder.event("server_starting")
+            self.recorder.event(ServerStarting())
             endpoint = await self.host.start()
+            endpoint = replace(endpoint, model=endpoint.model or self.model_id)
             async with self.connect(endpoint) as model:
                 try:
-                    await self._serve(endpoint, model, availability, task_status)
+                    health = Health(self.host, model, availability, self.stall, self._patience(endpoint))
+                    server = await self._boot(endpoint, model, health, availability)
+                    task_status.started(server)
+                    await self._keep_up(server, health)
                 finally:
                     availability.fail(RunStopped(CLOSED))
                     availability.close("was shut down")
@@ -70,50 +94,47 @@ class PodSupervisor:
             with anyio.CancelScope(shield=True):  # hosts bound their own stop
                 await self._stop()
 
-    async def _stop(self) -> None:
-        try:
-            await self.host.stop()
-        except NotEnded as error:
-            self._record("not_ended", str(error))
-            raise
-        self.recorder.event("server_stopped")
-
-    async def _serve(
-        self, endpoint: Endpoint, model: Model, availability: Availability, task_status: TaskStatus[Server]
-    ) -> None:
-        servers: list[Server] = []
-
-        async def on_described(info: ServerInfo) -> None:
-            if not servers:
-                limiter = await self.configure(endpoint, model, info)
-                servers.append(Server(endpoint, info, model, limiter, availability, self.spend))
-
-        health = Health(
-            self.host,
-            model,
-            availability,
-            stall=self.stall,
-            patience=max(min(PROXY_PATIENCE, self.stall), LOCAL_PATIENCE)
-            if endpoint.silence_limit
-            else LOCAL_PATIENCE,
-            on_load=lambda load: servers[0].limiter.observe(load),
+    async def _boot(
+        self, endpoint: Endpoint, model: Model, health: Health, availability: Availability
+    ) -> Server:
+        began = anyio.current_time()
+        info = await self._wait_ready(endpoint, health)
+        if isinstance(info, str):  # a first start that fails would fail again
+            raise ServerNotReady(await self._lost(endpoint, info))
+        self._open(availability, began)
+        return Server(
+            endpoint=replace(endpoint, model=_model_to_ask(endpoint, info)),
+            info=info,
+            model=model,
+            limiter=Limiter(self.budget(endpoint, info)),
+            availability=availability,
+            spend=self.spend,
+            report_to=self._report_to,
         )
 
-        async def wait_ready() -> str | None:
-            began = anyio.current_time()
-            trouble = await health.wait_ready(self.probe, on_described, self.spend.charge_probe)
-            if trouble is None:
-                self.recorder.event("server_ready", seconds=round(anyio.current_time() - began, 3))
-                availability.open()
-            return trouble
+    async def _wait_ready(self, endpoint: Endpoint, health: Health) -> ServerInfo | str:
+        """What the server says of itself once it is ready, or else what went wrong."""
 
-        if trouble := await wait_ready():  # a first start that fails would fail again
-            raise ServerNotReady(await self._lost(endpoint, trouble))
-        task_status.started(servers[0])
+        def profile_of(info: ServerInfo) -> Profile:
+            return self.profile_of(_model_to_ask(endpoint, info), info)
 
-        restarts: deque[float] = deque()
+        media = self.probe if isinstance(self.probe, Media) else None
+        ready = await health.wait_ready(media, profile_of, self.spend.charge_probe)
+        if isinstance(ready, str):
+            return ready
+        if isinstance(self.probe, ServerInfo):
+            return self.probe
+        info, answered = ready
+        asked = _model_to_ask(endpoint, info)
+        # llama-server has one model and ignores the name asked for, though its reply may repeat it.
+        if info.kind == "llama" and len(info.models) == 1:
+            answered = info.models[0]
+        return replace(info, answers_as=None if answered == asked else answered)
+
+    async def _keep_up(self, server: Server, health: Health) -> None:
+        availability, restarts = server.availability, deque[float]()
         while True:
-            trouble = await health.wait_trouble()
+            trouble = await health.wait_trouble(server.limiter.observe)
             availability.close(trouble)
             in_a_row = 0
             while trouble:
@@ -121,18 +142,40 @@ class PodSupervisor:
                 if in_a_row < self.restarts and self._may_restart(restarts):
                     in_a_row += 1
                     self._record("restart", f"The server {trouble}.")
-                    trouble = await self._restart() or await wait_ready()
+                    trouble = await self._restart() or await self._wait_back(server, health)
                     continue
                 in_a_row = 0
-                availability.fail(
-                    ServerLost(
-                        await self._lost(endpoint, f"{trouble}, and --restarts {self.restarts} is used up")
-                    )
-                )
+                cause = f"{trouble}, and --restarts {self.restarts} is used up"
+                availability.fail(ServerLost(await self._lost(server.endpoint, cause)))
                 # A batch ends here. A service lives on, until the server is back or may be restarted.
                 while trouble and not self._may_restart(restarts.copy()):
                     await anyio.sleep(RECOVERY_PAUSE)
-                    trouble = await wait_ready()
+                    trouble = await self._wait_back(server, health)
+
+    async def _wait_back(self, server: Server, health: Health) -> str | None:
+        """Wait until the same model is ready again. Gives what went wrong, if it is not."""
+        began, asked = anyio.current_time(), server.endpoint.model or ""
+        info = await self._wait_ready(server.endpoint, health)
+        if isinstance(info, str):
+            return info
+        if other := info.other_model_than(server.info, asked):
+            return f"now has the model {other}, and not {server.info.answers_as or asked}"
+        self._open(server.availability, began)
+        return None
+
+    def _open(self, availability: Availability, began: float) -> None:
+        self.recorder.event(ServerReady(seconds=round(anyio.current_time() - began, 3)))
+        availability.open()
+
+    def _report_to(self, recorder: Recorder) -> None:
+        if recorder is not self.recorder:
+            self.spend.report_to(recorder)
+            self.recorder = recorder
+            recorder.event(ServerStarting())
+            recorder.event(ServerReady(seconds=0.0))
+
+    def _patience(self, endpoint: Endpoint) -> float:
+        return max(min(PROXY_PATIENCE, self.stall) if endpoint.silence_limit else 0, LOCAL_PATIENCE)
 
     def _may_restart(self, restarts: deque[float]) -> bool:
         now = anyio.current_time()
@@ -150,6 +193,14 @@ class PodSupervisor:
             return f"could not be restarted ({error})"
         return None
 
+    async def _stop(self) -> None:
+        try:
+            await self.host.stop()
+        except NotEnded as error:
+            self._record("not_ended", str(error))
+            raise
+        self.recorder.event(ServerStopped())
+
     async def _lost(self, endpoint: Endpoint, trouble: str) -> str:
         address = hide_address(endpoint.base_url)
         message = f"The model server at {address} {trouble}. {await self.host.explain()}".strip()
@@ -158,3 +209,15 @@ class PodSupervisor:
 
     def _record(self, kind: str, message: str) -> None:
         self.recorder.note(FailureRecord(phase="server", kind=kind, causes=(message,)))
+
+
+def _model_to_ask(endpoint: Endpoint, info: ServerInfo) -> str:
+    if endpoint.model is not None:
+        return endpoint.model
+    if len(info.models) != 1:
+        offer = ", ".join(info.models[:8]) + (", ..." if len(info.models) > 8 else "")
+        raise SetupError(
+            f"{hide_address(endpoint.base_url)} offers {offer or 'no model'}. "
+            "Name the one to use with --model."
+        )
+    return info.models[0]

@@ -11,9 +11,10 @@ from pathlib import Path
 
 import anyio
 
-from ...contracts import errors
 from ...contracts.answers import ClipResult, Outcome
-from ...contracts.records import ClipRecord, EventRecord, FailureRecord
+from ...contracts.errors import CliphiveError, CostUnknown, RunStopped, ServerLost, SpendCapReached
+from ...contracts.events import ClipStarted, ShardEnded, ShardEndReason, typed
+from ...contracts.records import ClipRecord, FailureRecord
 from ...serve.hosts.guarded import Guarded, describe_exit
 from ..clip_actor import end_record
 from ..journal import Tail
@@ -26,13 +27,28 @@ SHORTEST_SILENCE = 5.0
 """A shard touches its record file every second. This long without is a hang, however small ``stall`` is."""
 
 
+_ERRORS: dict[ShardEndReason, type[RunStopped]] = {
+    "cost_unknown": CostUnknown,
+    "cap_reached": SpendCapReached,
+    "server_lost": ServerLost,
+}
+
+
+def ended_by(error: CliphiveError) -> ShardEnded:
+    """How a shard tells its parent of the error that stops it."""
+    reason: ShardEndReason = next(
+        (name for name, kind in _ERRORS.items() if isinstance(error, kind)), "stopped"
+    )
+    return ShardEnded(reason=reason, message=str(error))
+
+
 @dataclass
 class _Life:
     """What one process of a shard has reported."""
 
     working_on: set[str] = field(default_factory=set[str])
     ended: set[str] = field(default_factory=set[str])
-    farewell: EventRecord | None = None
+    exit_event: ShardEnded | None = None
     death: str = ""
 
 
@@ -59,10 +75,10 @@ class ShardSupervisor:
             life = await self._live(suspects or waiting, singly)
             waiting = [clip for clip in waiting if clip not in life.ended]
             suspects = [clip for clip in suspects if clip not in life.ended]
-            if life.farewell is not None and not life.farewell.data.get("error"):
+            if life.exit_event is not None and life.exit_event.reason == "done":
                 waiting, suspects = (waiting, []) if singly else ([], [])
-            elif life.farewell is not None:
-                self._pass_on(life.farewell, generation)
+            elif life.exit_event is not None:
+                self._pass_on(life.exit_event, generation)
             else:
                 deaths[singly and bool(life.working_on)] += 1
                 self._note("died", f"Shard {self.name} {life.death}.")
@@ -110,24 +126,23 @@ class ShardSupervisor:
         """Take in the shard's new records, and say whether it has begun a clip."""
         for record in tail.read():
             self.listener(record)
-            if isinstance(record, ClipRecord):
-                life.working_on.discard(record.clip)
-                if not record.retryable:
-                    life.ended.add(record.clip)
-            elif isinstance(record, EventRecord) and record.name == "clip_started":
-                life.working_on.add(record.clip or "")
-            elif isinstance(record, EventRecord) and record.name == "shard_ended":
-                life.farewell = record
+            match typed(record):
+                case ClipRecord(clip=clip, retryable=retryable):
+                    life.working_on.discard(clip)
+                    life.ended |= set() if retryable else {clip}
+                case ClipStarted():
+                    life.working_on.add(record.clip or "")
+                case ShardEnded() as event:
+                    life.exit_event = event
+                case _:
+                    pass
         return bool(life.working_on or life.ended)
 
-    def _pass_on(self, farewell: EventRecord, generation: int) -> None:
-        kind, message = farewell.data["error"], farewell.data["message"]
-        error = getattr(errors, kind, errors.RunStopped)
-        if not issubclass(error, errors.ServerLost):
-            raise (error if issubclass(error, errors.RunStopped) else errors.RunStopped)(message)
-        if (
-            self.availability.is_open and self.availability.generation == generation
-        ):  # else it has been dealt with
+    def _pass_on(self, event: ShardEnded, generation: int) -> None:
+        if event.reason != "server_lost":
+            raise _ERRORS.get(event.reason, RunStopped)(event.message)
+        # Otherwise it has been dealt with.
+        if self.availability.is_open and self.availability.generation == generation:
             self.availability.complain(
                 f"froze or stopped answering: shard {self.name} saw no progress "
                 "(if it is only slow, raise --stall)"

@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager
 import anyio
 
 from ...contracts.errors import CostUnknown, SpendCapReached
+from ...contracts.events import InFlight, Spent
 from ...contracts.model import Usage
 from ...contracts.pods import RESERVE
 from ..recorder import Recorder
@@ -30,14 +31,15 @@ class Spend:
         self._recorder = recorder
         self._cap = cap
         self._limit = math.inf if cap is None else cap * (1 - RESERVE)
-        self._highest_price = highest_price or None
+        self.highest_price = highest_price or None
         self._unpriced = self._unpriced_failures = 0
         self._priceless = False
         self._paying = 0
+        self._most_in_flight = 0.0
+        self._unrecorded_rent = 0.0
+        self.usd_per_hour = 0.0
         self._paid = anyio.Event()
-        if (
-            highest_price and spent + highest_price >= self._limit
-        ):  # or each new try would pay for its readiness probe
+        if highest_price and spent + highest_price >= self._limit:  # or each new try would pay for its probe
             raise cap_reached(spent, cap)
 
     @property
@@ -50,15 +52,20 @@ class Spend:
         """False while there are calls that may have been billed, and no price to count them at."""
         return not (self.needs_prices and self._unpriced)
 
+    def report_to(self, recorder: Recorder) -> None:
+        """From now on, the dollars are another run's."""
+        self._record_rent()
+        self._recorder, self._most_in_flight = recorder, 0.0
+
     def charge(self, usage: Usage) -> None:
         """For a reply that is recorded with its usage."""
         if usage.cost is not None:
             self.spent += usage.cost
             self._learn_price(usage.cost)
-        elif self._highest_price is None and not self.needs_prices:
+        elif self.highest_price is None and not self.needs_prices:
             self._learn_price(0.0)
         else:
-            self._priceless = self._highest_price is None
+            self._priceless = self.highest_price is None
             self.charge_abandoned()
 
     def charge_failed(self, usage: Usage) -> None:
@@ -78,24 +85,24 @@ class Spend:
 
     def charge_abandoned(self) -> None:
         """A call whose cost we were not told counts at the highest price seen, once there is one."""
-        if self._highest_price is None:
+        if self.highest_price is None:
             self._unpriced += 1
         else:
-            self._add(self._highest_price, estimated=True)
+            self._add(self.highest_price, estimated=True)
 
     def _learn_price(self, usd: float) -> None:
-        self._highest_price = max(self._highest_price or 0.0, usd)
-        self._add(self._unpriced * self._highest_price, estimated=True)
+        self.highest_price = max(self.highest_price or 0.0, usd)
+        self._add(self._unpriced * self.highest_price, estimated=True)
         self._unpriced = 0
 
-    def _add(self, usd: float, **facts: bool) -> None:
+    def _add(self, usd: float, *, estimated: bool, call: bool = False) -> None:
         if usd:
             self.spent += usd
-            self._recorder.event("spend", None, usd=usd, **facts)
+            self._recorder.event(Spent(usd=usd, estimated=estimated, call=call))
 
     def _refuse_if_priceless(self) -> None:
         hopeless = self._priceless or self._unpriced_failures >= MOST_UNPRICED_FAILURES
-        if self.needs_prices and self._highest_price is None and hopeless:
+        if self.needs_prices and self.highest_price is None and hopeless:
             raise CostUnknown(
                 "The spend cap cannot be kept, since the server has not said what a call costs (usage.cost). "
                 "If it bills, limit the key at its provider. Then run again without --spend-cap."
@@ -106,15 +113,19 @@ class Spend:
         """Wraps one attempt. It waits until it and all in flight fit the cap, at the highest price seen."""
         while self._cap is not None:
             self._refuse_if_priceless()
-            fits = self.spent + (self._paying + 1) * (self._highest_price or 0.0) < self._limit
+            fits = self.spent + (self._paying + 1) * (self.highest_price or 0.0) < self._limit
             if not self._paying and not fits:
                 raise cap_reached(self.spent, self._cap)
-            if fits and (
-                self._highest_price is not None or not self._paying
-            ):  # the first call shows the price
+            if fits and (self.highest_price is not None or not self._paying):  # the first shows the price
                 break
             await self._paid.wait()
         self._paying += 1
+        if (
+            self._cap is not None
+            and (worth := self._paying * (self.highest_price or 0)) > self._most_in_flight
+        ):
+            self._most_in_flight = worth
+            self._recorder.event(InFlight(usd=worth))
         try:
             yield
         finally:
@@ -126,29 +137,33 @@ class Spend:
     async def meter(self, usd_per_hour: Callable[[], float], wall_clock: Callable[[], float]) -> None:
         """Charge for rented time until cancelled. By the wall clock: pods bill while laptops sleep."""
         last = recorded = wall_clock()
-        unrecorded = rate = 0.0
 
         def tick() -> None:
-            nonlocal last, unrecorded
+            nonlocal last
             now = wall_clock()
-            cost = rate * max(now - last, 0.0) / 3600
-            last, unrecorded = now, unrecorded + cost
+            cost = self.usd_per_hour * max(now - last, 0.0) / 3600
+            last = now
+            self._unrecorded_rent += cost
             self.spent += cost
 
         try:
             while True:
                 await anyio.sleep(TICK)
-                rate = usd_per_hour()
+                self.usd_per_hour = rate = usd_per_hour()
                 tick()
                 if rate and self.spent + rate * TICK / 3600 >= self._limit:
                     raise cap_reached(self.spent, self._cap)
-                if unrecorded and last - recorded >= RECORD_EVERY:
-                    self._recorder.event("spend", usd=unrecorded, estimated=True)
-                    recorded, unrecorded = last, 0.0
+                if last - recorded >= RECORD_EVERY:
+                    self._record_rent()
+                    recorded = last
         finally:
             tick()
-            if unrecorded:
-                self._recorder.event("spend", usd=unrecorded, estimated=True)
+            self._record_rent()
+
+    def _record_rent(self) -> None:
+        if self._unrecorded_rent:
+            self._recorder.event(Spent(usd=self._unrecorded_rent, estimated=True))
+            self._unrecorded_rent = 0.0
 
 
 def cap_reached(spent: float, cap: float | None) -> SpendCapReached:

@@ -1,10 +1,9 @@
-"""All the runs that one command stands for: a single run, a grid's cells, and rounds of either."""
+"""Takes a batch's runs through their servers. The runs of one model take turns on one server."""
 
-import dataclasses
 import itertools
-import re
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections import deque
+from collections.abc import AsyncGenerator, Callable
+from contextlib import AbstractContextManager, AsyncExitStack, asynccontextmanager, closing, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
@@ -12,172 +11,211 @@ from typing import Protocol
 import anyio
 from msgspec.structs import replace
 
+from ...actors.recorder import FileRecorder
+from ...actors.supervisors.pod import Server
 from ...actors.supervisors.spend import cap_reached
 from ...actors.tasks import open_nursery
-from ...contracts.errors import CliphiveError, CostUnknown, NotEnded, SetupError, SpendCapReached
+from ...contracts.errors import (
+    CliphiveError,
+    CostUnknown,
+    NotEnded,
+    ServerLost,
+    ServerNotReady,
+    SetupError,
+    SpendCapReached,
+    StorageError,
+)
+from ...contracts.events import Stopped
 from ...contracts.hosts import Host
-from ...contracts.pods import RESERVE
-from ...serve.hosts.warm import WarmHost
-from ..experiment import Experiment
-from ..folder.manifest import Assignment
-from ..folder.money import money_of
-from ..folder.read import MANIFEST, read_run, runs_in
-from ..servers import runs_elsewhere
-from .clips import Watcher, run_job
-from .runs import Job, note_clips, plan_job
+from ..folder.locks import holding_records
+from ..folder.manifest import ClipList, settle_manifest
+from ..folder.money import Money
+from ..folder.read import MANIFEST, money_of, read_run, runs_in
+from ..prepare import make_plan
+from ..recording import RunFolder, open_folder
+from ..runner import start_runner
+from ..servers import open_server
+from .asking import Watcher, ask_clips
+from .runs import Batch, Run, plan_run
+
+_INTERRUPTED = "It was interrupted. The same command resumes."
 
 
-class Stage(Protocol):
+class Display(Protocol):
     """Whoever shows the runs."""
 
-    def watching(self, job: Job, label: str) -> AbstractContextManager[Watcher]:
-        """``label`` is empty when this run is the only one."""
-        ...
+    def watching(self, run: Run) -> AbstractContextManager[Watcher]: ...
 
     def problem(self, label: str, error: CliphiveError) -> None: ...
 
 
 @dataclass(kw_only=True)
-class Series:
-    root: Job
-    """The experiment as given. Its folder holds those of cells and rounds."""
-    new_host: Callable[[Experiment, float], Host]
+class BatchLoop:
+    batch: Batch
+    new_host: Callable[[Run, float], Host]
     """Also takes the dollars spent so far."""
-    stage: Stage
+    display: Display
     canary_only: bool = False
-    statuses: list[int] = field(default_factory=list[int])
+    _statuses: list[int] = field(default_factory=list[int])
 
     async def run(self) -> int:
         """The exit status. One cell's trouble is shown and stops no other cell; a single run's is raised."""
-        experiment = self.root.experiment
-        groups = [[await self._plan(cell) for cell in cells] for cells in _cells(experiment)]
-        self._check_layout([job.run for jobs in groups for job in jobs])
+        experiment = self.batch.experiment
         # Models on one machine would fight for its GPU, and pods under a cap for its dollars.
-        together = runs_elsewhere(experiment) and experiment.spend_cap is None
+        together = experiment.host == "runpod" and experiment.spend_cap is None
         try:
             async with open_nursery() as nursery:
-                for jobs in groups:
+                for _, runs in itertools.groupby(self.batch.runs, lambda run: run.experiment.model):
                     if together:
-                        nursery.start_soon(self._run_model, jobs)
+                        nursery.start_soon(self._run_model, deque(runs))
                     else:
-                        await self._run_model(jobs)
-        except CostUnknown:
-            raise
-        except SpendCapReached as error:  # a cell or a shard knows only its own part of the cap
-            raise cap_reached(self._spent(), self._cap) from error
-        worst = max(self.statuses, default=0)
-        return 3 if worst == 2 and 0 in self.statuses else worst
+                        await self._run_model(deque(runs))
+        except SpendCapReached as error:
+            raise self._for_the_whole_cap(error) from error.__cause__
+        worst = max(self._statuses, default=0)
+        return 3 if worst == 2 and 0 in self._statuses else worst
 
-    def _check_layout(self, runs: list[Path]) -> None:
-        """Earlier runs at another depth would be hidden, and paid for again."""
-        if (earlier := runs_in(self.root.run)) and len(earlier[0].parts) != len(runs[0].parts):
-            raise SetupError(
-                f"{self.root.run} was made with another [grid] or --rounds, and holds {earlier[0].name}. "
-                f"Give a new --out; --reuse {earlier[0]} keeps that run's replies."
-            )
+    async def _run_model(self, runs: deque[Run]) -> None:
+        while await self._skip_finished(runs):  # a second time only if a server is lost
+            await self._run_on_one_server(runs)
 
-    async def _plan(self, cell: Experiment) -> Job:
-        if cell.rounds > 1:
-            cell = replace(cell, out=str(Path(cell.out or "", "round-1")))
-        return self.root if cell == self.root.experiment else await plan_job(cell, self.root.assignment)
-
-    async def _run_model(self, jobs: list[Job]) -> None:
-        """One model's cells share one server, which ends when they do."""
-        if jobs[0] is self.root:
-            await self._run(self.root, lambda: self.new_host(self.root.experiment, self._spent()))
-            return
-        warm = WarmHost(
-            lambda: self.new_host(replace(jobs[0].experiment, spend_cap=self._cap), self._spent())
-        )
-        try:
-            for job in jobs:
+    async def _run_on_one_server(self, runs: deque[Run]) -> None:
+        """The pipeline of ``open_runner``, with the server kept from one run to the next."""
+        server: Server | None = None
+        # The latest run's folder outlasts the server, so that it gets the server's end and its last rent.
+        async with AsyncExitStack() as latest, AsyncExitStack() as serving:
+            while await self._skip_finished(runs):
+                run, folder, watcher = runs.popleft(), None, None
                 try:
-                    await self._run_rounds(job, warm)
-                except (NotEnded, SpendCapReached):
-                    raise
+                    async with latest.pop_all() as previous:
+                        try:
+                            folder, watcher = await latest.enter_async_context(self._opening(run))
+                        except CliphiveError:
+                            latest.push_async_exit(previous.pop_all())
+                            raise
+                        if server is not None:
+                            server.report_to(folder.recorder)
+                    server = server or await serving.enter_async_context(self._serving(run, folder))
+                    plan = make_plan(run.inputs, server.endpoint.model, server.info)
+                    async with start_runner(plan, server, folder) as runner:
+                        watcher.started(runner)
+                        await ask_clips(runner, run, watcher, canary_only=self.canary_only)
                 except CliphiveError as error:
-                    self.stage.problem(self._label(job), error)
-                    self.statuses.append(error.exit_status)
-                    warm.after(error)
-        finally:
-            with anyio.CancelScope(shield=True):
-                await warm.close()
+                    if not run.label or isinstance(error, NotEnded | SpendCapReached):
+                        raise
+                    self._fail(run, error)
+                    if folder and watcher:
+                        folder.recorder.event(Stopped(message=str(error)))
+                        watcher.failed()
+                    while folder and server is None and runs:  # rather than wait or pay for that again
+                        self._fail(runs.popleft(), ServerNotReady("Skipped, since its server did not start."))
+                    if isinstance(error, ServerLost):
+                        return
+                else:
+                    await self._conclude(run, runs)
 
-    async def _run_rounds(self, job: Job, warm: WarmHost) -> None:
-        first, folders = job.experiment, [job.run]
-        await self._run(job, warm.lend)
-        while len(folders) < first.rounds and job.gold is not None and not self.canary_only:
-            from ..scoring.rounds import clips_to_retry
+    @asynccontextmanager
+    async def _opening(self, run: Run) -> AsyncGenerator[tuple[RunFolder, Watcher]]:
+        """Shows the run, opens its folder, and leaves there the reason for any stop."""
+        with self.display.watching(run) as watcher:
+            async with AsyncExitStack() as stack:
+                try:
+                    folder = await stack.enter_async_context(
+                        open_folder(run.inputs, run.clips, watcher.record)
+                    )
+                except StorageError as error:
+                    raise SetupError(str(error)) from error
+                try:
+                    yield folder, watcher
+                except CliphiveError as error:
+                    folder.recorder.event(Stopped(message=str(self._for_the_whole_cap(error))))
+                    raise
+                except anyio.get_cancelled_exc_class():
+                    folder.recorder.event(Stopped(message=_INTERRUPTED))
+                    raise
 
-            folder = folders[0].with_name(f"round-{len(folders) + 1}")
-            # A round that has begun keeps its clips, whatever a resumed earlier round has put right since.
-            begun = (folder / MANIFEST).exists()
-            wrong = set(
-                read_run(folder, calls=False, answers=False).clips
-                if begun
-                else clips_to_retry(folders, job.gold)
-            )
-            clips = {clip: info for clip, info in self.root.assignment.clips.items() if clip in wrong}
-            if not clips:
-                return
-            later = replace(first, out=str(folder), seed=first.seed + len(folders), no_canary=True)
-            others = tuple(clip for clip in self.root.assignment.ids if clip not in clips)
-            job = await plan_job(later, Assignment(clips=clips, left_out=others))
-            await self._run(job, warm.lend)
-            folders.append(folder)
+    @asynccontextmanager
+    async def _serving(self, run: Run, folder: RunFolder) -> AsyncGenerator[Server]:
+        inputs, spent = run.inputs, await anyio.to_thread.run_sync(self._spent)
+        # A batch has an end, so its restarts are counted over all of it.
+        limits = replace(run.experiment, restart_window=run.experiment.deadline)
+        spend = folder.new_spend(spent)
+        async with open_server(
+            self.new_host(run, spent.total),
+            limits,
+            folder.recorder,
+            spend,
+            model=inputs.model,
+            profile_of=inputs.profile_for,
+        ) as server:
+            yield server
 
-    async def _run(self, job: Job, new_host: Callable[[], Host]) -> None:
-        if self._cap is not None and job is not self.root:  # the cap is for all runs together
-            elsewhere = self._spent() - money_of(job.run).total
-            left = max(self._cap - elsewhere / (1 - RESERVE), 1e-12)
-            job = dataclasses.replace(job, experiment=replace(job.experiment, spend_cap=left))
-        with self.stage.watching(job, self._label(job)) as watcher:
-            if job.todo or (self.canary_only and job.assignment.clips):
-                await run_job(job, new_host(), watcher, canary_only=self.canary_only)
-            elif job.assignment.unreadable or (job.manifest and job.manifest.unreadable):
-                await note_clips(job)
-        self.statuses.append(0 if self.canary_only or not unfinished(job) else 3)
+    async def _skip_finished(self, runs: deque[Run]) -> bool:
+        """Show the runs at the head that need no server, and say whether any other is left."""
+        while runs and not (runs[0].todo or (self.canary_only and runs[0].clips.readable)):
+            run = runs.popleft()
+            with self.display.watching(run):
+                # With nothing to ask, the folder must still learn of unreadable files that came or went.
+                if run.clips.unreadable or (run.manifest and run.manifest.unreadable):
+                    rulebook = run.inputs.questions.rulebook
+                    await anyio.to_thread.run_sync(
+                        settle_manifest, run.folder, run.experiment, run.plan, run.clips, rulebook
+                    )
+            await self._conclude(run, runs)
+        return bool(runs)
 
-    @property
-    def _cap(self) -> float | None:
-        return self.root.experiment.spend_cap
+    async def _conclude(self, run: Run, runs: deque[Run]) -> None:
+        """Note whether the run is complete, and put its next round at the head of ``runs``."""
+        is_complete = self.canary_only or not (run.clips.unreadable or (run.todo and _unfinished(run)))
+        self._statuses.append(0 if is_complete else 3)
+        try:
+            if not self.canary_only and (following := await self._next_round(run)):
+                runs.appendleft(following)
+        except SetupError as error:
+            self._fail(run, error)
 
-    def _spent(self) -> float:
-        if self._cap is None:
-            return 0.0
-        return sum(money_of(run).total for run in runs_in(self.root.run))
+    async def _next_round(self, run: Run) -> Run | None:
+        rounds, gold = run.experiment.rounds, self.batch.gold
+        if rounds == 1 or gold is None or (number := int(run.folder.name.removeprefix("round-"))) == rounds:
+            return None
+        from ..scoring.rounds import clips_to_retry
 
-    def _label(self, job: Job) -> str:
-        return "" if job.run == self.root.run else job.run.relative_to(self.root.run).as_posix()
-
-
-def unfinished(job: Job) -> list[str]:
-    """This job's clips that its folder does not show as finished."""
-    mine = [*job.assignment.clips, *job.assignment.unreadable]
-    if not (job.run / MANIFEST).exists():
-        return mine
-    stored = read_run(job.run, calls=False, answers=False).clips
-    return [clip for clip in mine if clip not in stored or not stored[clip].finished]
-
-
-def _cells(experiment: Experiment) -> list[list[Experiment]]:
-    """The grid's cells, by model."""
-    grid = experiment.grid
-    if not (grid.models or grid.strategies or grid.prompts):
-        return [[experiment]]
-    if len(grid.models) > 1 and experiment.serve_cmd and "{model}" not in experiment.serve_cmd:
-        raise SetupError("One --serve-cmd would serve every model of [grid]. Put {model} in it.")
-    groups: list[list[Experiment]] = []
-    for model in grid.models or (None,):
-        groups.append([])
-        for strategy, prompts in itertools.product(grid.strategies or (None,), grid.prompts or (None,)):
-            axes = {"model": model, "strategy": strategy, "prompts": prompts}
-            changes = {axis: value for axis, value in axes.items() if value is not None}
-            name = "_".join(re.sub(r"[^\w.-]+", "-", Path(value).name) for value in changes.values())
-            groups[-1].append(replace(experiment, **changes, out=str(Path(experiment.out or "", name))))
-    folders = [(cell.out or "").casefold() for cells in groups for cell in cells]
-    if twice := next((folder for folder in folders if folders.count(folder) > 1), None):
-        raise SetupError(
-            f"Two cells of [grid] would share the folder {Path(twice).name}. Remove or rename one."
+        *earlier, folder = (run.folder.with_name(f"round-{each + 1}") for each in range(number + 1))
+        # A round that has begun keeps its clips, whatever a resumed earlier round has put right since.
+        begun = (folder / MANIFEST).exists()
+        wrong = set(
+            read_run(folder, calls=False, answers=False).clips if begun else clips_to_retry(earlier, gold)
         )
-    return groups
+        clips = {clip: info for clip, info in self.batch.clips.readable.items() if clip in wrong}
+        inputs = run.inputs.changed(out=str(folder), seed=run.experiment.seed + 1, no_canary=True)
+        label = folder.relative_to(self.batch.folder).as_posix()
+        return await plan_run(inputs, label, ClipList(readable=clips)) if clips else None
+
+    def _fail(self, run: Run, error: CliphiveError) -> None:
+        self.display.problem(run.label, error)
+        self._statuses.append(error.exit_status)
+
+    def _spent(self) -> Money:
+        """By all the batch's runs, if that matters."""
+        return money_of(*(runs_in(self.batch.folder) if self.batch.experiment.spend_cap else ()))
+
+    def _for_the_whole_cap(self, error: CliphiveError) -> CliphiveError:
+        """A slice or a shard knows only its own part of the cap."""
+        if isinstance(error, SpendCapReached) and not isinstance(error, CostUnknown):
+            return cap_reached(self._spent().total, self.batch.experiment.spend_cap)
+        return error
+
+
+def _unfinished(run: Run) -> bool:
+    return not set(read_run(run.folder, calls=False, answers=False).unfinished).isdisjoint(run.clips.own)
+
+
+def note_stop(folder: Path, slice: tuple[int, int], message: str) -> None:
+    """Leave a reason in a run folder that is closed, for whoever did not see the terminal."""
+    if (folder / MANIFEST).exists():
+        with (
+            suppress(CliphiveError),
+            holding_records(folder, slice) as path,
+            closing(FileRecorder(path, folder / "media", None, None)) as recorder,
+        ):
+            recorder.event(Stopped(message=message))

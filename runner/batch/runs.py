@@ -1,139 +1,174 @@
-"""A batch before any server starts: its clips found and read, its folder chosen, its resume checked."""
+"""A batch before any server starts: its clips measured, its cells and folders chosen, each resume checked."""
 
+import itertools
 import re
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-import anyio
-import msgspec
+from msgspec.structs import replace
 
+from ...actors.method.plan import Plan
 from ...actors.tasks import open_nursery
-from ...contracts.base import digest
 from ...contracts.errors import SetupError, UnreadableClip
+from ...contracts.events import CanaryPassed, typed
 from ...contracts.gold import Gold
 from ...contracts.media import ClipInfo
-from ...contracts.records import EventRecord, Manifest
-from ..cli.frames_sent import check_fit, check_same_frames
-from ..experiment import Experiment, Grid
-from ..folder.manifest import Assignment, check_resume, presumed_condition, settle_manifest
+from ...contracts.records import Manifest
+from ..experiment import Experiment
+from ..folder.manifest import ClipList, check_resume, clip_order, slice_of
 from ..folder.ownership import check_rulebook, existing_manifest
-from ..folder.read import read_run
-from ..inputs import find_clips
-from ..prepare import Setup, gold_of, open_setup
+from ..folder.read import read_run, runs_in
+from ..intake import new_decoder
+from ..prepare import Inputs, gold_of, load_inputs, make_plan, presumed_plan
 from ..scoring.gates import check_gates
 from ..servers import known_model
-from ..session import new_decoder
+from .default_folder import default_folder, other_model
+from .frames import FramesAnswered, check_fit
 
 
-@dataclass(frozen=True)
-class Job:
-    experiment: Experiment
-    """With ``out`` set."""
-    assignment: Assignment
+@dataclass(frozen=True, kw_only=True)
+class Run:
+    """One folder's work: the whole of a plain batch, or a grid's cell, or a round."""
+
+    inputs: Inputs
+    label: str
+    """Its folder within the batch's; empty when it is the only run."""
+    plan: Plan
+    """As far as it is known before the server has spoken."""
+    clips: ClipList
     todo: list[ClipInfo]
     """The readable clips that are not finished yet."""
-    gold: Gold | None
     manifest: Manifest | None
     """From an earlier try."""
     canary_passed: bool
 
     @property
-    def run(self) -> Path:
+    def experiment(self) -> Experiment:
+        return self.inputs.experiment
+
+    @property
+    def folder(self) -> Path:
         return Path(self.experiment.out or "")
 
 
-async def take_stock(experiment: Experiment) -> Assignment:
-    """Find the clips and read those of this slice, so that a bad file is named before a GPU is rented."""
-    paths = clip_paths(experiment)
-    async with open_setup(experiment, list(paths)) as setup:  # the quick checks come before the slow one
-        setup.condition(known_model(experiment))
-        asked = {question.clip for question in setup.ledger.questions}
-    return await read_clips(experiment, {clip: path for clip, path in paths.items() if {None, clip} & asked})
+@dataclass(frozen=True, kw_only=True)
+class Batch:
+    inputs: Inputs
+    """The experiment as given, with ``out`` set."""
+    clips: ClipList
+    gold: Gold | None
+    runs: list[Run]
+    """A grid's cells, or the one run; of rounds, the first."""
+
+    @property
+    def experiment(self) -> Experiment:
+        return self.inputs.experiment
+
+    @property
+    def folder(self) -> Path:
+        return Path(self.experiment.out or "")
 
 
-def clip_paths(experiment: Experiment) -> dict[str, Path]:
-    if experiment.clips is None:
-        raise SetupError("No clips are given. Give --clips FOLDER, or try the sample: cliphive run probe12.")
-    return find_clips(Path(experiment.clips), experiment.ids)
+async def plan_batch(inputs: Inputs, paths: dict[str, Path], measured: ClipList | None = None) -> Batch:
+    """Check all that can be checked before a server starts. Raises ``SetupError``, and writes nothing."""
+    experiment = inputs.experiment
+    check_gates(experiment.gates)
+    asked = {question.clip for question in inputs.questions.ledger.questions}
+    paths = {clip: path for clip, path in paths.items() if None in asked or clip in asked}
+    cells = await _cells(inputs)
+    for cell in cells.values():  # the quick checks come before the slow one
+        make_plan(cell)
+    gold = await gold_of(experiment, inputs.files, inputs.questions, paths)
+    root = Path(experiment.out) if experiment.out else await default_folder(experiment, cells, paths)
+    existing_manifest(root)
+    _check_layout(root, root / next(iter(cells)))
+    earlier = next(filter(None, (existing_manifest(root / name) for name in cells)), None)
+    clips = measured or await measure_clips(experiment, paths, earlier)
+    runs = [await plan_run(cell.changed(out=str(root / name)), name, clips) for name, cell in cells.items()]
+    return Batch(inputs=inputs.changed(out=str(root)), clips=clips, gold=gold, runs=runs)
 
 
-async def read_clips(experiment: Experiment, paths: dict[str, Path]) -> Assignment:
+async def plan_run(inputs: Inputs, label: str, clips: ClipList) -> Run:
+    experiment, folder = inputs.experiment, Path(inputs.experiment.out or "")
+    old = existing_manifest(folder)
+    plan, todo, passed = presumed_plan(inputs, old), list(clips.readable.values()), False
+    if old is not None:
+        is_same, answered = check_resume(folder, old, experiment, plan, clips), FramesAnswered()
+        stored = read_run(folder, calls=False, answers=False, on_record=lambda _, each: answered.add(each))
+        answered.check_same(folder, plan, clips.readable)
+        finished = stored.clips.keys() - stored.unfinished
+        todo = [clip for clip in todo if clip.id not in finished]
+        passes = (event for event in map(typed, stored.events) if isinstance(event, CanaryPassed))
+        passed = is_same and any(event.condition == old.condition_id for event in passes)
+        if finished and not todo and (other := await other_model(experiment, old)):
+            raise SetupError(
+                f"{folder} was finished by {old.condition['model']}, but the server now has {other}. "
+                f"Give a new --out to ask that model, or see the earlier results with `cliphive view {folder}`."
+            )
+    check_fit(plan, todo)
+    check_rulebook(folder, old, inputs.questions.rulebook, plan.ledger)
+    return Run(
+        inputs=inputs, label=label, plan=plan, clips=clips, todo=todo, manifest=old, canary_passed=passed
+    )
+
+
+async def measure_clips(experiment: Experiment, paths: dict[str, Path], earlier: Manifest | None) -> ClipList:
+    """Read this slice's clips, so that a bad file is named before a GPU is rented."""
     from ...serve.video import probe
 
-    ids = list(paths)
-    index, count = experiment.slice
-    mine, decoder = ids[index::count], new_decoder(experiment)
-    clips: dict[str, ClipInfo] = {}
+    order, decoder = clip_order(earlier, paths), new_decoder(experiment)
+    own = slice_of(order, experiment) & paths.keys()
+    readable: dict[str, ClipInfo] = {}
     unreadable: dict[str, str] = {}
-    queue = iter(mine)
+    queue = iter(sorted(own))
 
     async def work() -> None:
         for clip in queue:
             try:
-                clips[clip] = await decoder.run(str(paths[clip]), partial(probe, paths[clip], clip))
+                readable[clip] = await decoder.run(str(paths[clip]), partial(probe, paths[clip], clip))
             except UnreadableClip as error:
                 unreadable[clip] = str(error)
 
     async with open_nursery() as nursery:
         for _ in range(int(decoder.threads.total_tokens)):
             nursery.start_soon(work)
-    if unreadable and not clips and count == 1:
+    if unreadable and not readable and experiment.slice[1] == 1:
         causes = "\n".join(unreadable[clip] for clip in sorted(unreadable)[:20])
         raise SetupError(f"No clip in {experiment.clips} can be read.\n{causes}")
-    return Assignment(
-        clips=dict(sorted(clips.items())),
+    return ClipList(
+        readable=dict(sorted(readable.items())),
         unreadable=dict(sorted(unreadable.items())),
-        others=tuple(sorted(set(ids) - set(mine))),
+        others=tuple(sorted(paths.keys() - own)),
+        order=order,
     )
 
 
-async def plan_job(experiment: Experiment, assignment: Assignment) -> Job:
-    """Check all that can be checked with no server. Raises ``SetupError``, and writes nothing."""
-    check_gates(experiment.gates)
-    async with open_setup(experiment, assignment.ids) as setup:
-        run = Path(experiment.out) if experiment.out else default_folder(setup)
-        old = existing_manifest(run)
-        condition = presumed_condition(setup, known_model(experiment), old)
-        finished: set[str] = set()
-        passed = False
-        if old is not None:
-            check_resume(run, old, setup, condition, assignment)
-            check_same_frames(run, condition.plan, assignment.clips)
-            stored = read_run(run, calls=False, answers=False)
-            finished = stored.clips.keys() - stored.unfinished
-            passed = any(_is_pass(event, condition.id) for event in stored.events)
-        todo = [info for clip, info in assignment.clips.items() if clip not in finished]
-        check_fit(condition.plan, todo)
-        if experiment.rounds == 1 and experiment.grid == Grid():  # or the runs lie in sub-folders
-            check_rulebook(run, old, setup)
-        return Job(
-            experiment=msgspec.structs.replace(experiment, out=str(run)),
-            assignment=assignment,
-            todo=todo,
-            gold=await gold_of(setup, assignment.ids),
-            manifest=old,
-            canary_passed=passed,
+async def _cells(inputs: Inputs) -> dict[str, Inputs]:
+    """The inputs of each run that the batch begins with, by its folder within the batch's."""
+    experiment, grid = inputs.experiment, inputs.experiment.grid
+    if len(grid.models) > 1 and experiment.serve_cmd and "{model}" not in experiment.serve_cmd:
+        raise SetupError("One --serve-cmd would serve every model of [grid]. Put {model} in it.")
+    axes = {"model": grid.models, "strategy": grid.strategies, "prompts": grid.prompts}
+    axes = {axis: values for axis, values in axes.items() if values}
+    cells: dict[str, Inputs] = {}
+    for values in itertools.product(*axes.values()):
+        name = "_".join(re.sub(r"[^\w.-]+", "-", Path(value).name) for value in values)
+        name = "/".join(filter(None, (name, "round-1" if experiment.rounds > 1 else "")))
+        if name.casefold() in map(str.casefold, cells):
+            raise SetupError(f"Two cells of [grid] would share the folder {name}. Remove or rename one.")
+        cell = replace(experiment, **dict(zip(axes, values, strict=True)))
+        shared = inputs.files, inputs.known_clips, inputs.questions, inputs.scenes
+        cells[name] = (
+            await inputs.files.load(load_inputs, cell, known_model(cell), *shared) if axes else inputs
         )
+    return cells
 
 
-async def note_clips(job: Job) -> None:
-    """With nothing to ask, the folder must still learn of unreadable files that came or went."""
-    async with open_setup(job.experiment, job.assignment.ids) as setup:
-        model = known_model(job.experiment)
-        await anyio.to_thread.run_sync(settle_manifest, job.run, setup, model, None, job.assignment)
-
-
-def default_folder(setup: Setup) -> Path:
-    """Named by the settings, so that the same command resumes and a changed one starts afresh."""
-    experiment = setup.experiment
-    model = known_model(experiment)
-    server = model or experiment.base_url or experiment.serve_cmd
-    shape = (experiment.grid, experiment.rounds > 1, experiment.gates)
-    mark = digest(setup.condition(model).axes, server, experiment.clips, experiment.ids, shape)
-    name = re.sub(r"[^\w.-]+", "-", experiment.name)
-    return Path("runs", f"{name}-{mark[:6]}").absolute()
-
-
-def _is_pass(event: EventRecord, condition: str) -> bool:
-    return event.name == "canary_passed" and event.data.get("condition") == condition
+def _check_layout(root: Path, first: Path) -> None:
+    """Earlier runs at another depth would be hidden, and paid for again."""
+    if (earlier := runs_in(root)) and len(earlier[0].parts) != len(first.parts):
+        raise SetupError(
+            f"{root} was made with another [grid] or --rounds, and holds {earlier[0].name}. "
+            f"Give a new --out; --reuse {earlier[0]} keeps that run's replies."
+        )

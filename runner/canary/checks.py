@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Literal
 
-from ...actors.method import repetition
+from ...actors.method.parse_text import repetition
 from ...contracts.answers import Reading
 from ...contracts.base import Value
 from ...contracts.model import Usage

@@ -6,27 +6,27 @@ replies join the run's journal only if it passes.
 
 import dataclasses
 import math
-from collections.abc import Generator
-from contextlib import closing, contextmanager, suppress
-from pathlib import Path
+from contextlib import closing, suppress
 
 import anyio
 from msgspec.structs import replace
 
-from ...actors.calls import ClipCalls
+from ...actors.calls import ClipCalls, RunContext
+from ...actors.clip_actor import clip_actor
 from ...actors.clock import ClipClock
-from ...actors.method import read_answer, writer_faults
-from ...actors.recorder import FileRecorder, Listener, Recorder
+from ...actors.method.chunked import writer_faults
+from ...actors.method.parse_answer import read_answer
+from ...actors.method.plan import Plan
+from ...actors.recorder import Listener
 from ...contracts.answers import ClipResult, Reading
 from ...contracts.base import Value
 from ...contracts.errors import AccessDenied, ClipError, UnreadableClip
+from ...contracts.events import CanaryNotPassed, CanaryPassed, Spent
 from ...contracts.media import ClipInfo, MediaSpec
-from ...contracts.model import Request, Usage
+from ...contracts.model import Request, ServerInfo, Usage
 from ...contracts.records import CallRecord, FailureRecord, MediaRecord, Record, SceneRecord
 from ...serve.model.tokens import has_formula, media_tokens, text_tokens
-from ..folder.manifest import records_path
 from ..folder.money import dollars
-from ..session import Session
 from . import checks
 from .checks import Check
 
@@ -59,22 +59,22 @@ class _Probed:
     expected_rise: float | None = None
 
 
-async def run_canary(session: Session, clip: ClipInfo, listener: Listener | None) -> CanaryReport:
+async def run_canary(
+    context: RunContext, plan: Plan, condition: str, clip: ClipInfo, listener: Listener
+) -> CanaryReport:
     """Raises ``UnreadableClip`` if this clip can show nothing, and ``RunStopped`` if the server is lost."""
     records: list[Record] = []
+    main = context.recorder
 
     def listen(record: Record) -> None:
         records.append(record)
         if usd := dollars(record):  # at once, so that it counts however the canary ends
-            main.event("spend", usd=usd, estimated=False, call=True)
-        if listener is not None:
-            listener(record)
+            main.event(Spent(usd=usd, estimated=False, call=True))
+        listener(record)
 
     adopted: list[CallRecord | MediaRecord] = []
-    main = session.line.recorder
-    with _own_journal(session, listen) as recorder:
-        trial = dataclasses.replace(session, line=dataclasses.replace(session.line, recorder=recorder))
-        report, of_clip = await _try(trial, clip, records)
+    with closing(main.for_canary(listen)) as recorder:
+        report, of_clip = await _try(dataclasses.replace(context, recorder=recorder), plan, clip, records)
     for record in () if report.failures else of_clip:
         if isinstance(record, MediaRecord) or (
             isinstance(record, CallRecord) and main.recall(clip.id, record.key) is None
@@ -82,29 +82,19 @@ async def run_canary(session: Session, clip: ClipInfo, listener: Listener | None
             main.append(record)
             adopted.append(record)
     if moved := sum(map(dollars, adopted)):  # these dollars are in their calls' own records now
-        main.event("spend", usd=-moved, estimated=False)
-    name = "canary_failed" if report.failures else "canary_passed"
-    main.event(name, clip.id, condition=session.condition.id, checks=report.checks)
+        main.event(Spent(usd=-moved, estimated=False))
+    ended = CanaryNotPassed if report.failures else CanaryPassed
+    main.event(ended(condition=condition, checks=report.checks), clip.id)
     await main.flush()
     return report
 
 
-@contextmanager
-def _own_journal(session: Session, listener: Listener) -> Generator[Recorder]:
-    experiment = session.experiment
-    if experiment.out is None:
-        yield Recorder(listener)
-        return
-    run = Path(experiment.out)
-    path = run / "logs" / f"canary-{records_path(run, experiment.slice).name}"
-    with closing(FileRecorder(path, run / "media", None, listener)) as recorder:
-        yield recorder
-
-
-async def _try(session: Session, clip: ClipInfo, records: list[Record]) -> tuple[CanaryReport, list[Record]]:
+async def _try(
+    context: RunContext, plan: Plan, clip: ClipInfo, records: list[Record]
+) -> tuple[CanaryReport, list[Record]]:
     began, probed = anyio.current_time(), _Probed()
     try:
-        result = await session.run_clip(clip)
+        result = await clip_actor(context, plan, clip)
     except AccessDenied as error:
         result = ClipResult(clip=clip.id, outcome="failed", error=str(error))
     if result.outcome == "unreadable":
@@ -112,24 +102,25 @@ async def _try(session: Session, clip: ClipInfo, records: list[Record]) -> tuple
     seconds, of_clip = anyio.current_time() - began, list(records)
     if result.outcome == "finished":
         with suppress(ClipError):  # a probe that cannot be made leaves its check "not checked"
-            await _probe(session, clip, result, probed)
+            await _probe(context, plan, clip, result, probed)
     report = CanaryReport(
         clip=clip.id,
-        checks=_judge(session, result, of_clip, probed),
+        checks=_judge(plan, context.server.info, result, of_clip, probed),
         seconds=seconds,
-        usd=sum(map(dollars, of_clip)) if session.line.server.spend.is_known else math.nan,
+        usd=sum(map(dollars, of_clip)) if context.server.spend.is_known else math.nan,
         inconclusive=result.retryable,
     )
     return report, of_clip
 
 
-async def _probe(session: Session, clip: ClipInfo, result: ClipResult, probed: _Probed) -> None:
-    line, plan = session.line, session.condition.plan
-    async with line.server.limiter.seat(plan.need(clip)) as seat:
-        calls = ClipCalls(line, clip.id, seat, ClipClock(anyio.CancelScope()), None)
+async def _probe(
+    context: RunContext, plan: Plan, clip: ClipInfo, result: ClipResult, probed: _Probed
+) -> None:
+    async with context.server.limiter.seat(plan.need(clip)) as seat:
+        calls = ClipCalls(context, clip.id, seat, ClipClock(anyio.CancelScope()), None)
         # A clip that is shown in parts may not fit whole.
         whole, *_ = plan.views(clip) or [plan.windows.whole(clip)]
-        chunked = plan.strategy_name == "chunked"
+        chunked = plan.strategy.shows == "chunks"
 
         readable = [a for a in result.answers if any(vote.parse in ("clean", "loose") for vote in a.votes)]
         if readable:
@@ -172,8 +163,9 @@ def _thinned(media: MediaSpec, frames: int) -> MediaSpec:
     return replace(media, times=tuple(index / rate for index in range(frames)), file_fps=rate)
 
 
-def _judge(session: Session, result: ClipResult, records: list[Record], probed: _Probed) -> tuple[Check, ...]:
-    plan, info = session.condition.plan, session.line.server.info
+def _judge(
+    plan: Plan, info: ServerInfo, result: ClipResult, records: list[Record], probed: _Probed
+) -> tuple[Check, ...]:
     calls = [record for record in records if isinstance(record, CallRecord)]
     failures = [record for record in records if isinstance(record, FailureRecord) and record.retry_in is None]
     scene = next((record for record in records if isinstance(record, SceneRecord) and record.call), None)
@@ -193,7 +185,7 @@ def _judge(session: Session, result: ClipResult, records: list[Record], probed: 
         checks.format_repeats(probed.again, flaw),
         checks.cache_hits(probed.repeat, info.block_tokens or 16, known=known, strict=info.kind != "other"),
     ]
-    if plan.strategy_name == "chunked" and calls:
+    if plan.strategy.shows == "chunks" and calls:
         faults = writer_faults(records)
         detail = " ".join(faults) or f"{result.n_kept or 0} frames kept"
         no_frames = plan.method.keep != "notes" and not result.n_kept

@@ -1,58 +1,8 @@
-"""What a batch shows of its clips: checked before any server starts, and summed up as it is sent."""
+"""The count and size of the frames that were sent, for the terminal."""
 
-from collections.abc import Iterable
-from contextlib import suppress
-from functools import cache
-from pathlib import Path
-
-from ...actors.method import Plan
-from ...contracts.errors import DoesNotFit, SetupError, UnreadableClip
-from ...contracts.media import MAX_GAP, ClipInfo, MediaSpec
-from ...contracts.records import CallRecord, MediaRecord
+from ...contracts.media import MAX_GAP, ClipInfo
+from ...contracts.records import MediaRecord
 from ...contracts.words import counted, some
-from ..folder.read import all_records
-
-
-def check_fit(plan: Plan, clips: Iterable[ClipInfo]) -> None:
-    """Raises ``SetupError`` if any clip cannot be shown as the settings ask."""
-    causes: dict[str, DoesNotFit] = {}
-    for clip in clips:
-        try:
-            with suppress(UnreadableClip):  # the run names it, and goes on with the others
-                plan.views(clip)
-        except DoesNotFit as error:
-            causes[clip.id] = error
-    if causes:
-        first, *others = causes
-        raise SetupError(f"{causes[first]}" + (f" The same goes for {some(others)}." if others else ""))
-
-
-def check_same_frames(run: Path, plan: Plan, clips: dict[str, ClipInfo]) -> None:
-    """Raises ``SetupError`` if the run's replies are about other frames than these settings would send."""
-    recorded: dict[str, MediaRecord] = {}
-    used: set[str | None] = set()
-    for record in all_records(run):
-        if isinstance(record, MediaRecord) and record.clip in clips:
-            recorded[record.key] = record
-        elif isinstance(record, CallRecord):
-            used.add(record.media)
-
-    @cache
-    def views(clip: str) -> dict[str, MediaSpec]:
-        with suppress(UnreadableClip, DoesNotFit):
-            return {spec.window: spec for spec in plan.views(clips[clip])}
-        return {}
-
-    for old in (record for key, record in recorded.items() if key in used):
-        if (new := views(old.clip).get(old.window)) and new.key != old.key:
-            same_form = (len(new.times), new.width, new.height) == (old.wanted, old.width, old.height)
-            now = "other pictures" if same_form else f"{len(new.times)} of {new.width}x{new.height}"
-            raise SetupError(
-                f"{run} cannot be resumed: clip {old.clip} was shown as {old.wanted} frames of "
-                f"{old.width}x{old.height}, and would now get {now}, through its length, cameras or "
-                f"colours. If it is long, give --video {plan.profile.video} to go on as before; or "
-                f"give a new --out, and add --reuse {run} to keep the replies that still apply."
-            )
 
 
 class FramesSent:

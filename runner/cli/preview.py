@@ -1,29 +1,25 @@
 """What one call would send, built by the code that would send it."""
 
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-import anyio
-
-from ...contracts.errors import AccessDenied, ClipError, SetupError
+from ...actors.method.plan import Plan
+from ...contracts.errors import ClipError, SetupError
 from ...contracts.hosts import Endpoint
 from ...contracts.media import Media
 from ...contracts.model import ServerInfo
 from ...contracts.questions import Item, Party
+from ...contracts.scene import SceneTable
 from ...serve.model.client import ModelClient
 from ...serve.model.tokens import media_tokens
 from ...serve.video import decode, probe
-from ..batch.runs import clip_paths
 from ..experiment import Experiment
 from ..folder.ownership import existing_manifest
 from ..folder.read import read_run
 from ..inputs import select_clips
 from ..inputs.names import suggestion
-from ..prepare import Setup, open_setup
-from ..servers import attached_provider, known_model
-
-DESCRIBE_TIMEOUT = 5.0
+from ..prepare import Files, clip_paths, make_plan, open_inputs
+from ..servers import attached_provider, describe_attached
 
 
 @dataclass(frozen=True)
@@ -39,54 +35,48 @@ async def preview_call(
     experiment: Experiment, clip_id: str | None, question: str | None, party: Party
 ) -> Preview:
     """With no ``question``, the clip's first call: Stage 0, or its first question. Raises ``SetupError``."""
-    paths = clip_paths(experiment)
+    paths = await clip_paths(experiment, files := Files())
     folder = experiment.clips or ""
     clip_id = next(iter(paths)) if clip_id is None else select_clips(paths, clip_id, folder, Path(folder))[0]
-    run = Path(experiment.out) if experiment.out else None
-    recorded = run is not None and existing_manifest(run) is not None
     provider, notes = attached_provider(experiment), list[str]()
-    address = provider.base_url if provider else "http://127.0.0.1/v1"
-    client = ModelClient(
-        Endpoint(base_url=address, api_key=provider and provider.api_key), experiment.delivery
-    )
-    try:
-        server = await _server(experiment, client if provider else None, notes)
-        model = known_model(experiment) or (server.models[0] if len(server.models) == 1 else None)
-        async with open_setup(experiment, list(paths)) as setup:
-            condition = setup.condition(model, server)
-            item = _item(setup, clip_id, question, party)
-        if condition.plan.strategy_name not in ("staged", "direct"):
-            raise SetupError(
-                f"Only a run knows the calls of --strategy {experiment.strategy}; see `cliphive view`."
-            )
-        table = (setup.scenes or {}).get(clip_id)
-        if condition.plan.strategy_name == "staged" and item is not None and setup.scenes is None:
-            stored = (
-                read_run(run, calls=False, answers=False).clips.get(clip_id) if run and recorded else None
-            )
-            table = stored.scene.table if stored and stored.scene else None
-            if table is None:
-                notes.append(
-                    "A run puts the scene table after the frames; give --out or --stage0-from to see it."
-                )
-        request, spec = condition.plan.preview(probe(paths[clip_id], clip_id), item, table)
-        media = decode(spec)
-        client.use(model or "", condition.profile)
-        return Preview(
-            client.preview(request, media, server), media, media_tokens(condition.profile, spec), notes
+    async with open_inputs(experiment, paths, files) as inputs:
+        server = await _server(experiment, notes)
+        plan = make_plan(inputs, server.models[0] if len(server.models) == 1 else None, server)
+    if plan.strategy.shows != "whole":
+        raise SetupError(
+            f"Only a run knows the calls of --strategy {experiment.strategy}; see `cliphive view`."
         )
+    item, table = _item(plan, clip_id, question, party), (plan.scenes or {}).get(clip_id)
+    if plan.strategy.has_table and item is not None and plan.scenes is None:
+        table = _recorded_table(experiment, clip_id)
+        if table is None:
+            notes.append(
+                "A run puts the scene table after the frames; give --out or --stage0-from to see it."
+            )
+    address = provider.base_url if provider else "http://127.0.0.1/v1"
+    client = ModelClient(Endpoint(base_url=address, model=plan.model), experiment.delivery)
+    try:
+        request, spec = plan.preview(probe(paths[clip_id], clip_id), item, table)
+        body = client.preview(request, media := decode(spec), plan.profile, server)
+        return Preview(body, media, media_tokens(plan.profile, spec), notes)
     except ClipError as error:
         raise SetupError(str(error)) from error
     finally:
         await client.aclose()
 
 
-async def _server(experiment: Experiment, client: ModelClient | None, notes: list[str]) -> ServerInfo:
+def _recorded_table(experiment: Experiment, clip: str) -> SceneTable | None:
+    if experiment.out is None or existing_manifest(Path(experiment.out)) is None:
+        return None
+    stored = read_run(experiment.out, calls=False, answers=False).clips.get(clip)
+    return stored.scene.table if stored and stored.scene else None
+
+
+async def _server(experiment: Experiment, notes: list[str]) -> ServerInfo:
     """Frames are packed in the way that the server likes best, so its kind matters."""
-    if client is not None:
-        with anyio.move_on_after(DESCRIBE_TIMEOUT), suppress(ClipError, AccessDenied):
-            return await client.describe()
-    elif experiment.serve_cmd is None:
+    if described := await describe_attached(experiment):
+        return described
+    if experiment.serve_cmd is None and attached_provider(experiment) is None:
         if experiment.host in (None, "local"):
             return ServerInfo(kind="llama", models=("",))
         return ServerInfo(kind="vllm", models=("",), frame_lists=True)
@@ -94,10 +84,10 @@ async def _server(experiment: Experiment, client: ModelClient | None, notes: lis
     return ServerInfo(models=("",))
 
 
-def _item(setup: Setup, clip: str, question: str | None, party: Party) -> Item | None:
-    questions = setup.ledger.for_clip(clip)
+def _item(plan: Plan, clip: str, question: str | None, party: Party) -> Item | None:
+    questions = plan.ledger.for_clip(clip)
     if question is None:
-        if setup.experiment.strategy.lower() == "staged" and setup.scenes is None:
+        if plan.strategy.has_table and plan.scenes is None:
             return None
         question = next(iter(questions), "")
     if question not in questions:

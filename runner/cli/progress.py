@@ -1,23 +1,24 @@
 """Follows one run's records, and keeps its line of progress up to date."""
 
 import time
-from typing import TYPE_CHECKING
 
 from rich.text import Text
 
-from ...contracts.records import CallRecord, ClipRecord, EventRecord, FailureRecord, MediaRecord, Record
+from ...actors.method.condition import idle_flags
+from ...actors.method.plan import Plan
+from ...contracts.events import ServerStopped, typed
+from ...contracts.records import CallRecord, ClipRecord, FailureRecord, MediaRecord, Record
 from ...contracts.words import counted, duration, plain
-from ..batch.runs import Job
+from ..batch.runs import Run
 from ..canary.checks import Check
 from ..canary.run import CanaryReport
 from ..folder.status import Pace
 from ..folder.totals import Timing
+from ..runner import Runner
 from ..servers import attached_provider
 from . import results
+from .console import Screen
 from .frames_sent import FramesSent
-
-if TYPE_CHECKING:
-    from .terminal import Terminal
 
 PLAIN_EVERY = 10.0
 """Seconds between progress lines when there is no terminal."""
@@ -26,21 +27,43 @@ PLAIN_EVERY = 10.0
 class RunView:
     """Shows one run."""
 
-    def __init__(self, terminal: "Terminal", job: Job, label: str) -> None:
-        self._terminal, self._job, self._prefix = terminal, job, f"{label}: " if label else ""
+    def __init__(self, terminal: Screen, run: Run) -> None:
+        self._terminal, self._run, self._prefix = terminal, run, f"{run.label}: " if run.label else ""
         self._timing, self._pace = Timing(), Pace()
         self._began = self._printed = time.monotonic()
         self._frames = FramesSent()
         self._canary_calls = 0
-        self._checked = self._stopped_server = False
+        self._checked = self._stopped_server = self._failed = False
         self._projection = ""
-        self._total = len(job.assignment.clips)
+        self._total = len(run.clips.readable)
         self._bar = terminal.bars.add_task(f"{self._prefix}getting the server ready", total=None)
 
-    def record(self, record: Record) -> None:
-        self._timing.add(record)
-        self._pace.add(record)
-        match record:
+        if not run.todo and not terminal.canary_only:
+            self._warn_of_idle_flags(run.plan)
+
+    def started(self, runner: Runner) -> None:
+        plan, say = runner.plan, self._terminal.say
+        say(f"{self._prefix}Condition: {runner.condition}", "dim")
+        if plan.served_model != plan.model:
+            self._terminal.warn(
+                f"{self._prefix}The server answers for {plan.model} with {plan.served_model}, "
+                "so the answers are recorded under that name."
+            )
+        if plan.profile.name == "generic" and self._run.experiment.profile is None:
+            say("No profile matches this model; --profile can name one.", "dim")
+        self._warn_of_idle_flags(plan)
+
+    def _warn_of_idle_flags(self, plan: Plan) -> None:
+        for sentence in idle_flags(plan):
+            self._terminal.warn(self._prefix + sentence)
+
+    def failed(self) -> None:
+        self._failed = True
+
+    def record(self, stored: Record, /) -> None:
+        self._timing.add(stored)
+        self._pace.add(stored)
+        match record := typed(stored):
             case CallRecord() | ClipRecord():
                 self._progress()
                 if isinstance(record, ClipRecord) and record.retryable:
@@ -49,11 +72,7 @@ class RunView:
                 self._note_frames(record)
             case FailureRecord(phase="server", kind="restart") | FailureRecord(phase="shard"):
                 self._terminal.warn(f"{self._prefix}{record.causes[0]}")
-            case EventRecord(name="opened") if not self._timing.start_up:
-                self._terminal.say(f"{self._prefix}Condition: {record.data['condition']}", "dim")
-                if record.data["profile"] == "generic" and self._job.experiment.profile is None:
-                    self._terminal.say("No profile matches this model; --profile can name one.", "dim")
-            case EventRecord(name="server_stopped"):
+            case ServerStopped():
                 self._stopped_server = True
             case _:
                 pass
@@ -61,7 +80,7 @@ class RunView:
     def _note_frames(self, record: MediaRecord) -> None:
         """The first clip's are shown at once, so that a wrong size costs no whole run."""
         is_first = not self._frames
-        self._frames.add(record, self._job.assignment.clips.get(record.clip))
+        self._frames.add(record, self._run.clips.readable.get(record.clip))
         if is_first:
             self._terminal.say(f"{self._prefix}{self._frames}", "yellow" if self._frames.has_gaps else "dim")
 
@@ -77,7 +96,7 @@ class RunView:
         emit(Text(plain(f"{self._prefix}Canary, on clip {report.clip}:"), style="bold"))
         for check in report.checks:
             emit(results.check_line(check))
-        self._projection = "" if report.failures else results.projection(report, self._job, usd_per_hour)
+        self._projection = "" if report.failures else results.projection(report, self._run, usd_per_hour)
         if self._projection and not self._terminal.canary_only:
             emit(Text(self._projection))
 
@@ -88,11 +107,12 @@ class RunView:
             if self._checked:
                 terminal.show(results.check_line(self._stop_check(server_ended)))
                 terminal.show(Text(self._projection))
-        elif not stopped:
-            terminal.show_results(self._job)
+        elif not (stopped or self._failed):
+            for part in results.verdicts(self._run):
+                terminal.show(part)
             if self._frames:
                 terminal.show(Text(plain(str(self._frames)), style="yellow" if self._frames.has_gaps else ""))
-            for line in results.time_spent(self._timing, time.monotonic() - self._began, self._job):
+            for line in results.time_spent(self._timing, time.monotonic() - self._began, self._run):
                 terminal.show(Text(line, style="dim"))
         elif self._timing.totals.calls:
             terminal.say(f"{self._prefix}{self._progress_text()}. The same command resumes.")
@@ -101,12 +121,12 @@ class RunView:
         name = "the server stops"
         if not server_ended:
             return Check(name=name, result="failed", detail="it could not be confirmed ended")
-        if self._prefix or attached_provider(self._job.experiment) or not self._stopped_server:
+        if self._prefix or attached_provider(self._run.experiment) or not self._stopped_server:
             return Check(name=name, result="not checked", detail="this run does not end it")
         return Check(name=name, result="ok", detail="confirmed ended")
 
     def _finished(self) -> int:
-        return self._total - len(self._job.todo) + self._timing.totals.clips_finished
+        return self._total - len(self._run.todo) + self._timing.totals.clips_finished
 
     def _progress_text(self) -> str:
         totals, ratio = self._timing.totals, self._timing.hit_ratio

@@ -1,8 +1,54 @@
-"""``cliphive reap``."""
+"""``cliphive reap``: ending what our leases show as abandoned, and nothing else."""
 
-import trio
+from collections.abc import Callable
+from contextlib import suppress
 
-from ..reap import reap_abandoned
+import anyio
+
+from ...contracts.errors import CliphiveError, NotEnded
+from ...serve.hosts import leases
+from ...serve.hosts.runpod.ending import end_abandoned
+from ..slurm.commands import SlurmError
+from ..slurm.jobs import end_leased, forget_ended
+
+
+async def reap_abandoned(say: Callable[[str], None], *, dry_run: bool = False) -> None:
+    """End every abandoned lease's pod or jobs. Raises ``NotEnded`` after trying them all, if any is left."""
+    abandoned = leases.abandoned()
+    names = {lease.name for lease in abandoned}
+    failures: list[str] = []
+
+    async def end(lease: leases.Lease) -> None:
+        try:
+            if isinstance(lease, leases.PodLease):
+                await end_abandoned(lease)
+            else:
+                await anyio.to_thread.run_sync(end_leased, lease)
+        except NotEnded as error:
+            failures.append(str(error))
+        except (CliphiveError, OSError) as error:
+            failures.append(f"The {lease} may still be running. {error}")
+        else:
+            say(f"Ended the {lease}.")
+
+    if dry_run:
+        for lease in abandoned:
+            say(f"Would end the {lease}.")
+    else:
+        async with anyio.create_task_group() as nursery:
+            for lease in abandoned:
+                nursery.start_soon(end, lease)
+        with suppress(SlurmError):
+            await anyio.to_thread.run_sync(forget_ended)
+    if not abandoned:
+        say("Nothing is abandoned.")
+    for lease in leases.current():
+        if lease.name not in names:
+            say(f"Left alone: the {lease}, {'detached' if lease.detached else f'in use on {lease.machine}'}.")
+    for path in leases.damaged():
+        say(f"{path} is not a readable lease. Look for a pod or job named {path.stem}, then delete the file.")
+    if failures:
+        raise NotEnded("\n".join(failures))
 
 
 def reap(*, dry_run: bool = False) -> None:
@@ -13,4 +59,4 @@ def reap(*, dry_run: bool = False) -> None:
     dry_run
         Only list what would be ended.
     """
-    trio.run(lambda: reap_abandoned(print, dry_run=dry_run))
+    anyio.run(lambda: reap_abandoned(print, dry_run=dry_run), backend="trio")

@@ -12,10 +12,9 @@ from rich.text import Text
 
 from ...contracts.gold import Gold
 from ...contracts.words import amount, counted, dollars_spent, duration, plain, short_path
-from ..batch.runs import Job
+from ..batch.runs import Batch, Run
 from ..canary.checks import Check
 from ..canary.run import CanaryReport
-from ..folder.money import money_of
 from ..folder.read import MANIFEST, StoredClip, read_manifest, read_run
 from ..folder.totals import Timing
 
@@ -29,8 +28,8 @@ def check_line(check: Check) -> Text:
     )
 
 
-def projection(report: CanaryReport, job: Job, usd_per_hour: float) -> str:
-    clips = len(job.assignment.clips)
+def projection(report: CanaryReport, run: Run, usd_per_hour: float) -> str:
+    clips = len(run.clips.readable)
     seconds = report.seconds * clips
     cost = report.usd * clips + usd_per_hour * seconds / 3600
     price = f"about {amount(cost)} (an estimate)" if cost else "$0 in rent or calls"
@@ -41,12 +40,12 @@ def projection(report: CanaryReport, job: Job, usd_per_hour: float) -> str:
     )
 
 
-def verdicts(job: Job) -> Iterator[RenderableType]:
-    """A row for each clip of this job, then a line for each cause that left some unfinished."""
-    if not (job.run / MANIFEST).exists():
+def verdicts(run: Run) -> Iterator[RenderableType]:
+    """A row for each clip of this slice, then a line for each cause that left some unfinished."""
+    if not (run.folder / MANIFEST).exists():
         return
-    mine = job.assignment.clips.keys() | job.assignment.unreadable.keys()
-    stored = read_run(job.run, calls=False, answers=False)
+    mine = run.clips.readable.keys() | run.clips.unreadable.keys()
+    stored = read_run(run.folder, calls=False, answers=False)
     clips = [clip for clip in stored.clips.values() if clip.id in mine]
     if any(clip.end and clip.end.verdict for clip in clips):
         yield _table(clips[:MOST_ROWS])
@@ -58,16 +57,16 @@ def verdicts(job: Job) -> Iterator[RenderableType]:
     causes: dict[str, list[str]] = {}
     for clip in clips:
         if not clip.finished:
-            cause = clip.end.error if clip.end else job.assignment.unreadable.get(clip.id, "Not done yet.")
+            cause = clip.end.error if clip.end else run.clips.unreadable.get(clip.id, "Not done yet.")
             causes.setdefault(f"{_state(clip)}: {cause}", []).append(clip.id)
     for cause, ids in list(causes.items())[:MOST_ROWS]:
         names = ", ".join(ids[:20]) + (f" and {len(ids) - 20} more" if len(ids) > 20 else "")
         yield Text(plain(f"{names} {cause}"), style="yellow")
-    if any(clip.id in job.assignment.clips for clip in clips if not clip.finished):
+    if any(clip.id in run.clips.readable for clip in clips if not clip.finished):
         yield Text("The same command resumes, and asks only what is missing.")
     if others := len(set(stored.unfinished) - mine):
         yield Text(f"{counted(others, 'other clip')} of this run, outside this slice, are not finished yet.")
-    money = money_of(job.run)
+    money = stored.money
     if spent := dollars_spent(money.billed if money.is_known else None, money.estimated):
         yield Text(f"Spent: {spent}.")
 
@@ -90,7 +89,7 @@ def _table(clips: list[StoredClip]) -> Table:
     return table
 
 
-def time_spent(timing: Timing, seconds: float, job: Job) -> Iterator[str]:
+def time_spent(timing: Timing, seconds: float, run: Run) -> Iterator[str]:
     if not timing.requests:
         return
     extras = [f"{timing.unused:,} asked ahead and unused"] if timing.unused else []
@@ -107,23 +106,23 @@ def time_spent(timing: Timing, seconds: float, job: Job) -> Iterator[str]:
         yield f"The server reports no cache hits; {ceiling}"
     else:
         yield f"Cache hits: {timing.hit_ratio:.0%} of prompt tokens; {ceiling}"
-    yield f"Most worth changing: {timing.advice(read_manifest(job.run).condition['decoding'])}"
+    yield f"Most worth changing: {timing.advice(read_manifest(run.folder).condition['decoding'])}"
 
 
-def _score(job: Job, gold: Gold) -> RenderableType:
+def _score(folder: Path, gold: Gold) -> RenderableType:
     from ..scoring import comparison, comparison_report, judge, layout, report, scores, sources
 
-    if cells := sources.grid_folders(job.run):
+    if cells := sources.grid_folders(folder):
         with judge.Judge(cells, gold) as grid:
             return layout.to_terminal(comparison_report.grid_blocks(comparison.score_grid(cells, grid)))
-    return layout.to_terminal(report.summary_blocks(scores.score(job.run, gold, explain=False)))
+    return layout.to_terminal(report.summary_blocks(scores.score(folder, gold, explain=False)))
 
 
-def conclusion(job: Job) -> Iterator[RenderableType]:
+def conclusion(batch: Batch) -> Iterator[RenderableType]:
     """The score, if there is gold, and where to go next."""
-    if job.gold is not None and job.experiment.slice == (0, 1):
+    if batch.gold is not None and batch.experiment.slice == (0, 1):
         yield Text()
-        yield _score(job, job.gold)
-    if (job.run / MANIFEST).exists():
-        run = shlex.quote(short_path(Path(job.run)))
+        yield _score(batch.folder, batch.gold)
+    if (batch.folder / MANIFEST).exists():
+        run = shlex.quote(short_path(batch.folder))
         yield Text(plain(f"Next: cliphive view {run}   or   cliphive export {run} --format csv"), style="dim")

@@ -2,6 +2,7 @@
 
 import math
 from functools import partial
+from pathlib import Path
 from typing import Annotated
 
 import anyio
@@ -10,10 +11,10 @@ from cyclopts import Parameter
 from ...contracts.errors import DeadlineReached, SetupError
 from ...contracts.hosts import Host
 from ...serve.hosts import leases
-from ..batch.clips import note_stop
-from ..batch.loop import Series
-from ..batch.runs import Job, plan_job, take_stock
+from ..batch.loop import BatchLoop, note_stop
+from ..batch.runs import Batch, Run, plan_batch
 from ..experiment import Experiment
+from ..prepare import Files, clip_paths, open_inputs
 from ..private import restored
 from ..servers import choose_host
 from .flags import with_settings
@@ -55,11 +56,11 @@ def execute(
 ) -> int:
     experiment = restored(experiment)  # in a Slurm job
     hosts: list[Host] = []
-    ended: list[Job] = []
+    ended: list[Batch] = []
     terminal = Terminal(canary_only=canary_only)
 
-    def new_host(cell: Experiment, spent: float) -> Host:
-        hosts.append(choose_host(cell, terminal.download, spent))
+    def new_host(run: Run, spent: float) -> Host:
+        hosts.append(choose_host(run.experiment, run.plan.profile, terminal.download, spent))
         return hosts[-1]
 
     def on_signal(count: int) -> None:
@@ -73,41 +74,48 @@ def execute(
         if abandoned := leases.abandoned():
             names = "; ".join(map(str, abandoned))
             terminal.warn(f"Abandoned, and perhaps still running: {names}. End them with `cliphive reap`.")
-        job = None
+        batch, files = None, Files()
         with anyio.move_on_after(experiment.deadline) as scope:
-            job = await plan_job(experiment, await take_stock(experiment))
-            terminal.introduce(job)
-            if experiment.host == "slurm":
-                scope.deadline = math.inf  # it bounds each task, not the wait in the queue
-                status = await _submit(job, terminal, canary_only=canary_only, dry_run=dry_run, detach=detach)
-                ended.extend([job] if status == 0 and not (dry_run or detach) else [])
-                return status
-            series = Series(root=job, new_host=new_host, stage=terminal, canary_only=canary_only)
-            with logging_to(job.run / "logs" / "runner.log"):
-                status = await series.run()
-            ended.append(job)
+            paths = await clip_paths(experiment, files)
+            async with open_inputs(experiment, paths, files) as inputs:
+                batch = await plan_batch(inputs, paths)
+                terminal.introduce(batch)
+                if experiment.host == "slurm":
+                    scope.deadline = math.inf  # it bounds each task, not the wait in the queue
+                    status = await _submit(batch, terminal, dry_run=dry_run, detach=detach)
+                    ended.extend([batch] if status == 0 and not (dry_run or detach) else [])
+                    return status
+                loop = BatchLoop(batch=batch, new_host=new_host, display=terminal, canary_only=canary_only)
+                with logging_to(batch.folder / "logs" / "runner.log"):
+                    status = await loop.run()
+            ended.append(batch)
             return status
         error = DeadlineReached(f"The deadline of {experiment.deadline:g} s has passed. Run again to resume.")
-        if job is not None:
-            note_stop(job, str(error))
+        if batch is not None:
+            note_stop(batch.folder, experiment.slice, str(error))
         raise error
 
     with terminal:
         status = run_until_signalled(work, on_signal)
-    for job in ended:  # scoring is plain computation, for which signals need no care
-        terminal.conclude(job)
+    for batch in ended:  # scoring is plain computation, for which signals need no care
+        terminal.conclude(batch)
     return status
 
 
-async def _submit(job: Job, terminal: Terminal, *, canary_only: bool, dry_run: bool, detach: bool) -> int:
+async def _submit(batch: Batch, terminal: Terminal, *, dry_run: bool, detach: bool) -> int:
     from ..slurm import launch
 
-    if canary_only:
+    if terminal.canary_only:
         raise SetupError("On Slurm a canary job gates the run itself: use `cliphive run --host slurm`.")
-    if not job.todo and not dry_run:
-        with terminal.watching(job, ""):
-            return 3 if job.assignment.unreadable else 0
-    status = await launch(job.experiment, dry_run=dry_run, detach=detach, say=partial(print, flush=True))
-    if not (dry_run or detach):
-        terminal.show_results(job)
+    if pipe := next((path for path in batch.inputs.files.contents if not Path(path).is_file()), None):
+        raise SetupError(f"{pipe} is a pipe, which a Slurm job cannot read. Save it as a file.")
+    status = 3 if batch.clips.unreadable else 0
+    if dry_run or batch.experiment.rounds > 1 or any(run.todo for run in batch.runs):
+        status = await launch(
+            batch.experiment, dry_run=dry_run, detach=detach, say=partial(print, flush=True)
+        )
+        if dry_run or detach:
+            return status
+    for run in batch.runs:
+        terminal.show_results(run)
     return status

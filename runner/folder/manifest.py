@@ -1,9 +1,6 @@
-"""A run folder being written: its locks, its manifest, and the refusal to mix conditions."""
+"""A run folder's manifest: keeping it up to date, and the refusal to mix two conditions in one folder."""
 
-import math
-import re
-from collections.abc import Generator
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from importlib import metadata
 from pathlib import Path
@@ -11,138 +8,156 @@ from typing import Any
 
 import msgspec
 
-from ...actors.journal import read_records, record_files
+from ...actors.journal import read_records
+from ...actors.method.condition import condition_id, condition_of
+from ...actors.method.plan import Plan
 from ...contracts.base import digest
+from ...contracts.condition import differences
 from ...contracts.errors import SetupError, StorageError
+from ...contracts.events import Opened, ServerStarting, ServerStopped, typed
 from ...contracts.media import ClipInfo
 from ...contracts.model import ServerInfo
-from ...contracts.records import FORMAT_VERSION, EventRecord, Manifest, utc_now
+from ...contracts.questions import Ledger
+from ...contracts.records import FORMAT_VERSION, Manifest, utc_now
 from ...serve.files import write_atomically
-from ...serve.locks import is_locked, locking
-from ..prepare import Condition, Setup
+from ...serve.locks import locking
+from ..experiment import Experiment
 from ..private import public
+from .locks import live_record_files, records_path
 from .ownership import existing_manifest, settle_rulebook
 from .read import MANIFEST, all_records, is_work
 
-LOCK_PATIENCE = 3.0
-"""The shards of a runner that was just killed need a moment to follow it."""
-
 
 @dataclass(frozen=True, kw_only=True)
-class Assignment:
+class ClipList:
     """The clips that one process is to cover, when they are known ahead."""
 
-    clips: dict[str, ClipInfo] = field(default_factory=dict[str, ClipInfo])
+    readable: dict[str, ClipInfo] = field(default_factory=dict[str, ClipInfo])
     unreadable: dict[str, str] = field(default_factory=dict[str, str])
+    """The cause, by clip id."""
     others: tuple[str, ...] = ()
     """Clips of the same run that other slices cover."""
-    left_out: tuple[str, ...] = ()
-    """Clips that the user's files speak of, but that are no part of this run."""
-    part: tuple[int, int] | None = None
-    """(index, count) for one of the processes that ``--shards`` starts."""
+    order: tuple[str, ...] = ()
+    """The list from which the slices were cut."""
 
     @property
-    def ids(self) -> list[str]:
-        return sorted([*self.clips, *self.unreadable, *self.others, *self.left_out])
+    def own(self) -> list[str]:
+        return [*self.readable, *self.unreadable]
 
 
-def records_path(run: Path, shard: tuple[int, int], part: int | None = None) -> Path:
-    return run / "records" / f"{shard[0]}-of-{shard[1]}{'' if part is None else f'.{part}'}.jsonl"
+def clip_order(earlier: Manifest | None, clips: Iterable[str]) -> tuple[str, ...]:
+    """Clips that arrive later go to the end, so that no clip moves to another slice."""
+    return tuple(dict.fromkeys([*((earlier.order or earlier.clip_ids) if earlier else ()), *clips]))
 
 
-def share_clips(one: Path, other: Path) -> bool:
-    """Whether two record files, by their names, are of slices that overlap."""
-    a, b = (re.fullmatch(r"(\d+)-of-([1-9]\d*)(\.\d+)?\.jsonl", path.name) for path in (one, other))
-    return bool(a and b and (int(a[1]) - int(b[1])) % math.gcd(int(a[2]), int(b[2])) == 0)
+def slice_of(order: Sequence[str], experiment: Experiment) -> set[str]:
+    index, count = experiment.slice
+    return set(order[index::count])
 
 
-def live_shards(run: Path) -> list[Path]:
-    return [path for path in record_files(run) if is_locked(path)]
+def condition_changes(earlier: Manifest, plan: Plan, clips: Iterable[ClipInfo] = ()) -> list[str]:
+    """A phrase for each way in which this plan is not the run's."""
+    changed = differences(earlier.condition, condition_of(plan, list(clips)))
+    if earlier.server.answers_as is None and earlier.condition.get("model") == plan.model:
+        changed.pop("model", None)  # it is on record under the name asked for; see ``_server_changes``
+    changes = [f"{axis} was {_shown(old)} and is now {_shown(new)}" for axis, (old, new) in changed.items()]
+    both = {each.clip for each in earlier.ledger.questions} & {each.clip for each in plan.ledger.questions}
+    if "ledger" not in changed and any(
+        earlier.ledger.for_clip(clip) != plan.ledger.for_clip(clip) for clip in both if clip
+    ):
+        changes.append("a clip's own questions have changed")
+    return changes
 
 
-@contextmanager
-def holding_shard(run: Path, shard: tuple[int, int], part: int | None) -> Generator[Path]:
-    """Lock a shard's record file, unless a live runner's slice has clips in common with it. Blocking."""
-    path = records_path(run, shard, part)
-    with locking(path, LOCK_PATIENCE) as held:
-        rivals = [] if held else [path]
-        for other in record_files(run) if held and part is None else ():
-            if other != path and share_clips(path, other):
-                with locking(other, LOCK_PATIENCE) as free:
-                    rivals += [] if free else [other]
-        if rivals:
-            raise SetupError(
-                f"Another runner is working on {run} (it has locked {rivals[0].name}). Wait for it, or use "
-                f"another --out; `cliphive status {run}` shows its progress."
-            )
-        yield path
-
-
-def presumed_condition(setup: Setup, model: str | None, old: Manifest | None) -> Condition:
-    """Until the server has spoken, it is taken to be the one that the run began with."""
-    if old is None:
-        return setup.condition(model)
-    return setup.condition(model or old.condition.get("model"), old.server)
+def _server_changes(earlier: Manifest, plan: Plan, server: ServerInfo | None) -> list[str]:
+    """A model that the server lists in place of the run's, under the same name in requests."""
+    if server is None or earlier.experiment.get("model") != plan.model:
+        return []
+    listed = msgspec.structs.replace(server, weights=None, answers_as=None)
+    other = listed.other_model_than(earlier.server, plan.model or "")
+    return [f"the server's model was {earlier.server.models[0]} and is now {other}"] if other else []
 
 
 def check_resume(
-    run: Path, old: Manifest, setup: Setup, condition: Condition, assignment: Assignment
-) -> None:
-    """Raise ``SetupError`` if going on would put two conditions, or two videos of one name, in one run."""
-    changes = [
-        f"{axis} was {_shown(old.condition.get(axis))} and is now {_shown(condition.axes.get(axis))}"
-        for axis in sorted(old.condition.keys() | condition.axes.keys())
-        if old.condition.get(axis) != condition.axes.get(axis)
-    ]
+    run: Path,
+    earlier: Manifest,
+    experiment: Experiment,
+    plan: Plan,
+    clips: ClipList,
+    server: ServerInfo | None = None,
+) -> bool:
+    """Whether the condition is the run's. Raises ``SetupError`` if it is not, and the run has begun."""
+    changes = condition_changes(earlier, plan, clips.readable.values()) or _server_changes(
+        earlier, plan, server
+    )
+    is_same = not changes
     changes += [
         f"the file of clip {clip} has changed"
-        for clip, info in assignment.clips.items()
-        if clip in old.clips and old.clips[clip].sha256 != info.sha256 and _has_work(run, clip)
+        for clip, info in clips.readable.items()
+        if clip in earlier.clips and earlier.clips[clip].sha256 != info.sha256 and _has_work(run, clip)
     ][:5]
-    if old.gates_hash != digest(setup.experiment.gates):
+    if earlier.gates_hash != digest(experiment.gates):
         changes.append("the gates, which are fixed before a run, have changed")
-    if changes and (_has_work(run) or _is_at_work(run, records_path(run, setup.experiment.slice))):
+    if changes and (_has_work(run) or _is_at_work(run, records_path(run, experiment.slice))):
         raise SetupError(
             f"{run} cannot be resumed, as it was made under another condition: {'; '.join(changes)}. "
             f"Undo that, or give a new --out (add --reuse {run} to keep the replies that still apply)."
         )
+    return is_same
 
 
 def settle_manifest(
-    run: Path, setup: Setup, model: str | None, server: ServerInfo | None, assignment: Assignment
-) -> Condition:
+    run: Path,
+    experiment: Experiment,
+    plan: Plan,
+    clips: ClipList,
+    rulebook: bytes | None,
+    server: ServerInfo | None = None,
+) -> Manifest:
     """Check the manifest and bring it up to date, before the server has spoken or after. Blocking."""
     with locking(run / ".manifest.lock", 60.0) as held:
         if not held:
             raise StorageError(f"Another runner will not let go of {run / MANIFEST}. End it, then run again.")
         old = existing_manifest(run)
-        condition = (
-            presumed_condition(setup, model, old) if server is None else setup.condition(model, server)
-        )
-        if old is not None:
-            check_resume(run, old, setup, condition, assignment)
-        clips = (old.clips if old else {}) | assignment.clips
-        causes = (old.unreadable if old else {}) | assignment.unreadable
-        present = set(assignment.ids if assignment.ids and setup.experiment.ids is None else causes)
-        unreadable = {clip: cause for clip, cause in causes.items() if clip in present and clip not in clips}
-        pending = {*(old.pending if old else ()), *assignment.others} - clips.keys() - unreadable.keys()
+        condition = condition_of(plan, list(clips.readable.values()))
+        name, ledger = condition_id(plan, condition), plan.ledger
+        if old is not None and check_resume(run, old, experiment, plan, clips, server):
+            ledger = _with_other_clips(ledger, old.ledger)
+            if old.server != ServerInfo() or _has_work(run):  # records may bear its name
+                name, condition = old.condition_id, old.condition | condition
+        order = clip_order(old, clips.order)
+        if experiment.slice[1] > 1 and not slice_of(order, experiment).issuperset(clips.own):
+            raise SetupError(f"Another slice of {run} began with another list of clips. Run this one again.")
+        readable = (old.clips if old else {}) | clips.readable
+        causes = (old.unreadable if old else {}) | clips.unreadable
+        present = {*clips.own, *clips.others} if clips.own and experiment.ids is None else causes
+        unreadable = {clip: why for clip, why in causes.items() if clip in present and clip not in readable}
+        pending = {*(old.pending if old else ()), *clips.others} - readable.keys() - unreadable.keys()
         manifest = Manifest(
             format_version=FORMAT_VERSION,
             created=old.created if old else utc_now(),
-            condition_id=condition.id,
-            condition=condition.axes,
-            experiment=_public_settings(setup, condition),
-            clips=dict(sorted(clips.items())),
+            condition_id=name,
+            condition=condition,
+            experiment=_public_settings(experiment, plan),
+            clips=dict(sorted(readable.items())),
             unreadable=unreadable,
             pending=tuple(sorted(pending)),
-            ledger=setup.ledger,
-            gates_hash=digest(setup.experiment.gates),
-            rulebook_hash=settle_rulebook(run, old, setup),
+            order=order,
+            ledger=ledger,
+            gates_hash=digest(experiment.gates),
+            rulebook_hash=settle_rulebook(run, old, rulebook, ledger),
             server=server or (old.server if old else ServerInfo()),
             packages={name: metadata.version(name) for name in ("cliphive", "av", "openai", "msgspec")},
         )
         write_atomically(run / MANIFEST, msgspec.json.format(msgspec.json.encode(manifest)) + b"\n")
-    return condition
+    return manifest
+
+
+def _with_other_clips(ledger: Ledger, earlier: Ledger) -> Ledger:
+    """A try at some clips has only their own questions, and the folder must keep those of the others."""
+    covered = {None, *(question.clip for question in ledger.questions)}
+    kept = (question for question in earlier.questions if question.clip not in covered)
+    return msgspec.structs.replace(ledger, questions=(*ledger.questions, *kept))
 
 
 def _has_work(run: Path, clip: str | None = None) -> bool:
@@ -151,22 +166,22 @@ def _has_work(run: Path, clip: str | None = None) -> bool:
 
 def _is_at_work(run: Path, own: Path) -> bool:
     """Whether another slice has settled on the manifest's condition, though it may have no reply yet."""
-    for path in set(live_shards(run)) - {own}:
-        names = [record.name for _, _, record in read_records(path) if isinstance(record, EventRecord)]
-        turns = [name for name in names if name in ("server_starting", "opened", "server_stopped")]
-        if turns[-1:] == ["opened"]:
+    for path in set(live_record_files(run)) - {own}:
+        events = (typed(record) for _, _, record in read_records(path))
+        turns = [event for event in events if isinstance(event, ServerStarting | Opened | ServerStopped)]
+        if turns and isinstance(turns[-1], Opened):
             return True
     return False
 
 
 def _shown(value: object) -> str:
-    return "unset" if value is None else str(value)
+    return "unset" if value in (None, "") else str(value)
 
 
-def _public_settings(setup: Setup, condition: Condition) -> dict[str, Any]:
-    settings: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(public(setup.experiment)))
-    profile = condition.profile
+def _public_settings(experiment: Experiment, plan: Plan) -> dict[str, Any]:
+    settings: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(public(experiment)))
     resolved = {
-        name: getattr(profile, name) for name in ("video", "prompts", "decoding", "temperature", "max_tokens")
+        name: getattr(plan.profile, name)
+        for name in ("video", "prompts", "decoding", "temperature", "max_tokens")
     }
-    return settings | resolved | {"model": condition.model, "profile": profile.name}
+    return settings | resolved | {"model": plan.model, "profile": plan.profile.name}

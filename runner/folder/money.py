@@ -1,23 +1,30 @@
 """What a run has cost, from its records."""
 
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, field
 
-from ...contracts.records import CallRecord, EventRecord, Record
-from .read import all_records
+from ...contracts.events import Closed, InFlight, Opened, Spent, typed
+from ...contracts.records import CallRecord, Record
 
 
 @dataclass
 class Money:
+    """Give it the records of one file after another."""
+
     billed: float = 0.0
     estimated: float = 0.0
     """For rented time, and for calls whose cost was not told."""
+    in_flight: float = 0.0
+    """Under a cap, the most that may be billed for calls of runners that are at work or were killed."""
     highest_price: float = 0.0
     """The most that one call cost."""
     priced: bool = False
     """Some call has stated its cost, so those that did not could be estimated."""
     unpriced: int = 0
     """Requests that someone else's server answered without stating a cost."""
+    _may_bill: bool = False
+    _in_flight_now: float = 0.0
+    _seen: set[object] = field(default_factory=set[object])
+    """A file that is there twice must not count twice."""
 
     @property
     def is_known(self) -> bool:
@@ -25,35 +32,42 @@ class Money:
 
     @property
     def total(self) -> float:
-        return self.billed + self.estimated
+        return self.billed + self.estimated + self.in_flight
+
+    def add(self, record: Record) -> None:
+        match typed(record):
+            case Opened(may_bill=may_bill, server=server):
+                self._may_bill, self._in_flight_now = server == "other" if may_bill is None else may_bill, 0.0
+            case InFlight(usd=usd):
+                self._hold(usd)
+            case Closed():
+                self._hold(0.0)
+            case Spent(usd=usd, estimated=estimated, call=call):
+                self._pay(record, usd, estimated=estimated, is_call=call)
+            case CallRecord(usage=usage, reused_from=None) if usage is not None:
+                self.priced |= usage.cost is not None
+                self.unpriced += self._may_bill and usage.cost is None
+                self._pay(record, usage.cost or 0.0, estimated=False, is_call=True)
+            case _:
+                pass
+
+    def _hold(self, usd: float) -> None:
+        self.in_flight, self._in_flight_now = max(self.in_flight + usd - self._in_flight_now, 0.0), usd
+
+    def _pay(self, record: Record, usd: float, *, estimated: bool, is_call: bool) -> None:
+        if not usd or (mark := (record.at, record.clip, usd)) in self._seen:
+            return
+        self._seen.add(mark)
+        if estimated:
+            self.estimated += usd
+        else:
+            self.billed += usd
+        if is_call:
+            self.priced, self.highest_price = True, max(self.highest_price, usd)
 
 
 def dollars(record: Record) -> float:
     """What this record says that the run paid."""
-    if isinstance(record, CallRecord) and record.usage is not None and record.reused_from is None:
-        return record.usage.cost or 0.0
-    if isinstance(record, EventRecord) and record.name == "spend":
-        return float(record.data["usd"])
-    return 0.0
-
-
-def money_of(run: Path) -> Money:
     money = Money()
-    seen: set[object] = set()  # a file that is there twice must not count twice
-    may_bill = False
-    for record in all_records(run):
-        if isinstance(record, EventRecord) and record.name == "opened":
-            may_bill = record.data.get("may_bill", record.data.get("server") == "other")
-        elif isinstance(record, CallRecord) and record.usage is not None and record.reused_from is None:
-            money.priced |= record.usage.cost is not None
-            money.unpriced += may_bill and record.usage.cost is None
-        if not (usd := dollars(record)) or (mark := (record.at, record.clip, usd)) in seen:
-            continue
-        seen.add(mark)
-        if isinstance(record, EventRecord) and record.data["estimated"]:
-            money.estimated += usd
-        else:
-            money.billed += usd
-        if not isinstance(record, EventRecord) or record.data.get("call"):
-            money.priced, money.highest_price = True, max(money.highest_price, usd)
-    return money
+    money.add(record)
+    return money.billed + money.estimated

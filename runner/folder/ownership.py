@@ -6,9 +6,9 @@ from pathlib import Path
 
 from ...actors.journal import read_records, record_files
 from ...contracts.errors import SetupError
+from ...contracts.questions import Ledger
 from ...contracts.records import Manifest
 from ...serve.files import storage_errors, write_atomically
-from ..prepare import Setup
 from .read import MANIFEST, RULEBOOK, read_manifest
 
 _WRITTEN_AFTER_MANIFEST = ("records/*.jsonl", "logs/server*.log", "logs/shard-*", "logs/canary-*.jsonl")
@@ -37,34 +37,32 @@ def existing_manifest(run: Path) -> Manifest | None:
     return None
 
 
-def check_rulebook(run: Path, old: Manifest | None, setup: Setup) -> bool:
+def check_rulebook(run: Path, old: Manifest | None, rulebook: bytes | None, ledger: Ledger) -> bool:
     """Whether the run's copy has to change. Raises ``SetupError`` if a file of the user's is in its place."""
     path = run / RULEBOOK
     if not (path.exists() or path.is_symlink()):
-        return setup.rulebook is not None
+        return rulebook is not None
     there = _hash_of(path)
-    if there is not None and setup.rulebook is not None and there == _hash_of(setup.rulebook):
+    if rulebook is not None and there == hashlib.sha256(rulebook).hexdigest():
         return False
     if old is not None and there == old.rulebook_hash:
         return True
-    if (
-        old is not None and old.ledger.version == setup.ledger.version
-    ):  # the run goes on, and so does the file
+    if old is not None and old.ledger.version == ledger.version:  # the run goes on, and so does the file
         return False
     raise _in_the_way(path)  # even with no rulebook to copy, since scoring would take it for the run's
 
 
-def settle_rulebook(run: Path, old: Manifest | None, setup: Setup) -> str:
+def settle_rulebook(run: Path, old: Manifest | None, rulebook: bytes | None, ledger: Ledger) -> str:
     """Bring the run's copy up to date. Gives its hash if cliphive wrote it. Blocking."""
     path = run / RULEBOOK
-    if not check_rulebook(run, old, setup):
+    if not check_rulebook(run, old, rulebook, ledger):
         return old.rulebook_hash if old else ""
-    if setup.rulebook is None:
+    if rulebook is None:
         with storage_errors(path):
             path.unlink()
         return ""
-    write_atomically(path, setup.rulebook.read_bytes())
-    return _hash_of(path) or ""
+    write_atomically(path, rulebook)
+    return hashlib.sha256(rulebook).hexdigest()
 
 
 def _in_the_way(path: Path) -> SetupError:

@@ -1,6 +1,6 @@
-"""A run folder read back: all its shards as one run, finished or not."""
+"""A run folder read back: all its record files as one run, finished or not."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
@@ -10,6 +10,7 @@ import msgspec
 from ...actors.journal import read_records, record_files
 from ...contracts.answers import Answer
 from ...contracts.errors import SetupError
+from ...contracts.events import ClipAdded, Closed, Opened, typed
 from ...contracts.media import ClipInfo
 from ...contracts.questions import Item
 from ...contracts.records import (
@@ -24,6 +25,7 @@ from ...contracts.records import (
     Record,
     SceneRecord,
 )
+from .money import Money
 
 MANIFEST = "manifest.json"
 RULEBOOK = "rulebook.toml"
@@ -65,6 +67,7 @@ class StoredRun:
     events: list[EventRecord] = field(default_factory=list[EventRecord])
     spans: list[list[datetime]] = field(default_factory=list[list[datetime]])
     """For each time that a process opened the run: then, and when it closed it or last worked on a clip."""
+    money: Money = field(default_factory=Money)
 
     @property
     def unfinished(self) -> list[str]:
@@ -73,7 +76,7 @@ class StoredRun:
     def add(self, record: Record) -> None:
         if isinstance(record, EventRecord):
             self.events.append(record)
-            if record.name == "clip_added":  # a service's clips are not known when its manifest is written
+            if isinstance(typed(record), ClipAdded):
                 info = msgspec.convert(record.data, ClipInfo)
                 self.manifest.clips[info.id] = info
                 self.clips.setdefault(info.id, StoredClip(info.id))
@@ -120,6 +123,14 @@ def all_records(run: Path) -> Iterator[Record]:
             yield record
 
 
+def money_of(*runs: Path) -> Money:
+    money = Money()
+    for run in runs:
+        for record in all_records(run):
+            money.add(record)
+    return money
+
+
 def runs_in(folder: Path) -> list[Path]:
     """The folder itself if it is a run, else the runs of the grid or rounds in it."""
     if (folder / MANIFEST).exists():
@@ -141,7 +152,10 @@ def read_manifest(run: Path) -> Manifest:
                 f"{run} has format version {version}, and this cliphive reads up to {FORMAT_VERSION}. "
                 "Upgrade cliphive to open it."
             )
-        return msgspec.json.decode(text, type=Manifest)
+        manifest = msgspec.json.decode(text, type=Manifest)
+        if any(question.clip for question in manifest.ledger.questions):  # it may be a hash of them all
+            manifest.condition["ledger"] = manifest.ledger.key
+        return manifest
     except (FileNotFoundError, NotADirectoryError) as error:
         inner = runs_in(run)
         fix = (
@@ -152,31 +166,41 @@ def read_manifest(run: Path) -> Manifest:
         raise SetupError(f"{path} cannot be read ({error}). Restore it from a copy.") from error
 
 
-def read_run(run: str | Path, *, calls: bool = True, answers: bool = True) -> StoredRun:
+def read_run(
+    run: str | Path,
+    *,
+    calls: bool = True,
+    answers: bool = True,
+    on_record: Callable[[Path, Record], None] | None = None,
+) -> StoredRun:
     """Read a run folder. Leaving out ``calls`` saves most of the memory, and ``answers`` the rest.
 
-    Raises ``SetupError`` for a damaged file, or one that was written under another condition.
+    ``on_record`` sees every record, with its file. Raises ``SetupError`` for a damaged file, or one that was
+    written under another condition.
     """
     run = Path(run)
     manifest = read_manifest(run)
-    ids = sorted([*manifest.clips, *manifest.unreadable, *manifest.pending])
+    ids = manifest.clip_ids
     stored = StoredRun(run, manifest, {clip: StoredClip(clip) for clip in ids})
     skipped = (*(() if calls else (CallRecord,)), *(() if answers else (AnswerRecord, MediaRecord)))
     for path in record_files(run):
         condition, span = manifest.condition_id, list[datetime]()
         for _, _, record in read_records(path):
-            if isinstance(record, EventRecord) and record.name == "opened":
-                condition, span = record.data.get("condition"), [record.at, record.at]
+            if isinstance(event := typed(record), Opened):
+                condition, span = event.condition, [record.at, record.at]
                 stored.spans.append(span)
             elif is_work(record) and condition != manifest.condition_id:
                 raise SetupError(
                     f"{path} was written under the condition {condition}, but the run's is "
                     f"{manifest.condition_id}. Move that file back to its own run folder."
                 )
-            if span and (record.clip or (isinstance(record, EventRecord) and record.name == "closed")):
+            if span and (record.clip or isinstance(event, Closed)):
                 span[1] = max(span[1], record.at)
             if not isinstance(record, skipped):
                 stored.add(record)
+            stored.money.add(record)
+            if on_record is not None:
+                on_record(path, record)
     known = {*ids, *manifest.clips}
     for clip in list(stored.clips.values()):
         if clip.finished:  # an item that once failed, and that the engine then never asked, is no gap

@@ -5,12 +5,17 @@ from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Literal
 
-from ...actors.journal import read_records, record_files
+from msgspec.structs import replace
+
+from ...actors.journal import read_records
 from ...contracts.base import Value
-from ...contracts.records import CallRecord, ClipRecord, EventRecord, Record, utc_now
-from .manifest import live_shards, share_clips
-from .money import money_of
-from .read import all_records, read_run
+from ...contracts.events import ServerStarting, Stopped, typed
+from ...contracts.model import Reply
+from ...contracts.records import CallRecord, ClipRecord, Record, utc_now
+from .locks import live_record_files, share_clips
+from .read import read_run
+
+_NO_REPLY = Reply(text="")
 
 
 class Status(Value, frozen=True):
@@ -60,39 +65,59 @@ class Pace:
         return max(to_go, 1.0) * (utc_now() - self._began).total_seconds() / self._calls
 
 
+class _Activity:
+    """What ``status`` needs of each record, beyond what a stored run keeps."""
+
+    def __init__(self, live: list[Path]) -> None:
+        self._live = live
+        self.last: datetime | None = None
+        self.replies: set[tuple[str, str]] = set()  # a file that is there twice must not count twice
+        self._starts: dict[Path, datetime] = {}
+        self._stops: list[tuple[datetime, Path, str]] = []
+        self._steps: list[CallRecord | ClipRecord] = []
+
+    def add(self, path: Path, record: Record) -> None:
+        self.saw(record)
+        match typed(record):
+            case CallRecord(reused_from=None) as call:
+                self.replies.add((call.clip, call.key))
+                self._steps += [replace(call, sent=(), reply=_NO_REPLY)] if self._live else []
+            case ClipRecord() as end:
+                self._steps.append(end)
+            case ServerStarting():
+                self._starts[path] = record.at
+            case Stopped(message=message):
+                self._stops.append((record.at, path, message))
+            case _:
+                pass
+
+    def saw(self, record: Record) -> None:
+        self.last = max(record.at, self.last or record.at)
+
+    def stopped_by(self) -> str | None:
+        """A slice's reason for stopping stands until a later try takes up its clips."""
+        for at, path, message in sorted(self._stops, reverse=True):
+            if not any(start > at and share_clips(path, other) for other, start in self._starts.items()):
+                return message
+        return None
+
+    def pace(self) -> Pace:
+        pace = Pace()
+        since = min((at for path, at in self._starts.items() if path in self._live), default=None)
+        for record in self._steps:
+            if since is not None and record.at >= since:
+                pace.add(record)
+        return pace
+
+
 def read_status(run: Path) -> Status:
-    stored = read_run(run, calls=False, answers=False)
-    live = live_shards(run)
-    running = bool(live)
-    starts: dict[Path, datetime] = {}
-    stops: list[tuple[Path, EventRecord]] = []
-    replies: set[tuple[str, str]] = set()  # a file that is there twice must not count twice
-    last = None
-    for path in record_files(run):
-        for _, _, record in read_records(path):
-            last = max(record.at, last or record.at)
-            if isinstance(record, CallRecord) and record.reused_from is None:
-                replies.add((record.clip, record.key))
-            elif isinstance(record, EventRecord) and record.name == "server_starting":
-                starts[path] = record.at
-            elif isinstance(record, EventRecord) and record.name == "stopped":
-                stops.append((path, record))
+    live = live_record_files(run)
+    running, activity = bool(live), _Activity(live)
+    stored = read_run(run, calls=False, answers=False, on_record=activity.add)
     for path in run.glob("logs/canary-*.jsonl"):  # a canary can take minutes
         for _, _, record in read_records(path):
-            last = max(record.at, last or record.at)
-    # A slice's reason for stopping stands until a later try takes up its clips.
-    standing = [
-        stop
-        for path, stop in stops
-        if not any(at > stop.at and share_clips(path, other) for other, at in starts.items())
-    ]
-    pace = Pace()
-    if present := [at for path, at in starts.items() if path in live]:
-        since = min(present)
-        for record in all_records(run):
-            if record.at >= since:
-                pace.add(record)
-    money = money_of(run)
+            activity.saw(record)
+    money = stored.money
     unfinished = {
         clip.id: clip.end.error if clip.end else stored.manifest.unreadable.get(clip.id, "not done yet")
         for clip in map(stored.clips.__getitem__, stored.unfinished)
@@ -104,13 +129,13 @@ def read_status(run: Path) -> Status:
         clips=len(stored.clips),
         clips_finished=len(stored.clips) - len(unfinished),
         unfinished=unfinished,
-        calls=len(replies),
-        last_activity=last,
-        seconds_left=pace.seconds_left(len(unfinished)) if running else None,
+        calls=len(activity.replies),
+        last_activity=activity.last,
+        seconds_left=activity.pace().seconds_left(len(unfinished)) if running else None,
         failures=dict(
             Counter(f"{failure.phase}: {failure.kind}" for failure in stored.failures).most_common()
         ),
-        stopped_by=max(standing, key=lambda stop: stop.at).data["message"] if standing else None,
+        stopped_by=activity.stopped_by(),
         usd_billed=round(money.billed, 10) if money.is_known else None,
-        usd_estimated=money.estimated,
+        usd_estimated=money.estimated + (0 if running else money.in_flight),
     )

@@ -4,7 +4,8 @@ import os
 from collections import Counter
 from dataclasses import dataclass, field
 
-from ...contracts.records import CallRecord, ClipRecord, EventRecord, FailureRecord, MediaRecord, Record
+from ...contracts.events import Closed, ServerReady, typed
+from ...contracts.records import CallRecord, ClipRecord, FailureRecord, MediaRecord, Record
 from ...serve.model.tokens import text_tokens
 
 
@@ -54,9 +55,9 @@ class Timing:
     waited: Counter[str] = field(default_factory=Counter[str])
     _last_text: dict[str, dict[str | None, str]] = field(default_factory=dict[str, dict[str | None, str]])
 
-    def add(self, record: Record) -> None:
-        self.totals.add(record)
-        match record:
+    def add(self, stored: Record) -> None:
+        self.totals.add(stored)
+        match record := typed(stored):
             case CallRecord(reused_from=str()):
                 self.reused += 1
             case CallRecord():
@@ -68,10 +69,10 @@ class Timing:
             case ClipRecord():
                 self.unused += record.unused_calls
                 self._last_text.pop(record.clip, None)
-            case EventRecord(name="server_ready") if not self.start_up:
-                self.start_up = record.data["seconds"]
-            case EventRecord(name="closed"):
-                self.waited.update(record.data["waited"])
+            case ServerReady() if not self.start_up:
+                self.start_up = record.seconds
+            case Closed():
+                self.waited.update(record.waited)
             case _:
                 pass
 

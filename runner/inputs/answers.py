@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from ...actors.method import read_reply, says_unsure
+from ...actors.method.parse_answer import read_reply, says_unsure
 from ...contracts.answers import Status
 from ...contracts.errors import SetupError
 from ...contracts.gold import Columns, Gold, Row, Spelling

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ...contracts.errors import SetupError
 from ...serve import video
-from ...serve.files import decode, read_bytes, unfenced
+from ...serve.files import decode, is_readable_file, read_bytes, unfenced
 from .documents import is_list, is_mapping, parse_document, syntax_of
 from .names import Matcher, as_text, listed, name_key, shown, suggestion, tidy, value_key
 from .roles import CLIP_NAMES
@@ -169,7 +169,7 @@ def select_clips(
     matcher = ClipMatcher(clips, folder)
     if not isinstance(ids, str) or ids in matcher.real:
         source, names = "--ids", [ids] if isinstance(ids, str) else ids
-    elif os.path.isfile(ids) and Path(ids).suffix.lower() not in VIDEO_SUFFIXES:  # noqa: PTH113 (never raises)
+    elif is_readable_file(ids) and Path(ids).suffix.lower() not in VIDEO_SUFFIXES:
         source, names = ids, _read_ids(Path(ids), matcher)
     elif Path(ids).suffix.lower() in _LIST_SUFFIXES and "," not in ids:
         raise SetupError(f"{ids} does not exist. Give a file of clip ids, or ids separated by commas.")

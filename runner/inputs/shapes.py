@@ -11,6 +11,7 @@ import msgspec
 from ...contracts.base import Settings
 from ...contracts.errors import SetupError
 from ...contracts.gold import Columns
+from ...serve.files import is_readable_file
 from .conversion import convert
 from .documents import Parsed, is_list, is_mapping, load_document, read_document
 from .known import Known
@@ -56,7 +57,7 @@ def load_columns(source: str | Path | None) -> Columns:
         # What differs between a preset's shapes is left to each file's header.
         first, *rest = (msgspec.structs.asdict(shape.columns) for shape in named[name_key(source)])
         return Columns(**{key: value for key, value in first.items() if all(r[key] == value for r in rest)})
-    if not Path(source).suffix:
+    if not (Path(source).suffix or is_readable_file(source)):
         hint = suggestion(str(source), presets().keys() - {_PLAIN})
         raise SetupError(f"{shown(str(source))} is no preset of columns. {hint}")
     data = read_document(Path(source))

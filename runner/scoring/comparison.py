@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Literal
 
 from ...contracts.base import Value
+from ...contracts.condition import varied_axes
 from ...contracts.errors import SetupError
 from ...contracts.gold import Columns, Gold
 from ...contracts.words import some
@@ -17,9 +18,12 @@ from .scores import Score, measure, with_rounds
 from .slices import Slice, split
 from .sources import check_ledgers, differing_axes, grid_folders
 
+_OF_A_PROFILE = ("profile", "frame_side", "frame_formula", "image_pixels", "video_pixels", "context")
 _BRINGS = {
-    **dict.fromkeys(("model", "video", "prompts", "decoding", "temperature", "max_tokens"), ("profile",)),
-    "n": ("temperature", "profile"),
+    "model": (*_OF_A_PROFILE, "weights", "server_flags"),
+    **dict.fromkeys(("video", "fps"), ("fixed_frames",)),
+    "n": ("temperature",),
+    "strategy": ("strategy_variant",),
     "language": ("ledger", "prompts"),
 }
 """Changing one axis changes these with it."""
@@ -192,7 +196,7 @@ def _pair(a: Facts, b: Facts, scores: tuple[Score, Score], by: str | None) -> Pa
 
 
 def _differing_frames(a: Facts, b: Facts) -> dict[str, tuple[object, object]]:
-    """One condition shows a long clip in two ways, by whether its ``video`` was given or fitted."""
+    """For a run whose stored condition lacks the axes that decide its frames."""
     for name in (name for name in a.clips if name in b.clips):
         ours, theirs = ({m.window: m for m in facts.clips[name].stored.media.values()} for facts in (a, b))
         for one, other in ((media, theirs[window]) for window, media in ours.items() if window in theirs):
@@ -300,6 +304,5 @@ def score_grid(paths: Sequence[Path], judge: Judge, by: str | None = None) -> Gr
 
 def other_axes(sides: Sequence[Side]) -> list[str]:
     """The axes besides model and strategy on which a grid's runs differ."""
-    axes = sorted({axis for side in sides for axis in side.condition})
-    varied = [a for a in axes if any(side.condition.get(a) != sides[0].condition.get(a) for side in sides)]
+    varied = varied_axes([side.condition for side in sides])
     return [axis for axis in _changed(varied) if axis not in ("model", "strategy")]

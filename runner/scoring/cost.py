@@ -6,6 +6,7 @@ from itertools import accumulate
 from statistics import median
 
 from ...contracts.base import Value
+from ...contracts.events import Spent, typed
 from ...contracts.records import CallRecord
 from ..folder.read import StoredRun
 from .facts import Facts
@@ -63,9 +64,9 @@ def score_cost(facts: Facts) -> Cost | None:
     failures = [failure for failure in run.failures if not facts.is_cut or failure.clip in facts.clips]
     paid = [call for call in calls if call.reused_from is None]
     usages = [(call.clip, call.usage) for call in paid if call.usage]
-    spends = [event.data for event in run.events if event.name == "spend"]
+    spends = [event for event in map(typed, run.events) if isinstance(event, Spent)]
     dollars = [usage.cost for _, usage in usages if usage.cost is not None]
-    dollars += [float(spend.get("usd", 0)) for spend in spends]
+    dollars += [spend.usd for spend in spends]
     turns = [
         max(seconds)
         for clip in clips
@@ -91,7 +92,7 @@ def score_cost(facts: Facts) -> Cost | None:
             if usage.cached_tokens is not None and usage.prompt_tokens
         ),
         usd=sum(dollars) if dollars else None,
-        usd_is_estimate=any(spend.get("estimated") for spend in spends),
+        usd_is_estimate=any(spend.estimated for spend in spends),
         wall_seconds=wall_seconds(run),
         median_turn_seconds=median(turns) if turns else None,
         peak_in_flight=_peak(paid),

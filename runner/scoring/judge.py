@@ -14,6 +14,7 @@ from ...contracts.gold import ClipGold, Columns, Gold, Row
 from ...contracts.records import AnswerRecord, ClipRecord, Manifest
 from ...contracts.words import counted, item_name, some
 from ...serve.engine import DecisionTree
+from ...serve.files import reading_once
 from ..folder.read import MANIFEST, RULEBOOK, StoredClip, StoredRun, read_manifest, read_run
 from ..inputs import Known, convert, load_columns, load_gold, select_clips
 from ..inputs.answers import glance, load_answers
@@ -42,6 +43,7 @@ class Judge:
         ids: str | Path | Iterable[str] | None = None,
     ) -> None:
         self._gold = gold
+        self._files: dict[str, bytes] = {}
         self._columns = columns if columns is None or isinstance(columns, Columns) else load_columns(columns)
         self._engine = None if engine is None else str(engine)
         self._ids = str(ids) if isinstance(ids, str | Path) else None if ids is None else list(ids)
@@ -64,10 +66,11 @@ class Judge:
     def read(self, path: Path, *, calls: bool = True) -> Facts:
         """Leaving out ``calls`` saves most of the memory."""
         path = source_path(path)
-        facts = self._read_run(read_run(path, calls=calls)) if path.is_dir() else self._read_file(path)
-        facts.warnings[:0] = facts.gold.notes
-        if self._ids is not None:
-            facts = self._cut(facts, self._ids)
+        with reading_once(self._files):
+            facts = self._read_run(read_run(path, calls=calls)) if path.is_dir() else self._read_file(path)
+            facts.warnings[:0] = facts.gold.notes
+            if self._ids is not None:
+                facts = self._cut(facts, self._ids)
         _drop_shares_if_no_ratios(facts.clips.values())
         mark_blind(facts)
         facts.warnings += _engine_warnings(facts, self._engine)

@@ -8,7 +8,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 
-from ...actors.method import repetition, was_cut
+from ...actors.method.parse_text import repetition, was_cut
 from ...contracts.answers import Answer, Parse
 from ...contracts.base import Value
 from ...contracts.records import CallRecord

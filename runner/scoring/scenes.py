@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from itertools import pairwise
 
-from ...actors.method import SCENE_REFUSED, never_moves
+from ...actors.method.clip import SCENE_REFUSED
+from ...actors.method.validation import never_moves
 from ...contracts.base import Value
 from ...contracts.scene import Box, SceneTable
 from ..folder.read import StoredClip

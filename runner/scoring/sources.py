@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from ...contracts.condition import differences
 from ...contracts.errors import SetupError
 from ...contracts.records import Manifest
 from ..folder.read import MANIFEST, read_manifest
@@ -86,8 +87,4 @@ def check_ledgers(paths: Sequence[Path]) -> None:
 
 def differing_axes(a: Manifest | None, b: Manifest | None) -> dict[str, tuple[object, object]]:
     """Empty when either is a file, whose condition is not known."""
-    if a is None or b is None:
-        return {}
-    first, second = a.condition, b.condition
-    pairs = {axis: (first.get(axis), second.get(axis)) for axis in sorted(first.keys() | second.keys())}
-    return {axis: pair for axis, pair in pairs.items() if pair[0] != pair[1]}
+    return differences(a.condition, b.condition) if a and b else {}

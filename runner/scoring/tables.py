@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Generic, Literal, TypeVar
 
+from ...contracts.condition import varied_axes
 from ...contracts.model import Usage
 from ...contracts.records import CallRecord, Manifest
 from ...contracts.words import item_name
@@ -153,9 +154,7 @@ _TABLES = {"answers": _ANSWERS, "verdicts": _VERDICTS, "calls": _CALLS}
 
 
 def header(name: TableName, manifests: Sequence[Manifest], *, gold: bool) -> list[str]:
-    table, conditions = _TABLES[name], [manifest.condition for manifest in manifests]
-    axes = dict.fromkeys(axis for condition in conditions for axis in condition)
-    differing = [axis for axis in axes if any(c.get(axis) != conditions[0].get(axis) for c in conditions)]
+    table, differing = _TABLES[name], varied_axes([manifest.condition for manifest in manifests])
     names = ["run", "clip", *table.columns, *(table.gold_columns if gold else ())]
     return list(dict.fromkeys([*names, "condition", *_SETTINGS, *differing]))
 

@@ -13,8 +13,8 @@ from ...contracts.errors import SetupError
 from ...contracts.slurm import SlurmSettings
 from ...serve.hosts.vllm import BOOT_TIMEOUT, vllm_arguments
 from ..experiment import Experiment
+from ..prepare import profiles_of
 from ..private import hidden_settings, hide_option, public
-from ..servers import resolve_profile
 
 EXPERIMENT = "experiment.json"
 CANARY = "canary"
@@ -75,7 +75,8 @@ def job_experiment(experiment: Experiment) -> Experiment:
     model = experiment.model
     if model is None or experiment.grid.models:
         raise SetupError("image in [slurm] serves one model, but [grid] lists models. Submit each by itself.")
-    arguments = vllm_arguments(model, resolve_profile(experiment, model), settings.image)
+    (profile,) = profiles_of(experiment, model)
+    arguments = vllm_arguments(model, profile, settings.image)
     server = ["vllm", "serve", model, *arguments]
     command = shlex.join([*_container(settings, settings.image, model), *server])
     return msgspec.structs.replace(

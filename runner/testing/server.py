@@ -129,7 +129,8 @@ class ScriptedServer:
             "id": f"chatcmpl-{request.number}",
             "object": "chat.completion",
             "created": int(request.time),
-            "model": self.script.model,
+            # A plain server stands in for any model; the other kinds have one.
+            "model": request.body.get("model") if self.script.kind == "other" else self.script.model,
             "choices": choices,
             "usage": usage,
         }

@@ -128,10 +128,7 @@ class _ShellHost(ProcessHost):
             raise SetupError(
                 "--serve-cmd does not say where the port goes; write it like 'my-server --port {port}'."
             )
-        try:
-            self._split = _split(template)
-        except ValueError as error:
-            raise SetupError(f"--serve-cmd cannot be read ({error}); check its quotes.") from error
+        self._split = split_command(template)
         # Without +B, bash would expand the commas between braces in JSON.
         shell = [bash, "+B"] if (bash := shutil.which("bash")) else ["/bin/sh"]
         super().__init__(
@@ -188,11 +185,15 @@ def _on_loopback(template: str, words: Sequence[str]) -> str:
     return re.sub(rf"({start}(?:\\\n|[^;&|\n])*?)(?<=\s)(--port[ =])", r"\1--host 127.0.0.1 \2", template)
 
 
-def _split(template: str) -> list[str]:
+def split_command(template: str) -> list[str]:
+    """The words and operators of ``--serve-cmd``. Raises ``SetupError``."""
     lexer = shlex.shlex(template.replace("\\\n", ""), posix=True, punctuation_chars=True)
     lexer.whitespace_split = True
     lexer.commenters = ""
-    return list(lexer)
+    try:
+        return list(lexer)
+    except ValueError as error:
+        raise SetupError(f"--serve-cmd cannot be read ({error}); check its quotes.") from error
 
 
 def _option(words: Sequence[str], *names: str) -> str | None:

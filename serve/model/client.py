@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 import anyio
@@ -17,12 +18,11 @@ from ...contracts.model import (
     Delivery,
     Load,
     Message,
-    Reply,
     Request,
     ServerInfo,
-    Usage,
 )
 from ...contracts.profile import Profile
+from ..video.identity import unchanged
 from . import bodies
 from .attachments import EncodedMedia, Form, encode_file, encode_frames
 from .delivery import Courier
@@ -37,6 +37,7 @@ from .uploads import is_miss, send_once
 if TYPE_CHECKING:
     from .transport import Transport
 
+_GENERIC = Profile()
 _NO_MEDIA = EncodedMedia(Form())
 _HELLO = Request(purpose="probe", text="Hello.", max_tokens=1, temperature=0)
 
@@ -59,7 +60,6 @@ class ModelClient:
         self._transport: Transport | None = None
         self._loading = anyio.Lock()
         self._model = endpoint.model
-        self._profile = Profile()
         self._server = ServerInfo()
         self._checking_names = anyio.Lock()
         self._refuses_unknown_names: bool | None = None
@@ -70,10 +70,8 @@ class ModelClient:
             takes_lists = release(server) < (0, 31) or await self._trusts_request_settings(server)
             server = msgspec.structs.replace(server, frame_lists=takes_lists)
         self._server = server
+        self._model = self._model or (server.models[0] if len(server.models) == 1 else None)
         return server
-
-    def use(self, model: str, profile: Profile) -> None:
-        self._model, self._profile = model, profile
 
     async def alive(self) -> bool:
         return await self._probes.alive()
@@ -81,38 +79,54 @@ class ModelClient:
     async def load(self) -> Load | None:
         return await self._probes.load()
 
-    async def attach(self, media: Media) -> Attachment:
+    async def attach(self, media: Media, profile: Profile = _GENERIC) -> Attachment:
         if self._transport is None:  # now, so that its slow import is not taken for a slow server
             await self._load_transport()
-        return await anyio.to_thread.run_sync(self._encode, media, abandon_on_cancel=True)
+        return await anyio.to_thread.run_sync(self._encode, media, profile, abandon_on_cancel=True)
 
     async def complete(
-        self, request: Request, attachment: Attachment | None, *, n: int = 1, slot: int | None = None
+        self,
+        request: Request,
+        attachment: Attachment | None,
+        profile: Profile = _GENERIC,
+        *,
+        n: int = 1,
+        slot: int | None = None,
     ) -> Completion:
         media = cast("EncodedMedia", attachment or _NO_MEDIA)
         n = min(n, self._server.max_n) if request.temperature > 0 else 1
 
         async def send(form: Form, on_accepted: Callable[[], None] | None = None) -> Completion:
             stream = self._always_stream or on_accepted is not None
-            sent, body = self._compose(request, media, form, n=n, slot=slot, stream=stream)
-            replies, usage = await self._post(body, on_accepted)
-            return Completion(replies=replies[:n], usage=usage, sent=sent)
+            sent, body = self._compose(request, media, form, profile, n=n, slot=slot, stream=stream)
+            answer = await self._post(body, on_accepted)
+            return msgspec.structs.replace(answer, replies=answer.replies[:n], sent=sent)
 
-        if media.named and await self._may_name(media, media.named):
+        if media.named and await self._may_name(media, media.named, profile):
             return await send_once(media, media.named, send)
         return await send(media.full)
 
-    def preview(self, request: Request, media: Media, server: ServerInfo) -> bytes:
+    def preview(self, request: Request, media: Media, profile: Profile, server: ServerInfo) -> bytes:
         """The body that such a server would be sent for one sample. Nothing is sent. Blocking."""
         self._server = server
-        encoded = self._encode(media)
-        return b"".join(self._compose(request, encoded, encoded.full, n=1, slot=None, stream=False)[1])
+        encoded = self._encode(media, profile)
+        return b"".join(
+            self._compose(request, encoded, encoded.full, profile, n=1, slot=None, stream=False)[1]
+        )
 
     def _compose(
-        self, request: Request, media: EncodedMedia, form: Form, *, n: int, slot: int | None, stream: bool
+        self,
+        request: Request,
+        media: EncodedMedia,
+        form: Form,
+        profile: Profile,
+        *,
+        n: int,
+        slot: int | None,
+        stream: bool,
     ) -> tuple[tuple[Message, ...], Sequence[bytes]]:
-        fields = self._fields(slot) | bodies.sampling(request, n, stream=stream)
-        sent = bodies.messages(request, media.texts, fold_system=self._profile.fold_system)
+        fields = self._fields(profile, slot) | bodies.sampling(request, n, stream=stream)
+        sent = bodies.messages(request, media.texts, fold_system=profile.fold_system)
         return sent, bodies.body(fields, sent, media.texts, form)
 
     async def aclose(self) -> None:
@@ -120,17 +134,19 @@ class ModelClient:
         if self._transport:
             await self._transport.aclose()
 
-    def _encode(self, media: Media) -> EncodedMedia:
-        profile = as_served(self._profile, self._server)
+    def _encode(self, media: Media, profile: Profile) -> EncodedMedia:
+        profile = as_served(profile, self._server)
         if media.spec.file_fps is None:
             return encode_frames(media, profile, self._server)
         if self._server.kind == "llama":
             raise CallError("llama-server takes no video files; send it frames instead.", kind="refused")
-        return encode_file(media, self._courier.url(media.spec.clip), profile, self._server)
+        clip = media.spec.clip
+        with unchanged(Path(clip.path), clip.sha256):
+            return encode_file(media, self._courier.url(clip), profile, self._server)
 
-    def _fields(self, slot: int | None) -> dict[str, Any]:
+    def _fields(self, profile: Profile, slot: int | None) -> dict[str, Any]:
         """What this server gets with every request."""
-        server, profile = self._server, self._profile
+        server = self._server
         kind = server.kind if self._provider.name == "custom" else self._provider.name
         own = bodies.merged(*(extras for name, extras in profile.extra_body_for.items() if name == kind))
         fields = bodies.merged(self._provider.extra_body, profile.extra_body, own)
@@ -142,9 +158,7 @@ class ModelClient:
             fields |= {"cache_prompt": True} if slot is None else {"cache_prompt": True, "id_slot": slot}
         return fields
 
-    async def _post(
-        self, body: Sequence[bytes], on_accepted: Callable[[], None] | None = None
-    ) -> tuple[tuple[Reply, ...], Usage]:
+    async def _post(self, body: Sequence[bytes], on_accepted: Callable[[], None] | None = None) -> Completion:
         transport = self._transport or await self._load_transport()
         reader = None
         try:
@@ -157,7 +171,7 @@ class ModelClient:
                     async for chunk in chunks:
                         if reader.feed(chunk) and reader.error is None:
                             self.last_heard = anyio.current_time()
-            replies = reader.finish()
+            replies, usage = reader.finish()
         except (CallError, AccessDenied) as error:
             if reader is None:
                 raise
@@ -166,7 +180,7 @@ class ModelClient:
             first.usage = reader.usage or first.usage
             raise first from first.__cause__
         self.last_heard = anyio.current_time()
-        return replies
+        return Completion(replies=replies, usage=usage, sent=(), model=reader.model)
 
     async def _load_transport(self) -> "Transport":
         """Importing ``openai`` takes most of a second, which the event loop must not wait for."""
@@ -181,12 +195,14 @@ class ModelClient:
                 self._transport = await anyio.to_thread.run_sync(load, abandon_on_cancel=True)
             return self._transport
 
-    async def _may_name(self, media: EncodedMedia, named: Form) -> bool:
+    async def _may_name(self, media: EncodedMedia, named: Form, profile: Profile) -> bool:
         """A server that answered for a name it does not know would be answering without the clip."""
         if self._refuses_unknown_names is None:
             async with self._checking_names:
                 if self._refuses_unknown_names is None:
-                    _, body = self._compose(_HELLO, media, named.misnamed(), n=1, slot=None, stream=False)
+                    _, body = self._compose(
+                        _HELLO, media, named.misnamed(), profile, n=1, slot=None, stream=False
+                    )
                     refusal = await self._refusal_of(body)
                     self._refuses_unknown_names = refusal is not None and is_miss(refusal)
         return self._refuses_unknown_names

@@ -28,6 +28,7 @@ class _Listed(msgspec.Struct):
     id: str
     owned_by: object = None
     max_model_len: object = None
+    root: object = None
 
 
 class _Models(msgspec.Struct):
@@ -46,12 +47,19 @@ class _Props(msgspec.Struct):
     default_generation_settings: _SlotSettings
     total_slots: int | None = None
     build_info: str | None = None
+    model_path: str | None = None
 
 
 def release(server: ServerInfo) -> tuple[int, ...]:
     """Major and minor version; ``()``, which sorts before all, when it is not known."""
     match = re.match(r"v?(\d+)\.(\d+)", server.version or "")
     return tuple(map(int, match.groups())) if match else ()
+
+
+def _repository(root: str) -> str:
+    """The same for a hub's repository and its cached copy, and for a folder wherever its parent lies."""
+    cached = re.search(r"models--([^/]+)/snapshots/", root)
+    return cached[1].replace("--", "/") if cached else "/".join(root.rstrip("/").split("/")[-2:])
 
 
 class Probes:
@@ -93,12 +101,14 @@ class Probes:
             kv_tokens, block_tokens = read_cache_size(await self._metrics_page())
             facts |= {"kind": "vllm", "version": hide(version.version), "max_n": _VLLM_MAX_N}
             facts |= {"kv_tokens": kv_tokens, "block_tokens": block_tokens}
+            facts["weights"] = hide(_repository(chosen.root)) if isinstance(chosen.root, str) else None
         elif chosen.owned_by == "llamacpp" and (props := await self._document("/props", _Props)):
             # max_n stays 1: further samples would take other slots, and with them other clips' caches.
             facts |= {
                 "kind": "llama",
                 "version": props.build_info and hide(props.build_info),
                 "slots": props.total_slots,
+                "weights": props.model_path and hide(props.model_path.rpartition("/")[2]),
             }
             facts["context"] = props.default_generation_settings.n_ctx
         return ServerInfo(**facts)

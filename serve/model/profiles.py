@@ -2,7 +2,7 @@
 
 import difflib
 import tomllib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
@@ -29,22 +29,29 @@ _FLAGS_WITH_A_FIELD = {
 }
 
 
-def find_profile(model: str | None, name: str | None = None) -> Profile:
-    """The profile called ``name`` (or in that file), else the first that matches ``model``, else generic.
+def load_profiles(model: str | None, name: str | None = None) -> list[Profile]:
+    """The profiles that a run may need, for ``choose_profile``. Only with no model and no name are there several.
 
-    ``./profiles`` is searched first, then the user's config folder, then the built-in profiles.
+    ``name`` is a profile's, or a file. ``./profiles`` is searched first, then the user's config folder, then
+    the built-in profiles.
     """
     files = _profile_files()
     if name is not None:
-        return Profile() if name == "generic" else _load(_locate(name, files, Path()), files)
-    if model is not None:
-        for path in files:
-            # Another tool may keep its own files in ./profiles.
-            if _read(path).keys() & {"matches", "extends"}:
-                profile = _load(path, files)
-                if any(fnmatchcase(model.lower(), pattern.lower()) for pattern in profile.matches):
-                    return profile
-    return Profile()
+        return [Profile() if name == "generic" else _load(_locate(name, files, Path()), files)]
+    # Another tool may keep its own files in ./profiles.
+    found = (_load(path, files) for path in files if _read(path).keys() & {"matches", "extends"})
+    if model is None:
+        return [*found, Profile()]
+    return [next((profile for profile in found if _matches(profile, model)), Profile())]
+
+
+def choose_profile(profiles: Sequence[Profile], model: str | None) -> Profile:
+    """The first that matches the model, or else the last."""
+    return next((profile for profile in profiles if model and _matches(profile, model)), profiles[-1])
+
+
+def _matches(profile: Profile, model: str) -> bool:
+    return any(fnmatchcase(model.lower(), pattern.lower()) for pattern in profile.matches)
 
 
 def as_served(profile: Profile, server: ServerInfo) -> Profile:

@@ -48,6 +48,7 @@ class _Body(msgspec.Struct):
     """A whole response, or one event of a stream."""
 
     choices: list[_Choice] | None = None
+    model: object = None
     usage: object = None
     error: object = None
     kind: object = msgspec.field(default=None, name="object")
@@ -73,6 +74,7 @@ class ResponseReader:
         self._unread = bytearray()
         self._drafts: dict[int, _Draft] = {}
         self.usage: Usage | None = None
+        self.model: str | None = None
         self.error: CallError | AccessDenied | None = None
         """The first one that the response has held."""
 
@@ -111,6 +113,8 @@ class ResponseReader:
     def _take(self, data: bytes) -> None:
         try:
             body = self._decode(data)
+            if body.model and isinstance(body.model, str) and self.model is None:
+                self.model = self._failures.key_hider.hide(body.model)
             if body.usage:
                 self.usage = read_usage(body.usage)
             self._take_choices(body, data)

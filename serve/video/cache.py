@@ -6,7 +6,6 @@ modification time says when it was last used. Whatever goes wrong here is only a
 
 import os
 import re
-import secrets
 import threading
 import zlib
 from contextlib import suppress
@@ -14,13 +13,15 @@ from pathlib import Path
 
 import msgspec
 
+from ...contracts.errors import StorageError
 from ...contracts.media import Media, MediaSpec
+from ..files import write_atomically
 from .frames import decode
 
 _Entry = tuple[tuple[float, ...], tuple[bytes, ...]]
-_OURS = re.compile(r"[0-9a-f]{32}\.(frames|[0-9a-f]{8}\.part)")
+_OURS = re.compile(r"[0-9a-f]{32}\.frames|\.[0-9a-f]{32}\.frames\.[0-9a-f]{8}")
 
-_EDITION = b"2"
+_EDITION = b"3"
 """Entries of another edition are misses. It changes when a fault in decoding is put right."""
 
 
@@ -44,8 +45,9 @@ class MediaCache:
         media = decode(spec)
         body = msgspec.msgpack.encode((media.times, media.jpegs))
         if len(body) + 4 <= self._max_bytes:
-            with suppress(OSError):
-                _write(path, body)
+            with suppress(OSError, StorageError):
+                self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+                write_atomically(path, _checksum(path, body) + body)
                 self._account(self._folder, len(body) + 4)
         return media
 
@@ -71,16 +73,6 @@ def _read(path: Path) -> _Entry | None:
                 os.utime(path)
             return msgspec.msgpack.decode(data[4:], type=_Entry)
     return None
-
-
-def _write(path: Path, body: bytes) -> None:
-    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    part = path.with_suffix(f".{secrets.token_hex(4)}.part")
-    try:
-        part.write_bytes(_checksum(path, body) + body)
-        part.replace(path)
-    finally:
-        part.unlink(missing_ok=True)
 
 
 def _evict(folder: Path, target: int) -> int:

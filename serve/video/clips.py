@@ -1,6 +1,5 @@
 """Measuring a clip from its packets, since headers misstate durations and frame counts."""
 
-import hashlib
 from dataclasses import dataclass
 from itertools import chain, islice, pairwise
 from pathlib import Path
@@ -16,6 +15,7 @@ from .clock import Packet
 from .colour import is_hdr
 from .damage import cut_off, damaged
 from .frames import frames_at
+from .identity import file_hash, unchanged
 from .pictures import Painter
 from .source import SIDEWAYS, Source, is_blank, open_source, orientation
 from .survey import Survey
@@ -26,10 +26,9 @@ _PATIENCE = 2000
 
 def probe(path: Path, clip_id: str) -> ClipInfo:
     """Measure the visible span of each camera, and prove that a frame decodes. Raises ``UnreadableClip``."""
-    with open_source(path) as source, path.open("rb") as file:
+    with open_source(path) as source, unchanged(path, sha256 := file_hash(path)):
         size, first = path.stat().st_size, _measure(source, path, survey := Survey())
         others = [index for index in source.other_cameras if index in survey.streams]
-        sha256 = hashlib.file_digest(file, "sha256").hexdigest()
     streams = [first]
     for index in others:
         try:

@@ -13,7 +13,6 @@ import heapq
 import io
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
 from itertools import chain, dropwhile
 from pathlib import Path
 from typing import TypeVar
@@ -26,6 +25,7 @@ from ...contracts.errors import UnreadableClip
 from ...contracts.media import MAX_GAP, Camera, Media, MediaSpec
 from .clock import Packet
 from .damage import damaged, without_grey
+from .identity import unchanged
 from .layout import tiles
 from .pictures import Painter, side_by_side, to_jpeg
 from .source import Source, open_source
@@ -46,10 +46,12 @@ def decode(spec: MediaSpec) -> Media:
     """The frames that a spec asks for, upright, as JPEGs. Raises ``UnreadableClip``."""
     if not spec.times:
         return Media(spec=spec)
+    with unchanged(Path(spec.clip.path), spec.clip.sha256):
+        return _decode(spec)
+
+
+def _decode(spec: MediaSpec) -> Media:
     clip, path, cameras = spec.clip, Path(spec.clip.path), spec.clip.shown(spec.camera)
-    with suppress(OSError):  # opening it, below, says why it cannot be read
-        if path.stat().st_size != clip.size:
-            raise UnreadableClip(f"{path} changed after it was measured; run again once it is complete.")
     times = sorted(clip.start + max(time, 0) for time in spec.times)
 
     if spec.file_fps is not None:  # the server would sample across damage, and say nothing

@@ -12,12 +12,11 @@ from PIL import Image, ImageDraw, ImageFont
 
 from ...contracts.base import digest
 from ...contracts.errors import SetupError
-from ...contracts.media import Camera, ClipInfo, Media, MediaSpec
+from ...contracts.media import JPEG_QUALITY, Camera, ClipInfo, Media, MediaSpec
 from .colour import is_hdr, tone_mapped
 from .layout import tiles
 from .source import SIDEWAYS, orientation
 
-_QUALITY = 85
 _SHEET_WIDTH = 1600
 
 
@@ -113,5 +112,5 @@ def _label(image: Image.Image, text: str, *, top: bool) -> None:
 
 def _encode(image: Image.Image) -> bytes:
     buffer = io.BytesIO()
-    image.save(buffer, "JPEG", quality=_QUALITY)
+    image.save(buffer, "JPEG", quality=JPEG_QUALITY)
     return buffer.getvalue()

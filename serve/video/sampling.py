@@ -12,7 +12,7 @@ MAX_FRAMES = 768
 _FORM = re.compile(r"full|frames-(?P<count>[0-9]{1,9})|frames-(?P<rate>[0-9]{1,9}(?:\.[0-9]{1,9})?)fps")
 
 
-class Form(Value, frozen=True):
+class FrameSampling(Value, frozen=True):
     """``frames-N`` has a count, ``frames-Xfps`` a rate, and ``full`` neither."""
 
     count: int | None = None
@@ -23,7 +23,7 @@ class Form(Value, frozen=True):
         return self.count is None and self.rate is None
 
 
-def parse_form(video: str) -> Form:
+def parse_form(video: str) -> FrameSampling:
     """Read a ``--video`` value. Raises ``SetupError``."""
     match = _FORM.fullmatch(video.strip().lower())
     if match is None:
@@ -31,7 +31,7 @@ def parse_form(video: str) -> Form:
             f"{video!r} is not a video form; use full, a number of frames such as frames-8, "
             "or a rate such as frames-2fps."
         )
-    form = Form(
+    form = FrameSampling(
         count=int(match["count"]) if match["count"] else None,
         rate=float(match["rate"]) if match["rate"] else None,
     )

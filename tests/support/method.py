@@ -6,7 +6,8 @@ from pathlib import Path
 import anyio
 from msgspec.structs import replace
 
-from cliphive.actors.method import load_plan, run_clip
+from cliphive.actors.clip_actor import run_clip
+from cliphive.actors.method import load_plan
 from cliphive.contracts.base import digest
 from cliphive.contracts.engine import Verdict
 from cliphive.contracts.media import ClipInfo

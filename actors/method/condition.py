@@ -1,0 +1,126 @@
+"""The condition that a plan stands for, its name, and the settings that have no effect under it."""
+
+import re
+from collections.abc import Collection
+from typing import Any
+
+import msgspec
+
+from ...contracts.base import digest
+from ...contracts.condition import Condition
+from ...contracts.media import JPEG_QUALITY, ClipInfo
+from ...contracts.method import Method
+from .fitting import needs_fitting
+from .plan import Plan
+
+_DECIDE_NOTHING = ("ask_ahead", "max_turns")
+_OF_THE_PROFILE = ("video", "decoding", "temperature", "max_tokens", "brief")
+
+
+def condition_of(plan: Plan, clips: Collection[ClipInfo] = ()) -> dict[str, Any]:
+    """Each axis that decides answers. Files enter by their content, so they may move.
+
+    With no ``clips``, any may come.
+    """
+    method, profile, strategy = plan.method, plan.profile, plan.strategy
+    axes: dict[str, object] = {
+        "model": plan.served_model,
+        **plan.server_axes,
+        "profile": digest(profile.deciding())[:12],
+        **msgspec.structs.asdict(method),
+        **{name: getattr(profile, name) for name in _OF_THE_PROFILE},
+        "strategy": "@".join(filter(None, (strategy.name, strategy.source_hash[:12]))),
+        "fps": method.rate,
+        "frame_side": method.frame_side or profile.frame_side,
+        "frame_formula": profile.formula,
+        "jpeg_quality": JPEG_QUALITY,
+        "prompts": f"{plan.prompts.name}@{plan.prompts.hash[:12]}",
+        "rules": f"{plan.rules.version}@{plan.rules_hash[:12]}",
+        "ledger": plan.ledger.key,
+        "scenes": None if plan.scenes is None else digest(dict(plan.scenes)),
+    }
+    if strategy.variant:
+        axes["strategy_variant"] = strategy.variant
+    if profile.formula == "qwen3-vl":  # a lone frame goes as an image in any case
+        axes["image_pixels"] = profile.image_pixels
+        axes |= {"video_pixels": profile.video_pixels} if profile.frames == "list" else {}
+    # What the model has room for decides the frames of a long clip, and the length of a writer's notes.
+    if not clips or any(needs_fitting(method, profile, clip) for clip in clips):
+        axes["fixed_frames"] = profile.fixed_frames or (profile.video == "full" and method.fps is not None)
+    if strategy.shows == "chunks" or (clips and axes.get("fixed_frames") is False):
+        axes["context"] = profile.context
+    idle = {*_DECIDE_NOTHING, *_without_effect(plan)}
+    return msgspec.json.decode(msgspec.json.encode({a: v for a, v in axes.items() if a not in idle}))
+
+
+def _without_effect(plan: Plan) -> dict[str, str]:
+    """The settings that this plan never looks at, each with the reason."""
+    method, profile, strategy, questions = plan.method, plan.profile, plan.strategy, plan.ledger.questions
+    reasons: list[tuple[bool, str, str]] = [
+        (profile.video != "full", f"under --video {profile.video}", "fps"),
+        (method.n == 1, "without --n", "vote"),
+        (profile.decoding != "logprobs", "without --decoding logprobs", "min_mass"),
+        (
+            method.windows == "none",
+            "without --windows auto",
+            "window_seconds dense_questions sharp_questions",
+        ),
+        (method.keep == "notes", "under --keep notes", "keep_frames"),
+        (method.keep == "frames", "under --keep frames", "keep_bytes"),
+        (
+            strategy.shows == "whole",
+            f"under --strategy {strategy.name}",
+            "chunk_seconds keep keep_frames keep_bytes",
+        ),
+        (not strategy.has_table, f"under --strategy {strategy.name}", "rules"),
+        (not any(each.note for each in questions), "since no question has a note", "definitions"),
+        (
+            all(each.modality != "non_vision" for each in questions),
+            "since no question is marked non_vision",
+            "non_vision",
+        ),
+        (
+            method.stage0_only,
+            "under --stage0-only",
+            "vote history definitions non_vision min_mass order_check swap_check",
+        ),
+    ]
+    return {name: reason for applies, reason, names in reasons if applies for name in names.split()}
+
+
+def idle_flags(plan: Plan) -> list[str]:
+    """A sentence for each setting that the user gave and that changes nothing."""
+    return [
+        f"--{name.replace('_', '-')} has no effect {reason}."
+        for name, reason in _without_effect(plan).items()
+        if getattr(plan.method, name) != getattr(Method(), name)
+    ]
+
+
+def condition_id(plan: Plan, condition: Condition) -> str:
+    model = re.sub(r"[^\w.-]+", "-", (plan.served_model or "model").rstrip("/").rpartition("/")[2])[:60]
+    return f"{model}_{label(plan)}_{digest(dict(condition))[:6]}"
+
+
+def label(plan: Plan) -> str:
+    """The readable part of a condition's id, such as ``staged_frames-8_A0_C0_R1_g3_en_schema``."""
+    method = msgspec.structs.replace(
+        plan.method, **{name: getattr(Method(), name) for name in _without_effect(plan)}
+    )
+    strategy, video = plan.strategy, plan.profile.video
+    parts = {
+        strategy.label: True,
+        f"keep-{method.keep}": strategy.shows == "chunks",
+        f"{'file' if method.send_file else video}-{method.rate:g}fps" if video == "full" else video: True,
+        f"{method.history}_{method.definitions}_R{method.n}": True,
+        method.vote: method.n > 1,
+        f"{plan.prompts.label}_{method.language}_{plan.profile.decoding}": True,
+        f"{method.frame_side}px": method.frame_side is not None,
+        f"camera-{method.camera}": method.camera is not None,
+        "windows": method.windows == "auto",
+        "burn-in": method.burn_in,
+        f"monitor-{method.monitor_rate:g}": method.monitor_rate > 0,
+        "stage0": method.stage0_only,
+        "given-scenes": plan.scenes is not None,
+    }
+    return re.sub(r"[^\w.-]", "-", "_".join(part for part, shown in parts.items() if shown))

@@ -1,0 +1,76 @@
+"""One run on a ready server: the canary, then the clips, in this process or in shards."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from ...actors.clip_actor import end_record
+from ...actors.recorder import Listener
+from ...contracts.answers import ClipResult
+from ...contracts.errors import CanaryFailed, SetupError, UnreadableClip
+from ...contracts.media import ClipInfo
+from ...contracts.records import Record
+from ..canary.run import CanaryReport
+from ..runner import Runner, analyze_all
+from ..shards import run_shards
+from .runs import Run
+
+
+class Watcher(Protocol):
+    """Whoever shows one run as it goes."""
+
+    def record(self, record: Record, /) -> None: ...
+
+    def canary_record(self, record: Record) -> None: ...
+
+    def canary_report(self, report: CanaryReport, usd_per_hour: float) -> None: ...
+
+    def started(self, runner: Runner) -> None: ...
+
+    def failed(self) -> None:
+        """The run has stopped early, though the batch goes on."""
+
+
+async def ask_clips(runner: Runner, run: Run, watcher: Watcher, *, canary_only: bool) -> None:
+    """Raises what stops the run. Clips that fail are in the records."""
+    experiment, todo = run.experiment, run.todo
+    if canary_only or not (experiment.no_canary or run.canary_passed):
+        clips = list(run.clips.readable.values()) if canary_only else todo
+        try:
+            report = await _canary(runner, clips, watcher.canary_record)
+        except UnreadableClip as error:  # a run goes on, to name each such clip, and it makes no call
+            if canary_only:
+                raise SetupError(f"No clip can be decoded. {error}") from error
+        else:
+            watcher.canary_report(report, runner.context.server.spend.usd_per_hour)
+            if report.failures:
+                first = report.failures[0]
+                raise CanaryFailed(
+                    f'The canary failed on clip {report.clip}, at "{first.name}": {first.detail}'
+                )
+            # Its replies become answers before anything can stop the run.
+            todo = sorted(todo, key=lambda clip: clip.id != report.clip)
+    if canary_only:
+        return
+    for clip, cause in run.clips.unreadable.items():
+        runner.context.recorder.append(end_record(ClipResult(clip=clip, outcome="unreadable", error=cause)))
+    if experiment.shards > 1:
+        await run_shards(runner, run.inputs, todo, watcher.record)
+    else:
+        await analyze_all(runner, todo, experiment.queue)
+
+
+async def _canary(runner: Runner, clips: Sequence[ClipInfo], listener: Listener) -> CanaryReport:
+    """The clip with the longest prompt is the likeliest to show a fault. One clip's bad luck is no fault."""
+    cause = ""
+    reports: list[CanaryReport] = []
+    for clip in sorted(clips, key=lambda clip: -runner.plan.need(clip).prefix_tokens):
+        try:
+            reports.append(await runner.canary(clip, on_record=listener))
+        except UnreadableClip as error:
+            cause = str(error)
+            continue
+        if not reports[-1].inconclusive or len(reports) == 2:
+            break
+    if not reports:
+        raise UnreadableClip(cause)
+    return reports[-1]

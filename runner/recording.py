@@ -1,0 +1,103 @@
+"""A run folder that is open for writing: locked, with its manifest up to date and its replies indexed."""
+
+from collections.abc import AsyncGenerator
+from contextlib import ExitStack, asynccontextmanager, closing
+from dataclasses import dataclass
+from pathlib import Path
+
+import anyio
+
+from ..actors.journal import ReplyIndex
+from ..actors.logs import logged
+from ..actors.method.condition import condition_id, condition_of
+from ..actors.method.plan import Plan
+from ..actors.recorder import FileRecorder, Listener, Recorder
+from ..actors.supervisors.spend import Spend
+from ..contracts.condition import MODEL_AXES, differences
+from ..contracts.errors import SetupError
+from ..contracts.model import ServerInfo
+from .folder.locks import holding_records
+from .folder.manifest import ClipList, condition_changes, settle_manifest
+from .folder.money import Money
+from .folder.ownership import existing_manifest
+from .folder.read import read_manifest
+from .prepare import Inputs, presumed_plan
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    """With no ``out`` in the experiment, its recorder stores nothing."""
+
+    inputs: Inputs
+    clips: ClipList
+    recorder: Recorder
+    index: ReplyIndex | None = None
+    shard: int | None = None
+
+    def accept(self, plan: Plan, server: ServerInfo) -> str:
+        """Take the plan as the run's, now that its server has spoken. Gives the condition's id. Blocking."""
+        experiment = self.inputs.experiment
+        if experiment.out is None or self.index is None:
+            return condition_id(plan, condition_of(plan))
+        run = Path(experiment.out)
+        if self.shard is None:
+            manifest = settle_manifest(
+                run, experiment, plan, self.clips, self.inputs.questions.rulebook, server
+            )
+        elif changes := condition_changes(manifest := read_manifest(run), plan, self.clips.readable.values()):
+            raise SetupError(f"A shard of {run} found another condition: {'; '.join(changes)}. Undo that.")
+        if experiment.reuse is not None and (lender := Path(experiment.reuse)).resolve() != run.resolve():
+            # Equal calls have equal keys whoever answered them, so that is compared here.
+            if not differences(read_manifest(lender).condition, manifest.condition).keys() & MODEL_AXES:
+                self.index.load(lender, borrowed=True)
+        return manifest.condition_id
+
+    def new_spend(self, earlier: Money) -> Spend:
+        """Slices may run at once, so each gets an equal part of what is left of the cap."""
+        cap, slices = self.inputs.experiment.spend_cap, self.inputs.experiment.slice[1]
+        if cap is None:
+            return Spend(self.recorder)
+        return Spend(
+            self.recorder, cap=cap / slices, spent=earlier.total / slices, highest_price=earlier.highest_price
+        )
+
+
+@asynccontextmanager
+async def open_folder(
+    inputs: Inputs, clips: ClipList, listener: Listener | None, shard: int | None = None
+) -> AsyncGenerator[RunFolder]:
+    """Raises ``SetupError`` if another runner has it, or it was made under another condition."""
+    experiment = inputs.experiment
+    listener = logged(experiment.out, listener)
+    if experiment.out is None:
+        if experiment.reuse is not None:
+            raise SetupError("reuse copies borrowed replies into a run folder, so it needs out too.")
+        await anyio.to_thread.run_sync(presumed_plan, inputs, None)
+        yield RunFolder(inputs, clips, Recorder(listener))
+        return
+    run = Path(experiment.out)
+
+    def open_files(stack: ExitStack) -> RunFolder:
+        presumed_plan(inputs, existing_manifest(run))  # refusals come before anything is made in the folder
+        if experiment.reuse is not None and Path(experiment.reuse).resolve() != run.resolve():
+            read_manifest(Path(experiment.reuse))
+        path = stack.enter_context(holding_records(run, experiment.slice, shard))
+        index = stack.enter_context(closing(ReplyIndex()))
+        manifest = existing_manifest(run)
+        for clip in manifest.clips.values() if manifest else ():
+            index.claim(clip.id, clip.sha256)
+        index.load(run)
+        if shard is None:  # a shard's parent has seen to it
+            settle_manifest(
+                run, experiment, presumed_plan(inputs, manifest), clips, inputs.questions.rulebook
+            )
+        recorder = stack.enter_context(closing(FileRecorder(path, run / "media", index, listener)))
+        return RunFolder(inputs, clips, recorder, index, shard)
+
+    with ExitStack() as stack:
+        folder = await anyio.to_thread.run_sync(open_files, stack)
+        try:
+            yield folder
+        finally:
+            with anyio.move_on_after(5, shield=True):
+                await folder.recorder.flush()
