@@ -15,12 +15,12 @@ from ..contracts.model import Completion, Request
 from ..contracts.profile import Profile
 from ..contracts.records import CallRecord, FailureRecord, Record
 from ..serve.model.tokens import media_tokens, text_tokens
+from ..serve.retry import with_retries
 from .clock import ClipClock
 from .frames import ClipFrames, Decoder
 from .groups import Turns, open_nursery
 from .limiter import Seat
 from .recorder import Listener, Recorder
-from .retry import with_retries
 from .supervisors.gate import DRAIN_SECONDS
 from .supervisors.pod import Server
 

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from ..serve import secrets
 from ..serve.environment import Sources, sources
-from ..serve.model.network import proxy_for
+from ..serve.http import proxy_for
 from ..serve.model.providers import ADDRESS_VARIABLES, Provider
 from ..serve.secrets import hide_address
 from .experiment import Experiment

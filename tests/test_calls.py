@@ -9,7 +9,6 @@ import pytest
 from msgspec.structs import replace
 
 from cliphive.actors.groups import gravest, open_nursery
-from cliphive.actors.retry import ATTEMPTS, ATTEMPTS_WHEN_TOLD
 from cliphive.contracts.errors import (
     AccessDenied,
     CallError,
@@ -21,6 +20,7 @@ from cliphive.contracts.errors import (
 )
 from cliphive.contracts.model import Request
 from cliphive.contracts.records import CallRecord, FailureRecord, MediaRecord
+from cliphive.serve.retry import ATTEMPTS, ATTEMPTS_WHEN_TOLD
 
 from .support.method import plan_for
 from .support.rig import FRAMES, MemoryServer, clip, decode, no_threads, open_rig, records_in

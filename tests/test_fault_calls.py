@@ -130,7 +130,7 @@ def test_a_request_that_would_be_refused_again_is_sent_once(place, status, words
 
 
 def test_a_clip_that_keeps_failing_gets_one_more_pass_and_costs_no_other_clip(place, monkeypatch):
-    monkeypatch.setattr("cliphive.actors.retry.ATTEMPTS", 2)
+    monkeypatch.setattr("cliphive.serve.retry.ATTEMPTS", 2)
     place.furnish(questions=2)
     with ScriptedServer() as server:
         place.run("--base-url", server.url, "--out=trial", verb="canary")

@@ -26,7 +26,7 @@ child = Guarded(sys.argv[2:], grace=0.2)
 if sys.argv[1] == "fork" and not os.fork():
     sys.stdin.read()
     os._exit(0)
-print(child.guardian_pid, flush=True)
+print(child._guardian.pid, flush=True)
 if sys.argv[1] == "die":
     os.kill(os.getpid(), signal.SIGKILL)
 sys.stdin.read()
@@ -69,7 +69,7 @@ def test_stop_asks_then_ends_everything_even_when_cancelled(tmp_path, backend):
             scope.cancel()
             await child.stop()
         assert survivors(tree) == []
-        assert not psutil.pid_exists(child.guardian_pid)
+        assert not psutil.pid_exists(child._guardian.pid)
         assert child.output() == "asked to stop\n"
         await child.stop()
         assert psutil.Process().num_fds() == descriptors
@@ -138,19 +138,19 @@ async def test_the_tree_ends_when_the_guardian_is_hit(tmp_path, monkeypatch, num
     child = Guarded(stubborn.command(tmp_path), grace=0)
     tree = await started(tmp_path)
     await noted(child, tree)
-    os.kill(child.guardian_pid, number)
+    os.kill(child._guardian.pid, number)
     if number != signal.SIGSTOP:
         await child.wait()
     await child.stop()
     assert survivors(tree) == []
-    assert not psutil.pid_exists(child.guardian_pid)
+    assert not psutil.pid_exists(child._guardian.pid)
 
 
 async def test_survivors_are_named_and_a_later_stop_tries_again(tmp_path, monkeypatch):
     child = Guarded(stubborn.command(tmp_path))
     tree = await started(tmp_path)
     await noted(child, tree)
-    os.kill(child.guardian_pid, signal.SIGKILL)
+    os.kill(child._guardian.pid, signal.SIGKILL)
     await child.wait()
     with monkeypatch.context() as patch:
         patch.setattr(guarded, "_CONFIRM", 0.1)

@@ -14,8 +14,8 @@ from cliphive.contracts.errors import AccessDenied, CallError, SetupError, cause
 from cliphive.contracts.hosts import Endpoint
 from cliphive.contracts.profile import Profile
 from cliphive.runner.testing import Fault, ScriptedServer
+from cliphive.serve.http import Route
 from cliphive.serve.model import open_model
-from cliphive.serve.model.network import Route
 from cliphive.serve.model.profiles import find_profile
 
 from .support.model import SCHEMA, ask, connect, frames

@@ -141,7 +141,7 @@ def test_every_schedule_ends_and_resumes_to_the_clean_answers(part, tmp_path, no
     monkeypatch.setattr(trio._core._run, "_ALLOW_DETERMINISTIC_SCHEDULING", True)
     for seed in range(part, SCHEDULES, PARTS):
         monkeypatch.setattr(trio._core._run, "_r", random.Random(seed))
-        monkeypatch.setattr("cliphive.actors.retry.random", random.Random(seed))
+        monkeypatch.setattr("tenacity.wait.random", random.Random(seed))
         run = tmp_path / "run"
         try:
             variant = on_virtual_clock(play, seed, run, seen)

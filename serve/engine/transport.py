@@ -1,7 +1,6 @@
 """JSON to and from an engine's routes: deadlines, retries, and errors that hold no secret."""
 
 import os
-import random
 import re
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -15,7 +14,8 @@ from ...contracts.engine import EngineMapping
 from ...contracts.errors import AccessDenied, EngineError, SetupError
 from .. import secrets
 from ..echoes import Hider
-from ..model.network import Route, TooLarge, Unpacker
+from ..http import Route, TooLarge, Unpacker, parse_retry_after
+from ..retry import with_retries
 
 MAX_REPLY_BYTES = 16 * 2**20
 _MAX_PAUSE = 30.0
@@ -32,10 +32,10 @@ class RouteNotFound(EngineError):
     """HTTP 404, 405 or 501."""
 
 
-class _Passing(EngineError):
+class _Transient(EngineError):
     """A failure that may not happen again."""
 
-    def __init__(self, message: str, retry_after: float = 0.0) -> None:
+    def __init__(self, message: str, retry_after: float | None = None) -> None:
         super().__init__(message, retryable=True)
         self.retry_after = retry_after
 
@@ -90,16 +90,14 @@ class Transport:
 
     async def fetch(self, route: str, body: object = None) -> Fetched:
         """Call the route of this name in the mapping. Raises ``EngineError`` or ``AccessDenied``."""
-        retrying = tenacity.AsyncRetrying(
-            sleep=anyio.sleep,
-            retry=tenacity.retry_if_exception_type(_Passing),
-            stop=tenacity.stop_after_attempt(self._mapping.attempts),
-            wait=_pause,
-            reraise=True,
-        )
         try:
-            return await retrying(self._attempt, route, body)
-        except _Passing as error:
+            return await with_retries(
+                lambda: self._attempt(route, body),
+                when=lambda error: isinstance(error, _Transient),
+                stop=tenacity.stop_after_attempt(self._mapping.attempts),
+                longest_pause=_MAX_PAUSE,
+            )
+        except _Transient as error:
             raise EngineError(
                 f"{error} (attempts: {self._mapping.attempts}). Check that it is running at that address.",
                 retryable=True,
@@ -127,13 +125,13 @@ class Transport:
                                 scope.cancel()  # unlike `break`, this unwinds httpx's nested generators
         except httpx.HTTPError as error:
             cause = self._quoted(str(error)) or type(error).__name__
-            raise _Passing(f"{engine} could not be reached for {call}: {cause}") from self._hider.fit_cause(
+            raise _Transient(f"{engine} could not be reached for {call}: {cause}") from self._hider.fit_cause(
                 error
             )
         if too_large:
             raise EngineError(f"{engine} sent over 16 MiB for {call}. Check that route.")
         if response is None or scope.cancelled_caught:
-            raise _Passing(f"{engine} did not answer {call} in {self._mapping.timeout:g} s")
+            raise _Transient(f"{engine} did not answer {call} in {self._mapping.timeout:g} s")
 
         status = response.status_code
         if response.is_success:
@@ -148,8 +146,7 @@ class Transport:
         said = self._quoted(received[:4096].decode(errors="replace"))
         failure = f"{engine} answered {call} with {status_text}" + (f" ({said})" if said else "")
         if (status >= 500 and status != 501) or status == 429:
-            after = response.headers.get("Retry-After", "")
-            raise _Passing(failure, float(after) if after.isdecimal() else 0.0)
+            raise _Transient(failure, parse_retry_after(response.headers.get("Retry-After")))
         if status in (401, 403):
             raise AccessDenied(f"{failure}. Check `key_variable` and `key_header` under [engine_mapping].")
         if route == "evaluate" and status in (400, 422):
@@ -159,12 +156,6 @@ class Transport:
 
     def _quoted(self, text: str) -> str:
         return "".join(filter(str.isprintable, " ".join(self._hider.hide(text).split())))[:300]
-
-
-def _pause(state: tenacity.RetryCallState) -> float:
-    error = state.outcome and state.outcome.exception()
-    asked = error.retry_after if isinstance(error, _Passing) else 0.0
-    return min(max(asked, 0.25 * 2**state.attempt_number * random.uniform(0.5, 1)), _MAX_PAUSE)
 
 
 def _parse_route(setting: str, route: str) -> tuple[str, httpx.URL]:

@@ -89,10 +89,6 @@ class Guarded:
                 f"{self._name} cannot be started ({error}); check free space and permissions."
             ) from error
 
-    @property
-    def guardian_pid(self) -> int:
-        return self._guardian.pid
-
     async def wait(self) -> int:
         """Wait for the command to end and return its exit status, negative for a signal."""
         await _until(self._guardian_is_done)

@@ -23,11 +23,11 @@ from ...contracts.model import (
     Usage,
 )
 from ...contracts.profile import Profile
+from ..http import Route, reading
 from . import bodies
 from .attachments import EncodedMedia, Form, encode_file, encode_frames
 from .delivery import Courier
 from .failures import Failures
-from .network import Route, reading
 from .probes import Probes, release
 from .profiles import as_served
 from .providers import normal_url, provider_at

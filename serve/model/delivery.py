@@ -11,7 +11,7 @@ from ...contracts.errors import AccessDenied, CallError, SetupError, UnreadableC
 from ...contracts.media import ClipInfo
 from ...contracts.model import Delivery
 from ..environment import sources
-from .providers import is_loopback
+from ..http import is_loopback
 
 _LARGEST_INLINE = 256 * 2**20
 _MEDIA_TYPES = {".mov": "video/mov", ".webm": "video/webm", ".mpg": "video/mpeg", ".mpeg": "video/mpeg"}

@@ -1,16 +1,14 @@
 """The one error taxonomy: a status, a body and a finish reason become retry, fail this call, or stop."""
 
-import math
 import re
-import time
 from collections.abc import Iterable
-from email.utils import parsedate_to_datetime
 from typing import cast
 
 import msgspec
 
 from ...contracts.errors import AccessDenied, CallError, FailureKind
 from ..echoes import Hider
+from ..http import parse_retry_after
 from ..secrets import hide_address, in_address, in_environment, is_no_word, looks_random
 from .providers import provider_at
 from .usage import read_usage
@@ -96,7 +94,9 @@ class Failures:
         if fix := self._denial_fix(status, evidence):
             return AccessDenied(f"{said} {fix}")
         kind, fix = self._by_status(status, evidence, is_json=bool(fields))
-        return CallError(f"{said} {fix}", kind=kind, status=status, retry_after=_seconds(retry_after))
+        return CallError(
+            f"{said} {fix}", kind=kind, status=status, retry_after=parse_retry_after(retry_after)
+        )
 
     def unreachable(self, error: BaseException) -> CallError:
         while (cause := error.__cause__) and (str(cause) or not str(error)):
@@ -187,17 +187,3 @@ def _visible_text(body: bytes) -> str:
     text = body[:_LONGEST_READ].decode(errors="replace")
     title = re.search(r"(?is)<title>([^<]*)</title>", text)
     return title[1] if title else re.sub(r"<[^<>]*>", " ", text)
-
-
-def _seconds(retry_after: str | None) -> float | None:
-    """``Retry-After`` is a number of seconds or a date."""
-    if not retry_after:
-        return None
-    try:
-        seconds = float(retry_after)
-    except ValueError:
-        try:
-            seconds = parsedate_to_datetime(retry_after).timestamp() - time.time()
-        except (ValueError, OverflowError):
-            return None
-    return max(seconds, 0.0) if math.isfinite(seconds) else None

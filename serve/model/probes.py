@@ -10,9 +10,9 @@ import msgspec
 
 from ...contracts.errors import CallError
 from ...contracts.model import Load, ServerInfo
+from ..http import CLOSE_TIMEOUT, LARGEST_RESPONSE, Route, TooLarge, Unpacker, reading
 from .failures import Failures
 from .metrics import read_cache_size, read_load
-from .network import CLOSE_TIMEOUT, LARGEST_RESPONSE, Route, TooLarge, Unpacker, reading
 from .providers import provider_at
 
 _T = TypeVar("_T")

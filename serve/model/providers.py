@@ -1,6 +1,5 @@
 """Which server a model id, an address and the environment point to, and the key that belongs to it."""
 
-import ipaddress
 import os
 import re
 from typing import Any
@@ -11,6 +10,7 @@ import msgspec
 from ...contracts.base import Value
 from ...contracts.errors import SetupError
 from ..environment import Source, Sources
+from ..http import is_loopback
 
 ADDRESS_VARIABLES = ("VLM_PROVIDER_BASE_URL", "OPENAI_BASE_URL")
 
@@ -154,15 +154,6 @@ def normal_url(address: str) -> str:
     if not re.search(r"/v\d\w*(/|$)", path):  # some providers have /v1beta/openai or /v4
         path += "/v1"
     return f"{url.scheme}://{url.netloc}{path}"
-
-
-def is_loopback(url: str) -> bool:
-    host = urlsplit(url).hostname or ""
-    try:
-        address = ipaddress.ip_address(host)
-    except ValueError:
-        return host == "localhost" or host.endswith(".localhost")
-    return address.is_loopback or address.is_unspecified
 
 
 def _origin(address: str) -> tuple[str, str] | None:

@@ -19,8 +19,8 @@ import openai
 from openai._models import FinalRequestOptions
 
 from ...contracts.model import Usage
+from ..http import CLOSE_TIMEOUT, KEEP_ALIVE, LARGEST_RESPONSE, Route, TooLarge, Unpacker, reading
 from .failures import Failures
-from .network import CLOSE_TIMEOUT, KEEP_ALIVE, LARGEST_RESPONSE, Route, TooLarge, Unpacker, reading
 
 _SLICE = 256 * 1024
 """Each layer below copies what it is handed, so a whole prefix would be copied for every call."""

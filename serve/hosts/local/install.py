@@ -5,7 +5,6 @@ once its last file, the ready mark, is written, so it may be killed at any point
 """
 
 import asyncio
-import fcntl
 import io
 import itertools
 import json
@@ -14,10 +13,12 @@ import shutil
 import sys
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from importlib import import_module
 from pathlib import Path
 from typing import Any
+
+import filelock
 
 from ....contracts.errors import SetupError
 from . import files
@@ -46,8 +47,7 @@ def main(model: str) -> int:
     events = Events()
     try:
         files.cache_folder().mkdir(parents=True, exist_ok=True)
-        with (files.cache_folder() / "setup.lock").open("w") as lock:
-            _take(lock.fileno(), events)
+        with _set_up_lock(events):
             # The model goes first, because a mistyped name is the likeliest failure.
             if files.find_model(model) is None:
                 _fetch_model(model, events)
@@ -59,15 +59,15 @@ def main(model: str) -> int:
     return 0
 
 
-def _take(lock: int, events: Events) -> None:
-    for attempt in itertools.count():
-        try:
-            return fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            if attempt % 150 == 0:
-                events.say("Waiting for another cliphive process that is setting up the local model.")
-            time.sleep(0.2)
-    return None
+def _set_up_lock(events: Events) -> AbstractContextManager[object]:
+    """The notice is repeated, so that the parent does not take the wait for a stall."""
+    lock = filelock.FileLock(files.cache_folder() / "setup.lock")
+    seconds = 0
+    while True:
+        with suppress(filelock.Timeout):
+            return lock.acquire(timeout=seconds)
+        events.say("Waiting for another cliphive process that is setting up the local model.")
+        seconds = 30
 
 
 def _sentence(error: Exception, model: str) -> str:

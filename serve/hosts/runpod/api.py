@@ -16,6 +16,7 @@ from ....contracts.base import Value
 from ....contracts.errors import CliphiveError, SetupError
 from ...echoes import Hider
 from ...environment import sources
+from ...http import parse_retry_after
 
 REQUEST_SECONDS = 30.0
 _MAX_PAGES = 1000
@@ -36,7 +37,7 @@ class ApiError(CliphiveError):
         return self.status is None or self.status >= 500 or self.status == 408
 
     @property
-    def passing(self) -> bool:
+    def transient(self) -> bool:
         return self.in_doubt or self.status == 429
 
 
@@ -226,11 +227,10 @@ class PodApi:
             self.clock_offset = offset if abs(offset) > 5 else 0.0  # the header has whole seconds
         if response.is_success:
             return response.content
-        retry_after = response.headers.get("retry-after", "")
         raise ApiError(
             self.hider.hide(_detail(response)[:4000])[:400],
             response.status_code,
-            float(retry_after) if retry_after.isdecimal() else None,
+            parse_retry_after(response.headers.get("Retry-After")),
         )
 
 

@@ -23,7 +23,7 @@ from .. import leases
 from ..leases import Holder, PodLease
 from ..startup import explain_log
 from ..vllm import vllm_arguments
-from . import request, spend
+from . import prices, request
 from .api import ApiError, LogLine, Pod, PodApi
 from .ending import end_abandoned, end_pod
 from .in_pod import EXITED
@@ -33,7 +33,7 @@ _BOOT_SECONDS = 1200.0
 _PROXY_SILENCE = 100.0
 _FATAL = (EXITED, "Engine core initialization failed")
 _RESTART_SECONDS = 60.0
-"""How long after ``restart`` a container that starts anew is no news."""
+"""How long after ``restart`` a container that starts anew does not count as a crash."""
 
 
 class RunPodHost:
@@ -65,7 +65,7 @@ class RunPodHost:
         self._server_key = secrets.token_urlsafe(32)
         self._secrets = (*in_words(self._arguments), *in_value("", settings.env), *in_environment())
         self._api = PodApi(request.api_url(), [self._server_key, *self._secrets])
-        self._prices: dict[str, float] = {}
+        self._catalog: dict[str, float] = {}
         self._holder: Holder[PodLease] | None = None
         self._is_public = False
         self._pod_id = ""
@@ -85,20 +85,20 @@ class RunPodHost:
             raise SetupError("The [runpod] settings hold the account's key, which no pod may get. Remove it.")
         await self._end_earlier_pods()
         try:
-            pods = await retried(self._api.pods, lambda error: error.passing)
+            pods = await retried(self._api.pods, lambda error: error.transient)
         except ApiError as error:
             raise refusal(error) from error
         if pods:
             shown = ", ".join(f"{pod.id} ({pod.name}, ${pod.cost or 0:.2f} an hour)" for pod in pods[:10])
             self._notice(f"Already on this RunPod account, and left alone: {len(pods)} pod(s): {shown}.")
-        self._prices = await self._api.prices(settings.cloud)
+        self._catalog = await self._api.prices(settings.cloud)
         price = self._price(settings.gpus[0])
         seconds = self._allowed_seconds(price)
         async with self._api.client() as client:
             self._is_public = await request.check_weights(client, self._model, settings, self._notice)
         self._notice(
             f"{settings.gpu_count} x {settings.gpus[0]} costs ${price:.2f} an hour"
-            f"{'' if settings.gpus[0] in self._prices else ' (assumed)'}: at most an estimated "
+            f"{'' if settings.gpus[0] in self._catalog else ' (assumed)'}: at most an estimated "
             f"${price * seconds / 3600:.2f} for {seconds / 60:.0f} minutes."
         )
 
@@ -111,11 +111,13 @@ class RunPodHost:
                 await end_abandoned(lease, self._settings.delete_seconds)
 
     def _price(self, gpu: str) -> float:
-        return (self._prices.get(gpu) or spend.assumed_price(gpu, self._settings)) * self._settings.gpu_count
+        return (
+            self._catalog.get(gpu) or prices.assumed_price(gpu, self._settings)
+        ) * self._settings.gpu_count
 
     def _allowed_seconds(self, price: float) -> float:
         own = self._holder.lease.name if self._holder else None
-        return spend.allowed_seconds(
+        return prices.allowed_seconds(
             price, deadline=self._deadline, cap=self._cap, spent=self._spent, own=own
         )
 
@@ -192,8 +194,8 @@ class RunPodHost:
         """Also keeps the lease fresh and the pod's idle timer from firing, for as long as it waits."""
         if (holder := self._holder) is None:
             return "is not running"
-        began = greeted = anyio.current_time()
-        poll, greet = self._settings.poll_seconds, min(60.0, self._settings.idle_seconds / 4)
+        began = pinged = anyio.current_time()
+        poll, ping_seconds = self._settings.poll_seconds, min(60.0, self._settings.idle_seconds / 4)
         while True:
             # Most crashes come early, and the API limits its rate.
             pause = min(poll + (anyio.current_time() - began) / 60, 10 * poll)
@@ -202,11 +204,11 @@ class RunPodHost:
                     return trouble
             except ApiError as error:  # an API that is down says nothing about the pod
                 pause = max(pause, error.retry_after or 0.0)
-            if anyio.current_time() - greeted >= greet:
-                greeted = anyio.current_time()
+            if anyio.current_time() - pinged >= ping_seconds:
+                pinged = anyio.current_time()
                 holder.beat()
-                await self._greet()
-            await anyio.sleep(min(pause, greet))
+                await self._ping()
+            await anyio.sleep(min(pause, ping_seconds))
 
     async def _look(self, holder: Holder[PodLease]) -> str | None:
         pod = await self._api.get(self._pod_id)
@@ -229,7 +231,7 @@ class RunPodHost:
         anew = self._last_running is not None and pod.restarted_since(self._last_running)
         if pod.status == "RUNNING" and (pod.uptime is not None or anew or self._last_running is None):
             self._last_running = pod
-        elif anew:  # one restart is news only once
+        elif anew:  # each restart is reported once
             self._last_running = None
         for entry in self._log:
             if entry not in self._old_lines and any(sign in entry.line for sign in _FATAL):
@@ -241,7 +243,7 @@ class RunPodHost:
             return f"crashed: the container of pod {pod.id} started anew"
         return None
 
-    async def _greet(self) -> None:
+    async def _ping(self) -> None:
         with suppress(httpx.HTTPError), anyio.move_on_after(10):
             async with self._api.client() as client:
                 await client.get(
@@ -255,11 +257,11 @@ class RunPodHost:
     async def restart(self) -> None:
         """Restart the container. There is never a second pod."""
         try:
-            pod = await retried(lambda: self._api.get(self._pod_id), lambda error: error.passing)
+            pod = await retried(lambda: self._api.get(self._pod_id), lambda error: error.transient)
             if pod is None or pod.status in ("EXITED", "ERROR"):
                 raise ServerLost(f"pod {self._pod_id} is {pod.status if pod else 'gone'}")
             if not self._crashed:  # RunPod restarts a container that has exited by itself
-                await retried(lambda: self._api.restart(self._pod_id), lambda error: error.passing)
+                await retried(lambda: self._api.restart(self._pod_id), lambda error: error.transient)
         except ApiError as error:
             raise ServerLost(f"RunPod did not restart pod {self._pod_id}: {error}") from error
         await self._read_log()

@@ -9,10 +9,10 @@ import anyio
 import tenacity
 
 from ....contracts.errors import SetupError
+from ...retry import ATTEMPTS, with_retries
 from ..leases import Holder, PodLease
 from .api import REQUEST_SECONDS, ApiError, NotSent, Pod, PodApi
 
-_ATTEMPTS = 5
 _DOUBTFUL_CREATES = 2
 _LONGEST_PAUSE = 90.0
 T = TypeVar("T")
@@ -22,23 +22,13 @@ class NoCapacity(SetupError):
     """This GPU type cannot be had now; another may."""
 
 
-def _pause(state: tenacity.RetryCallState) -> float:
-    error = state.outcome and state.outcome.exception()
-    asked = error.retry_after if isinstance(error, ApiError) else None
-    return min(_LONGEST_PAUSE, asked or 0.5 * 2 ** (state.attempt_number - 1))
-
-
 async def retried(call: Callable[[], Awaitable[T]], when: Callable[[ApiError], bool]) -> T:
-    async def attempt() -> T:  # tenacity would not await what a lambda returns
-        return await call()
-
-    return await tenacity.AsyncRetrying(
-        sleep=anyio.sleep,
-        retry=tenacity.retry_if_exception(lambda error: isinstance(error, ApiError) and when(error)),
-        stop=tenacity.stop_after_attempt(_ATTEMPTS),
-        wait=_pause,
-        reraise=True,
-    )(attempt)
+    return await with_retries(
+        call,
+        when=lambda error: isinstance(error, ApiError) and when(error),
+        stop=tenacity.stop_after_attempt(ATTEMPTS),
+        longest_pause=_LONGEST_PAUSE,
+    )
 
 
 def refusal(error: ApiError) -> SetupError:

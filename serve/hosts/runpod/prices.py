@@ -11,12 +11,12 @@ SHORTEST_USEFUL_SECONDS = 900.0
 """A boot of ten minutes and five minutes of work."""
 
 _L40S_USD = 1.09
-_DEAR_USD = 6.0
+_OTHER_GPU_USD = 6.0
 
 
 def assumed_price(gpu: str, settings: PodSettings) -> float:
     """One GPU's price when the catalogue has none. It errs high; the pod's own replaces it."""
-    return settings.usd_per_hour or (_L40S_USD if gpu in PodSettings().gpus else _DEAR_USD)
+    return settings.usd_per_hour or (_L40S_USD if gpu in PodSettings().gpus else _OTHER_GPU_USD)
 
 
 def allowed_seconds(

@@ -1,18 +1,21 @@
-"""What calls and probes share: the way to an address (proxy, certificates), and limits on reading."""
+"""What our HTTP clients share: proxies, certificates, limits on reading, and ``Retry-After``."""
 
+import ipaddress
+import math
 import ssl
+import time
 import urllib.request
 import zlib
 from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Iterator, MutableMapping
 from contextlib import asynccontextmanager, suppress
+from email.utils import parsedate_to_datetime
 from importlib.util import find_spec
 from urllib.parse import urlsplit
 
 import anyio
 import certifi
 
-from ...contracts.errors import SetupError
-from .providers import is_loopback
+from ..contracts.errors import SetupError
 
 KEEP_ALIVE = 2.5
 """Half of vLLM's and llama-server's idle limit, so that no request races the server's close."""
@@ -66,6 +69,29 @@ class Unpacker:
             if min(self._room, self._wire_room) < 0:
                 raise TooLarge
             yield piece
+
+
+def is_loopback(url: str) -> bool:
+    host = urlsplit(url).hostname or ""
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        return host == "localhost" or host.endswith(".localhost")
+    return address.is_loopback or address.is_unspecified
+
+
+def parse_retry_after(header: str | None) -> float | None:
+    """The seconds to wait. The header holds a number of seconds or a date."""
+    if not header:
+        return None
+    try:
+        seconds = float(header)
+    except ValueError:
+        try:
+            seconds = parsedate_to_datetime(header).timestamp() - time.time()
+        except (ValueError, OverflowError):
+            return None
+    return max(seconds, 0.0) if math.isfinite(seconds) else None
 
 
 def proxy_for(address: str) -> str | None:
