@@ -90,7 +90,6 @@ class Load(Value, frozen=True):
 
     running: int = 0
     waiting: int = 0
-    kv_used: float | None = None
     preemptions: int = 0
     prompt_tokens: int = 0
     cached_tokens: int = 0
@@ -99,11 +98,6 @@ class Load(Value, frozen=True):
 
 class Attachment(Protocol):
     """Media encoded for the wire once, and shared by every call that shows it."""
-
-    @property
-    def size(self) -> int:
-        """Bytes held in memory."""
-        ...
 
 
 class Model(Protocol):

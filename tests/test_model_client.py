@@ -78,7 +78,7 @@ async def test_a_body_of_many_slices_arrives_whole_on_one_connection():
         async with connect(server.url) as model:
             attachment = await model.attach(media)
             usages = [(await model.complete(ask(text), attachment)).usage for text in "abc"]
-    assert attachment.size > 1_000_000
+    assert len(attachment.full.parts) > 1_000_000
     assert tuple(base64.b64decode(url.partition(",")[2]) for url in urls(server.requests[2])) == media.jpegs
     assert usages[0].cached_tokens == 0 < usages[1].cached_tokens
     assert server.connections == 2  # the other one listed the models
@@ -253,7 +253,8 @@ async def test_a_dead_or_booting_server():
 async def test_keys_and_the_environment(monkeypatch):
     for name in ("API_KEY", "ADMIN_KEY", "ORG_ID", "PROJECT_ID"):
         monkeypatch.setenv(f"OPENAI_{name}", "leaked")
-    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "X-Mine: leaked")
+    names = ("X-Mine", "AUTHORIZATION", "Host", "Cookie", "content-type", "Content-Length", "User-Agent")
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "\n".join(f"{name}: leaked 비" for name in names))
     with ScriptedServer() as server, ScriptedServer() as proxy:
         for name in ("HTTP_PROXY", "http_proxy", "ALL_PROXY", "OPENAI_BASE_URL"):
             monkeypatch.setenv(name, proxy.url)

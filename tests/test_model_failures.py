@@ -160,7 +160,7 @@ def test_recorded_replies(server):
 
 def test_recorded_metrics():
     page = WIRE["vllm/metrics"]["response"]
-    assert read_load(page) == Load(kv_used=0, prompt_tokens=2503, cached_tokens=1024, generated_tokens=141)
+    assert read_load(page) == Load(prompt_tokens=2503, cached_tokens=1024, generated_tokens=141)
     assert read_cache_size(page) == (23296, 128)
     assert read_load(WIRE["llama/metrics"]["response"]) == Load(prompt_tokens=1148, generated_tokens=138)
     assert read_load("<html>") is read_load("vllm:num_requests_running{ oops") is None

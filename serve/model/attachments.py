@@ -56,10 +56,6 @@ class EncodedMedia:
     """The value of ``uploads`` when the server last turned out not to have it."""
     uploading: anyio.Event | None = None
 
-    @property
-    def size(self) -> int:
-        return len(self.full.parts)
-
 
 def encode_frames(media: Media, profile: Profile, server: ServerInfo) -> EncodedMedia:
     """``profile`` is as served. This blocks for some milliseconds a megabyte."""

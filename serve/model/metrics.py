@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import Counter
 
 from prometheus_client.parser import text_string_to_metric_families
 from prometheus_client.samples import Sample
@@ -11,7 +12,6 @@ from ...contracts.model import Load
 _FIELDS = {
     "vllm:num_requests_running": "running",
     "vllm:num_requests_waiting": "waiting",
-    "vllm:kv_cache_usage_perc": "kv_used",
     "vllm:num_preemptions_total": "preemptions",
     "vllm:prompt_tokens_total": "prompt_tokens",
     "vllm:prompt_tokens_cached_total": "cached_tokens",
@@ -25,15 +25,10 @@ _FIELDS = {
 
 def read_load(page: str) -> Load | None:
     """``None`` for a page that has none of the metrics. Several engines count as one."""
-    totals: dict[str, int] = {}
-    kv_used: float | None = None
+    totals = Counter[str]()
     for sample in _samples(page, *_FIELDS):
-        field = _FIELDS[sample.name]
-        if field == "kv_used":
-            kv_used = max(kv_used or 0.0, sample.value)
-        else:
-            totals[field] = totals.get(field, 0) + int(sample.value)
-    return Load(kv_used=kv_used, **totals) if totals else None
+        totals[_FIELDS[sample.name]] += int(sample.value)
+    return Load(**totals) if totals else None
 
 
 def read_cache_size(page: str) -> tuple[int | None, int | None]:

@@ -1,22 +1,17 @@
-"""Posts a chat request through the ``openai`` package, over lanes.
-
-A connection pool scans all its connections for every request, so its cost a call grows with the calls
-in flight. A lane is a pool of one connection. Idle lanes wait on a stack, so the warmest is reused
-and the cost stays flat. A lane whose request ended in any unusual way is closed, never reused.
+"""Posts a chat request through the ``openai`` package.
 
 This module is slow to import: the client loads it in a worker thread, on first use.
 """
 
 from collections import deque
-from collections.abc import AsyncGenerator, AsyncIterator, Sequence
-from contextlib import asynccontextmanager
-from contextvars import ContextVar
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import aclosing, asynccontextmanager
+from functools import partial
 from typing import cast
 
 import anyio
 import httpx2
 import openai
-from openai._models import FinalRequestOptions
 
 from ...contracts.model import Usage
 from ..http import CLOSE_TIMEOUT, KEEP_ALIVE, LARGEST_RESPONSE, Route, TooLarge, Unpacker, reading
@@ -27,48 +22,42 @@ _SLICE = 256 * 1024
 
 _NOT_SENT = (httpx2.ConnectError, httpx2.ProxyError, httpx2.LocalProtocolError)
 
-_lane_in_use: ContextVar[httpx2.AsyncHTTPTransport] = ContextVar("lane_in_use")
-
 
 class Transport:
     def __init__(self, base_url: str, api_key: str | None, route: Route, failures: Failures) -> None:
         self._url = f"{base_url}/chat/completions"  # whole, or the package joins it anew for each call
-        self._route = route
         self._failures = failures
-        self._lanes: set[httpx2.AsyncHTTPTransport] = set()
-        self._idle: deque[tuple[float, httpx2.AsyncHTTPTransport]] = deque()
-        self._broken: list[httpx2.AsyncHTTPTransport] = []
-        self._headers = {"Content-Type": "application/json", "Accept-Encoding": "identity"}
-        if api_key:
-            self._headers["Authorization"] = f"Bearer {api_key}"
-        self._client = _Client(
+        self._pool = _Pool(route)
+        self._client = openai.AsyncOpenAI(
             base_url=base_url,
             api_key="unused",
             max_retries=0,
             timeout=None,
-            http_client=httpx2.AsyncClient(transport=_OnLane(), trust_env=False),
+            http_client=httpx2.AsyncClient(transport=self._pool, trust_env=False),
         )
+        # The package's default headers include those that it takes from OPENAI_* variables.
+        self._headers = {name.lower(): openai.omit for name in self._client.default_headers} | {
+            "authorization": f"Bearer {api_key}" if api_key else openai.omit,
+            "content-type": "application/json",
+            "accept-encoding": "identity",
+            "x-stainless-retry-count": openai.omit,
+        }
 
     @asynccontextmanager
     async def post(self, body: Sequence[bytes]) -> AsyncGenerator[httpx2.Response]:
         """Send the pieces as one body, and yield a successful response as soon as its headers are in."""
-        lane = self._idle.pop()[1] if self._idle else self._new_lane()
-        headers = self._headers | {"Content-Length": str(sum(map(len, body)))}
-        slices = _Slices(body)
-        token = _lane_in_use.set(lane)
-        reusable = False
+        headers = self._headers | {"content-length": str(sum(map(len, body)))}
         try:
             response = await self._client.post(
                 self._url,
                 cast_to=httpx2.Response,
-                content=slices,
+                content=_Slices(body),
                 options={"headers": headers, "follow_redirects": False},
                 stream=True,
             )
-            yield response
-            reusable = response.is_closed
+            async with aclosing(response):
+                yield response
         except openai.APIStatusError as error:
-            reusable = True
             refused = error.response
             raise self._failures.refusal(
                 refused.status_code, refused.content, refused.headers.get("Retry-After")
@@ -80,69 +69,83 @@ class Transport:
             if not isinstance(error.__cause__ or error, _NOT_SENT):
                 failure.usage = Usage()
             raise failure from self._failures.hider.fit_cause(error)
-        finally:
-            _lane_in_use.reset(token)
-            if reusable:
-                self._idle.append((anyio.current_time(), lane))
-            else:
-                self._broken.append(lane)
-            await self._close_spent_lanes()
+
+    async def aclose(self) -> None:
+        await self._pool.aclose()
+
+
+class _Pool(httpx2.AsyncBaseTransport):
+    """A connection pool whose cost a request does not grow with the requests in flight.
+
+    httpx2's own pool scans all its connections for every request, so each of those holds only one here.
+    The most recently used is reused first. One whose response was not read to its end is closed.
+    """
+
+    def __init__(self, route: Route) -> None:
+        self._route = route
+        self._open: set[httpx2.AsyncHTTPTransport] = set()
+        self._idle: deque[tuple[float, httpx2.AsyncHTTPTransport]] = deque()
+        self._closing: list[httpx2.AsyncHTTPTransport] = []
+
+    async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
+        connection = self._idle.pop()[1] if self._idle else self._new_connection()
+        try:
+            response = await connection.handle_async_request(request)
+        except BaseException:
+            await self._release(connection, False)
+            raise
+        response.stream = _ResponseBody(response, partial(self._release, connection))
+        return response
 
     async def aclose(self) -> None:
         self._idle.clear()
-        self._broken = list(self._lanes)
-        await self._close_spent_lanes()
+        self._closing = list(self._open)
+        await self._close_unwanted()
 
-    def _new_lane(self) -> httpx2.AsyncHTTPTransport:
-        lane = httpx2.AsyncHTTPTransport(
+    def _new_connection(self) -> httpx2.AsyncHTTPTransport:
+        connection = httpx2.AsyncHTTPTransport(
             verify=self._route.tls,
             proxy=self._route.proxy,
             trust_env=False,
             limits=httpx2.Limits(max_connections=1, keepalive_expiry=KEEP_ALIVE),
         )
-        self._lanes.add(lane)
-        return lane
+        self._open.add(connection)
+        return connection
 
-    async def _close_spent_lanes(self) -> None:
+    async def _release(self, connection: httpx2.AsyncHTTPTransport, reusable: bool) -> None:
+        if reusable:
+            self._idle.append((anyio.current_time(), connection))
+        else:
+            self._closing.append(connection)
+        await self._close_unwanted()
+
+    async def _close_unwanted(self) -> None:
         """Native asyncio cancellation pierces the shield; what it leaves is closed by the next call."""
         while self._idle and self._idle[0][0] < anyio.current_time() - KEEP_ALIVE:
-            self._broken.append(self._idle.popleft()[1])
-        while self._broken:
-            lane = self._broken.pop()
+            self._closing.append(self._idle.popleft()[1])
+        while self._closing:
+            connection = self._closing.pop()
             try:
                 with anyio.move_on_after(CLOSE_TIMEOUT, shield=True):
-                    await lane.aclose()
+                    await connection.aclose()
             except anyio.get_cancelled_exc_class():
-                self._broken.append(lane)
+                self._closing.append(connection)
                 raise
-            self._lanes.discard(lane)
-
-
-class _Client(openai.AsyncOpenAI):
-    """Sends our headers alone, and none that the package takes from ``OPENAI_*`` variables."""
-
-    def _build_headers(self, options: FinalRequestOptions, *, retries_taken: int = 0) -> httpx2.Headers:
-        return httpx2.Headers(cast("dict[str, str]", options.headers))
-
-
-class _OnLane(httpx2.AsyncBaseTransport):
-    """Lets one ``openai`` client, which is costly to build, serve every lane."""
-
-    async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
-        response = await _lane_in_use.get().handle_async_request(request)
-        response.stream = _Bounded(
-            cast("httpx2.AsyncByteStream", response.stream), Unpacker(response.headers, LARGEST_RESPONSE)
-        )
-        return response
+            self._open.discard(connection)
 
 
 class _TooLarge(openai.OpenAIError):
     """The package lets its own errors through unchanged."""
 
 
-class _Bounded(httpx2.AsyncByteStream):
-    def __init__(self, stream: httpx2.AsyncByteStream, unpacker: Unpacker) -> None:
-        self._stream, self._unpacker = stream, unpacker
+class _ResponseBody(httpx2.AsyncByteStream):
+    """Limits a response's size. Closing it releases its connection, once."""
+
+    def __init__(self, response: httpx2.Response, release: Callable[[bool], Awaitable[None]]) -> None:
+        self._stream = cast("httpx2.AsyncByteStream", response.stream)
+        self._unpacker = Unpacker(response.headers, LARGEST_RESPONSE)
+        self._release = release
+        self._reusable = self._released = False
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         async with reading(self._stream) as chunks:
@@ -152,9 +155,13 @@ class _Bounded(httpx2.AsyncByteStream):
                         yield piece
                 except TooLarge:
                     raise _TooLarge from None
+        await self._stream.aclose()
+        self._reusable = True
 
     async def aclose(self) -> None:
-        await self._stream.aclose()
+        if not self._released:
+            self._released = True
+            await self._release(self._reusable)
 
 
 class _Slices:

@@ -124,7 +124,7 @@ class MemoryServer:
         return None
 
     async def attach(self, media):
-        return SimpleNamespace(size=1, key=media.spec.key)
+        return SimpleNamespace(key=media.spec.key)
 
     async def complete(self, request, attachment, *, n=1, slot=None):
         probe, life = request.purpose == "probe", self.starts

@@ -66,7 +66,6 @@ class SimulatedServer:
         return Load(
             running=len(self._running),
             waiting=len(self._waiting),
-            kv_used=len(self._users) / self._blocks,
             preemptions=self.preemptions,
             prompt_tokens=self.prompt_tokens,
             cached_tokens=self.cached_tokens,
