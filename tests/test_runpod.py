@@ -21,6 +21,9 @@ from .support.fake_pods import KEY, eventually, stub_programs, violations
 from .support.renting import fake_account, pod_host, serving
 from .support.talker import talker
 
+DISK = 0.011111
+"""Dollars an hour for the default 80 GB."""
+
 
 @pytest.fixture
 def fake(monkeypatch, tmp_path):
@@ -69,10 +72,10 @@ async def test_defaults_rent_one_l40s_and_show_price_and_other_pods(fake):
     assert (lease.name, lease.pod_id, lease.usd_per_hour * lease.seconds / 3600) == (
         pod.request["name"],
         pod.id,
-        1.09,
+        pytest.approx(1.09 + DISK),
     )
     assert (endpoint.base_url, endpoint.silence_limit) == (f"{fake.url}/proxy/{pod.id}/8000/v1", 100)
-    assert (host.usd_per_hour, endpoint.max_sequences) == (1.09, 48)
+    assert (host.usd_per_hour, endpoint.max_sequences) == (pytest.approx(1.09 + DISK), 48)
     written = leases.path_of(lease.name).read_text() + pod.request["args"] + "".join(notices)
     assert KEY not in written
     assert endpoint.api_key not in written
@@ -120,17 +123,27 @@ async def test_a_bad_set_up_is_refused_before_renting(fake, monkeypatch, name, v
     assert fake.count("create") == 0
 
 
-async def test_a_gated_model_gets_its_token(fake, monkeypatch):
+async def test_a_gated_models_token_goes_into_the_pods_environment_alone_and_the_run_says_so(
+    fake, monkeypatch
+):
     fake.gated["org/model"] = "hf_right"
     monkeypatch.setenv("HF_TOKEN", "hf_right\n")
-    await rent_and_end(pod_host())
+    host = pod_host(notices=(notices := []))
+    await host.prepare()
+    assert "The pod gets HF_TOKEN" in notices[-1]
+    await host.start()
+    lease = leases.path_of(leases.current()[0].name).read_text()
+    await host.stop()
     assert fake.made[0].request["env"]["HF_TOKEN"] == "hf_right"
+    assert (json.dumps(fake.made[0].request) + lease + "".join(notices)).count("hf_right") == 1
 
 
-async def test_a_public_model_needs_no_token_in_the_pod(fake, monkeypatch):
+@pytest.mark.parametrize("model", ["org/model", "/workspace/model"])
+async def test_a_public_model_or_a_folder_needs_no_token_in_the_pod(fake, monkeypatch, model):
     monkeypatch.setenv("HF_TOKEN", "hf_right")
-    await rent_and_end(pod_host())
+    await rent_and_end(pod_host(model=model, notices=(notices := [])))
     assert "HF_TOKEN" not in fake.made[0].request["env"]
+    assert "HF_TOKEN" not in "".join(notices)
 
 
 async def test_a_mirrors_token_stays_out_of_the_pod(fake, monkeypatch):
@@ -323,7 +336,7 @@ async def test_a_pod_that_has_ended_is_not_replaced(fake, status, words):
 # At $1.20 an hour the shortest useful rental, 15 minutes, costs $0.30; a cap of $1 leaves $0.90.
 @pytest.mark.parametrize(("spent", "seconds"), [(0.0, 2699), (0.599, 902), (0.6, None), (5.0, None)])
 async def test_the_cap_shortens_the_rental_and_refuses_at_equality(fake, spent, seconds):
-    fake.prices["NVIDIA L40S"] = 1.2
+    fake.prices["NVIDIA L40S"] = 1.2 - DISK
     host = pod_host(spend_cap=1.0, spent=spent)
     if seconds is None:
         with pytest.raises(SetupError, match="spend cap"):
@@ -338,21 +351,38 @@ async def test_the_cap_shortens_the_rental_and_refuses_at_equality(fake, spent, 
     await host.stop()
 
 
+async def test_the_disk_counts_in_the_price_and_against_the_cap(fake):
+    large = {"disk_gb": 7200}  # $1 an hour
+    await pod_host(spend_cap=0.5).prepare()
+    with pytest.raises(SetupError, match=r"spend cap.*\$2.09 an hour"):
+        await pod_host(spend_cap=0.5, settings=large).prepare()
+    host = pod_host(settings=large)
+    await host.prepare()
+    await host.start()
+    assert host.usd_per_hour == leases.current()[0].usd_per_hour == 2.09
+    fake.made[0].cost = 3.0
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(host.wait_exit)
+        await until(lambda: host.usd_per_hour == 4.0)
+        nursery.cancel_scope.cancel()
+    await host.stop()
+
+
 async def test_the_bounds_of_running_pods_count_even_when_both_were_prepared(fake):
     first, second = pod_host(spend_cap=1.5), pod_host(spend_cap=1.5)
     await first.prepare()
     await second.prepare()
     await first.start()
-    with pytest.raises(SetupError, match=rf"other pods may cost \$1.09 \(pod {fake.made[0].id}"):
+    with pytest.raises(SetupError, match=rf"other pods may cost \$1.10 \(pod {fake.made[0].id}"):
         await second.start()
     await second.stop()
     await first.stop()
     assert len(fake.made) == 1
 
 
-async def test_a_pod_dearer_than_assumed_and_than_the_cap_is_given_back(fake):
+async def test_a_pod_that_costs_more_than_assumed_and_than_the_cap_is_given_back(fake):
     fake.extras, fake.prices["NVIDIA L40S"] = False, 40.0
-    with pytest.raises(SetupError, match=r"\$40.00 an hour"):
+    with pytest.raises(SetupError, match=r"\$40.01 an hour"):
         await rent_and_end(pod_host(spend_cap=2.0))
 
 

@@ -67,7 +67,8 @@ class RunPodHost:
         self._api = PodApi(request.api_url(), [self._server_key, *self._secrets])
         self._catalog: dict[str, float] = {}
         self._holder: Holder[PodLease] | None = None
-        self._is_public = False
+        self._hub_token = ""
+        self._disk_price = prices.disk_price(settings)
         self._pod_id = ""
         self._log: list[LogLine] = []
         self._old_lines: set[LogLine] = set()
@@ -95,12 +96,19 @@ class RunPodHost:
         price = self._price(settings.gpus[0])
         seconds = self._allowed_seconds(price)
         async with self._api.client() as client:
-            self._is_public = await request.check_weights(client, self._model, settings, self._notice)
+            is_public = await request.check_weights(client, self._model, settings, self._notice)
+        self._hub_token = "" if is_public else request.token_for_pod(settings)
         self._notice(
-            f"{settings.gpu_count} x {settings.gpus[0]} costs ${price:.2f} an hour"
-            f"{'' if settings.gpus[0] in self._catalog else ' (assumed)'}: at most an estimated "
+            f"{settings.gpu_count} x {settings.gpus[0]} costs ${price - self._disk_price:.2f} an hour"
+            f"{'' if settings.gpus[0] in self._catalog else ' (assumed)'}, and {settings.disk_gb} GB of disk "
+            f"${self._disk_price:.3f}: at most an estimated "
             f"${price * seconds / 3600:.2f} for {seconds / 60:.0f} minutes."
         )
+        if self._hub_token:
+            self._notice(
+                f"The pod gets HF_TOKEN to download {self._model}, which is not known to be public. "
+                "Users of this RunPod account can read it until the pod is deleted."
+            )
 
     async def _end_earlier_pods(self) -> None:
         """A killed try at this run may have left one, and a resume must not make it two."""
@@ -111,9 +119,11 @@ class RunPodHost:
                 await end_abandoned(lease, self._settings.delete_seconds)
 
     def _price(self, gpu: str) -> float:
-        return (
-            self._catalog.get(gpu) or prices.assumed_price(gpu, self._settings)
-        ) * self._settings.gpu_count
+        each = self._catalog.get(gpu) or prices.assumed_price(gpu, self._settings)
+        return self._with_disk(each * self._settings.gpu_count)
+
+    def _with_disk(self, gpus_price: float) -> float:
+        return round(gpus_price + self._disk_price, 6)
 
     def _allowed_seconds(self, price: float) -> float:
         own = self._holder.lease.name if self._holder else None
@@ -127,10 +137,10 @@ class RunPodHost:
         self._holder = holder = Holder(lease, ender=__name__.rpartition(".")[0])
         gpu, pod = await self._rent(holder)
         self._pod_id = pod.id
-        self.usd_per_hour = pod.cost or holder.lease.usd_per_hour
+        self.usd_per_hour = self._with_disk(pod.cost) if pod.cost else holder.lease.usd_per_hour
         planned = holder.lease.usd_per_hour
         holder.update(pod_id=pod.id, usd_per_hour=self.usd_per_hour)
-        self._notice(f"Rented pod {pod.id} ({gpu}) at ${self.usd_per_hour:.2f} an hour.")
+        self._notice(f"Rented pod {pod.id} ({gpu}) at ${self.usd_per_hour:.2f} an hour, with its disk.")
         if self.usd_per_hour > planned:
             holder.update(seconds=self._allowed_seconds(self.usd_per_hour))
         return Endpoint(
@@ -187,7 +197,7 @@ class RunPodHost:
             now=time.time() + self._api.clock_offset,
             seconds=timer,
             boot_timeout=self.boot_timeout,
-            is_public=self._is_public,
+            hub_token=self._hub_token,
         )
 
     async def wait_exit(self) -> str:
@@ -224,7 +234,7 @@ class RunPodHost:
             return f"is gone: pod {self._pod_id} was deleted {why}"
         if holder.lease.hidden_until:
             holder.update(hidden_until=0.0)
-        self.usd_per_hour = pod.cost or self.usd_per_hour
+        self.usd_per_hour = self._with_disk(pod.cost) if pod.cost else self.usd_per_hour
         if pod.status in ("EXITED", "ERROR"):
             return f"has ended: pod {pod.id} is {pod.status}"
         await self._read_log()

@@ -12,6 +12,13 @@ SHORTEST_USEFUL_SECONDS = 900.0
 
 _L40S_USD = 1.09
 _OTHER_GPU_USD = 6.0
+_DISK_USD_PER_GB_MONTH = 0.10
+"""From https://docs.runpod.io/pods/storage. The catalogue has no price for it."""
+
+
+def disk_price(settings: PodSettings) -> float:
+    """The container disk's dollars an hour, in a month of 30 days."""
+    return round(settings.disk_gb * _DISK_USD_PER_GB_MONTH / (30 * 24), 6)
 
 
 def assumed_price(gpu: str, settings: PodSettings) -> float:

@@ -54,10 +54,22 @@ def _hub_token() -> str:
     return token
 
 
+def token_for_pod(settings: PodSettings) -> str:
+    """The ``HF_TOKEN`` that the pod needs for a model that is not public. It may be empty."""
+    token = _hub_token()
+    # The pod downloads from the Hub itself, which must not get a token that a mirror gave out.
+    for_a_mirror = (
+        os.environ.get("HF_ENDPOINT") and "HF_ENDPOINT" not in settings.env and not token.startswith("hf_")
+    )
+    return "" if for_a_mirror or "HF_TOKEN" in settings.env else token
+
+
 async def check_weights(
     client: httpx.AsyncClient, model: str, settings: PodSettings, notice: Callable[[str], None]
 ) -> bool:
-    """Whether the model is known to be public. Refuses a gated one that the pod could not download."""
+    """Whether the model is known to need no token. Refuses a gated one that the pod could not download."""
+    if model.startswith("/"):  # a folder in the image or on the volume
+        return True
     offline = os.environ.get("HF_HUB_OFFLINE", "").lower() in ("1", "true", "yes", "on")
     if offline or "HF_TOKEN" in settings.env or not re.fullmatch(r"[\w.-]+/[\w.-]+", model):
         return False
@@ -93,18 +105,13 @@ def create_body(
     now: float,
     seconds: float,
     boot_timeout: float,
-    is_public: bool = False,
+    hub_token: str,
 ) -> dict[str, object]:
     """``now`` is by RunPod's clock, and ``seconds`` is when the timer in the pod fires."""
     times = (now + seconds, now + boot_timeout, boot_timeout, settings.idle_seconds)
-    token = _hub_token()
-    # The pod downloads from the Hub itself, which must not get a token that a mirror gave out.
-    for_a_mirror = (
-        os.environ.get("HF_ENDPOINT") and "HF_ENDPOINT" not in settings.env and not token.startswith("hf_")
-    )
     environment = {
         "VLLM_NO_USAGE_STATS": "1",
-        **({"HF_TOKEN": token} if token and not (is_public or for_a_mirror) else {}),
+        **({"HF_TOKEN": hub_token} if hub_token else {}),
         **({"HF_HOME": f"{_VOLUME}/huggingface"} if settings.network_volume else {}),
         **settings.env,
         "VLLM_API_KEY": server_key,
