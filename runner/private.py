@@ -14,6 +14,13 @@ from ..serve.secrets import HIDDEN, HIDDEN_SETTINGS, hide_address
 from .experiment import Experiment
 
 _PLAIN_COMMANDS = ("export", "unset", "set", "cd", "source", ".", "ulimit", "module", "ml", "conda", "spack")
+_NAMING_OPTION = re.compile(
+    r"-[ACdDeGLpqwx]|--(account|begin|chdir|constraint|deadline|dependency|distribution|error|exclude|exclusive"
+    r"|export|gpu[\w-]*|gres[\w-]*|hint|licenses|mail-type|mail-user|nodelist|partition|prefer|qos|reservation)"
+)
+"""``sbatch`` options whose value names something of the cluster's."""
+_FREE_TEXT_OPTIONS = ("--com", "--extra=")
+"""``sbatch`` takes abbreviations, such as ``--comm``."""
 
 
 def public(experiment: Experiment) -> Experiment:
@@ -63,11 +70,17 @@ def _hide_setup(line: str) -> str:
 
 
 def hide_option(option: str) -> str:
-    """An ``sbatch`` option. Its own value is a name such as a queue's, unless it sets variables."""
-    name, value = (*option.replace("=", " ", 1).split(maxsplit=1), "", "")[:2]
+    """An ``sbatch`` option. Its value is shown if it is one word: a name, a number or a path."""
+    name, value = (*re.split(r"[=\s]+", option.strip(), maxsplit=1), "")[:2]
     assignments = [piece for piece in value.strip("'\"").split(",") if "=" in piece]
-    hides = secrets.is_surely_secret(name, value) or any(secrets.in_words(assignments))
-    return f"{name}={HIDDEN}" if hides else option
+    is_free_text = f"{name}=".startswith(_FREE_TEXT_OPTIONS) or len(value.split()) > 1
+    hides = (
+        is_free_text
+        or secrets.is_surely_secret(name, value)
+        or any(secrets.in_words(assignments))
+        or (not _NAMING_OPTION.fullmatch(name) and any(secrets.in_value(name, value)))
+    )
+    return f"{name}={HIDDEN}" if hides and value else option
 
 
 def job_secrets(experiment: Experiment) -> Iterator[str]:

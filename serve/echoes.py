@@ -11,6 +11,10 @@ from .secrets import HIDDEN, SHORTEST
 
 _PIECE = 12
 """So many characters of a secret are too many, as when a server or a length limit has cut it."""
+_CALLED_A_KEY = (
+    r"""(?:(?:bearer|api.?key|token|authorization|password)[\\"']*|\bkey)"""
+    r"""(?: is| was| provided)?[\s:=]+[\\"'`]*"""
+)
 
 
 def spellings(secret: str) -> set[str]:
@@ -26,17 +30,23 @@ def spellings(secret: str) -> set[str]:
 
 
 class Hider:
-    """Ignores very short secrets, which would be found in ordinary words.
+    """A secret that could be an ordinary word is hidden only where the text calls it a key.
 
-    For replies, set ``whole``: a piece of a secret may be a word, and no answer may be changed.
+    Elsewhere nothing tells a reader that it is one. In an error, only a very short secret counts as a word.
+    For replies, set ``whole``: no answer may be changed, and a key such as "unknown" may be an answer too.
     """
 
     def __init__(self, secrets: Iterable[str | None], *, whole: bool = False) -> None:
         self._pieces: set[str] = set()
-        for secret in {secret for secret in secrets if secret and len(secret) >= SHORTEST}:
-            for spelling in map(_lower, spellings(secret)):
+        words: set[str] = set()
+        for secret in set(filter(None, secrets)):
+            if len(secret) < SHORTEST or (whole and _could_be_a_word(secret)):
+                words.add(_lower(secret))
+            for spelling in map(_lower, spellings(secret) if len(secret) >= SHORTEST else ()):
                 size = len(spelling) if whole else min(len(spelling), _PIECE)
                 self._pieces.update(spelling[at : at + size] for at in range(len(spelling) - size + 1))
+        self._pieces -= words
+        self._words = {word: re.compile(rf"{_CALLED_A_KEY}({re.escape(word)})(?!\w)") for word in words}
 
     def hide(self, text: str) -> str:
         if len(text) < SHORTEST:
@@ -47,6 +57,12 @@ class Hider:
             for piece in self._pieces
             if piece in lower
             for found in re.finditer(re.escape(piece), lower)
+        ]
+        spans += [
+            found.span(1)
+            for word, pattern in self._words.items()
+            if word in lower
+            for found in pattern.finditer(lower)
         ]
         kept: list[str] = []
         reached = 0
@@ -66,6 +82,10 @@ class Hider:
                 break
             link = link.__cause__ or link.__context__
         return None
+
+
+def _could_be_a_word(secret: str) -> bool:
+    return len(secret) < (8 if any(map(str.isdigit, secret)) else 16)
 
 
 def _lower(text: str) -> str:

@@ -57,11 +57,6 @@ def random_parts(value: str) -> list[str]:
     return list(filter(looks_random, re.findall(r"[\w+/=-]+", value, re.ASCII)))
 
 
-def is_no_word(key: str) -> bool:
-    """Whether it can be taken out of a reply. A made-up key such as "unknown" may be an answer too."""
-    return len(key) >= 16 or (len(key) >= 8 and any(map(str.isdigit, key)))
-
-
 def is_surely_secret(name: str, value: str) -> bool:
     """By its name or by its looks."""
     if _REFERENCE.fullmatch(value):

@@ -159,6 +159,11 @@ async def test_no_error_or_cause_of_one_repeats_the_key(respond):
     [
         (KEY, f"Your key is {KEY}.", "Your key is [hidden]."),
         ("unknown", '{"status": "unknown"}', '{"status": "unknown"}'),
+        ("unknown", '{"note": "no key", "status": "unknown"}', '{"note": "no key", "status": "unknown"}'),
+        ("sesame", "Your key is sesame.", "Your key is [hidden]."),
+        ("sesame", '{"Authorization": "Bearer sesame"}', '{"Authorization": "Bearer [hidden]"}'),
+        ("sesame", f"Got {b'sesame'.hex()}", "Got [hidden]"),
+        ("pear", '{"api_key": "pear", "fruit": "pear"}', '{"api_key": "[hidden]", "fruit": "pear"}'),
         ("my-intersection-study-key", "an intersection", "an intersection"),
     ],
 )
@@ -283,6 +288,28 @@ def test_a_slurm_job_gets_its_secrets_from_no_file(tmp_path, monkeypatch):
     for name, value in variables.items():
         monkeypatch.setenv(name, value)
     assert restored(inside) == job_experiment(experiment)
+
+
+@pytest.mark.parametrize(
+    ("option", "words"),
+    [
+        ("--comment=sesame", ["--comment=sesame"]),
+        ("--comm 'log in with sesame'", ["--comm", "log in with sesame"]),
+        ("--extra=/sesame", ["--extra=/sesame"]),
+        ("--a-plugins-option=sesame", ["--a-plugins-option=sesame"]),
+        ("--qos=long --comment sesame", ["--qos=long", "--comment", "sesame"]),
+        ("--qos=long # sesame", ["--qos=long"]),
+    ],
+)
+def test_an_options_free_text_reaches_sbatch_through_no_file(tmp_path, option, words):
+    plain = ["--constraint=a100|h100", "--mem-per-gpu=64000M", "--exclusive", "-p everyone"]
+    experiment = Experiment.load(
+        host="slurm", model="org/model", out=tmp_path, slurm={"options": [*plain, option]}
+    )
+    script = batch_script(experiment, tmp_path, canary=False)
+    assert "sesame" not in script + repr(public(experiment))
+    assert all(f"#SBATCH {each}\n" in script for each in plain)
+    assert submit_options(experiment) == words
 
 
 def test_a_job_that_is_to_inherit_nothing_still_gets_its_secrets(tmp_path):

@@ -101,8 +101,9 @@ def submit_options(experiment: Experiment) -> list[str]:
     if (default := os.environ.get("SBATCH_EXPORT")) and job_environment(experiment):
         options.insert(0, f"--export={shlex.quote(default)}")  # a site's default outranks our script
     for option in options:
+        text = re.sub(r"""\s+#[^'"]*$""", "", option)  # a comment, as an #SBATCH line may have
         try:
-            name, *values = shlex.split(re.sub(r"^--export=", "--export ", option))
+            name, *values = shlex.split(re.sub(r"^--export=", "--export ", text))
         except ValueError as error:
             raise SetupError(
                 f"{hide_option(option)!r} in [slurm] options has an open quote. Close it."
@@ -180,6 +181,11 @@ def batch_script(experiment: Experiment, folder: Path, *, canary: bool) -> str:
         "#!/bin/bash",
         f"#SBATCH --job-name={folder.name}",
         *(f"#SBATCH {option}" for option in _options(experiment, array=array)),
+        *(
+            f"# On sbatch's command line: {hide_option(each)}"
+            for each in settings.options
+            if not _in_script(each)
+        ),
         "",
         f"cd {shlex.quote(str(Path.cwd()))} || exit 2",
         *(["export HF_HUB_OFFLINE=1"] if settings.offline else []),

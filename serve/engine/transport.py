@@ -75,7 +75,7 @@ class Transport:
             *secrets.in_environment(),
         ]
         self._hider = Hider([key, key.rpartition(" ")[2], *others])
-        self._reply_hider = Hider([key] if secrets.is_no_word(key) else [], whole=True)
+        self._reply_hider = Hider([key, key.rpartition(" ")[2]], whole=True)
         self._slots = anyio.Semaphore(mapping.concurrency)
         route = Route(self.address)
         self.client = httpx.AsyncClient(

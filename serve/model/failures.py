@@ -9,7 +9,7 @@ import msgspec
 from ...contracts.errors import AccessDenied, CallError, FailureKind
 from ..echoes import Hider
 from ..http import parse_retry_after
-from ..secrets import hide_address, in_address, in_environment, is_no_word, looks_random
+from ..secrets import hide_address, in_address, in_environment, looks_random
 from .providers import provider_at
 from .usage import read_usage
 
@@ -55,15 +55,14 @@ _ERROR_TYPES = {"rate_limit_exceeded": 429, "insufficient_quota": 402, "invalid_
 
 
 class Failures:
-    """Words the failures of one server, and keeps secrets out of them."""
+    """Turns the failures of one server into errors that hold no secret."""
 
     def __init__(self, base_url: str, api_key: str | None, secrets: Iterable[str] = ()) -> None:
         self._base_url = hide_address(base_url)
         secrets = {*secrets, *in_address(base_url), *in_environment()}
         self.hider = Hider([api_key, *secrets])
-        key = [api_key] if api_key and is_no_word(api_key) else []
-        self.key_hider = Hider(key, whole=True)
-        self.reply_hider = Hider([*key, *filter(looks_random, secrets)], whole=True)
+        self.key_hider = Hider([api_key], whole=True)
+        self.reply_hider = Hider([api_key, *filter(looks_random, secrets)], whole=True)
         self._provider = provider_at(base_url)
 
     def refusal(self, status: int, body: bytes, retry_after: str | None = None) -> CallError | AccessDenied:
