@@ -106,6 +106,20 @@ async def test_the_tree_ends_after_the_runner_is_killed(tmp_path, mode, kill):
         await until(lambda: not survivors(tree), 10)
 
 
+async def test_the_commands_process_group_ends_when_runner_and_guardian_are_both_killed(tmp_path):
+    with start_runner("plain", tmp_path) as runner:
+        tree = await started(tmp_path)
+        its_guardian = psutil.Process(int(runner.stdout.readline()))
+        await until(lambda: any("backstop" in child.cmdline() for child in its_guardian.children()))
+        its_guardian.kill()
+        runner.kill()
+    try:
+        await until(lambda: survivors(tree) == ["session", "daemon"], 10)
+    finally:
+        for name in survivors(tree):
+            tree[name].kill()
+
+
 async def test_nothing_is_left_of_a_runner_killed_during_start_up(tmp_path):
     with start_runner("die", tmp_path) as runner:
         session = int(runner.stdout.readline())

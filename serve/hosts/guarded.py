@@ -33,7 +33,8 @@ class Guarded:
 
     Output and errors are appended to ``log``, or else kept in a bounded nameless file, without
     ``secrets`` or those of its environment. Raises ``SetupError`` if it cannot start.
-    A missing program shows as exit status 127.
+    A missing program shows as exit status 127. ``cleanup`` is a command that ends what no signal
+    reaches, such as a container. The guardian may run it more than once.
     """
 
     def __init__(
@@ -44,6 +45,7 @@ class Guarded:
         log: Path | None = None,
         secrets: Iterable[str] = (),
         grace: float = GRACE,
+        cleanup: Sequence[str] = (),
     ) -> None:
         env = os.environ if env is None else env
         hidden = {*secrets, *in_fields(env), *in_environment()}
@@ -69,6 +71,7 @@ class Guarded:
                         each for secret in hidden if len(secret) >= SHORTEST for each in spellings(secret)
                     ],
                     grace=grace,
+                    cleanup=list(cleanup),
                     limit=None if log else 4 * _TAIL,
                 )
                 self._socket, theirs = socket.socketpair()
@@ -123,7 +126,7 @@ class Guarded:
                 self.output()
                 self._stopped = self._silent = True
                 self._files.close()
-                # Collected only now: until then no stranger can get its id, which names the session.
+                # Collected only now: until then no other process can get its id, which names the session.
                 self._guardian.kill()
             with anyio.move_on_after(_CONFIRM):
                 await _until(lambda: self._guardian.poll() is not None)
@@ -141,9 +144,9 @@ class Guarded:
             await anyio.sleep(_POLL)
         return {}
 
-    def _tell(self, word: bytes) -> None:
+    def _tell(self, message: bytes) -> None:
         with suppress(OSError):
-            self._socket.send(word, getattr(socket, "MSG_NOSIGNAL", 0))
+            self._socket.send(message, getattr(socket, "MSG_NOSIGNAL", 0))
 
     def _guardian_is_done(self) -> bool:
         if not self._silent:
@@ -151,7 +154,7 @@ class Guarded:
                 self._answer = self._socket.recv(64)
             except BlockingIOError:
                 return False
-            except OSError:  # it died with our words unread
+            except OSError:  # it died with our messages unread
                 pass
             self._silent = True
         return True

@@ -26,12 +26,15 @@ from contextlib import suppress
 from typing import IO, Any, NamedTuple
 
 STOP, HURRY = b"s", b"h"
+CLEANUP_SECONDS = 10.0
 
 Roster = dict[int, str]
 """Process ids with their start times, which tell a process from a later one with the same id."""
 
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 _LONGEST_LINE = 1 << 16
+# Its input ends only if the guardian is killed. It then cleans up, and kills its own process group.
+_BACKSTOP = 'read -r _; "$@"; kill -9 0'
 
 
 class Process(NamedTuple):
@@ -118,6 +121,22 @@ def _copy_output(output: IO[bytes], secrets: list[bytes], limit: int | None) -> 
             return
 
 
+def _clean_up(command: list[str]) -> None:
+    if command:
+        null = subprocess.DEVNULL
+        with suppress(OSError, subprocess.TimeoutExpired):
+            subprocess.run(command, stdin=null, stdout=null, stderr=null, timeout=CLEANUP_SECONDS)
+
+
+def _start_backstop(group: int, cleanup: list[str]) -> subprocess.Popen[bytes] | None:
+    """A shell in the command's process group, for when runner and guardian are killed together."""
+    null = subprocess.DEVNULL
+    with suppress(OSError):
+        command = ["/bin/sh", "-c", _BACKSTOP, "backstop", *cleanup]
+        return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=null, stderr=null, process_group=group)
+    return None
+
+
 class _Guardian:
     def __init__(self, runner: int, notes: int) -> None:
         self.status: int | None = None
@@ -144,29 +163,31 @@ class _Guardian:
             self._look()
             self._reap()
 
-    def end(self, grace: float) -> None:
-        """Ask, then insist for as long as anything is left."""
+    def end(self, grace: float, cleanup: list[str]) -> None:
+        """SIGTERM, then SIGKILL for as long as anything is left."""
         for number in (signal.SIGTERM, signal.SIGCONT):
             signal_all(self._look(), number)
         deadline, pause = time.monotonic() + grace, 0.005
         while self._look() or self._reap():
             if self._hurried or time.monotonic() > deadline:
                 signal_all(self._roster, signal.SIGKILL)
+                _clean_up(cleanup)  # a client that runs as root ends only when its container does
             self._wait(pause)
             pause = min(pause * 2, 0.1)
             self._reap()
+        _clean_up(cleanup)
 
     def _wait(self, seconds: float) -> None:
         ready = select.select([*self._listening, self._wakeup], [], [], seconds)[0]
         if self._wakeup in ready and set(os.read(self._wakeup, 4096)) - {signal.SIGCHLD}:
             self._asked = True
         if 0 in ready:
-            word = b""
+            message = b""
             with suppress(OSError):
-                word = os.read(0, 4096)
+                message = os.read(0, 4096)
             self._asked = True
-            self._hurried |= HURRY in word
-            if not word:
+            self._hurried |= HURRY in message
+            if not message:
                 self._listening = []
 
     def _look(self) -> Roster:
@@ -195,13 +216,13 @@ def _answer(status: int | None) -> None:
 
 
 def main(notes: int, runner: int) -> None:
-    order = read_notes(notes)
+    job = read_notes(notes)
     prctl = _prctl()
     prctl(_PR_SET_CHILD_SUBREAPER, 1)
     guardian = _Guardian(runner, notes)
     try:
         child = subprocess.Popen(
-            order["command"],
+            job["command"],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -209,17 +230,19 @@ def main(notes: int, runner: int) -> None:
             preexec_fn=lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGKILL),
         )
     except OSError as error:
-        print(f"{order['command'][0]}: cannot be started: {error.strerror}", flush=True)
+        print(f"{job['command'][0]}: cannot be started: {error.strerror}", flush=True)
         _answer(127)
         return
-    secrets = sorted((os.fsencode(secret) for secret in order["secrets"]), key=len, reverse=True)
-    copier = threading.Thread(target=_copy_output, args=(child.stdout, secrets, order["limit"]), daemon=True)
+    _backstop = _start_backstop(child.pid, job["cleanup"])  # the name keeps its pipe open
+    secrets = sorted((os.fsencode(secret) for secret in job["secrets"]), key=len, reverse=True)
+    copier = threading.Thread(target=_copy_output, args=(child.stdout, secrets, job["limit"]), daemon=True)
     copier.start()
     try:
         guardian.watch(child.pid)
     finally:
         # Workers whose server has died have nothing left to finish.
-        guardian.end(order["grace"] if guardian.status is None else min(order["grace"], 0.5))
+        grace = job["grace"] if guardian.status is None else min(job["grace"], 0.5)
+        guardian.end(grace, job["cleanup"])
     copier.join(1)
     _answer(guardian.status)
 

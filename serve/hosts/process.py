@@ -10,18 +10,22 @@ from contextlib import suppress
 from pathlib import Path
 from string import Template
 
+import anyio
 import anyio.lowlevel
 
-from ...contracts.errors import SetupError
+from ...contracts.errors import NotEnded, SetupError
 from ...contracts.hosts import Endpoint
 from ..environment import sources
 from ..secrets import HIDDEN_SETTINGS, in_fields, in_shell_text, in_value, in_words
+from .containers import label_containers
 from .guarded import Guarded, describe_exit
+from .guardian import CLEANUP_SECONDS
 from .startup import explain_log
 
 BOOT_TIMEOUT = 900.0
 PORT = "{port}"
 
+_PORT_CLOSE_SECONDS = 2.0
 _KEY_VARIABLES = ("VLLM_API_KEY", "LLAMA_API_KEY")
 _DEFAULTS = {"PYTHONUNBUFFERED": "1", "VLLM_NO_USAGE_STATS": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
@@ -57,6 +61,7 @@ class ProcessHost:
         self._log = log
         self._key = secrets.token_hex(24)
         self._given_secrets = tuple(hidden)
+        self._cleanup: list[str] = []
         self._port = 0
         self._server: Guarded | None = None
         self._hurried = self._stopping = False
@@ -117,7 +122,9 @@ class ProcessHost:
     def _launch(self) -> None:
         command = [word.replace(PORT, str(self._port)) for word in self._command]
         self._stopping = False
-        self._server = Guarded(command, env=self._environment(), log=self._log, secrets=self._secrets())
+        self._server = Guarded(
+            command, env=self._environment(), log=self._log, secrets=self._secrets(), cleanup=self._cleanup
+        )
 
 
 class _ShellHost(ProcessHost):
@@ -134,13 +141,16 @@ class _ShellHost(ProcessHost):
             raise SetupError(f"--serve-cmd cannot be read ({error}); check its quotes.") from error
         # Without +B, bash would expand the commas between braces in JSON.
         shell = [bash, "+B"] if (bash := shutil.which("bash")) else ["/bin/sh"]
+        command, self._label, kill = label_containers(_on_loopback(template, self._split), self._split)
         super().__init__(
-            [*shell, "-c", _on_loopback(template, self._split)],
+            [*shell, "-c", command],
             log=log,
             boot_timeout=boot_timeout,
             hidden=[*hidden, *in_shell_text(template)],
         )
         self._key = self._own_key() or self._key
+        self._cleanup = [*shell, "-c", kill] if kill else []
+        self._confirmed: Guarded | None = None
 
     async def prepare(self) -> None:
         program = next((word for word in self._split if not _ASSIGNMENT.match(word)), "")
@@ -148,6 +158,42 @@ class _ShellHost(ProcessHost):
         plain = re.fullmatch(r"[\w./+-]+", program) and not _SHELL_WORDS.fullmatch(program)
         if plain and not any(word.startswith("PATH=") for word in self._split):
             _require_program(program)
+        if trouble := await self._kill_containers():  # there are none yet, so this only lists
+            raise SetupError(
+                "--serve-cmd starts a container, but containers cannot be listed, so it could not be ended; "
+                f"make `docker ps` or `podman ps` work in this shell first. {trouble}"
+            )
+
+    async def stop(self) -> None:
+        """A shell command can start what is no child of its own, so this checks that nothing is left."""
+        await super().stop()
+        if self._server is self._confirmed:
+            return
+        with anyio.CancelScope(shield=True):
+            if trouble := await self._kill_containers():
+                raise NotEnded(
+                    "The server's container could not be confirmed ended; find it with "
+                    f"`docker ps --filter label={self._label}` (or podman), and kill it. {trouble}"
+                )
+            if not await _closes(self._port):
+                raise NotEnded(
+                    f"--serve-cmd has ended, but something still listens on its port {self._port}, such as a "
+                    f"container that a script started; find it with `docker ps` or `lsof -i :{self._port}`, "
+                    "and end it. Put `docker run` in --serve-cmd itself, and cliphive ends the container."
+                )
+        self._confirmed = self._server
+
+    async def _kill_containers(self) -> str | None:
+        """What went wrong, if anything did."""
+        if not self._cleanup:
+            return None
+        killer = Guarded(self._cleanup, env=self._environment(), secrets=self._secrets(), grace=0)
+        try:
+            with anyio.move_on_after(CLEANUP_SECONDS):
+                return explain_log(killer.output()) if await killer.wait() else None
+            return f"It took over {CLEANUP_SECONDS:g} s."
+        finally:
+            await killer.stop()
 
     def _words(self) -> list[str]:
         return self._split
@@ -217,6 +263,17 @@ def _require_program(program: str) -> None:
             f"The server's program {program} was not found or is not executable; install it, "
             "or give its full path in --serve-cmd."
         )
+
+
+async def _closes(port: int) -> bool:
+    with anyio.move_on_after(_PORT_CLOSE_SECONDS):
+        while True:
+            try:
+                await (await anyio.connect_tcp("127.0.0.1", port)).aclose()
+            except OSError:
+                return True
+            await anyio.sleep(0.1)
+    return False
 
 
 def _free_port() -> int:
