@@ -3,27 +3,29 @@
 import ipaddress
 import re
 import socket
-import socketserver
 from collections.abc import Callable
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler
 from typing import Any
 
 import msgspec
+from werkzeug import Request, Response
+from werkzeug.serving import BaseWSGIServer, WSGIRequestHandler, make_server
 
 
-class Listener(socketserver.ThreadingTCPServer):
-    """Not an ``HTTPServer``, which looks up this machine's name as it starts, and can stall on that."""
+def listen(host: str, port: int, respond: Callable[[Request], Response]) -> tuple[BaseWSGIServer, str]:
+    """A bound server and its URL. Its ``serve_forever`` returns on Ctrl-C."""
+    ipv6 = ":" in host
+    family = socket.AF_INET6 if ipv6 else socket.AF_INET
+    # Bound here, since werkzeug would look up this machine's name, and exit the process for a port in use.
+    with socket.create_server((host, port), family=family, backlog=2048, dualstack_ipv6=ipv6) as bound:
+        app = Request.application(respond)
+        server = make_server(host, port, app, threaded=True, request_handler=_Handler, fd=bound.fileno())
+    return server, f"http://{f'[{host}]' if ipv6 else host}:{server.port}"
 
-    daemon_threads = True
-    allow_reuse_address = True
-    request_queue_size = 2048
 
-    def __init__(self, host: str, port: int, handler: Callable[..., "CheckedHandler"]) -> None:
-        self.host = host
-        self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        super().__init__((host, port), handler)
-        self.origin = f"http://{f'[{host}]' if ':' in host else host}:{self.server_address[1]}"
+def json_response(status: int, body: object) -> Response:
+    return Response(msgspec.json.encode(body), status, mimetype="application/json")
 
 
 class CheckedHandler(BaseHTTPRequestHandler):
@@ -31,6 +33,8 @@ class CheckedHandler(BaseHTTPRequestHandler):
 
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
+    error_content_type = "application/json"
+    error_message_format = '{"error": "%(explain)s"}'
 
     def handle(self) -> None:
         with suppress(ConnectionError):  # A client may leave at any time, and a browser does at every seek.
@@ -39,26 +43,21 @@ class CheckedHandler(BaseHTTPRequestHandler):
     def parse_request(self) -> bool:
         if not super().parse_request():
             return False
-        assert isinstance(self.server, Listener)
-        reached = self.connection.getsockname()[0]
-        if all(is_own_host(host, self.server.host, reached) for host in self.headers.get_all("Host", ())):
+        bound, reached = getattr(self.server, "host", ""), self.connection.getsockname()[0]
+        if all(is_own_host(host, bound, reached) for host in self.headers.get_all("Host", ())):
             return True
-        self.refuse(403, "The Host header names another machine. Use the address that this server printed.")
+        self.send_error(403, explain="The Host header names another machine. Use the address as printed.")
         return False
 
-    def refuse(self, status: int, reason: str) -> None:
-        """Closes the connection too, since the request's body may be unread."""
-        body = msgspec.json.encode({"error": reason})
-        self.send_response(status)
-        self.send_header("Content-Type", "application/json")
-        self.send_header("Content-Length", str(len(body)))
-        self.send_header("Connection", "close")
-        self.end_headers()
-        if self.command != "HEAD":
-            self.wfile.write(body)
-
     def log_message(self, format: str, *args: Any) -> None:
-        """The library prints nothing."""
+        """A request's path may hold a token."""
+
+
+class _Handler(CheckedHandler, WSGIRequestHandler):
+    timeout = 60
+
+    def log(self, type: str, message: str, *args: Any) -> None:
+        """werkzeug logs each request here, and not through ``log_message``."""
 
 
 def is_own_host(header: str, bound: str, reached: str) -> bool:

@@ -20,7 +20,7 @@ from cliphive.runner import Experiment, open_runner
 from cliphive.runner.engines import SAMPLE_RULEBOOK, open_engine
 from cliphive.runner.testing import ScriptedServer
 from cliphive.serve.engine import open_http_engine
-from cliphive.serve.engine.server import EngineServer
+from cliphive.serve.engine.server import engine_server
 
 from .support.engines import (
     FOREIGN_MAPPING,
@@ -321,8 +321,14 @@ async def test_replies_of_any_shape_give_a_verdict_or_our_own_error():
 def test_a_port_in_use_is_left_alone():
     with served() as url:
         with pytest.raises(SetupError, match="Cannot listen"):
-            EngineServer(sample_engine(), port=httpx.URL(url).port)
+            engine_server(sample_engine(), port=httpx.URL(url).port)
         assert httpx.post(f"{url}/evaluate", content=b"{", trust_env=False).status_code == 400
+
+
+@pytest.mark.parametrize("content", [b" " * (2**20 + 1), [b"{}"]], ids=["large", "chunked"])
+def test_the_server_refuses_a_body_that_may_be_too_large(content):
+    with served() as url:
+        assert httpx.post(f"{url}/evaluate", content=content, trust_env=False).status_code == 413
 
 
 @pytest.mark.parametrize(("stop", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])

@@ -139,7 +139,7 @@ def test_the_timeline_joins_samples_and_cuts_idle_time(report):
     assert (timeline["seconds"], timeline["cuts"]) == (3, [(3, 9 * 3600 - 3)])
 
 
-def test_the_server_sends_ranges_of_its_own_files_alone(report, folder):
+def test_the_server_sends_ranges_of_its_own_files_alone(report, folder, capfd, caplog):
     whole = (folder / "a/media/a.jpg").read_bytes()
     frame = "media/" + report.blocks["clip-0"]["runs"][0]["media"][0]["files"][0]
     with serving(report) as url, httpx.Client(base_url=url, trust_env=False) as client:
@@ -153,13 +153,23 @@ def test_the_server_sends_ranges_of_its_own_files_alone(report, folder):
             assert (response.status_code, response.content) == (206, part)
         assert client.get(frame, headers={"Range": "bytes=99999-"}).status_code == 416
         assert client.get("media/..%2Fmanifest.json").status_code == 404
-        copy = client.get(f"media/{report.blocks['clip-2']['video']}").content
+        route = f"media/{report.blocks['clip-2']['video']}"
+        copy = client.get(route).content
+        assert client.get(route, headers={"Range": "bytes=700-899"}).content == copy[700:900]
+        assert client.head(route).headers["Content-Length"] == str(len(copy))
+    assert capfd.readouterr() == ("", "")
+    assert not [record for record in caplog.records if record.name == "werkzeug"]
     with av.open(io.BytesIO(copy)) as video:
         assert video.streams.video[0].codec.name == "h264"
 
 
-def test_the_command_serves_until_it_is_stopped(folder):
-    command = [sys.executable, "-c", "from cliphive.runner.cli.app import main; main()", "view", folder / "a"]
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_the_command_serves_until_it_is_stopped(folder, stop):
+    code = (
+        "import signal; signal.signal(signal.SIGINT, signal.default_int_handler);"
+        "from cliphive.runner.cli.app import main; main()"
+    )
+    command = [sys.executable, "-c", code, "view", folder / "a"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:
             url = next(
@@ -167,8 +177,8 @@ def test_the_command_serves_until_it_is_stopped(folder):
             )
             assert KOREAN in httpx.get(url, trust_env=False, timeout=60).text
         finally:
-            process.terminate()
-    assert process.returncode == 128 + signal.SIGTERM
+            process.send_signal(stop)
+    assert process.returncode == 128 + stop
 
 
 @pytest.mark.browser

@@ -4,7 +4,7 @@ import signal
 import sys
 
 from ...contracts.errors import SetupError
-from ...serve.engine.server import EngineServer
+from ...serve.engine.server import engine_server
 from ..engines import load_engine, rulebook_path
 
 
@@ -26,14 +26,12 @@ def serve(rulebook: str = "sample", *, port: int = 0, bind: str = "127.0.0.1", l
         raise SetupError("An engine at a URL is served already. Give a rulebook file, or `sample`.")
     engine = load_engine(path, language)
     signal.signal(signal.SIGTERM, _exit_on_signal)
-    with EngineServer(engine, bind, port) as server:
-        try:
-            print(server.url, flush=True)
-            print(f"Serving {path}, data_version {engine.snapshot.version}. Ctrl-C ends it.", file=sys.stderr)
-            server.serve_forever()
-        except KeyboardInterrupt:
-            return 130
-    return 0
+    server, url = engine_server(engine, bind, port)
+    with server:
+        print(url, flush=True)
+        print(f"Serving {path}, data_version {engine.snapshot.version}. Ctrl-C ends it.", file=sys.stderr)
+        server.serve_forever()
+    return 128 + signal.SIGINT
 
 
 def _exit_on_signal(number: int, _frame: object) -> None:

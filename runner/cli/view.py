@@ -42,6 +42,7 @@ def view(
     if out is not None:
         print(f"Wrote {out}." + (f" Keep {folder} beside it: media is loaded from there." if folder else ""))
         return
-    with open_server(report, port) as server:
-        print(f"Serving at {server.url} until Ctrl-C.", flush=True)
+    with open_server(report, port) as (server, url):
+        print(f"Serving at {url} until Ctrl-C.", flush=True)
         server.serve_forever()
+    raise KeyboardInterrupt  # which the server caught

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import json
 import socket
+import socketserver
 import sys
 import threading
 import time
@@ -13,7 +14,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
-from ...serve.listening import Listener
 from .handler import Handler
 from .received import Received
 from .replies import default_reply, top_logprobs
@@ -175,9 +175,12 @@ def _claim(once_file: str | None) -> bool:
     return True
 
 
-class _Listener(Listener):
+class _Listener(socketserver.ThreadingTCPServer):
+    daemon_threads = allow_reuse_address = True
+    request_queue_size = 2048
+
     def __init__(self, scripted: ScriptedServer) -> None:
-        super().__init__("127.0.0.1", scripted.port, partial(Handler, scripted))
+        super().__init__(("127.0.0.1", scripted.port), partial(Handler, scripted))
 
     def handle_error(self, request: Any, client_address: Any) -> None:
         if not isinstance(sys.exception(), OSError):  # a client that hangs up is no error

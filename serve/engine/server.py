@@ -1,14 +1,16 @@
 """The embedded engine over HTTP: the reference for the mapping's defaults."""
 
-from typing import Any
+from functools import partial
 
 import msgspec
+from werkzeug import Request, Response
+from werkzeug.serving import BaseWSGIServer
 
 from ...contracts.base import Value
 from ...contracts.engine import Submission
 from ...contracts.errors import EngineError, SetupError
 from ...contracts.questions import Item, Party, Question
-from ..listening import CheckedHandler, Listener
+from ..listening import json_response, listen
 from .embedded import EmbeddedEngine
 
 _MAX_REQUEST_BYTES = 2**20
@@ -20,69 +22,54 @@ class _Answer(Value, frozen=True):
     value: str
 
 
-class _Request(Value, frozen=True):
+class _Evaluation(Value, frozen=True):
     answers: list[_Answer]
 
 
-class EngineServer(Listener):
-    """Listens once it is made; ``serve_forever`` then answers. Raises ``SetupError`` for a port in use."""
-
-    def __init__(self, engine: EmbeddedEngine, host: str = "127.0.0.1", port: int = 0) -> None:
-        self.engine = engine
-        try:
-            super().__init__(host, port, _Handler)
-        except (OSError, OverflowError, TypeError) as error:
-            raise SetupError(
-                f"Cannot listen on {host}, port {port} ({error}). "
-                "Check --bind, or leave out --port to get a free one."
-            ) from error
-        self.url = self.origin
-
-    def respond(self, route: str, body: bytes) -> tuple[int, dict[str, Any]]:
-        ledger = self.engine.snapshot
-        stamp = {"data_version": ledger.version}
-        match route:
-            case "GET /questions":
-                return 200, stamp | {"questions": [_question(question) for question in ledger.questions]}
-            case "GET /meta":
-                eager = list(dict.fromkeys(item.question for item in ledger.eager))
-                rules, notice = ledger.observation_rules, self.engine.rulebook.notice
-                return 200, stamp | {"notice": notice, "observation_rules": rules, "eager": eager}
-            case "POST /evaluate":
-                try:
-                    answers = msgspec.json.decode(body, type=_Request).answers
-                    verdict = self.engine.decide(
-                        [Submission(question=a.question_id, party=a.party, value=a.value) for a in answers]
-                    )
-                except (ValueError, RecursionError, EngineError) as error:
-                    return 400, {"error": str(error)}
-                following = {"next": verdict.next and _item(verdict.next)}
-                likely = {"likely": [_item(item) for item in verdict.likely]}
-                return 200, stamp | msgspec.structs.asdict(verdict) | following | likely
-            case _:
-                return 404, {"error": "The routes are GET /questions, GET /meta and POST /evaluate."}
+def engine_server(
+    engine: EmbeddedEngine, host: str = "127.0.0.1", port: int = 0
+) -> tuple[BaseWSGIServer, str]:
+    """A bound server and its URL. Raises ``SetupError`` for a port in use."""
+    try:
+        return listen(host, port, partial(_respond, engine))
+    except (OSError, OverflowError, TypeError, ValueError) as error:
+        raise SetupError(
+            f"Cannot listen on {host}, port {port} ({error}). "
+            "Check --bind, or leave out --port to get a free one."
+        ) from error
 
 
-class _Handler(CheckedHandler):
-    timeout = 60
-
-    def do_GET(self) -> None:
-        assert isinstance(self.server, EngineServer)
-        length = self.headers.get("Content-Length", "0")
-        sized = length.isdecimal() and len(length) < 10 and "Transfer-Encoding" not in self.headers
-        if not sized or int(length) > _MAX_REQUEST_BYTES:
-            self.refuse(413, "Send at most 1 MiB, with its Content-Length.")
-            return
-        route = f"{self.command} {self.path.partition('?')[0]}"
-        status, reply = self.server.respond(route, self.rfile.read(int(length)))
-        body = msgspec.json.encode(reply)
-        self.send_response(status)
-        self.send_header("Content-Type", "application/json")
-        self.send_header("Content-Length", str(len(body)))
-        self.end_headers()
-        self.wfile.write(body)
-
-    do_POST = do_GET
+def _respond(engine: EmbeddedEngine, request: Request) -> Response:
+    if "Transfer-Encoding" in request.headers or (request.content_length or 0) > _MAX_REQUEST_BYTES:
+        return json_response(413, {"error": "Send at most 1 MiB, with its Content-Length."})
+    ledger = engine.snapshot
+    match request.method, request.path:
+        case "GET", "/questions":
+            reply = {"questions": [_question(question) for question in ledger.questions]}
+        case "GET", "/meta":
+            eager = list(dict.fromkeys(item.question for item in ledger.eager))
+            reply = {
+                "notice": engine.rulebook.notice,
+                "observation_rules": ledger.observation_rules,
+                "eager": eager,
+            }
+        case "POST", "/evaluate":
+            try:
+                answers = msgspec.json.decode(request.get_data(), type=_Evaluation).answers
+                verdict = engine.decide(
+                    [Submission(question=a.question_id, party=a.party, value=a.value) for a in answers]
+                )
+            except (ValueError, RecursionError, EngineError) as error:
+                return json_response(400, {"error": str(error)})
+            reply = msgspec.structs.asdict(verdict) | {
+                "next": verdict.next and _item(verdict.next),
+                "likely": [_item(item) for item in verdict.likely],
+            }
+        case _:
+            return json_response(
+                404, {"error": "The routes are GET /questions, GET /meta and POST /evaluate."}
+            )
+    return json_response(200, {"data_version": ledger.version} | reply)
 
 
 def _item(item: Item) -> dict[str, object]:

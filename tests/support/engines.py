@@ -19,7 +19,8 @@ from cliphive.contracts.questions import Item
 from cliphive.runner.engines import SAMPLE_RULEBOOK, load_engine
 from cliphive.runner.testing import default_reply
 from cliphive.serve.engine import EmbeddedEngine, Rulebook
-from cliphive.serve.engine.server import EngineServer
+from cliphive.serve.engine.server import engine_server
+from cliphive.serve.listening import json_response, listen
 
 from .threads import in_thread
 
@@ -129,9 +130,13 @@ async def interview(engine, values):
 
 
 @contextmanager
-def served(engine=None, server_type=EngineServer):
-    with server_type(engine or sample_engine()) as server, in_thread(server):
-        yield server.url
+def _serving(server, url):
+    with server, in_thread(server):
+        yield url
+
+
+def served(engine=None):
+    return _serving(*engine_server(engine or sample_engine()))
 
 
 class ForeignEngine:
@@ -142,13 +147,10 @@ class ForeignEngine:
         self.version = "seal-1"
 
     def serving(self):
-        foreign = self
+        def respond(request):
+            return json_response(*self.respond(f"{request.method} {request.path}", request.get_data()))
 
-        class Server(EngineServer):
-            def respond(self, route, body):
-                return foreign.respond(route, body)
-
-        return served(self.engine, Server)
+        return _serving(*listen("127.0.0.1", 0, respond))
 
     def network(self):
         """The same with no socket."""

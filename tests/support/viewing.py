@@ -60,5 +60,5 @@ def embedded(page):
 
 @contextmanager
 def serving(report):
-    with open_server(report) as server, in_thread(server):
-        yield server.url
+    with open_server(report) as (server, url), in_thread(server):
+        yield url
