@@ -100,6 +100,105 @@ def test_a_damaged_keyframe_never_goes_out_grey(tmp_path, sound, second, filler,
     assert max((np.abs(pixels(jpeg) - 129) <= 8).all(-1).mean() for jpeg in media.jpegs) < 0.25
 
 
+def x265(params):
+    return {"codec": "libx265", "options": {"x265-params": f"log-level=none:pools=none:keyint=10:{params}"}}
+
+
+UNSIZED = {
+    "a.h264": CODECS["h264"],
+    "a.hevc": x265("open-gop=1"),
+    "a.ts": CODECS["hevc"],
+    "a.mpg": {"codec": "mpeg2video", "options": {"bf": "2", "g": "10"}},
+    "a.gif": {"codec": "gif", "pix_fmt": "rgb8"},
+    "a.mp4": {"muxer_options": {"movflags": "frag_keyframe+empty_moov"}, **CODECS["h264"]},
+    "a.webm": {"codec": "libvpx", "options": {"g": "10", "b": "1M"}, "muxer_options": {"live": "1"}},
+}
+
+
+def restless(time, seed, size):
+    pixels = picture(time, seed, size)
+    pixels[48:] = (
+        np.random.default_rng(round(time * 10)).integers(0, 256, (24, 80, 3)).repeat(2, 0).repeat(2, 1)
+    )
+    return pixels
+
+
+@pytest.fixture(scope="module", params=UNSIZED)
+def unsized(request, tmp_path_factory):
+    """A file of 12 s: its name, its bytes, and places inside the frames at 4 and 8 s."""
+    path = tmp_path_factory.mktemp("unsized") / request.param
+    make_clip(path, 12, paint=restless, **UNSIZED[request.param])
+    with av.open(str(path)) as container:
+        packets = list(container.demux(video=0))
+    places = (next(packet.pos for packet in packets[n:] if packet.pos) + 2 * 188 for n in (40, 80))
+    return request.param, path.read_bytes(), *places
+
+
+class TestWithNoStatedLength:
+    @pytest.mark.parametrize("rest", [lambda count: b"", bytes, noise], ids=["nothing", "zeros", "noise"])
+    def test_a_copy_that_stopped_inside_a_frame_is_named(self, tmp_path, unsized, rest):
+        name, data, place, _ = unsized
+        (tmp_path / name).write_bytes(overwritten(data, place, len(data), rest))
+        with pytest.raises(UnreadableClip, match=r"cut off after [345]\.\d s.*ffmpeg -i FILE"):
+            probe(tmp_path / name, "a")
+
+    @pytest.mark.parametrize("filler", [bytes, noise])
+    def test_a_lost_stretch_is_named(self, tmp_path, unsized, filler):
+        name, data, start, end = unsized
+        (tmp_path / name).write_bytes(overwritten(data, start, end, filler))
+        with pytest.raises(UnreadableClip, match=r"is (damaged|cut off).*ffmpeg -i FILE -t"):
+            watch(tmp_path / name)
+
+    def test_zeros_after_a_whole_recording_are_padding(self, tmp_path, unsized):
+        name, data, *_ = unsized
+        (tmp_path / name).write_bytes(data + bytes(len(data)))
+        assert probe(tmp_path / name, "a").frames == 120
+
+    def test_noise_after_a_whole_frame_is_named(self, tmp_path, unsized):
+        name, data, *_ = unsized
+        (tmp_path / name).write_bytes(data + noise(len(data)))
+        with pytest.raises(UnreadableClip, match="cut off"):
+            probe(tmp_path / name, "a")
+
+    @pytest.mark.parametrize("name", UNSIZED)
+    @pytest.mark.parametrize("count", [31, 32, 36])
+    def test_a_huge_frame_that_is_a_picture_is_sound(self, tmp_path, name, count):
+        def flashes(time, seed, size):
+            return (restless if round(time * 10) in (15, count - 1) else picture)(time, seed, size)
+
+        assert (
+            probe(make_clip(tmp_path / name, count / 10, paint=flashes, **UNSIZED[name]), "a").frames == count
+        )
+
+
+def test_fragments_that_stop_short_of_their_index_are_named(tmp_path):
+    indexed = {"movflags": "frag_keyframe+empty_moov+dash+global_sidx"}
+    data = make_clip(tmp_path / "a.mp4", 8, muxer_options=indexed, **CODECS["h264"]).read_bytes()
+    assert probe(tmp_path / "a.mp4", "a").frames == 80
+    (tmp_path / "a.mp4").write_bytes(data[: data.index(b"moof", len(data) // 2) - 4])
+    with pytest.raises(UnreadableClip, match="cut off"):
+        probe(tmp_path / "a.mp4", "a")
+
+
+@pytest.mark.parametrize("filler", [bytes, noise])
+@pytest.mark.parametrize("codec", ["libvpx", "libvpx-vp9"])
+@pytest.mark.parametrize("interval", [10, 40])
+def test_a_garbled_vp8_or_vp9_keyframe_never_goes_out(tmp_path, codec, filler, interval):
+    options = {"g": str(interval), "keyint_min": str(interval), "deadline": "realtime", "cpu-used": "8"}
+    path = make_clip(tmp_path / "a.webm", 9, paint=busy, codec=codec, options=options)
+    sound = watch(path, 0.1)
+    with av.open(str(path)) as container:
+        key = next(packet for packet in container.demux(video=0) if packet.pts == 4000)
+    path.write_bytes(
+        overwritten(path.read_bytes(), key.pos + key.size // 2, key.pos + key.size * 3 // 4, filler)
+    )
+    if interval == 40:
+        with pytest.raises(UnreadableClip, match=r"nothing from 4\.0 to 7\.9 s"):
+            watch(path)
+    else:
+        assert watch(path, 0.1).jpegs == sound.jpegs[:40] + sound.jpegs[50:]
+
+
 def test_a_truly_grey_picture_is_sent(tmp_path):
     fog = make_clip(tmp_path / "a.mp4", paint=lambda time, seed, size: np.full((96, 160, 3), 128, np.uint8))
     assert len(watch(fog).jpegs) == 4

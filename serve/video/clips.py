@@ -1,9 +1,11 @@
 """Measuring a clip from its packets, since headers misstate durations and frame counts."""
 
 import hashlib
+import heapq
 from dataclasses import dataclass
 from itertools import chain, islice, pairwise
 from pathlib import Path
+from statistics import median_low
 
 import numpy as np
 from av.video.frame import VideoFrame
@@ -19,9 +21,12 @@ from .frames import frames_at
 from .pictures import Painter
 from .source import SIDEWAYS, Source, is_blank, open_source, orientation
 from .survey import Survey
+from .trial import PADDING, holds_junk, is_unfinished
 
 _PATIENCE = 2000
 """Packets that may give no picture before the clip counts as undecodable."""
+_UNFRAMED = ("h264", "hevc", "m4v", "mpegvideo", "mjpeg", "gif", "mpeg", "mpegts")
+"""These state no frame's size: a packet is whatever lies before the next one, or before the end."""
 
 
 def probe(path: Path, clip_id: str) -> ClipInfo:
@@ -92,6 +97,7 @@ def _measure(source: Source, path: Path, survey: Survey) -> _Stream:
         if frames := source.decode(packet):
             break
     seen += (_Seen.of(packet) for packet in (packets if frames else ()) if not packet.is_discard)
+    in_file_order = list(seen)
     seen.sort(key=lambda each: each.pts)
     # A recording that begins between keyframes shows nothing before its first whole picture.
     shown = [each for each in seen if frames and each.pts >= (frames[0].pts or 0)]
@@ -103,6 +109,8 @@ def _measure(source: Source, path: Path, survey: Survey) -> _Stream:
     duration = _ticks(shown) * source.tick or 1 / float(source.stream.guessed_rate or 25)
     survey.refuse_losses(source, path, start, start + duration, sum(each.size for each in shown) / duration)
     _refuse_blank_packets(path, seen, source.tick, start)
+    if source.container.format.name in _UNFRAMED:
+        _refuse_broken_packets(path, source.stream.index, in_file_order, duration)
     width, height = (
         max(round(frames[0].width * (source.stream.sample_aspect_ratio or 1)), 1),
         frames[0].height,
@@ -156,6 +164,31 @@ def _refuse_blank_packets(path: Path, seen: list[_Seen], tick: float, first_pict
                 raise cut_off(path, lost_from)
             if lost_to - lost_from > MAX_GAP:
                 raise damaged(path, lost_from, lost_to)
+
+
+def _refuse_broken_packets(path: Path, stream: int, seen: list[_Seen], duration: float) -> None:
+    """Zeros or noise in place of frames make one huge packet, and a cut leaves the last one unfinished."""
+    largest = heapq.nlargest(4, range(len(seen)), key=lambda number: seen[number].size)
+    rate = (sum(each.size for each in seen) - sum(seen[number].size for number in largest)) / duration
+    most = round(MAX_GAP * max(rate, 2048))
+    usual = {key: median_low([each.size for each in seen if each.key == key] or [0]) for key in (False, True)}
+    huge = [number for number in largest if seen[number].size > most + usual[seen[number].key]]
+    for number in sorted({*huge, len(seen) - 1}):
+        # The few frames after a keyframe may refer to those before it.
+        keys = (n for n in range(number, 0, -1) if seen[n].key and not 0 < number - n <= 8)
+        with open_source(path, stream) as source:
+            packets = list(islice(source.packets(), max(next(keys, 0), number - _PATIENCE), number + 1))
+            is_last, at = number == len(seen) - 1, duration * number / len(seen)
+            size = len(bytes(packets[-1]).rstrip(PADDING if is_last else b""))
+            has_junk = (
+                number in huge
+                and size > most + usual[seen[number].key]
+                and holds_junk(packets, (size - most) // 2, most)
+            )
+            if is_last and (has_junk or is_unfinished(packets)):
+                raise cut_off(path, at)
+            if has_junk:
+                raise damaged(path, at, at + MAX_GAP * size / most)
 
 
 def _is_copy(path: Path, one: _Stream, other: _Stream) -> bool:

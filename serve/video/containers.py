@@ -5,6 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
+from .trial import PADDING
+
 _TS_PACKET = 188
 """Bytes, of which the first is always "G"."""
 _TS_STRIDES = (_TS_PACKET, 192, 204)
@@ -32,10 +34,8 @@ class Container:
             case "avi":  # one of over 1 GiB goes on in further RIFFs, of which this says nothing
                 over = self.size - 8 - int.from_bytes(head[4:8], "little")
                 return None if over > 2**16 else over >= 0
-            case "matroska" if (place := head.find(b"\x18\x53\x80\x67") + 4) > 3:
-                width = 9 - head[place : place + 1].ljust(1, b"\0")[0].bit_length()
-                length = int.from_bytes(head[place : place + width]) & ((1 << 7 * width) - 1)
-                return place + width + length <= self.size
+            case "matroska":
+                return self._elements_are_whole()
             case "asf" if (place := head.find(_ASF_PROPERTIES)) >= 0:
                 return int.from_bytes(head[place + 40 : place + 48], "little") <= self.size
             case "ogg":  # the last page is marked as such
@@ -64,7 +64,7 @@ class Container:
     def outside_packets(self, start: int, end: int, *, padding: bool = True) -> int:
         """The bytes of this part of an MPEG-TS that are no packet. Padding at its end may be left out."""
         part = self._read(start, min(end, start + _MOST))
-        data = np.frombuffer(part if padding else part.rstrip(b"\0\xff"), np.uint8) == ord("G")
+        data = np.frombuffer(part if padding else part.rstrip(PADDING), np.uint8) == ord("G")
         packed = (
             step * np.sum(data[: -2 * step] & data[step:-step] & data[2 * step :]) for step in _TS_STRIDES
         )
@@ -80,19 +80,34 @@ class Container:
                 place + length if length >= 8 else self.size,
                 fragmented or head[4:8] == b"moof",
             )
-        if not fragmented:
-            return None
-        # A camera may leave zeros, or a short trailer.
-        return place <= self.size and self.size - self._ending()[1] - place < 4096
+        return self._ends_at(place) if fragmented else None
+
+    def _elements_are_whole(self) -> bool:
+        """A Matroska file that was written live leaves its length open, but its parts state theirs."""
+        place = 0
+        while 16 <= (head := self._read(place, place + 13).ljust(13, b"\0"))[0] < 255:
+            name = 9 - head[0].bit_length()
+            width = 9 - head[name].bit_length()
+            length = int.from_bytes(head[name : name + width]) & (left_open := (1 << 7 * width) - 1)
+            place += name + width + (0 if length == left_open else length)
+        return self._ends_at(place)
+
+    def _ends_at(self, place: int) -> bool:
+        """After its last part a camera may leave a short trailer, or padding that begins no earlier."""
+        return place == self.size or (place < self.size and -16 < self.data_size() - place < 4096)
+
+    def data_size(self) -> int:
+        """Less the padding at its end."""
+        return self.size - self._ending(PADDING)[1]
 
     def _read(self, start: int, end: int) -> bytes:
         with self.path.open("rb") as file:
             return os.pread(file.fileno(), max(min(end, self.size) - start, 0), start)
 
-    def _ending(self) -> tuple[bytes, int]:
-        """The last of its data, and the number of zeros after that."""
+    def _ending(self, padding: bytes = b"\0") -> tuple[bytes, int]:
+        """The last of its data, and the number of bytes of padding after that."""
         data, start = b"", self.size
         while start and len(data) < 2**16:
             start, end = max(start - 2**16, 0), start
-            data = (self._read(start, end) + data).rstrip(b"\0")
+            data = (self._read(start, end) + data).rstrip(padding)
         return data, self.size - start - len(data)

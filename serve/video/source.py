@@ -18,9 +18,9 @@ from PIL.Image import Transpose
 
 from ...contracts.errors import UnreadableClip
 from .clock import Clock, Packet
+from .trial import MAX_PIXELS, is_garbled
 
 MAX_BYTES = 64 * 2**30
-MAX_PIXELS = 8192 * 8192
 
 # Containers that hold their own data. Playlists (HLS, DASH, concat) would open other files or addresses.
 _CONTAINERS = (
@@ -104,9 +104,12 @@ class Source:
         except InvalidDataError:
             lost = True
         lost = lost or any(frame.is_corrupt for frame in frames)
+        # These carry their tables from frame to frame, so all that follows damage is noise, up to a keyframe.
+        fragile = packet is not None and self.codec.name in ("vp8", "vp9")
+        lost = lost or (fragile and any(frame.key_frame for frame in frames) and is_garbled(packet))
         self.is_damaged = lost or (self.is_damaged and not any(frame.key_frame for frame in frames))
         self.met_damage |= lost
-        return frames
+        return [] if fragile and self.is_damaged else frames
 
 
 def is_blank(packet: Packet) -> bool:

@@ -31,8 +31,9 @@ class Survey:
 
     def note(self, packet: Packet) -> None:
         self.streams.add(packet.stream_index)
-        if packet.pos is not None:
-            self._places.append((packet.pos, packet.pos + packet.size))
+        if packet.pos is not None or self._places:  # one with no place of its own follows another
+            place = self._places[-1][1] if packet.pos is None else packet.pos
+            self._places.append((place, place + packet.size))
         if packet.pts is not None and packet.time_base:
             self.end = max(self.end, float((packet.pts + (packet.duration or 0)) * packet.time_base))
 
@@ -57,20 +58,23 @@ class Survey:
         tail = (
             file.outside_packets(last, file.size, padding=False)
             if is_ts
-            else file.size - last - 16 * len(entries)
+            else (file.data_size() if file.kind == "mpeg" else file.size) - last - 16 * len(entries)
         )
         if (
             (len(entries) > 0 and entries[len(entries) - 1].pos >= file.size)
-            or (whole is False and not stated and file.kind != "matroska")  # which may be written live
+            or (whole is False and not stated)
+            # Fragments may come with an index of them all.
+            or (whole and file.kind == "mov" and (source.container.duration or 0) / 1e6 > self.end + MAX_GAP)
             # A header that is merely wrong stands in a whole file, with nothing unread.
             or (short_by > _MISSING and (not whole or tail > min(short_by, 1) * a_second))
-            or (file.kind in ("mpegts", "gif") and tail > MAX_GAP * a_second)
+            or (file.kind in ("mpegts", "mpeg", "gif") and tail > MAX_GAP * a_second)
         ):
             raise cut_off(path, end - start)
 
         holes = places[1:, 0] - reached[:-1]
         for gap in () if file.kind == "mov" else source.clock.gaps:  # an MP4's index lists every frame
-            inside = (places[1:, 0] > gap.after) & (places[1:, 0] <= gap.before)
+            # In MPEG-PS only some frames have a time and a place, so a gap may lie away from its hole.
+            inside = (places[1:, 0] > gap.after) & (places[1:, 0] <= gap.before) | (file.kind == "mpeg")
             lost = file.outside_packets(gap.after, gap.before) if is_ts else holes[inside].max(initial=0)
             if lost > a_second:
                 raise damaged(path, gap.start - start, gap.start - start + gap.seconds)
