@@ -14,9 +14,10 @@ from ..contracts.questions import Ledger
 from ..serve.engine import DecisionTree, EmbeddedEngine, Rulebook, open_http_engine
 from ..serve.engine.rulebook import build_ledger
 from ..serve.files import read_unfenced
-from .inputs import convert, read_document
-from .inputs.documents import is_mapping, parse_document
-from .inputs.names import name_key
+from ..serve.names import name_key
+from ..serve.settings import convert, is_mapping
+from .inputs import read_document
+from .inputs.documents import parse_document
 
 SAMPLE_RULEBOOK = Path(__file__).parent / "builtin" / "rulebook.toml"
 

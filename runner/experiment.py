@@ -23,9 +23,9 @@ from ..contracts.pods import PodSettings
 from ..contracts.profile import Decoding
 from ..contracts.slurm import SlurmSettings
 from ..serve.model.providers import normal_url
-from .inputs import convert, read_document
-from .inputs.documents import is_mapping
-from .inputs.names import suggestion
+from ..serve.names import suggestion
+from ..serve.settings import convert, is_mapping
+from .inputs import read_document
 
 BUILTIN = Path(__file__).parent / "builtin"
 HostName = Literal["local", "vllm", "slurm", "runpod"]

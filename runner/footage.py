@@ -9,8 +9,9 @@ from ..actors.clip import Plan
 from ..contracts.errors import DoesNotFit, SetupError, UnreadableClip
 from ..contracts.media import MAX_GAP, ClipInfo, MediaSpec
 from ..contracts.records import CallRecord, MediaRecord
+from ..serve.names import some
 from .stored import all_records
-from .words import counted, some
+from .words import counted
 
 
 def check_fit(plan: Plan, clips: Iterable[ClipInfo]) -> None:

@@ -13,11 +13,11 @@ from ..contracts.model import ServerInfo
 from ..contracts.questions import Item, Party
 from ..serve.model.client import ModelClient
 from ..serve.model.tokens import media_tokens
+from ..serve.names import suggestion
 from ..serve.video import decode, probe
 from .experiment import Experiment
 from .hosting import attached_provider, known_model
 from .inputs import select_clips
-from .inputs.names import suggestion
 from .job import clip_paths
 from .ownership import existing_manifest
 from .setup import Setup, open_setup

@@ -15,8 +15,8 @@ from ..contracts.engine import Engine, EngineMapping, Verdict
 from ..contracts.questions import Item, Ledger, Party
 from ..contracts.records import Manifest
 from ..serve.engine import DecisionTree
+from ..serve.settings import convert
 from .engines import open_tree
-from .inputs import convert
 from .stored import MANIFEST, read_run
 
 

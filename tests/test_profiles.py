@@ -126,11 +126,11 @@ def test_a_profile_by_path_keeps_none_of_its_parents_matches():
 @pytest.mark.parametrize(
     ("text", "words"),
     [
-        ("max_token = 5", "did you mean max_tokens"),
+        ("max_token = 5", "mine.toml: 'max_token' is not a setting. Did you mean 'max_tokens'"),
         ("max_tokens = 0", "max_tokens"),
         ("max_tokens = ", "not TOML"),
         ('extends = "mine.toml"', "extends itself"),
-        ('extends = "molmo"', "did you mean molmo2-8b"),
+        ('extends = "molmo"', "Did you mean 'molmo2-8b'"),
         ('extends = "gone.toml"', "does not exist"),
     ],
 )
@@ -138,6 +138,19 @@ def test_a_faulty_file_is_explained(text, words):
     write("mine.toml", text)
     with pytest.raises(SetupError, match=words):
         find_profile(None, "mine.toml")
+
+
+def test_a_profiles_settings_match_in_any_spelling_and_its_extra_body_stays_as_typed():
+    text = 'Extends = "qwen3-vl-8b"\nMatches = "mine/*"\nMax-Tokens = "9"\n[Extra-Body]\nTop-K = "5"'
+    write("profiles/mine.toml", text)
+    profile = find_profile("mine/model")
+    assert (profile.formula, profile.max_tokens, profile.extra_body) == ("qwen3-vl", 9, {"Top-K": "5"})
+
+
+def test_vllm_flags_in_one_text_are_refused():
+    write("mine.toml", 'vllm_args = "--dtype half"')
+    with pytest.raises(SetupError, match="as one item"):
+        check_profile(find_profile(None, "mine.toml"))
 
 
 def test_sbench_variables():

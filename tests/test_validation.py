@@ -163,17 +163,24 @@ async def test_the_default_rules_fit_the_sample_ledger_and_pass_its_gold(autojum
         assert not any(answer.demoted_from for answer in result.answers)
 
 
-@pytest.mark.parametrize("text", ["version = ", "[actions]", 'version = 1\n[actions]\nrepetitoin = "flag"'])
-def test_a_bad_rules_file_is_named(text, tmp_path):
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("version = ", " is no rules file"),
+        ("[actions]", ": missing `version`"),
+        ('version = 1\n[actions]\nrepetitoin = "flag"', ", `actions`: 'repetitoin' is not a setting"),
+    ],
+)
+def test_a_bad_rules_file_is_named(text, message, tmp_path):
     (path := tmp_path / "mine.toml").write_text(text)
-    with pytest.raises(SetupError, match=r"mine\.toml is no rules file"):
+    with pytest.raises(SetupError, match=rf"mine\.toml{message}"):
         plan_for(rules=str(path))
 
 
 def test_a_mistyped_rule_gets_the_nearest_name(tmp_path):
     path = tmp_path / "mine.toml"
     path.write_text('version = 1\n[actions]\nrepitition = "flag"\n')
-    with pytest.raises(SetupError, match=r"Did you mean repetition\?"):
+    with pytest.raises(SetupError, match=r"Did you mean 'repetition'\?"):
         plan_for(rules=str(path))
 
 

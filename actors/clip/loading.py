@@ -4,7 +4,6 @@ import importlib
 import inspect
 import sys
 from collections.abc import Callable, Mapping
-from difflib import get_close_matches
 from pathlib import Path
 from types import ModuleType
 
@@ -18,6 +17,7 @@ from ...contracts.profile import Profile
 from ...contracts.questions import Ledger
 from ...contracts.scene import SceneTable
 from ...serve.model.tokens import text_tokens
+from ...serve.names import did_you_mean
 from ...serve.video.sampling import parse_form
 from .chunked import chunked
 from .clip import Clip, Strategy
@@ -157,10 +157,9 @@ def _find_strategy(spec: str, read: Callable[[Path], str]) -> tuple[Strategy, st
         return built_in, ""
     where, _, name = spec.rpartition(":")
     if not where:
-        hint = "".join(f" (did you mean {each}?)" for each in get_close_matches(spec, _BUILT_IN, 1))
         raise SetupError(
-            f"There is no strategy {spec!r}{hint}: use {', '.join(_BUILT_IN)}, file.py:function "
-            "or module:function."
+            f"There is no strategy {spec!r}. {did_you_mean(spec, _BUILT_IN)}"
+            f"Use {', '.join(_BUILT_IN)}, file.py:function or module:function."
         )
     source = read(Path(where).expanduser()) if where.endswith(".py") else None
     try:

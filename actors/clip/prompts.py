@@ -1,12 +1,12 @@
 """Prompt variants: one Jinja file each, built in or the user's own."""
 
 from collections.abc import Callable
-from difflib import get_close_matches
 from pathlib import Path
 from typing import Literal
 
 from ...contracts.base import digest
 from ...contracts.errors import SetupError
+from ...serve.names import did_you_mean
 
 Part = Literal["system", "scene", "context", "question", "writer"]
 
@@ -31,9 +31,9 @@ class Prompts:
                 "or give --prompts a file of your own."
             )
         if own is not None and not own.suffix and not own.is_file():
-            hint = "".join(f" (did you mean {name}?)" for name in get_close_matches(variant, variants, 1))
             raise SetupError(
-                f"There is no prompt variant {variant!r}{hint}: use {', '.join(variants)} or a file's path."
+                f"There is no prompt variant {variant!r}. {did_you_mean(variant, variants)}"
+                f"Use {', '.join(variants)} or a file's path."
             )
 
         def source(name: str) -> str:

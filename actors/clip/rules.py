@@ -1,9 +1,7 @@
 """The Stage 2 rules file."""
 
-import re
 import tomllib
 from collections.abc import Callable
-from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -13,6 +11,7 @@ from ...contracts.answers import Answer
 from ...contracts.base import Settings
 from ...contracts.errors import SetupError
 from ...contracts.questions import Party
+from ...serve.settings import convert
 
 DEFAULT_RULES = Path(__file__).with_name("rules.toml")
 
@@ -72,13 +71,8 @@ class Rules(Settings, frozen=True):
 def load_rules(path: str | None, read: Callable[[Path], str]) -> Rules:
     text = read(Path(path).expanduser()) if path else DEFAULT_RULES.read_text(encoding="utf-8")
     try:
-        return msgspec.convert(tomllib.loads(text), Rules)
-    except (tomllib.TOMLDecodeError, msgspec.ValidationError) as error:
-        tables = (Rules, Actions, Pattern, TableConflict, AnswerConflict)
-        names = [name for table in tables for name in table.__struct_fields__]
-        typo = re.search(r"unknown field `(.*?)`", str(error))
-        close = get_close_matches(typo[1], names, 1) if typo else []
-        hint = f" Did you mean {close[0]}?" if close else ""
+        return convert(tomllib.loads(text), Rules, f"The rules file {path}")
+    except tomllib.TOMLDecodeError as error:
         raise SetupError(
-            f"{path} is no rules file: {error}.{hint} Start from a copy of {DEFAULT_RULES}."
+            f"{path} is no rules file: {error}. Start from a copy of {DEFAULT_RULES}."
         ) from error

@@ -6,12 +6,13 @@ from pathlib import Path
 from typing import Literal
 
 from ...contracts.errors import SetupError
+from ...serve.names import some
 from ..inputs import write_rows
 from ..scoring import tables
 from ..scoring.coverage import check_overlap
 from ..scoring.judge import NO_GOLD, Judge
 from ..scoring.sources import named_sources
-from ..words import plain, some
+from ..words import plain
 
 
 def export(

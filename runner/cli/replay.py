@@ -8,9 +8,9 @@ import msgspec
 import trio
 
 from ...contracts.engine import Verdict
+from ...serve.names import some
 from ..experiment import Experiment
 from ..replay import Replay, replay_run
-from ..words import some
 
 
 def replay(run: Path, *, engine: str, mapping: str | None = None, json: bool = False) -> None:

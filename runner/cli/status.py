@@ -8,6 +8,7 @@ import msgspec
 from cyclopts import Parameter
 
 from ...contracts.records import utc_now
+from ...serve.names import some
 from ..slurm import job_states
 from ..status import Status, read_status
 from ..stored import MANIFEST, read_manifest, runs_in
@@ -56,4 +57,4 @@ def _lines(status: Status) -> Iterator[str]:
     for clip, cause in status.unfinished.items():
         by_cause.setdefault(cause, []).append(clip)
     for cause, clips in list(by_cause.items())[:20]:
-        yield f"  {', '.join(clips[:12])}{f' and {len(clips) - 12} more' if len(clips) > 12 else ''}: {cause}"
+        yield f"  {some(clips, 12)}: {cause}"

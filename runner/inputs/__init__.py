@@ -7,7 +7,6 @@ Whatever could be read in two ways is refused, with the ``[columns]`` lines that
 
 from ...serve.files import read_text
 from .clips import find_clips, select_clips
-from .conversion import convert
 from .documents import read_document
 from .gold import load_gold
 from .known import Known
@@ -18,7 +17,6 @@ from .writing import write_rows
 
 __all__ = [
     "Known",
-    "convert",
     "find_clips",
     "load_columns",
     "load_gold",

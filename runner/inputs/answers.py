@@ -16,8 +16,9 @@ from ...contracts.errors import SetupError
 from ...contracts.gold import Columns, Gold, Row, Spelling
 from ...contracts.model import Reply
 from ...contracts.questions import Option, Question
+from ...serve.names import as_text, listed, name_key, shown, value_key
 from .known import Known
-from .names import as_text, columns_lines, listed, name_key, shown, value_key
+from .matching import columns_lines
 from .options import option_columns
 from .roles import BOOKKEEPING, MODEL_NAMES, ONLY_QUESTION, ROW_ID_NAMES
 from .rows import (

@@ -10,8 +10,10 @@ from pathlib import Path
 from ...contracts.errors import SetupError
 from ...serve import video
 from ...serve.files import decode, read_bytes, unfenced
-from .documents import is_list, is_mapping, parse_document, syntax_of
-from .names import Matcher, as_text, listed, name_key, shown, suggestion, tidy, value_key
+from ...serve.names import as_text, listed, name_key, shown, suggestion, tidy, value_key
+from ...serve.settings import is_list, is_mapping
+from .documents import parse_document, syntax_of
+from .matching import Matcher
 from .roles import CLIP_NAMES
 from .tables import find_header, parse_table, split_lines
 from .workbooks import is_workbook, parse_workbook

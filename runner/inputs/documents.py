@@ -6,11 +6,12 @@ import tomllib
 import unicodedata
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple, TypeGuard
+from typing import NamedTuple
 
 from ...contracts.errors import SetupError
 from ...serve.files import decode, read_bytes, unfenced
-from .names import shown
+from ...serve.names import shown
+from ...serve.settings import is_list, is_mapping
 from .tables import Rows, parse_table
 from .workbooks import is_workbook, parse_workbook
 
@@ -39,14 +40,6 @@ class Parsed(NamedTuple):
     is_table: bool = False
     sheet: str = ""
     legacy_encoding: str = ""
-
-
-def is_mapping(data: object) -> TypeGuard[dict[str, object]]:
-    return isinstance(data, dict)
-
-
-def is_list(data: object) -> TypeGuard[list[object]]:
-    return isinstance(data, list | tuple)
 
 
 def read_document(path: Path) -> object:

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from ...contracts.errors import SetupError
 from ...contracts.gold import Columns
+from ...serve.names import listed
 from . import workbooks
 from .clips import clip_key, is_hidden
 from .known import Known
-from .names import listed
 from .shapes import open_table
 from .table import Table
 

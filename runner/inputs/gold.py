@@ -13,11 +13,11 @@ from ...contracts.base import digest
 from ...contracts.errors import SetupError
 from ...contracts.gold import ClipGold, Columns, Gold
 from ...contracts.questions import Question
+from ...serve.names import shown, suggestion, value_key
 from .clips import ClipMatcher, clip_key
 from .folders import Rank, folder_tables
 from .known import Known
 from .labels import check_ids, read_labels
-from .names import shown, suggestion, value_key
 from .reviews import fact_columns, read_facts, refuse_mistyped_fields
 from .rows import Placed, item_table, or_skip, real_clips, unique_rows
 from .shapes import open_table

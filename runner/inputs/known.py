@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ...contracts.questions import Question
 from .clips import ClipMatcher
-from .names import Matcher
+from .matching import Matcher
 
 
 class Known:

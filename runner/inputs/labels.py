@@ -9,8 +9,8 @@ from ...contracts.answers import ABSTENTIONS
 from ...contracts.errors import SetupError
 from ...contracts.gold import Row, Spelling
 from ...contracts.questions import Question
+from ...serve.names import as_text, listed, shown, suggestion, value_key
 from .known import Known
-from .names import as_text, listed, shown, suggestion, value_key
 from .options import printed_list
 from .roles import EITHER_NAMES
 from .rows import (

@@ -16,8 +16,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ...contracts.errors import SetupError
-from .documents import is_list, is_mapping
-from .names import as_text, name_key, shown
+from ...serve.names import as_text, name_key, shown
+from ...serve.settings import is_list, is_mapping
 
 
 class Record(NamedTuple):

@@ -6,8 +6,9 @@ from itertools import chain
 from string import ascii_uppercase
 
 from ...contracts.questions import Option
-from .documents import is_list, is_mapping
-from .names import as_text, columns_lines, listed, name_key, shown
+from ...serve.names import as_text, listed, name_key, shown
+from ...serve.settings import is_list, is_mapping
+from .matching import columns_lines
 from .table import Entry, Table
 
 _OPTION_WORDS = ("option", "opt", "choice")

@@ -12,10 +12,9 @@ from ...contracts.base import digest
 from ...contracts.errors import SetupError
 from ...contracts.gold import Columns
 from ...contracts.questions import Ledger, Question
-from .conversion import as_truth, convert
-from .documents import is_list, is_mapping
+from ...serve.names import as_text, as_truth, listed, name_key, shown
+from ...serve.settings import convert, is_list, is_mapping
 from .known import Known
-from .names import as_text, listed, name_key, shown
 from .options import option_columns, read_options
 from .roles import ROW_ID_NAMES
 from .rows import distinct_id, group_of, real_clips

@@ -2,9 +2,8 @@
 
 import re
 
-from .conversion import as_truth
-from .documents import is_list
-from .names import as_text, near_miss, shown, value_key
+from ...serve.names import as_text, as_truth, near_miss, shown, value_key
+from ...serve.settings import is_list
 from .scenes import read_scene, scene_columns
 from .table import Entry, Table
 

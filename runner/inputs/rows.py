@@ -10,10 +10,11 @@ from typing import NamedTuple, get_args
 from ...contracts.answers import Span, Status
 from ...contracts.gold import Row
 from ...contracts.questions import Item, Option, Party, Question
-from .documents import is_list, is_mapping
+from ...serve.names import as_text, listed, name_key, near_miss, shown, suggestion, value_key
+from ...serve.settings import is_list, is_mapping
 from .known import Known
 from .layouts import Record, listed_items
-from .names import as_text, columns_lines, listed, name_key, near_miss, shown, suggestion, value_key
+from .matching import columns_lines
 from .options import option_columns, read_options
 from .roles import (
     ABOUT_AN_ANSWER,

@@ -5,8 +5,7 @@ from pathlib import Path
 
 from ...contracts.errors import SetupError
 from ...contracts.scene import SceneTable
-from .conversion import convert
-from .documents import is_mapping
+from ...serve.settings import convert, is_mapping
 from .table import Entry, Table
 from .writing import write_rows
 

@@ -11,11 +11,12 @@ import msgspec
 from ...contracts.base import Settings
 from ...contracts.errors import SetupError
 from ...contracts.gold import Columns
-from .conversion import convert
-from .documents import Parsed, is_list, is_mapping, load_document, read_document
+from ...serve.names import as_text, name_key, shown, suggestion, value_key
+from ...serve.settings import convert, is_list, is_mapping
+from .documents import Parsed, load_document, read_document
 from .known import Known
 from .layouts import Flattener, Misfit, Record, holds_objects
-from .names import as_text, columns_lines, name_key, shown, suggestion, value_key
+from .matching import columns_lines
 from .roles import AUTHOR_NAMES, CLIP_NAMES, FIELDS, OTHER_SIDE, Role
 from .table import Table, chosen_names, header_key, typed_clip
 

@@ -8,8 +8,8 @@ from typing import Literal
 
 from ...contracts.gold import Spelling
 from ...contracts.questions import Option
-from .conversion import as_truth
-from .names import columns_lines, shown, value_key
+from ...serve.names import as_truth, shown, value_key
+from .matching import columns_lines
 from .table import Entry
 
 Options = tuple[Option, ...]

@@ -12,12 +12,12 @@ from urllib.parse import unquote
 
 from ...contracts.errors import SetupError
 from ...contracts.gold import Columns
+from ...serve.names import as_number, as_text, listed, name_key, near_miss, shown, value_key
+from ...serve.settings import is_list, is_mapping
 from .clips import clip_key
-from .conversion import as_number
-from .documents import is_list, is_mapping
 from .known import Known
 from .layouts import Record
-from .names import as_text, columns_lines, listed, name_key, near_miss, shown, value_key
+from .matching import columns_lines
 from .roles import BOOKKEEPING, FIELDS, OTHER_SIDE, ROW_ID_NAMES, TRUTH_NAMES, Role
 
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from ...contracts.errors import SetupError
-from .names import name_key, shown, tidy
+from ...serve.names import name_key, shown, tidy
 
 HEADER_WITHIN = 100
 """How many filled rows may stand above the header."""

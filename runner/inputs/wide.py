@@ -3,9 +3,10 @@
 import re
 from collections.abc import Collection, Sequence
 
-from .documents import is_list
+from ...serve.names import listed, name_key, near_miss, shown, value_key
+from ...serve.settings import is_list
 from .layouts import holds_objects
-from .names import columns_lines, listed, name_key, near_miss, shown, value_key
+from .matching import columns_lines
 from .roles import ONLY_QUESTION, OTHER_SIDE, ROW_ID_NAMES, VALUE_FIELD
 from .table import Table
 

@@ -4,7 +4,8 @@ import io
 from collections.abc import Callable
 
 from ...contracts.errors import SetupError
-from .names import as_text, columns_lines, shown
+from ...serve.names import as_text, shown
+from .matching import columns_lines
 from .tables import HEADER_WITHIN, Line, Rows, clean_cell, count_known, header_rank, rows_below
 
 SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")

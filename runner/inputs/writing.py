@@ -8,7 +8,7 @@ from typing import Literal, TextIO
 
 import msgspec
 
-from .names import as_text
+from ...serve.names import as_text
 from .tables import guard_cell
 
 # A line separator inside a string is valid JSON, but str.splitlines() would cut the row there.

@@ -7,7 +7,7 @@ from typing import Literal
 from ...contracts.base import Value
 from ...contracts.errors import SetupError
 from ...contracts.gold import Columns, Gold
-from ..words import some
+from ...serve.names import some
 from .facts import OUTCOMES, Facts, JudgedAnswer, JudgedClip, said, share_of
 from .items import grouped
 from .judge import Judge

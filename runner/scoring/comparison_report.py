@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from ..words import duration, some
+from ...serve.names import some
+from ..words import duration
 from .comparison import Comparison, Grid, Pair, Side, letter, other_axes
 from .facts import OUTCOMES
 from .layout import Block, Note, Table, dollars, fraction, percent, points, span

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 from ...contracts.base import Value
 from ...contracts.errors import SetupError
-from ..words import counted, item_name, some
+from ...serve.names import some
+from ..words import counted, item_name
 from .facts import Facts
 from .items import ItemScore
 from .replies import ReplyScore, kept_nothing

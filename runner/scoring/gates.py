@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from difflib import get_close_matches
 from fractions import Fraction
 from typing import TYPE_CHECKING, Literal
 
 from ...contracts.base import Value
 from ...contracts.errors import SetupError
 from ...contracts.gates import Gate
+from ...serve.names import did_you_mean
 from .facts import OUTCOMES
 from .rates import Rate
 
@@ -48,8 +48,8 @@ def _limits(gate: Gate) -> list[tuple[str, float]]:
 
 def _flaw(gate: Gate) -> str | None:
     if gate.measure not in MEASURES:
-        nearest = get_close_matches(gate.measure, MEASURES, n=1, cutoff=0)[0]
-        return f"is no known measure. Did you mean {nearest!r}? The measures are {', '.join(MEASURES)}"
+        hint = did_you_mean(gate.measure, MEASURES)
+        return f"is no known measure. {hint}The measures are {', '.join(MEASURES)}"
     if gate.measure == "answered" and (gate.question is None or gate.value is None):
         return "needs the `question` and the `value` to count"
     if gate.measure != "answered" and gate.value is not None:

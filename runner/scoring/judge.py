@@ -13,11 +13,13 @@ from ...contracts.errors import SetupError
 from ...contracts.gold import ClipGold, Columns, Gold, Row
 from ...contracts.records import AnswerRecord, ClipRecord, Manifest
 from ...serve.engine import DecisionTree
-from ..inputs import Known, convert, load_columns, load_gold, select_clips
+from ...serve.names import some
+from ...serve.settings import convert
+from ..inputs import Known, load_columns, load_gold, select_clips
 from ..inputs.answers import glance, load_answers
 from ..replay import open_tree_for, reworded
 from ..stored import MANIFEST, RULEBOOK, StoredClip, StoredRun, read_manifest, read_run
-from ..words import counted, item_name, some
+from ..words import counted, item_name
 from .blind import mark_blind
 from .facts import Facts, JudgedClip, share_of
 from .judging import Rules, judge_clip

@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Sequence
 from typing import TypeVar
 
-from ..words import counted, duration, item_name, some
+from ...serve.names import some
+from ..words import counted, duration, item_name
 from .cost import Cost
 from .facts import OUTCOMES
 from .gates import GateResult, describe

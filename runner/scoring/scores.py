@@ -9,9 +9,9 @@ from ...contracts.base import Value, digest
 from ...contracts.errors import SetupError
 from ...contracts.gates import Gate
 from ...contracts.gold import Columns, Gold
-from ..inputs import convert
+from ...serve.names import some
+from ...serve.settings import convert
 from ..stored import MANIFEST
-from ..words import some
 from .abstention import Threshold, abstention_curve
 from .cost import Cost, score_cost
 from .coverage import Coverage, advice, check_overlap, coverage, gaps

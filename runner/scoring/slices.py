@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from ...contracts.base import Value
 from ...contracts.errors import SetupError
-from ..inputs.names import suggestion
+from ...serve.names import suggestion
 from .facts import Facts, JudgedAnswer, JudgedClip, is_label, said
 from .items import item_accuracy
 from .rates import Accuracy

@@ -17,7 +17,7 @@ import msgspec
 
 from ...contracts.base import digest
 from ...contracts.errors import SetupError, StorageError
-from ..words import some
+from ...serve.names import some
 from .beside import Beside
 from .media import MediaFiles
 from .report import Report

@@ -17,7 +17,8 @@ from graphlib import CycleError, TopologicalSorter
 
 from ...contracts.errors import SetupError
 from ...contracts.questions import Item, Party
-from .rulebook import Chart, RuleQuestion, nearest
+from ..names import suggestion
+from .rulebook import Chart, RuleQuestion
 
 Way = dict[Item, frozenset[str]]
 MAX_WAYS = 256
@@ -141,7 +142,9 @@ class Conditions:
         name = name.strip()
         question = self._questions.get(name) or self._questions.get(_same_name(name, self._questions) or "")
         if question is None:
-            raise SetupError(f"{where} names the unknown question {name!r}. {nearest(name, self._questions)}")
+            raise SetupError(
+                f"{where} names the unknown question {name!r}. {suggestion(name, self._questions)}"
+            )
         role = next((role for role in roles if role.lower() == (who or "").strip().lower()), None)
         if question.subject == "party" and role is None:
             forms = " or ".join(f"{name}({role})" for role in roles)
@@ -151,7 +154,7 @@ class Conditions:
         codes: set[str] = set()
         for value in values.split("|"):
             if (code := _same_name(value, question.codes)) is None:
-                hint = nearest(value.strip(), question.codes)
+                hint = suggestion(value.strip(), question.codes)
                 raise SetupError(f"{where}: {name} has no value {value.strip()!r}. {hint}")
             codes.add(code)
         return _Test(question, role, frozenset(codes), negated=operator == "!=")

@@ -2,20 +2,13 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeGuard, TypeVar
+from typing import TypeVar
 
 from ...contracts.engine import EngineMapping, LedgerFields, ReplyFields
 from ...contracts.errors import EngineError
+from ..settings import is_list, is_mapping
 
 W = TypeVar("W", bound=str)
-
-
-def is_object(data: object) -> TypeGuard[dict[str, Any]]:
-    return isinstance(data, dict)
-
-
-def is_list(data: object) -> TypeGuard[list[Any]]:
-    return isinstance(data, list)
 
 
 def as_text(data: object) -> str | None:
@@ -68,7 +61,7 @@ class Document:
         found = self.find(setting)
         if is_list(found):
             yield from ((None, self.part(each, f"{setting}[{i}]")) for i, each in enumerate(found))
-        elif is_object(found):
+        elif is_mapping(found):
             yield from ((key, self.part(each, f"{setting}.{key}")) for key, each in found.items())
         elif found is not None:
             raise self.error(setting, "has no list or object at", found)
@@ -103,11 +96,11 @@ class Document:
             if is_list(data) and step.isdecimal() and int(step) < len(data):
                 data = data[int(step)]
             else:
-                data = data.get(step) if is_object(data) else None
+                data = data.get(step) if is_mapping(data) else None
         return data
 
 
 def _outline(data: object) -> str:
-    if is_object(data):
+    if is_mapping(data):
         return f"the fields {', '.join(data)[:200]}" if data else "an empty object"
     return f"a list of {len(data)}" if is_list(data) else repr(data)[:60]

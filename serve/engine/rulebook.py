@@ -1,9 +1,7 @@
 """A rulebook file as its author writes it, and the ledger that it shows to the model."""
 
-import unicodedata
 from collections import Counter
 from collections.abc import Iterable
-from difflib import get_close_matches
 from typing import Annotated, Literal
 
 from msgspec import Meta
@@ -12,6 +10,7 @@ from ...contracts.answers import ABSTENTIONS
 from ...contracts.base import Settings, digest
 from ...contracts.errors import SetupError
 from ...contracts.questions import Ledger, Option, Party, Question
+from ..names import suggestion
 
 Text = str | dict[str, str]
 """One wording for all languages, or one for each language code."""
@@ -81,14 +80,6 @@ class Rulebook(Settings, frozen=True):
     """Ids of questions that nearly every clip needs. Gates are always among them."""
 
 
-def nearest(name: str, names: Iterable[str]) -> str:
-    """The sentence that helps with a mistyped name."""
-    names = list(names)
-    if close := get_close_matches(unicodedata.normalize("NFKC", name[:200]).lower(), names, n=1):
-        return f"Did you mean {close[0]!r}?"
-    return f"Use one of: {', '.join(names[:12])}{', …' if len(names) > 12 else '.'}"
-
-
 def check_rulebook(rulebook: Rulebook) -> None:
     """Raise ``SetupError`` for any fault outside the conditions, which are checked as they are compiled."""
     ids = [question.question_id for question in rulebook.questions]
@@ -98,7 +89,7 @@ def check_rulebook(rulebook: Rulebook) -> None:
         _check_question(question)
     for name in rulebook.eager:
         if name not in ids:
-            raise SetupError(f"`eager` names the unknown question {name!r}. {nearest(name, ids)}")
+            raise SetupError(f"`eager` names the unknown question {name!r}. {suggestion(name, ids)}")
     for chart in rulebook.charts:
         if min(chart.ratio) < 0 or sum(chart.ratio) != 100:
             raise SetupError(
@@ -123,7 +114,9 @@ def _check_question(question: RuleQuestion) -> None:
     for key, used in (("gate", question.gate), ("flip_map", (*flips, *flips.values()))):
         for code in used:
             if code not in codes:
-                raise SetupError(f"{name}: `{key}` names the unknown value {code!r}. {nearest(code, codes)}")
+                raise SetupError(
+                    f"{name}: `{key}` names the unknown value {code!r}. {suggestion(code, codes)}"
+                )
     if flips and question.subject != "relation":
         raise SetupError(f'{name} has a flip_map, which only relations have. Set subject = "relation".')
     for code, flipped in flips.items():

@@ -9,8 +9,9 @@ from ...contracts.base import digest
 from ...contracts.engine import EngineMapping, State, Submission, Verdict
 from ...contracts.errors import EngineError
 from ...contracts.questions import Item, Ledger, Option, Party, Question
-from .document import Document, as_text, is_list, is_object, spellings
-from .rulebook import nearest
+from ..names import suggestion
+from ..settings import is_list, is_mapping
+from .document import Document, as_text, spellings
 
 _PARTIES: tuple[Party, ...] = get_args(Party)
 _STATES: tuple[State, ...] = get_args(State)
@@ -106,7 +107,7 @@ class Wire:
             (key, entry) for key, entry in body.members("questions") if not (key or "").startswith("_")
         ]
         # An envelope of unknown name would otherwise pass for questions keyed by their ids.
-        if not entries or not all(is_object(entry.data) for _, entry in entries):
+        if not entries or not all(is_mapping(entry.data) for _, entry in entries):
             raise body.error("questions", "has no questions at")
         if not body.is_mapped("questions") and all(key and not e.find("options") for key, e in entries):
             raise body.error("questions", "has no questions at")
@@ -150,7 +151,7 @@ class Wire:
         abstentions = {theirs for ours in ABSTENTIONS for theirs in (ours, *spellings(self._mapping, ours))}
         options: dict[str, Option] = {}
         for key, option in entry.members("options"):
-            if is_object(option.data) or is_list(option.data):
+            if is_mapping(option.data) or is_list(option.data):
                 code, label = key or option.required("code"), option.text("label")
                 sent = key or option.find("code")
             else:
@@ -165,13 +166,13 @@ class Wire:
 
     def _read_eager(self, source: Document) -> tuple[Item, ...]:
         named = [
-            each.text("id") if is_object(each.data) else each.data for _, each in source.members("eager")
+            each.text("id") if is_mapping(each.data) else each.data for _, each in source.members("eager")
         ]
         for name in self._mapping.eager:
             if name not in self._questions:
                 raise EngineError(
                     f"`eager` under [engine_mapping] names {name!r}, which the engine does not ask. "
-                    + nearest(name, self._questions)
+                    + suggestion(name, self._questions)
                 )
         names = dict.fromkeys(str(name) for name in (*named, *self._mapping.eager))
         return tuple(
@@ -192,7 +193,7 @@ class Wire:
     def _read_ratio(self, reply: Document) -> tuple[int, int] | None:
         if (found := reply.find("ratio")) is None:
             return None
-        if is_object(found):
+        if is_mapping(found):
             shares = [found.get(self._spell(party)) for party in _PARTIES]
         else:
             shares = found if is_list(found) else str(found).split(":")
@@ -216,7 +217,7 @@ def _read_rules(source: Document) -> tuple[str, ...]:
 def _put(target: dict[str, Any], path: str, value: object) -> None:
     *parents, last = path.split(".")
     for step in parents:
-        target = target.setdefault(step, {})
-        if not is_object(target):
+        if not is_mapping(inner := target.setdefault(step, {})):
             raise EngineError(f"Two fields under [engine_mapping.request] both use `{step}`. Rename one.")
+        target = inner
     target[last] = value

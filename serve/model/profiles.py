@@ -1,11 +1,10 @@
 """Finds a model's profile among the user's files and the built-in ones, and checks that it can work."""
 
-import difflib
 import tomllib
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 import platformdirs
@@ -14,6 +13,8 @@ from ...contracts.errors import SetupError
 from ...contracts.model import ServerInfo
 from ...contracts.profile import Count, Profile
 from ..files import read_unfenced
+from ..names import did_you_mean, name_key
+from ..settings import convert
 
 _BUILT_IN = Path(__file__).parent / "builtin"
 
@@ -28,6 +29,12 @@ _FLAGS_WITH_A_FIELD = {
     "--max-num-batched-tokens": "max_batched_tokens",
 }
 
+_VARIABLES: tuple[tuple[str, str, Any, str], ...] = (
+    ("SBENCH_MAX_TOKENS", "max_tokens", Count, "a whole number above 0"),
+    ("SBENCH_TEMPERATURE", "temperature", Annotated[float, msgspec.Meta(ge=0, le=2)], "a number from 0 to 2"),
+    ("SBENCH_NO_SYSTEM", "fold_system", bool, "1 or 0"),
+)
+
 
 def find_profile(model: str | None, name: str | None = None) -> Profile:
     """The profile called ``name`` (or in that file), else the first that matches ``model``, else generic.
@@ -40,7 +47,7 @@ def find_profile(model: str | None, name: str | None = None) -> Profile:
     if model is not None:
         for path in files:
             # Another tool may keep its own files in ./profiles.
-            if _read(path).keys() & {"matches", "extends"}:
+            if {"matches", "extends"} & set(map(name_key, _read(path))):
                 profile = _load(path, files)
                 if any(fnmatchcase(model.lower(), pattern.lower()) for pattern in profile.matches):
                     return profile
@@ -68,31 +75,13 @@ def profile_overrides(environ: Mapping[str, str]) -> dict[str, object]:
     ``SBENCH_MERGE_USER_TURNS`` needs no field, since a request never has more than one user turn.
     """
     overrides: dict[str, object] = {}
-    for variable, field, read, expected in (
-        ("SBENCH_MAX_TOKENS", "max_tokens", _count, "a whole number above 0"),
-        ("SBENCH_TEMPERATURE", "temperature", _temperature, "a number from 0 to 2"),
-        ("SBENCH_NO_SYSTEM", "fold_system", _switch, "1 or 0"),
-    ):
+    for variable, field, kind, expected in _VARIABLES:
         if text := environ.get(variable, "").strip():
             try:
-                overrides[field] = read(text)
-            except ValueError:
+                overrides[field] = convert(text, kind, variable)
+            except SetupError:
                 raise SetupError(f"{variable} is {text!r}; set it to {expected}, or unset it.") from None
     return overrides
-
-
-def _count(text: str) -> int:
-    return msgspec.convert(int(text), Count)
-
-
-def _temperature(text: str) -> float:
-    if not 0 <= float(text) <= 2:
-        raise ValueError(text)
-    return float(text)
-
-
-def _switch(text: str) -> bool:
-    return ("0", "1", "false", "true", "no", "yes", "off", "on").index(text.lower()) % 2 == 1
 
 
 def _profile_files() -> list[Path]:
@@ -108,14 +97,9 @@ def _locate(name: str, files: list[Path], folder: Path) -> Path:
             return path
     names = sorted({"generic", *(path.stem for path in files)})
     raise SetupError(
-        f"There is no profile called {name!r}{_nearest(name, names)}; "
-        f"name one of {', '.join(names)}, or a TOML file."
+        f"There is no profile called {name!r}. {did_you_mean(name, names)}"
+        f"Name one of {', '.join(names)}, or a TOML file."
     )
-
-
-def _nearest(name: str, names: Iterable[str]) -> str:
-    close = difflib.get_close_matches(name.lower(), list(names), n=1)
-    return f" (did you mean {close[0]}?)" if close else ""
 
 
 def _read(path: Path) -> dict[str, Any]:
@@ -125,31 +109,26 @@ def _read(path: Path) -> dict[str, Any]:
         raise SetupError(f"The profile {path} is not TOML: {error}; correct the file.") from error
 
 
-def _fields(path: Path, files: list[Path], children: tuple[Path, ...] = ()) -> dict[str, Any]:
+class _ProfileFile(Profile, frozen=True):
+    extends: str | None = None
+
+
+def _load(path: Path, files: list[Path], children: tuple[Path, ...] = ()) -> Profile:
     """A file's fields over those of the profile that it ``extends``, which may have the same name."""
-    fields = _read(path)
-    if "extends" not in fields:
-        return fields
-    chain = (*children, path.resolve())
-    others = [file for file in files if file.resolve() not in chain]
-    parent = _locate(str(fields.pop("extends")), others, path.parent)
-    if parent.resolve() in chain:
-        raise SetupError(f"The profile {path} extends itself; remove one `extends`.")
-    inherited = _fields(parent, files, chain)
-    if parent.stem != path.stem:  # only a namesake takes its parent's place
-        inherited |= {"name": path.stem, "matches": ()}
-    return inherited | fields
-
-
-def _load(path: Path, files: list[Path]) -> Profile:
-    fields = {"name": path.stem} | _fields(path, files)
-    for field in fields.keys() - Profile.__struct_fields__:
-        hint = _nearest(field, Profile.__struct_fields__)
-        raise SetupError(f"The profile {path} has an unknown field {field!r}{hint}; correct or remove it.")
-    try:
-        return msgspec.convert(fields, Profile, strict=False)
-    except msgspec.ValidationError as error:
-        raise SetupError(f"The profile {path} has a wrong value: {error}; correct it.") from error
+    data = _read(path)
+    own = convert(data, _ProfileFile, f"The profile {path}")
+    base = Profile(name=path.stem)
+    if own.extends is not None:
+        chain = (*children, path.resolve())
+        parent = _locate(own.extends, [file for file in files if file.resolve() not in chain], path.parent)
+        if parent.resolve() in chain:
+            raise SetupError(f"The profile {path} extends itself; remove one `extends`.")
+        base = _load(parent, files, chain)
+        if parent.stem != path.stem:  # only a file of the same name takes its parent's place
+            base = msgspec.structs.replace(base, name=path.stem, matches=())
+    given = set(map(name_key, data))
+    fields = {name: getattr(own, name) for name in Profile.__struct_fields__ if name_key(name) in given}
+    return msgspec.structs.replace(base, **fields)
 
 
 def _size_problem(profile: Profile) -> str | None:
@@ -181,6 +160,8 @@ def _extras_problem(profile: Profile) -> str | None:
 def _flags_problem(profile: Profile) -> str | None:
     for argument in profile.vllm_args:
         flag, _, value = argument.partition("=") if argument.startswith("--") else ("", "", argument)
+        if " " in flag:
+            return f"vllm_args has {flag!r} as one item; make each flag and value an item of the list"
         if field := _FLAGS_WITH_A_FIELD.get(flag.replace("_", "-")):
             return f"vllm_args has {flag}, which the limiter would not see; set {field} instead"
         if flag.replace("_", "-") in ("--api-key", "--host", "--port"):
