@@ -119,7 +119,7 @@ async def test_set_up_survives_a_cancel_runs_once_for_two_and_then_needs_no_hub(
         await until(lambda: hub.downloads)
         helpers = set(psutil.Process().children(recursive=True)) - others
         tasks.cancel_scope.cancel()
-    assert len(helpers) == 2
+    assert len(helpers) == 3  # the guardian, its backstop and the installer
     assert not any(map(is_running, helpers))
     assert files.find_model("org/eye") is None
 
@@ -199,5 +199,5 @@ async def test_the_real_server_sees_a_picture_wants_its_key_and_ends(monkeypatch
     assert "red" in reply["choices"][0]["message"]["content"].lower()
     assert reply["model"] == endpoint.model == DEFAULT_MODEL
     assert reply["usage"]["prompt_tokens"] < 100  # one tile
-    assert len(tree) == 2
+    assert len(tree) == 3
     assert not any(map(is_running, tree))

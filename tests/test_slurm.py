@@ -129,7 +129,7 @@ def test_hidden_settings_reach_a_job_on_a_site_that_exports_nothing(project, clu
 
 @pytest.mark.parametrize("export", ["ALL,GADGET=sesame-1", "PATH,HOME,GADGET=sesame-1"])
 def test_secrets_reach_the_job_and_no_file(project, cluster, export):
-    slurm = f'setup = ["export WIDGET=sesame-2"]\noptions = ["--export={export}"]'
+    slurm = f'setup = ["export WIDGET=sesame-2"]\noptions = ["--export={export}", "--comment=sesame-4"]'
     run = command(project, slurm=slurm)
     told = 'echo "$GADGET $WIDGET $THING" | tee told.txt'
     run[run.index("--serve-cmd") + 1] = f"THING=sesame-3; {told}; {script_server(project)}"
