@@ -24,6 +24,8 @@ class Camera(Value, frozen=True):
     hdr: bool = False
     restamped: bool = False
     """Its clock restarts or jumps, so its pieces are put end to end, and it is read without seeking."""
+    untimed: bool = False
+    """It states no rate, so its times count 25 frames to the second."""
     fault: str = ""
     """Why it cannot be shown, though the file's main camera can."""
 
@@ -32,7 +34,7 @@ class Camera(Value, frozen=True):
 
     @property
     def is_plain(self) -> bool:
-        return not (self.hdr or self.restamped)
+        return not (self.hdr or self.restamped or self.untimed)
 
 
 class ClipInfo(Value, frozen=True, omit_defaults=True):
@@ -52,6 +54,10 @@ class ClipInfo(Value, frozen=True, omit_defaults=True):
     """The main camera's, as displayed: after rotation, with square pixels."""
     cameras: tuple[Camera, ...] = ()
     """The main one first. Empty for a file with one plain stream, which the fields above describe."""
+
+    @property
+    def untimed(self) -> bool:
+        return any(camera.untimed for camera in self.cameras)
 
     def shown(self, camera: int | None = None) -> tuple[Camera, ...]:
         """That camera, counting from 1, or else all of them."""

@@ -63,6 +63,7 @@ class FramesSent:
         self._clips: dict[tuple[int, int, int], set[str]] = {}
         """By the count, width and height of their frames."""
         self._gap, self._gap_in = 0.0, ""
+        self._untimed: set[str] = set()
 
     def __bool__(self) -> bool:
         return bool(self._clips)
@@ -70,6 +71,8 @@ class FramesSent:
     def add(self, media: MediaRecord, clip: ClipInfo | None) -> None:
         count = len(media.times) or media.wanted
         self._clips.setdefault((count, media.width, media.height), set()).add(media.clip)
+        if clip and clip.untimed:
+            self._untimed.add(clip.id)
         # Going by the number that was asked for, since a still picture is sent once and is no gap.
         if clip and media.window == "whole":
             self._gap, self._gap_in = max((self._gap, self._gap_in), (clip.duration / media.wanted, clip.id))
@@ -81,7 +84,10 @@ class FramesSent:
         kinds = sorted(self._clips.items(), key=lambda kind: -len(kind[1]))
         parts = [f"{count} of {w}x{h} ({counted(len(clips), 'clip')})" for (count, w, h), clips in kinds]
         gap = f" In {self._gap_in} they are {self._gap:.1f} s apart, and the model saw nothing in between."
-        return f"Frames sent: {some(parts, 4)}.{gap if self.has_gaps else ''}"
+        rate = (
+            f" No rate is stated in {some(sorted(self._untimed))}, so times there count 25 frames a second."
+        )
+        return f"Frames sent: {some(parts, 4)}.{gap if self.has_gaps else ''}{rate if self._untimed else ''}"
 
     @property
     def has_gaps(self) -> bool:

@@ -139,6 +139,16 @@ def test_a_minute_is_sent_whole_unless_the_user_chooses(sent):
         assert "In a they are 15.0 s apart, and the model saw nothing in between" in said.out
 
 
+def test_a_stream_with_no_rate_keeps_the_gap_at_10_fps_and_has_no_parts(sent):
+    options = {"preset": "ultrafast", "x265-params": "vui-timing-info=0:bframes=0:log-level=none:pools=none"}
+    make_clip("videos/a.hevc", 40, fps=10, codec="libx265", options=options)
+    said, frames = sent()
+    assert max(late - early for early, late in pairwise([0, *map(shown_time, frames), 40])) <= 2.001
+    assert "No rate is stated in a" in " ".join(said.out.split())
+    Path("questions.json").write_text('[{"id": "p", "text": "What then?", "values": ["x", "y"], "start": 6}]')
+    assert "ffmpeg -r RATE" in sent()[0].err
+
+
 def test_a_clip_that_is_too_long_is_refused_before_any_server_starts(command):
     make_clip("videos/long.mp4", times=range(1700), size=(32, 32))
     said = command(

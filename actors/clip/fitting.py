@@ -24,6 +24,8 @@ LEAST_SIDE = 448
 """Pixels, on the longer side. Below it a signal lamp or a lane marking is lost."""
 _SHORT = 16.0
 """Seconds that go out whatever they cost in tokens, since the server's context may be longer than we know."""
+_SLOWEST_RATE = 10
+"""Frames a second, down to which the gap is kept in a stream that states no rate."""
 _USUAL_CONTEXT = 32_768
 _TEXT_TOKENS = 2048
 """Room for the system text, a scene table and a question."""
@@ -78,10 +80,9 @@ class Fitting:
 
         # Frames come at whole multiples of their own interval, which must not carry a gap over the limit.
         interval = self.clip.duration / self.clip.frames
-        fewest = math.ceil(
-            (end - start) / (math.floor(MAX_GAP / interval + 1e-6) * interval or MAX_GAP) - 1e-6
-        )
-        if end - start <= MAX_GAP * len(times) and fit(times):
+        gap = MAX_GAP * _SLOWEST_RATE * interval if self.clip.untimed else MAX_GAP
+        fewest = math.ceil((end - start) / (math.floor(gap / interval + 1e-6) * interval or gap) - 1e-6)
+        if end - start <= gap * len(times) and fit(times):
             return times
         if fewest <= MAX_FRAMES:
             counts = range(fewest + 1, len(times))

@@ -68,6 +68,11 @@ class Windows(Value, frozen=True):
 
     def part(self, clip: ClipInfo, question: Question) -> MediaSpec:
         """The part of the clip that the question is about."""
+        if clip.untimed:
+            raise DoesNotFit(
+                f"Question {question.id} is about a time in clip {clip.id}, which states no frame rate. "
+                "Give it the camera's: ffmpeg -r RATE -i FILE clip.mp4"
+            )
         start, end = question.start or 0.0, min(question.end or math.inf, clip.duration)
         if start >= end:
             raise DoesNotFit(

@@ -25,7 +25,8 @@ from .trial import PADDING, holds_junk, is_unfinished
 
 _PATIENCE = 2000
 """Packets that may give no picture before the clip counts as undecodable."""
-_UNFRAMED = ("h264", "hevc", "m4v", "mpegvideo", "mjpeg", "gif", "mpeg", "mpegts")
+_BARE = ("h264", "hevc", "mjpeg")
+_UNFRAMED = (*_BARE, "m4v", "mpegvideo", "gif", "mpeg", "mpegts")
 """These state no frame's size: a packet is whatever lies before the next one, or before the end."""
 
 
@@ -125,6 +126,7 @@ def _measure(source: Source, path: Path, survey: Survey) -> _Stream:
         height=height,
         hdr=is_hdr(frames[0]),
         restamped=source.clock.restamped,
+        untimed=source.container.format.name in _BARE and not source.codec.framerate,
     )
     return _Stream(camera, round(duration, 6), len(shown))
 
