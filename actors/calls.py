@@ -15,11 +15,11 @@ from ..contracts.model import Completion, Request
 from ..contracts.profile import Profile
 from ..contracts.records import CallRecord, FailureRecord, Record
 from ..serve.model.tokens import media_tokens, text_tokens
+from ..serve.retry import with_retries
 from .clock import ClipClock
 from .frames import ClipFrames, Decoder
 from .limiter import Seat
 from .recorder import Listener, Recorder
-from .retry import with_retries
 from .supervisors.availability import DRAIN_SECONDS
 from .supervisors.pod import Server
 from .tasks import Turns, open_nursery

@@ -30,10 +30,10 @@ from ..contracts.records import Manifest
 from ..contracts.scene import SceneTable
 from ..serve.files import read_bytes, read_text, reading_once
 from ..serve.model.profiles import as_served, check_profile, choose_profile, load_profiles, profile_overrides
-from .engines import SAMPLE_RULEBOOK, has_sample_questions, is_rulebook, open_engine, rulebook_path
 from .experiment import Experiment
 from .folder.read import MANIFEST, read_run
 from .inputs import Known, find_clips, load_columns, load_gold, load_questions
+from .inputs.engines import SAMPLE_RULEBOOK, has_sample_questions, is_rulebook, open_engine, rulebook_path
 from .servers import known_model, launch_flags
 
 T = TypeVar("T")
@@ -104,7 +104,7 @@ async def open_inputs(
     strategy: StrategyFunction | None = None,
     own_host: bool = False,
 ) -> AsyncGenerator[Inputs]:
-    """``clips`` are the real ids, against which those in the user's files are matched. Raises ``SetupError``."""
+    """``clips`` are the real ids, against which those in the files are matched. Raises ``SetupError``."""
     files = files or Files()
     async with open_questions(experiment, clips, files, engine) as questions:
         yield await inputs_with(questions, experiment, clips, files, strategy=strategy, own_host=own_host)
@@ -245,7 +245,7 @@ def _given_scenes(experiment: Experiment, clips: Collection[str]) -> Scenes | No
 
 
 def make_plan(inputs: Inputs, model: str | None = None, server: ServerInfo | None = None) -> Plan:
-    """Bind the inputs to a model. ``model`` and ``server`` are what a server has told. Raises ``SetupError``."""
+    """Bind the inputs to a model. The arguments are what a server has told. Raises ``SetupError``."""
     experiment, questions, profile = inputs.experiment, inputs.questions, inputs.profile_for(model, server)
     method = Method(**{name: getattr(experiment, name) for name in Method.__struct_fields__})
     if isinstance(templates := inputs.templates[profile.prompts], SetupError):

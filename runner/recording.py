@@ -16,6 +16,7 @@ from ..actors.supervisors.spend import Spend
 from ..contracts.condition import MODEL_AXES, differences
 from ..contracts.errors import SetupError
 from ..contracts.model import ServerInfo
+from .experiment import Experiment
 from .folder.locks import holding_records
 from .folder.manifest import ClipList, condition_changes, settle_manifest
 from .folder.money import Money
@@ -46,10 +47,13 @@ class RunFolder:
             )
         elif changes := condition_changes(manifest := read_manifest(run), plan, self.clips.readable.values()):
             raise SetupError(f"A shard of {run} found another condition: {'; '.join(changes)}. Undo that.")
-        if experiment.reuse is not None and (lender := Path(experiment.reuse)).resolve() != run.resolve():
-            # Equal calls have equal keys whoever answered them, so that is compared here.
-            if not differences(read_manifest(lender).condition, manifest.condition).keys() & MODEL_AXES:
-                self.index.load(lender, borrowed=True)
+        lender = _lender(experiment)
+        # Equal calls have equal keys whoever answered them, so that is compared here.
+        if (
+            lender
+            and not differences(read_manifest(lender).condition, manifest.condition).keys() & MODEL_AXES
+        ):
+            self.index.load(lender, borrowed=True)
         return manifest.condition_id
 
     def new_spend(self, earlier: Money) -> Spend:
@@ -79,8 +83,8 @@ async def open_folder(
 
     def open_files(stack: ExitStack) -> RunFolder:
         presumed_plan(inputs, existing_manifest(run))  # refusals come before anything is made in the folder
-        if experiment.reuse is not None and Path(experiment.reuse).resolve() != run.resolve():
-            read_manifest(Path(experiment.reuse))
+        if lender := _lender(experiment):
+            read_manifest(lender)
         path = stack.enter_context(holding_records(run, experiment.slice, shard))
         index = stack.enter_context(closing(ReplyIndex()))
         manifest = existing_manifest(run)
@@ -101,3 +105,9 @@ async def open_folder(
         finally:
             with anyio.move_on_after(5, shield=True):
                 await folder.recorder.flush()
+
+
+def _lender(experiment: Experiment) -> Path | None:
+    """The run that ``reuse`` names, unless it is this one."""
+    lender = Path(experiment.reuse) if experiment.reuse else None
+    return lender if lender and lender.resolve() != Path(experiment.out or "").resolve() else None

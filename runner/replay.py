@@ -15,9 +15,9 @@ from ..contracts.engine import Engine, EngineMapping, Verdict
 from ..contracts.questions import Item, Ledger, Party
 from ..contracts.records import Manifest
 from ..serve.engine import DecisionTree
-from .engines import open_tree
+from ..serve.settings import convert
 from .folder.read import MANIFEST, read_run
-from .inputs import convert
+from .inputs.engines import open_tree
 
 
 class Unmapped(Value, frozen=True):

@@ -1,4 +1,4 @@
-"""The ``Runner``, which the library and the command line both use, and ``open_runner``, which assembles one."""
+"""The ``Runner``, for the library and the command line alike, and ``open_runner``, which assembles one."""
 
 import dataclasses
 import inspect
@@ -324,7 +324,7 @@ async def analyze_all(runner: Runner, clips: Sequence[ClipInfo], at_once: int) -
                 again.append(clip)
 
     for _ in range(2):
-        queue, workers, clips = iter(clips), min(len(clips), at_once), []
+        queue, workers, clips = iter(clips), min(len(clips), at_once), list[ClipInfo]()
         async with open_nursery() as nursery:
             for _ in range(workers):
                 nursery.start_soon(work, queue, clips)

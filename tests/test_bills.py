@@ -14,7 +14,7 @@ from cliphive.contracts.errors import AccessDenied, CallError, CostUnknown
 from cliphive.contracts.hosts import Endpoint
 from cliphive.contracts.model import Request, Usage
 from cliphive.runner import Experiment, open_runner
-from cliphive.runner.folder.money import money_of
+from cliphive.runner.folder.read import money_of
 from cliphive.runner.testing import Fault, ScriptedServer
 from cliphive.serve.model import open_model
 from cliphive.serve.model.usage import read_usage

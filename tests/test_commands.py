@@ -11,9 +11,9 @@ import pytest
 from PIL import Image
 
 from cliphive.runner import Experiment, read_run
-from cliphive.runner.engines import SAMPLE_RULEBOOK
 from cliphive.runner.experiment import BUILTIN
 from cliphive.runner.inputs import read_document
+from cliphive.runner.inputs.engines import SAMPLE_RULEBOOK
 from cliphive.runner.testing import ScriptedServer
 
 from .support.clips import make_audio_only

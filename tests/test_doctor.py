@@ -3,7 +3,7 @@
 import pytest
 
 from cliphive.runner import Experiment
-from cliphive.runner.doctor import Doctor
+from cliphive.runner.cli.doctor import Doctor
 from cliphive.serve.hosts.local import host as local
 
 from .support.engines import ForeignEngine, foreign_mapping

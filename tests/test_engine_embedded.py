@@ -15,7 +15,13 @@ from cliphive.contracts.answers import ABSTENTIONS
 from cliphive.contracts.engine import EngineMapping, Submission
 from cliphive.contracts.errors import EngineError, SetupError
 from cliphive.contracts.questions import Item
-from cliphive.runner.engines import SAMPLE_RULEBOOK, is_rulebook, load_engine, open_engine, rulebook_path
+from cliphive.runner.inputs.engines import (
+    SAMPLE_RULEBOOK,
+    is_rulebook,
+    load_engine,
+    open_engine,
+    rulebook_path,
+)
 
 from .support.engines import interview, make_engine, submissions
 

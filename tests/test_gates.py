@@ -12,7 +12,7 @@ from cliphive.contracts.engine import Verdict
 from cliphive.contracts.errors import SetupError
 from cliphive.contracts.gates import Gate
 from cliphive.runner import score
-from cliphive.runner.engines import SAMPLE_RULEBOOK
+from cliphive.runner.inputs.engines import SAMPLE_RULEBOOK
 from cliphive.runner.scoring.gates import MEASURES, check_gates
 
 from .support.runs import Clip, Turn, labels, make_gold, undecided, write_run

@@ -11,7 +11,7 @@ from cliphive.contracts.errors import CallError, EngineError, ServerLost, Unread
 from cliphive.contracts.model import Reply
 from cliphive.contracts.questions import Item
 from cliphive.contracts.records import AnswerRecord, SceneRecord
-from cliphive.runner.engines import SAMPLE_RULEBOOK, load_engine
+from cliphive.runner.inputs.engines import SAMPLE_RULEBOOK, load_engine
 
 from .support.method import CLIP, ListEngine, MemoryCalls, ledger_of, observed, plan_for, question, run, usual
 

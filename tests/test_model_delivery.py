@@ -9,9 +9,8 @@ from cliphive.contracts.errors import AccessDenied, CallError, SetupError, Unrea
 from cliphive.contracts.model import Delivery
 from cliphive.runner.testing import ScriptedServer
 from cliphive.serve.model.delivery import check_delivery
-from cliphive.serve.model.profiles import find_profile
 
-from .support.model import ask, connect, whole_file
+from .support.model import ask, connect, find_profile, whole_file
 
 
 @pytest.fixture

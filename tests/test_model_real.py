@@ -12,10 +12,9 @@ from cliphive.contracts.errors import AccessDenied, CallError
 from cliphive.serve.hosts.local import LocalHost
 from cliphive.serve.hosts.process import PORT, ProcessHost
 from cliphive.serve.model import open_model
-from cliphive.serve.model.profiles import find_profile
 from cliphive.serve.model.tokens import frame_size, media_tokens
 
-from .support.model import SCHEMA, ask, frames
+from .support.model import SCHEMA, ask, find_profile, frames
 
 TESTS = Path(__file__).parent
 

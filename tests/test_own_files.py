@@ -6,7 +6,7 @@ import pytest
 
 from cliphive.contracts.errors import SetupError
 from cliphive.runner import Experiment, open_runner
-from cliphive.runner.engines import SAMPLE_RULEBOOK
+from cliphive.runner.inputs.engines import SAMPLE_RULEBOOK
 from cliphive.runner.testing import ScriptedServer
 
 SAMPLE = SAMPLE_RULEBOOK.read_text(encoding="utf-8")

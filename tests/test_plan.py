@@ -7,8 +7,10 @@ import jsonschema
 import pytest
 from msgspec.structs import replace
 
+from cliphive.actors.method.condition import condition_of, label
 from cliphive.actors.method.prompts import TEMPLATES
 from cliphive.actors.method.schemas import answer_schema, scene_schema, writer_schema
+from cliphive.contracts.condition import differences
 from cliphive.contracts.errors import ClipError, SetupError
 from cliphive.contracts.model import Reply
 from cliphive.contracts.questions import Item
@@ -41,7 +43,7 @@ async def test_calls_share_a_prefix_and_differ_in_the_verbatim_question(prompts,
 
 def test_every_variant_says_something_else():
     plans = [plan_for(prompts=name, language=language) for name in VARIANTS for language in ("en", "ko")]
-    assert len({plan.system for plan in plans}) == len({plan.label() for plan in plans}) == 12
+    assert len({plan.system for plan in plans}) == len({label(plan) for plan in plans}) == 12
 
 
 def test_the_scene_block_is_asked_for_only_where_it_can_be_written():
@@ -85,10 +87,10 @@ def test_a_copied_prompt_file_is_a_new_condition(tmp_path):
     path.write_text(source.replace("Never repeat a sentence.", "Count the lanes twice."))
     plan = plan_for(prompts=str(path))
     assert "Count the lanes twice." in plan.system
-    assert "_g4_" in plan.label()
+    assert "_g4_" in label(plan)
     path.write_text(source)
     assert "Count the lanes twice." in plan.prompts.render("system")
-    assert plan_for(prompts=str(path)).condition() != plan.condition()
+    assert condition_of(plan_for(prompts=str(path))) != condition_of(plan)
 
 
 def test_a_file_may_have_the_name_of_the_variant_that_it_extends(tmp_path):
@@ -100,7 +102,7 @@ def test_a_file_may_have_the_name_of_the_variant_that_it_extends(tmp_path):
         (tmp_path / "role.txt").write_text(role)
         plan = plan_for(prompts=str(tmp_path / "g3.j2"), language="fr")
         assert plan.system.startswith(role)
-        conditions.append(plan.condition())
+        conditions.append(condition_of(plan))
     assert conditions[0] != conditions[1]
 
 
@@ -128,10 +130,10 @@ def test_a_faulty_prompt_file_is_refused(source, message, tmp_path):
         ({"monitor_rate": 0.1, "decoding": "free"}, "--decoding schema"),
         ({"strategy": "direct", "windows": "auto"}, "--strategy staged"),
         ({"strategy": "chunked", "stage0_only": True}, "--strategy staged"),
-        ({"strategy": "stagd"}, "did you mean staged"),
+        ({"strategy": "stagd"}, "Did you mean 'staged'"),
         ({"strategy": "no_such_module:f"}, "cannot be loaded"),
         ({"strategy": "json:loads"}, "async def loads"),
-        ({"prompts": "generl"}, "did you mean general"),
+        ({"prompts": "generl"}, "Did you mean 'general'"),
         ({"language": "fr"}, "en or ko"),
         ({"video": "frames"}, "not a video form"),
         ({"send_file": True}, "--video full"),
@@ -143,14 +145,12 @@ def test_impossible_settings_are_refused(settings, message):
 
 
 def test_the_condition_has_what_decides_answers_and_nothing_else():
-    base = plan_for().condition()
-    assert plan_for(ask_ahead=0, max_turns=9).condition() == base
+    base = condition_of(plan_for())
+    assert condition_of(plan_for(ask_ahead=0, max_turns=9)) == base
     changes = [{"prompts": "g2"}, {"history": "A1"}, {"video": "frames-4"}, {"ledger": ledger_of("q9")}]
     for change in [*changes, {"scenes": {}}, {"max_tokens": 9}, {"strategy": "direct"}]:
-        assert [axis for axis, value in plan_for(**change).condition().items() if value != base[axis]] == [
-            *change
-        ]
-    assert plan_for(video="full", windows="auto").label() == "staged_full-4fps_A0_C0_R1_g3_en_schema_windows"
+        assert list(differences(condition_of(plan_for(**change)), base)) == [*change]
+    assert label(plan_for(video="full", windows="auto")) == "staged_full-4fps_A0_C0_R1_g3_en_schema_windows"
 
 
 def objects_in(schema):
@@ -274,7 +274,7 @@ async def test_a_strategy_from_a_file(tmp_path, autojump_clock):
     assert (result.answers[0].value, media) == ("snow", None)
     assert "White flakes." in request.context
     path.write_text(DESCRIBE_THEN_MAP.replace("Describe", "Tell"))
-    assert plan_for(ledger_of("q1"), strategy=f"{path}:describe_then_map").condition() != plan.condition()
+    assert condition_of(plan_for(ledger_of("q1"), strategy=f"{path}:describe_then_map")) != condition_of(plan)
 
 
 @pytest.mark.parametrize(("times", "message"), [(0, "asked nothing"), (2, "only once")])
@@ -288,4 +288,4 @@ async def test_a_strategy_interviews_exactly_once(times, message, autojump_clock
 
 
 def test_a_built_in_strategy_may_be_typed_in_any_case():
-    assert plan_for(strategy="Direct").condition() == plan_for(strategy="direct").condition()
+    assert condition_of(plan_for(strategy="Direct")) == condition_of(plan_for(strategy="direct"))

@@ -12,6 +12,7 @@ from cliphive.actors.journal import ReplyIndex, Tail
 from cliphive.actors.recorder import FileRecorder
 from cliphive.actors.tasks import open_nursery
 from cliphive.contracts.errors import RunStopped, SetupError, StorageError
+from cliphive.contracts.events import ServerStopped
 from cliphive.contracts.model import Reply
 from cliphive.contracts.records import CallRecord, EventRecord, FailureRecord
 
@@ -148,7 +149,7 @@ def test_a_journal_that_vanishes_stops_the_run(tmp_path):
 def test_a_closed_recorder_refuses_work_but_not_a_note(tmp_path):
     with recording(tmp_path) as recorder:
         pass
-    recorder.event("late")
+    recorder.event(ServerStopped())
     with pytest.raises(RunStopped, match="closed"):
         recorder.append(call("k"))
 

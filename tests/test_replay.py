@@ -10,7 +10,7 @@ from cliphive.contracts.engine import Verdict
 from cliphive.contracts.errors import EngineError
 from cliphive.contracts.questions import Item
 from cliphive.runner.cli.replay import replay
-from cliphive.runner.engines import SAMPLE_RULEBOOK
+from cliphive.runner.inputs.engines import SAMPLE_RULEBOOK
 from cliphive.runner.replay import replay_answers
 
 from .support.engines import FOREIGN_MAPPING, ForeignEngine, interview, sample_engine, sample_gold

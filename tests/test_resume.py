@@ -7,7 +7,7 @@ import pytest
 
 from cliphive.actors.journal import read_records
 from cliphive.actors.recorder import FileRecorder
-from cliphive.contracts.records import CallRecord
+from cliphive.contracts.records import CallRecord, EventRecord
 from cliphive.runner.testing import Fault, ScriptedServer
 
 from .support.clips import make_clip
@@ -57,7 +57,7 @@ def test_a_line_torn_at_any_byte_costs_only_its_own_record(place, server):
         path.write_bytes(lines[0] + short[:cut])
         assert len(list(read_records(path))) == 1
         with closing(FileRecorder(path, place.out / "media", None, None)) as recorder:
-            recorder.event("next")
+            recorder.append(EventRecord(name="next"))
         assert [record.name for _, _, record in read_records(path)] == ["server_starting", "next"]
         path.unlink()
 
@@ -90,7 +90,7 @@ def test_damage_in_the_middle_names_file_and_line_and_changes_nothing(place, ser
 
 
 def test_a_failure_is_never_replayed_and_never_replaces_an_answer(place, server, monkeypatch):
-    monkeypatch.setattr("cliphive.actors.retry.ATTEMPTS", 1)
+    monkeypatch.setattr("cliphive.serve.retry.ATTEMPTS", 1)
     place.furnish()
     server.faults.append(Fault(containing="part 1", status=500))
     run(place, server, "--shard=1/2", status=3)

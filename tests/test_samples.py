@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from cliphive.contracts.questions import Item
-from cliphive.runner.engines import SAMPLE_RULEBOOK
 from cliphive.runner.inputs import Known, load_gold
+from cliphive.runner.inputs.engines import SAMPLE_RULEBOOK
 from tools.samples.film import Film
 from tools.samples.gold import gold
 from tools.samples.scenes import SCENES

@@ -9,7 +9,7 @@ from cliphive.actors.tasks import open_nursery
 from cliphive.contracts.errors import SpendCapReached
 from cliphive.contracts.model import Usage
 from cliphive.contracts.pods import RESERVE
-from cliphive.runner.folder.money import money_of
+from cliphive.runner.folder.read import money_of
 
 from .support.method import plan_for
 from .support.rig import MemoryServer, clip, no_threads, open_rig

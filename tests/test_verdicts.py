@@ -7,7 +7,7 @@ import pytest
 
 from cliphive.contracts.errors import SetupError
 from cliphive.runner import compare, score
-from cliphive.runner.engines import SAMPLE_RULEBOOK
+from cliphive.runner.inputs.engines import SAMPLE_RULEBOOK
 from cliphive.runner.scoring.rounds import clips_to_retry
 from cliphive.runner.viewer import build_report
 

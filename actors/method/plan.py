@@ -64,7 +64,7 @@ class Strategy:
 
 @dataclass(frozen=True, kw_only=True)
 class Plan:
-    """A method bound to a model, as ``planning.build_plan`` makes it. It has no state, and serves every clip."""
+    """A method bound to a model. It holds no state, so one plan serves every clip."""
 
     method: Method
     profile: Profile

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Generator
 from contextlib import contextmanager
-from difflib import get_close_matches
 from pathlib import Path
 from typing import Literal
 
 from ...contracts.base import Value, digest
 from ...contracts.errors import SetupError
 from ...serve.files import is_readable_file
+from ...serve.names import did_you_mean
 
 Part = Literal["system", "scene", "context", "question", "writer"]
 
@@ -40,9 +40,9 @@ def read_templates(variant: str, language: str, read: Callable[[Path], str]) -> 
             "or give --prompts a file of your own."
         )
     if own is not None and not own.suffix and not is_readable_file(own):
-        hint = "".join(f" (did you mean {name}?)" for name in get_close_matches(variant, _VARIANTS, 1))
         raise SetupError(
-            f"There is no prompt variant {variant!r}{hint}: use {', '.join(_VARIANTS)} or a file's path."
+            f"There is no prompt variant {variant!r}. {did_you_mean(variant, _VARIANTS)}"
+            f"Use {', '.join(_VARIANTS)} or a file's path."
         )
 
     def source(name: str) -> str:

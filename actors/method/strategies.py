@@ -7,7 +7,6 @@ import inspect
 import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from difflib import get_close_matches
 from enum import Enum
 from pathlib import Path, PurePath
 from types import ModuleType
@@ -18,6 +17,7 @@ import msgspec
 
 from ...contracts.base import digest
 from ...contracts.errors import SetupError
+from ...serve.names import did_you_mean
 from .chunked import chunked
 from .clip import Clip, StrategyFunction
 from .plan import Strategy
@@ -50,10 +50,9 @@ def load_strategy(spec: str, read: Callable[[Path], str], modules: dict[str, Mod
         return built_in
     where, _, name = spec.rpartition(":")
     if not where:
-        hint = "".join(f" (did you mean {each}?)" for each in get_close_matches(spec, _BUILT_IN, 1))
         raise SetupError(
-            f"There is no strategy {spec!r}{hint}: use {', '.join(_BUILT_IN)}, file.py:function "
-            "or module:function."
+            f"There is no strategy {spec!r}. {did_you_mean(spec, _BUILT_IN)}"
+            f"Use {', '.join(_BUILT_IN)}, file.py:function or module:function."
         )
     source = read(Path(where).expanduser()) if where.endswith(".py") else None
     try:

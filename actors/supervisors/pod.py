@@ -24,6 +24,7 @@ from ...contracts.media import Media
 from ...contracts.model import Model, ServerInfo
 from ...contracts.profile import Profile
 from ...contracts.records import FailureRecord
+from ...serve.names import some
 from ...serve.secrets import hide_address
 from ..limiter import Budget, Limiter
 from ..recorder import Recorder
@@ -215,9 +216,8 @@ def _model_to_ask(endpoint: Endpoint, info: ServerInfo) -> str:
     if endpoint.model is not None:
         return endpoint.model
     if len(info.models) != 1:
-        offer = ", ".join(info.models[:8]) + (", ..." if len(info.models) > 8 else "")
         raise SetupError(
-            f"{hide_address(endpoint.base_url)} offers {offer or 'no model'}. "
+            f"{hide_address(endpoint.base_url)} offers {some(info.models) or 'no model'}. "
             "Name the one to use with --model."
         )
     return info.models[0]

@@ -36,10 +36,10 @@ _ERRORS: dict[ShardEndReason, type[RunStopped]] = {
 
 def ended_by(error: CliphiveError) -> ShardEnded:
     """How a shard tells its parent of the error that stops it."""
-    reason: ShardEndReason = next(
-        (name for name, kind in _ERRORS.items() if isinstance(error, kind)), "stopped"
-    )
-    return ShardEnded(reason=reason, message=str(error))
+    for reason, kind in _ERRORS.items():
+        if isinstance(error, kind):
+            return ShardEnded(reason=reason, message=str(error))
+    return ShardEnded(reason="stopped", message=str(error))
 
 
 @dataclass

@@ -1,4 +1,4 @@
-"""The folder of a batch with no ``--out``: the same command finds it again, and a changed one starts afresh."""
+"""The folder of a batch with no ``--out``: the same command finds it, and a changed one starts afresh."""
 
 import itertools
 import re

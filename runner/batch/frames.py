@@ -9,7 +9,7 @@ from ...actors.method.plan import Plan
 from ...contracts.errors import DoesNotFit, SetupError, UnreadableClip
 from ...contracts.media import ClipInfo, MediaSpec
 from ...contracts.records import CallRecord, MediaRecord, Record
-from ...contracts.words import some
+from ...serve.names import some
 
 
 def check_fit(plan: Plan, clips: Iterable[ClipInfo]) -> None:

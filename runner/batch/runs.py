@@ -104,7 +104,7 @@ async def plan_run(inputs: Inputs, label: str, clips: ClipList) -> Run:
         if finished and not todo and (other := await other_model(experiment, old)):
             raise SetupError(
                 f"{folder} was finished by {old.condition['model']}, but the server now has {other}. "
-                f"Give a new --out to ask that model, or see the earlier results with `cliphive view {folder}`."
+                f"Give a new --out to ask that model, or see the results with `cliphive view {folder}`."
             )
     check_fit(plan, todo)
     check_rulebook(folder, old, inputs.questions.rulebook, plan.ledger)

@@ -1,4 +1,7 @@
-"""Live progress on a terminal, plain lines when piped. Notices go to standard error, results to standard output."""
+"""Live progress on a terminal, and plain lines when piped.
+
+Progress and notices go to standard error, and results to standard output.
+"""
 
 import os
 from contextlib import suppress

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Literal
 
 from ...contracts.errors import SetupError
-from ...contracts.words import plain, some
+from ...contracts.words import plain
+from ...serve.names import some
 from ..inputs import write_rows
 from ..scoring import tables
 from ..scoring.coverage import check_overlap

@@ -12,12 +12,12 @@ from ...contracts.questions import Item, Party
 from ...contracts.scene import SceneTable
 from ...serve.model.client import ModelClient
 from ...serve.model.tokens import media_tokens
+from ...serve.names import suggestion
 from ...serve.video import decode, probe
 from ..experiment import Experiment
 from ..folder.ownership import existing_manifest
 from ..folder.read import read_run
 from ..inputs import select_clips
-from ..inputs.names import suggestion
 from ..prepare import Files, clip_paths, make_plan, open_inputs
 from ..servers import attached_provider, describe_attached
 

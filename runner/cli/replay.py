@@ -8,7 +8,7 @@ import msgspec
 import trio
 
 from ...contracts.engine import Verdict
-from ...contracts.words import some
+from ...serve.names import some
 from ..experiment import Experiment
 from ..replay import Replay, replay_run
 

@@ -8,7 +8,7 @@ from ...contracts.base import Value
 from ...contracts.condition import varied_axes
 from ...contracts.errors import SetupError
 from ...contracts.gold import Columns, Gold
-from ...contracts.words import some
+from ...serve.names import some
 from .facts import OUTCOMES, Facts, JudgedAnswer, JudgedClip, said, share_of
 from .items import grouped
 from .judge import Judge

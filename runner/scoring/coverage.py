@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 from ...contracts.base import Value
 from ...contracts.errors import SetupError
-from ...contracts.words import counted, item_name, some
+from ...contracts.words import counted, item_name
+from ...serve.names import some
 from .facts import Facts
 from .items import ItemScore
 from .replies import ReplyScore, kept_nothing

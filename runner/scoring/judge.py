@@ -12,11 +12,13 @@ from ...contracts.answers import Answer
 from ...contracts.errors import SetupError
 from ...contracts.gold import ClipGold, Columns, Gold, Row
 from ...contracts.records import AnswerRecord, ClipRecord, Manifest
-from ...contracts.words import counted, item_name, some
+from ...contracts.words import counted, item_name
 from ...serve.engine import DecisionTree
 from ...serve.files import reading_once
+from ...serve.names import some
+from ...serve.settings import convert
 from ..folder.read import MANIFEST, RULEBOOK, StoredClip, StoredRun, read_manifest, read_run
-from ..inputs import Known, convert, load_columns, load_gold, select_clips
+from ..inputs import Known, load_columns, load_gold, select_clips
 from ..inputs.answers import glance, load_answers
 from ..replay import open_tree_for, reworded
 from .blind import mark_blind

@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Sequence
 from typing import TypeVar
 
-from ...contracts.words import counted, duration, item_name, some
+from ...contracts.words import counted, duration, item_name
+from ...serve.names import some
 from .cost import Cost
 from .facts import OUTCOMES
 from .gates import GateResult, describe

@@ -1,17 +1,15 @@
 """The one error taxonomy: a status, a body and a finish reason become retry, fail this call, or stop."""
 
-import math
 import re
-import time
 from collections.abc import Iterable
-from email.utils import parsedate_to_datetime
 from typing import cast
 
 import msgspec
 
 from ...contracts.errors import AccessDenied, CallError, FailureKind
 from ..echoes import Hider
-from ..secrets import hide_address, in_address, in_environment, is_no_word, looks_random
+from ..http import parse_retry_after
+from ..secrets import hide_address, in_address, in_environment, looks_random
 from .providers import provider_at
 from .usage import read_usage
 
@@ -57,15 +55,14 @@ _ERROR_TYPES = {"rate_limit_exceeded": 429, "insufficient_quota": 402, "invalid_
 
 
 class Failures:
-    """Words the failures of one server, and keeps secrets out of them."""
+    """Turns the failures of one server into errors that hold no secret."""
 
     def __init__(self, base_url: str, api_key: str | None, secrets: Iterable[str] = ()) -> None:
         self._base_url = hide_address(base_url)
         secrets = {*secrets, *in_address(base_url), *in_environment()}
         self.hider = Hider([api_key, *secrets])
-        key = [api_key] if api_key and is_no_word(api_key) else []
-        self.key_hider = Hider(key, whole=True)
-        self.reply_hider = Hider([*key, *filter(looks_random, secrets)], whole=True)
+        self.key_hider = Hider([api_key], whole=True)
+        self.reply_hider = Hider([api_key, *filter(looks_random, secrets)], whole=True)
         self._provider = provider_at(base_url)
 
     def refusal(self, status: int, body: bytes, retry_after: str | None = None) -> CallError | AccessDenied:
@@ -96,7 +93,9 @@ class Failures:
         if fix := self._denial_fix(status, evidence):
             return AccessDenied(f"{said} {fix}")
         kind, fix = self._by_status(status, evidence, is_json=bool(fields))
-        return CallError(f"{said} {fix}", kind=kind, status=status, retry_after=_seconds(retry_after))
+        return CallError(
+            f"{said} {fix}", kind=kind, status=status, retry_after=parse_retry_after(retry_after)
+        )
 
     def unreachable(self, error: BaseException) -> CallError:
         while (cause := error.__cause__) and (str(cause) or not str(error)):
@@ -187,17 +186,3 @@ def _visible_text(body: bytes) -> str:
     text = body[:_LONGEST_READ].decode(errors="replace")
     title = re.search(r"(?is)<title>([^<]*)</title>", text)
     return title[1] if title else re.sub(r"<[^<>]*>", " ", text)
-
-
-def _seconds(retry_after: str | None) -> float | None:
-    """``Retry-After`` is a number of seconds or a date."""
-    if not retry_after:
-        return None
-    try:
-        seconds = float(retry_after)
-    except ValueError:
-        try:
-            seconds = parsedate_to_datetime(retry_after).timestamp() - time.time()
-        except (ValueError, OverflowError):
-            return None
-    return max(seconds, 0.0) if math.isfinite(seconds) else None

@@ -7,7 +7,10 @@ import anyio
 from msgspec.structs import replace
 
 from cliphive.actors.clip_actor import run_clip
-from cliphive.actors.method import load_plan
+from cliphive.actors.method.planning import build_plan
+from cliphive.actors.method.prompts import read_templates
+from cliphive.actors.method.rules import load_rules
+from cliphive.actors.method.strategies import load_strategy, strategy_of
 from cliphive.contracts.base import digest
 from cliphive.contracts.engine import Verdict
 from cliphive.contracts.media import ClipInfo
@@ -57,14 +60,16 @@ def observed(value, **fields):
 def plan_for(ledger=None, engine=None, *, scenes=None, function=None, **settings):
     """Settings go to the method or the profile, whichever has them."""
     method = {name: settings.pop(name) for name in Method.__struct_fields__ if name in settings}
-    return load_plan(
-        Method(**method),
-        Profile(**settings),
-        ledger or ledger_of("q1", "q2", "q3"),
-        engine,
+    method, profile = Method(**method), Profile(**settings)
+    return build_plan(
+        method,
+        profile,
+        ledger=ledger or ledger_of("q1", "q2", "q3"),
+        engine=engine,
+        strategy=strategy_of(function) if function else load_strategy(method.strategy, Path.read_text, {}),
+        templates=read_templates(profile.prompts, method.language, Path.read_text),
+        rules=load_rules(method.rules, Path.read_text),
         scenes=scenes,
-        read=Path.read_text,
-        strategy=function,
         sample_questions=True,
     )
 

@@ -3,7 +3,9 @@
 import io
 import random
 from contextlib import asynccontextmanager
+from functools import partial
 
+from msgspec.structs import replace
 from PIL import Image
 
 from cliphive.contracts.hosts import Endpoint
@@ -11,6 +13,8 @@ from cliphive.contracts.media import ClipInfo, Media, MediaSpec
 from cliphive.contracts.model import Delivery, Request
 from cliphive.contracts.profile import Profile
 from cliphive.serve.model import open_model
+from cliphive.serve.model.profiles import choose_profile, load_profiles
+from cliphive.serve.video.identity import file_hash
 
 SCHEMA = {
     "type": "object",
@@ -48,7 +52,8 @@ def frames(times=(0.25, 1.5), width=64, height=64, *, seed=0):
 
 
 def whole_file(path, fps=4.0):
-    return Media(spec=spec_of((), path=path, size=path.stat().st_size, file_fps=fps))
+    spec = spec_of((), path=path, size=path.stat().st_size, file_fps=fps)
+    return Media(spec=replace(spec, clip=replace(spec.clip, sha256=file_hash(path))))
 
 
 def ask(text="Rain or snow?", **fields):
@@ -58,5 +63,16 @@ def ask(text="Rain or snow?", **fields):
 @asynccontextmanager
 async def connect(url, profile=None, delivery=None, **endpoint):
     async with open_model(Endpoint(base_url=url, **endpoint), delivery or Delivery()) as model:
-        model.use((await model.describe()).models[0], profile or Profile())
-        yield model
+        await model.describe()
+        yield with_profile(model, profile or Profile())
+
+
+def with_profile(model, profile):
+    """The client, with the profile filled in for every request."""
+    model.attach = partial(model.attach, profile=profile)
+    model.complete = partial(model.complete, profile=profile)
+    return model
+
+
+def find_profile(model, name=None):
+    return choose_profile(load_profiles(model, name), model)

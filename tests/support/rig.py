@@ -3,6 +3,7 @@
 It is made for the virtual clock, which would jump while a real thread works: use ``no_threads``.
 """
 
+import dataclasses
 import json
 import os
 from collections import Counter
@@ -18,7 +19,7 @@ from cliphive.actors.clip_actor import clip_actor
 from cliphive.actors.clock import ClipClock
 from cliphive.actors.frames import Decoder
 from cliphive.actors.journal import ReplyIndex, read_records, record_files
-from cliphive.actors.limiter import Budget, Limiter
+from cliphive.actors.limiter import Budget
 from cliphive.actors.recorder import FileRecorder
 from cliphive.actors.supervisors.pod import PodSupervisor
 from cliphive.actors.supervisors.spend import Spend
@@ -123,10 +124,10 @@ class MemoryServer:
     async def load(self):
         return None
 
-    async def attach(self, media):
-        return SimpleNamespace(size=1, key=media.spec.key)
+    async def attach(self, media, profile):
+        return SimpleNamespace(key=media.spec.key)
 
-    async def complete(self, request, attachment, *, n=1, slot=None):
+    async def complete(self, request, attachment, profile, *, n=1, slot=None):
         probe, life = request.purpose == "probe", self.starts
         if not probe:
             self.arrivals.append(SimpleNamespace(at=anyio.current_time(), request=request, n=n))
@@ -176,7 +177,7 @@ class Rig:
         )
 
     async def analyze(self, plan, info=CLIP, *, deadline=3600.0):
-        return await clip_actor(self.context, plan, info, deadline=deadline)
+        return await clip_actor(dataclasses.replace(self.context, clip_deadline=deadline), plan, info)
 
     @asynccontextmanager
     async def calls(self, name=CLIP.id):
@@ -190,9 +191,6 @@ async def open_rig(
 ):
     """``limits`` are the pod supervisor's."""
 
-    async def configure(endpoint, model, info):
-        return Limiter(Budget(sequences=sequences, slots=info.slots, decode_ahead=4))
-
     with closing(ReplyIndex()) as index:
         index.load(run)
         if reuse is not None:
@@ -201,7 +199,9 @@ async def open_rig(
             supervisor = PodSupervisor(
                 host=server,
                 connect=server.connect,
-                configure=configure,
+                model_id="model",
+                profile_of=lambda model, info: Profile(),
+                budget=lambda endpoint, info: Budget(sequences=sequences, slots=info.slots, decode_ahead=4),
                 probe=decode(FRAMES),
                 recorder=recorder,
                 spend=Spend(recorder, cap=cap),
@@ -214,7 +214,8 @@ async def open_rig(
                         recorder=recorder,
                         decoder=Decoder(decode, anyio.CapacityLimiter(threads), 20.0),
                         profile=Profile(),
-                        identity="model",
+                        model_key="model",
+                        clip_deadline=3600.0,
                         call_timeout=call_timeout,
                     )
                 )

@@ -4,8 +4,8 @@ import json
 import shutil
 
 from cliphive.contracts.engine import Submission
-from cliphive.runner.engines import SAMPLE_RULEBOOK, load_engine
 from cliphive.runner.inputs import load_gold
+from cliphive.runner.inputs.engines import SAMPLE_RULEBOOK, load_engine
 from cliphive.runner.scoring.facts import said
 
 from .runs import Clip, Turn, write_run

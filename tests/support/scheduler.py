@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 import trio
 import trio.testing
 
-from cliphive.actors.limiter import Budget, Limiter, Statistics
+from cliphive.actors.limiter import Budget, Limiter, LimiterStatistics
 from cliphive.contracts.calls import CallNeed, ClipNeed
 from cliphive.contracts.model import Load, Usage
 
@@ -66,7 +66,6 @@ class SimulatedServer:
         return Load(
             running=len(self._running),
             waiting=len(self._waiting),
-            kv_used=len(self._users) / self._blocks,
             preemptions=self.preemptions,
             prompt_tokens=self.prompt_tokens,
             cached_tokens=self.cached_tokens,
@@ -216,7 +215,7 @@ class Outcome:
     computed: int
     preemptions: int
     longest_silence: float
-    limiter: Statistics | None
+    limiter: LimiterStatistics | None
 
 
 def simulate(machine, client, job, *arguments):

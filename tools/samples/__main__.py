@@ -6,7 +6,7 @@ from pathlib import Path
 import msgspec
 from PIL import Image
 
-from cliphive.runner.engines import SAMPLE_RULEBOOK, load_engine
+from cliphive.runner.inputs.engines import SAMPLE_RULEBOOK, load_engine
 
 from .film import SIZE, Film
 from .gold import gold

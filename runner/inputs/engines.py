@@ -8,18 +8,18 @@ from pathlib import Path
 import anyio.to_thread
 from anyio.from_thread import start_blocking_portal
 
-from ..contracts.engine import Engine, EngineMapping
-from ..contracts.errors import SetupError
-from ..contracts.questions import Ledger
-from ..serve.engine import DecisionTree, EmbeddedEngine, Rulebook, open_http_engine
-from ..serve.engine.rulebook import build_ledger
-from ..serve.files import read_bytes, read_unfenced
-from .inputs import convert, read_document
-from .inputs.documents import is_mapping, parse_document, syntax_of
-from .inputs.names import name_key
-from .inputs.workbooks import is_workbook
+from ...contracts.engine import Engine, EngineMapping
+from ...contracts.errors import SetupError
+from ...contracts.questions import Ledger
+from ...serve.engine import DecisionTree, EmbeddedEngine, Rulebook, open_http_engine
+from ...serve.engine.rulebook import build_ledger
+from ...serve.files import read_bytes, read_unfenced
+from ...serve.names import name_key
+from ...serve.settings import convert, is_mapping
+from .documents import parse_document, read_document, syntax_of
+from .workbooks import is_workbook
 
-SAMPLE_RULEBOOK = Path(__file__).parent / "builtin" / "rulebook.toml"
+SAMPLE_RULEBOOK = Path(__file__).parents[1] / "builtin" / "rulebook.toml"
 
 
 def rulebook_path(source: str) -> Path | None:
