@@ -10,7 +10,7 @@ from ..contracts.calls import Calls
 from ..contracts.errors import CallError, ClipError, CliphiveError, EngineError, UnreadableClip, cause_chain
 from ..contracts.events import ClipStarted
 from ..contracts.media import ClipInfo
-from ..contracts.records import AnswerRecord, ClipRecord, FailureRecord, Record
+from ..contracts.records import AnswerRecord, FailureRecord, Record, end_record
 from ..serve.echoes import Hider
 from ..serve.secrets import in_environment
 from .calls import ClipCalls, RunContext
@@ -81,19 +81,6 @@ async def run_clip(plan: Plan, clip: ClipInfo, calls: Calls) -> ClipResult:
         retryable=any(error.retryable for error in progress.errors),
         unused_calls=progress.unused_calls,
         n_kept=subject.n_kept,
-    )
-
-
-def end_record(result: ClipResult, seconds: float = 0.0) -> ClipRecord:
-    return ClipRecord(
-        clip=result.clip,
-        outcome=result.outcome,
-        verdict=result.verdict,
-        error=result.error,
-        retryable=result.retryable,
-        seconds=round(seconds, 3),
-        unused_calls=result.unused_calls,
-        n_kept=result.n_kept,
     )
 
 

@@ -35,15 +35,15 @@ class Opened(Event, frozen=True, tag="opened"):
     """A runner begins to work. The records that follow in its file were made under this condition."""
 
     condition: str
-    server: str
-    profile: str
+    server: str = ""
+    profile: str = ""
     address: str = ""
     may_bill: bool | None = None
 
 
 class Closed(Event, frozen=True, tag="closed"):
-    peak_in_flight: int
-    waited: dict[str, float]
+    peak_in_flight: int = 0
+    waited: dict[str, float] = {}
     """Seconds that clips and calls waited in the limiter, by the limit that held them."""
 
 

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from .answers import Answer, Finding, Outcome, Parse
+from .answers import Answer, ClipResult, Finding, Outcome, Parse
 from .base import Value
 from .engine import Verdict
 from .media import ClipInfo
@@ -161,3 +161,16 @@ class Manifest(Value, frozen=True):
     def clip_ids(self) -> list[str]:
         """Every clip that the run is meant to cover."""
         return sorted([*self.clips, *self.unreadable, *self.pending])
+
+
+def end_record(result: ClipResult, seconds: float = 0.0) -> ClipRecord:
+    return ClipRecord(
+        clip=result.clip,
+        outcome=result.outcome,
+        verdict=result.verdict,
+        error=result.error,
+        retryable=result.retryable,
+        seconds=round(seconds, 3),
+        unused_calls=result.unused_calls,
+        n_kept=result.n_kept,
+    )

@@ -102,7 +102,7 @@ async def test_an_upload_that_fails_is_retried_like_a_call(tmp_path, autojump_cl
     server = MemoryServer()
     async with open_rig(server, tmp_path) as rig, rig.calls() as calls:
 
-        async def fail_once(media):
+        async def fail_once(media, profile):
             del server.attach
             raise CallError("The store is down.", kind="connection")
 
@@ -178,7 +178,7 @@ async def test_time_in_our_queue_counts_toward_no_deadline(tmp_path, autojump_cl
 
 async def test_waiting_for_a_decoding_thread_counts_toward_no_deadline(tmp_path, autojump_clock):
     async def occupy():
-        async with rig.line.decoder.threads:
+        async with rig.context.decoder.threads:
             await anyio.sleep(100)
 
     async with open_rig(MemoryServer(), tmp_path, threads=1) as rig:

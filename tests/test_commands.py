@@ -167,7 +167,7 @@ def test_stage0_from_sends_no_scene_call(command, server):
 
 
 def test_an_edited_copy_of_a_prompt_file_is_a_new_condition(command, server):
-    original = Path(__file__).parents[1] / "actors/clip/templates/en/g3.j2"
+    original = Path(__file__).parents[1] / "actors/method/templates/en/g3.j2"
     Path("mine.j2").write_text(original.read_text())
     flags = (*OWN, "--base-url", server.url, "--no-canary", "--prompts", "mine.j2", "--out", "run")
     assert command("run", *flags).status == 0

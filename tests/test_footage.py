@@ -172,10 +172,17 @@ def test_a_run_never_mixes_two_ways_of_showing_a_clip(sent):
     assert sent("--video", "frames-8", out="kept")[0].status == 0
     refused, _ = sent(out="kept")
     assert refused.status == 2
-    assert "clip a was shown as 8 frames of 160x96, and would now get 30 of 160x96" in refused.err
+    assert "frame_count was as given and is now fitted to the clip" in refused.err
     assert sent("--video", "frames-8", out="kept")[0].status == 0
     sent(out="fitted")
     Path("gold.csv").write_text("clip,question,value\na,weather,rain\n")
+    assert list(compare("kept", "fitted", gold="gold.csv").axes) == ["frame_count"]
+
+    # A released folder lacks that axis, so its frames themselves are compared.
+    manifest = json.loads(Path("kept/manifest.json").read_text())
+    del manifest["condition"]["frame_count"]
+    Path("kept/manifest.json").write_text(json.dumps(manifest))
+    assert "clip a was shown as 8 frames of 160x96, and would now get 30 of 160x96" in sent(out="kept")[0].err
     assert compare("kept", "fitted", gold="gold.csv").axes == {"frames": ("8 of 160x96", "30 of 160x96")}
 
 

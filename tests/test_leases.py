@@ -6,7 +6,7 @@ import time
 import pytest
 
 from cliphive.contracts.errors import NotEnded, SetupError
-from cliphive.runner.reap import reap_abandoned
+from cliphive.runner.cli.reap import reap_abandoned
 from cliphive.serve.hosts import leases
 from cliphive.serve.hosts.leases import Holder, JobLease, PodLease
 

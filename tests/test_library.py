@@ -192,7 +192,7 @@ async def test_an_own_server_is_restarted_and_all_of_it_is_logged(load, clips, t
     assert (len(started_servers(tmp_path)), running_servers(tmp_path)) == (2, [])
     logged = [record.fields for record in caplog.records if record.name == "cliphive"]
     assert " ".join(each["event"] for each in logged if each["event"] != "call_retry") == (
-        "server_starting opened server_ready server_restart server_ready clip_ended closed server_stopped"
+        "server_starting server_ready opened server_restart server_ready clip_ended closed server_stopped"
     )
     retry = next(each for each in logged if each["event"] == "call_retry")
     assert (retry["clip"], retry["kind"], retry["attempt"]) == ("clip00", "connection", 1)

@@ -40,7 +40,7 @@ def test_the_least_recently_used_goes_first_and_only_our_files(tmp_path, specs, 
     MediaCache(tmp_path, 10**6).get(specs[0])
     limit = used(tmp_path) * 4
     (tmp_path / "notes.txt").touch()
-    (tmp_path / f"{'0' * 32}.12345678.part").write_bytes(b"left by a killed writer")
+    (tmp_path / f".{'0' * 32}.frames.12345678").write_bytes(b"left by a killed writer")
     store = MediaCache(tmp_path, limit)
     for spec in specs[1:]:
         for path in tmp_path.iterdir():  # the file system's clock may be coarse

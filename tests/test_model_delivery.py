@@ -62,10 +62,14 @@ async def test_by_presigned_url(clip, store):
         await deliver(clip, delivery)
     client = boto3.Session("test", "test-secret").client("s3", endpoint_url=store, region_name="us-east-1")
     client.create_bucket(Bucket="clips")
+    url = (await deliver(clip, delivery)).parts[0].data
+    async with httpx.AsyncClient(trust_env=False) as reader:
+        assert (await reader.get(url)).content == clip.read_bytes()
+    content = b"an object that is there already is not uploaded again"
+    client.put_object(
+        Bucket="clips", Key=client.list_objects(Bucket="clips")["Contents"][0]["Key"], Body=content
+    )
     client.close()
-    content = clip.read_bytes()
-    await deliver(clip, delivery)
-    clip.write_bytes(b"an object that is there already is not uploaded again")
     url = (await deliver(clip, delivery)).parts[0].data
     async with httpx.AsyncClient(trust_env=False) as reader:
         assert (await reader.get(url)).content == content

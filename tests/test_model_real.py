@@ -7,6 +7,7 @@ from pathlib import Path
 
 import anyio
 import pytest
+from msgspec.structs import replace
 
 from cliphive.contracts.errors import AccessDenied, CallError
 from cliphive.serve.hosts.local import LocalHost
@@ -14,7 +15,7 @@ from cliphive.serve.hosts.process import PORT, ProcessHost
 from cliphive.serve.model import open_model
 from cliphive.serve.model.tokens import frame_size, media_tokens
 
-from .support.model import SCHEMA, ask, find_profile, frames
+from .support.model import SCHEMA, ask, find_profile, frames, with_profile
 
 TESTS = Path(__file__).parent
 
@@ -48,7 +49,7 @@ async def test_llama_server_runs_concurrent_calls_on_one_slot_from_its_cache(tmp
     async with serving(host) as endpoint, open_model(endpoint) as model:
         info = await described(model)
         profile = find_profile(endpoint.model)
-        model.use(endpoint.model, profile)
+        with_profile(model, profile)
         media = frames([1.25], *frame_size(profile, 1, 1280, 720))
         attachment = await model.attach(media)
         completions = []
@@ -83,7 +84,7 @@ async def check_vllm(endpoint):
     async with open_model(endpoint) as model:
         info = await described(model)
         assert (info.kind, info.context, info.frame_lists) == ("vllm", 2048, True)
-        model.use("tiny", profile)
+        with_profile(model, profile)
         text_alone = await prompt_tokens(model, None)
 
         # Counts are exact only if no frame is dropped, and if stamps from 10 s on are a digit longer.
@@ -110,6 +111,6 @@ async def check_vllm(endpoint):
         with pytest.raises(CallError) as caught:
             await model.complete(ask("word " * 1500), evicted)
         assert caught.value.kind == "too_long"
-        model.use("another", profile)
+    async with open_model(replace(endpoint, model="another")) as model:
         with pytest.raises(AccessDenied):
             await model.complete(ask(), None)

@@ -7,15 +7,17 @@ from contextlib import closing, contextmanager
 
 import anyio
 import pytest
+from msgspec.structs import asdict
 
 from cliphive.actors.journal import ReplyIndex, Tail
 from cliphive.actors.recorder import FileRecorder
 from cliphive.actors.tasks import open_nursery
 from cliphive.contracts.errors import RunStopped, SetupError, StorageError
-from cliphive.contracts.events import ServerStopped
+from cliphive.contracts.events import ClipAdded, ServerStopped
 from cliphive.contracts.model import Reply
-from cliphive.contracts.records import CallRecord, EventRecord, FailureRecord
+from cliphive.contracts.records import CallRecord, FailureRecord
 
+from .support.method import CLIP
 from .support.rig import no_threads, records_in
 
 __all__ = ["no_threads"]
@@ -127,7 +129,7 @@ def test_two_copies_of_a_video_each_replay_their_own_reply(tmp_path):
 
 def test_a_name_stays_with_its_first_content(tmp_path):
     with recording(tmp_path) as recorder:
-        recorder.append(EventRecord(name="clip_added", clip="a", data={"id": "a", "sha256": "1" * 64}))
+        recorder.append(ClipAdded(**asdict(CLIP) | {"id": "a", "sha256": "1" * 64}).record("a"))
     with recording(tmp_path) as recorder:
         assert [recorder.claim("a", digit * 64) for digit in "21"] == ["a-22222222", "a"]
 

@@ -12,8 +12,9 @@ from pathlib import Path
 import pytest
 
 from cliphive.actors.journal import read_records, record_files
+from cliphive.contracts.condition import differences
 from cliphive.contracts.records import CallRecord
-from cliphive.runner.folder.read import all_records, runs_in
+from cliphive.runner.folder.read import all_records, read_manifest, runs_in
 from cliphive.runner.testing import ScriptedServer
 
 from .test_formats import as_json, holds
@@ -86,6 +87,21 @@ def test_a_fresh_run_has_the_released_keys_and_condition(command, study, name, k
         )
     assert key in keys("new")
     assert set(keys(name)) <= set(keys("new"))
-    # The condition also names the folder that a command with no --out resumes.
-    old, new = (json.loads(Path(run, "manifest.json").read_text()) for run in (name, "new"))
-    assert new["condition_id"] == old["condition_id"]
+    old, new = (read_manifest(Path(run)).condition for run in (name, "new"))
+    assert not differences(old, new)
+
+
+@pytest.mark.parametrize(("name", "missing"), [("finished", 0), ("unfinished", 1), ("grid", 3)])
+def test_the_same_command_finds_its_default_folder(command, study, name, missing):
+    folder = Path("runs", f"{name}-0a1b2c")
+    with ScriptedServer() as server:
+        shutil.copytree(name, folder)
+        for path in folder.rglob("manifest.json"):  # as if it had been made here, on this server
+            manifest = json.loads(path.read_text())
+            manifest["experiment"] |= {"clips": str(Path("clips").absolute()), "base_url": server.url}
+            path.write_text(json.dumps(manifest))
+        before = len(keys(folder))
+        assert command("run", f"{name}.toml", "--base-url", server.url, "--no-canary").status == 0
+        assert (list(Path("runs").iterdir()), len(keys(folder))) == ([folder], before + missing)
+        assert command("run", f"{name}.toml", "--base-url", server.url, "--frame-side", "64").status == 0
+    assert len(list(Path("runs").iterdir())) == 2

@@ -11,7 +11,7 @@ from fastapi import FastAPI
 
 from cliphive.contracts.errors import NotEnded, ServerLost, SetupError
 from cliphive.contracts.profile import Profile
-from cliphive.runner.reap import reap_abandoned
+from cliphive.runner.cli.reap import reap_abandoned
 from cliphive.serve.hosts import leases
 from cliphive.serve.hosts.runpod.api import LogLine, Pod, PodApi
 from cliphive.serve.hosts.runpod.ending import end_abandoned

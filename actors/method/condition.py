@@ -46,8 +46,9 @@ def condition_of(plan: Plan, clips: Collection[ClipInfo] = ()) -> dict[str, Any]
         axes |= {"video_pixels": profile.video_pixels} if profile.frames == "list" else {}
     # What the model has room for decides the frames of a long clip, and the length of a writer's notes.
     if not clips or any(needs_fitting(method, profile, clip) for clip in clips):
-        axes["fixed_frames"] = profile.fixed_frames or (profile.video == "full" and method.fps is not None)
-    if strategy.shows == "chunks" or (clips and axes.get("fixed_frames") is False):
+        is_fixed = profile.fixed_frames or (profile.video == "full" and method.fps is not None)
+        axes["frame_count"] = "as given" if is_fixed else "fitted to the clip"
+    if strategy.shows == "chunks" or (clips and axes.get("frame_count") == "fitted to the clip"):
         axes["context"] = profile.context
     idle = {*_DECIDE_NOTHING, *_without_effect(plan)}
     return msgspec.json.decode(msgspec.json.encode({a: v for a, v in axes.items() if a not in idle}))

@@ -14,9 +14,8 @@ import anyio
 from ...contracts.answers import ClipResult, Outcome
 from ...contracts.errors import CliphiveError, CostUnknown, RunStopped, ServerLost, SpendCapReached
 from ...contracts.events import ClipStarted, ShardEnded, ShardEndReason, typed
-from ...contracts.records import ClipRecord, FailureRecord
+from ...contracts.records import ClipRecord, FailureRecord, end_record
 from ...serve.hosts.guarded import Guarded, describe_exit
-from ..clip_actor import end_record
 from ..journal import Tail
 from ..recorder import Listener, Recorder
 from .availability import Availability

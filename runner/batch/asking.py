@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 from typing import Protocol
 
-from ...actors.clip_actor import end_record
 from ...actors.recorder import Listener
 from ...contracts.answers import ClipResult
 from ...contracts.errors import CanaryFailed, SetupError, UnreadableClip
 from ...contracts.media import ClipInfo
-from ...contracts.records import Record
+from ...contracts.records import Record, end_record
 from ..canary.run import CanaryReport
 from ..runner import Runner, analyze_all
 from ..shards import run_shards

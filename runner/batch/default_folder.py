@@ -47,6 +47,8 @@ async def other_model(experiment: Experiment, earlier: Manifest) -> str | None:
     except SetupError:  # a missing key stops only a run that has something to ask
         return None
     server = await describe_attached(experiment) if provider and provider.name == "custom" else None
+    if server and experiment.model not in (None, *server.models) and earlier.server.answers_as is None:
+        return None  # the model that is named has answered, and is simply not being served now
     return server and server.other_model_than(earlier.server, earlier.experiment.get("model") or "")
 
 

@@ -81,12 +81,14 @@ class BatchLoop:
 
     async def _run_on_one_server(self, runs: deque[Run]) -> None:
         """The pipeline of ``open_runner``, with the server kept from one run to the next."""
+        host: Host | None = None
         server: Server | None = None
         # The latest run's folder outlasts the server, so that it gets the server's end and its last rent.
         async with AsyncExitStack() as latest, AsyncExitStack() as serving:
             while await self._skip_finished(runs):
                 run, folder, watcher = runs.popleft(), None, None
                 try:
+                    host = host or self.new_host(run, self._spent().total)
                     async with latest.pop_all() as previous:
                         try:
                             folder, watcher = await latest.enter_async_context(self._opening(run))
@@ -95,7 +97,7 @@ class BatchLoop:
                             raise
                         if server is not None:
                             server.report_to(folder.recorder)
-                    server = server or await serving.enter_async_context(self._serving(run, folder))
+                    server = server or await serving.enter_async_context(self._serving(host, run, folder))
                     plan = make_plan(run.inputs, server.endpoint.model, server.info)
                     async with start_runner(plan, server, folder) as runner:
                         watcher.started(runner)
@@ -135,13 +137,13 @@ class BatchLoop:
                     raise
 
     @asynccontextmanager
-    async def _serving(self, run: Run, folder: RunFolder) -> AsyncGenerator[Server]:
+    async def _serving(self, host: Host, run: Run, folder: RunFolder) -> AsyncGenerator[Server]:
         inputs, spent = run.inputs, await anyio.to_thread.run_sync(self._spent)
         # A batch has an end, so its restarts are counted over all of it.
         limits = replace(run.experiment, restart_window=run.experiment.deadline)
         spend = folder.new_spend(spent)
         async with open_server(
-            self.new_host(run, spent.total),
+            host,
             limits,
             folder.recorder,
             spend,

@@ -21,7 +21,7 @@ from .sources import check_ledgers, differing_axes, grid_folders
 _OF_A_PROFILE = ("profile", "frame_side", "frame_formula", "image_pixels", "video_pixels", "context")
 _BRINGS = {
     "model": (*_OF_A_PROFILE, "weights", "server_flags"),
-    **dict.fromkeys(("video", "fps"), ("fixed_frames",)),
+    **dict.fromkeys(("video", "fps"), ("frame_count",)),
     "n": ("temperature",),
     "strategy": ("strategy_variant",),
     "language": ("ledger", "prompts"),

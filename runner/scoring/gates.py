@@ -3,17 +3,16 @@
 import math
 from collections.abc import Callable, Iterable, Sequence
 from fractions import Fraction
-from typing import TYPE_CHECKING, Literal
+from typing import Literal, Protocol
 
 from ...contracts.base import Value
 from ...contracts.errors import SetupError
 from ...contracts.gates import Gate
 from ...serve.names import did_you_mean
+from .coverage import Coverage
 from .facts import OUTCOMES
+from .items import QuestionScore
 from .rates import Rate
-
-if TYPE_CHECKING:
-    from .scores import Score
 
 _PATHS = {
     "accuracy": "items.agreement",
@@ -87,7 +86,17 @@ def describe(gate: Gate) -> str:
     return f"{subject} {' and '.join(limits)}"
 
 
-def _measure(gate: Gate, score: "Score") -> tuple[int, int] | None:
+class Measured(Protocol):
+    """What a gate needs of a ``Score``, besides the parts that ``_PATHS`` names."""
+
+    @property
+    def clips(self) -> Coverage: ...
+
+    @property
+    def questions(self) -> dict[str, QuestionScore]: ...
+
+
+def _measure(gate: Gate, score: Measured) -> tuple[int, int] | None:
     found: Rate | None
     if gate.question is None:
         part, name = _PATHS[gate.measure].split(".")
@@ -108,7 +117,7 @@ _HOLDS: dict[str, Callable[[Fraction], bool]] = {
 }
 
 
-def judge_gate(gate: Gate, score: "Score", control: "Score | None") -> GateResult:
+def judge_gate(gate: Gate, score: Measured, control: Measured | None) -> GateResult:
     """A run with unfinished clips decides nothing: the missing ones could turn any gate."""
     measured = _measure(gate, score)
     baseline = _measure(gate, control) if control and gate.against_control else None

@@ -6,21 +6,19 @@ import socket
 import time
 import traceback
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ...serve.listening import CheckedHandler
 from .received import Received
 from .script import Fault
 from .simulation import Refusal
-
-if TYPE_CHECKING:
-    from .server import ScriptedServer
+from .state import ServerState
 
 _OWNERS = {"plain": "scripted", "vllm": "vllm", "llama": "llamacpp"}
 
 
 class Handler(CheckedHandler):
-    def __init__(self, scripted: "ScriptedServer", *connection: Any) -> None:
+    def __init__(self, scripted: ServerState, *connection: Any) -> None:
         self._scripted = scripted
         super().__init__(*connection)
 

@@ -10,8 +10,9 @@ if TYPE_CHECKING:
     from .cache import MediaCache
     from .clips import is_video, probe
     from .frames import decode
-    from .pictures import contact_sheet, probe_media
+    from .pictures import probe_media
     from .playable import convert, copy_stream
+    from .sheet import contact_sheet
 
 __all__ = [
     "MediaCache",
@@ -26,7 +27,7 @@ __all__ = [
 
 _HOMES = {
     "MediaCache": "cache",
-    "contact_sheet": "pictures",
+    "contact_sheet": "sheet",
     "convert": "playable",
     "copy_stream": "playable",
     "decode": "frames",

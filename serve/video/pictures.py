@@ -1,23 +1,17 @@
-"""Frames as pictures: scaled, upright and encoded; and pictures for probes and people."""
+"""Frames as pictures: scaled, upright and encoded; and pictures for probes."""
 
 import io
-import math
 from collections.abc import Sequence
-from pathlib import Path
 
 from av.video.frame import VideoFrame
 from av.video.reformatter import VideoReformatter
-from msgspec.structs import replace
 from PIL import Image, ImageDraw, ImageFont
 
 from ...contracts.base import digest
-from ...contracts.errors import SetupError
 from ...contracts.media import JPEG_QUALITY, Camera, ClipInfo, Media, MediaSpec
 from .colour import is_hdr, tone_mapped
 from .layout import tiles
 from .source import SIDEWAYS, orientation
-
-_SHEET_WIDTH = 1600
 
 
 class Painter:
@@ -43,7 +37,7 @@ class Painter:
 
 def to_jpeg(image: Image.Image, burnt_time: float | None = None) -> bytes:
     if burnt_time is not None:
-        _label(image, f"t={burnt_time:.2f}s", top=True)
+        draw_label(image, f"t={burnt_time:.2f}s", top=True)
     return _encode(image)
 
 
@@ -53,7 +47,7 @@ def side_by_side(
     """One frame of the cameras' pictures, each of its tile's size, and labelled."""
     frame = Image.new("RGB", (width, height))
     for number, (tile, picture) in enumerate(zip(tiles(cameras, width, height), pictures, strict=True), 1):
-        _label(picture, f"Camera {number}", top=False)
+        draw_label(picture, f"Camera {number}", top=False)
         frame.paste(picture, tile[:2])
     return frame
 
@@ -76,32 +70,7 @@ def probe_media() -> Media:
     return Media(spec=MediaSpec(clip=clip, times=times, width=side, height=side), times=times, jpegs=jpegs)
 
 
-def contact_sheet(media: Media, path: Path) -> None:
-    """Write the frames in a grid, each with its true time, in the format that ``path``'s suffix names."""
-    if not media.jpegs:
-        from .frames import decode  # which imports this module
-
-        media = decode(replace(media.spec, file_fps=None))
-    columns = math.ceil(math.sqrt(len(media.jpegs)))
-    width = min(media.spec.width, _SHEET_WIDTH // columns)
-    height = max(round(media.spec.height * width / media.spec.width), 1)
-    rows, gap = math.ceil(len(media.jpegs) / columns), 4
-    sheet = Image.new("RGB", (columns * (width + gap) + gap, rows * (height + gap) + gap), "white")
-    for index, (time, jpeg) in enumerate(zip(media.times, media.jpegs, strict=True)):
-        tile = Image.open(io.BytesIO(jpeg)).resize((width, height))  # pyright: ignore[reportUnknownMemberType]
-        _label(tile, f"{time:.2f} s", top=False)
-        row, column = divmod(index, columns)
-        sheet.paste(tile, (gap + column * (width + gap), gap + row * (height + gap)))
-    try:
-        sheet.save(path)
-    except (OSError, ValueError) as error:
-        raise SetupError(
-            f"The contact sheet cannot be written to {path} ({error}); name a .png or .jpg file in a "
-            "folder that you can write to."
-        ) from error
-
-
-def _label(image: Image.Image, text: str, *, top: bool) -> None:
+def draw_label(image: Image.Image, text: str, *, top: bool) -> None:
     font = ImageFont.load_default(max(min(image.size) // 14, 11))
     draw = ImageDraw.Draw(image)
     _, _, right, bottom = draw.textbbox((3, 2), text, font)

@@ -27,6 +27,7 @@ from cliphive.actors.tasks import open_nursery
 from cliphive.contracts.base import digest
 from cliphive.contracts.calls import ClipNeed
 from cliphive.contracts.errors import CallError
+from cliphive.contracts.events import Closed
 from cliphive.contracts.hosts import Endpoint
 from cliphive.contracts.media import Media, MediaSpec
 from cliphive.contracts.model import Completion, Reply, ServerInfo, Usage
@@ -186,6 +187,14 @@ class Rig:
 
 
 @asynccontextmanager
+async def closing_event(recorder):
+    try:
+        yield
+    finally:
+        recorder.event(Closed())
+
+
+@asynccontextmanager
 async def open_rig(
     server, run, *, reuse=None, sequences=8, cap=None, decode=decode, threads=2, call_timeout=600.0, **limits
 ):
@@ -207,7 +216,7 @@ async def open_rig(
                 spend=Spend(recorder, cap=cap),
                 **{"stall": 300.0, "restarts": 3, "restart_window": 3600.0} | limits,
             )
-            async with open_nursery() as nursery:
+            async with open_nursery() as nursery, closing_event(recorder):
                 yield Rig(
                     RunContext(
                         server=await nursery.start(supervisor.run),
