@@ -181,3 +181,19 @@ def test_readiness_probes_are_held_to_the_cap(place):
     with talker(lambda key: failing, probe=lambda: failing) as server:
         place.run(f"--base-url={server.url}", "--no-canary", "--spend-cap=0.025", status=3)
     assert place.status()["usd_billed"] == 0.02
+
+
+def test_calls_in_flight_at_a_kill_count_against_the_cap(place):
+    place.furnish(clips=4, questions=2)
+    priced = '{"choices": [{"message": {"content": "{}"}, "finish_reason": "stop"}], "usage": {"cost": 0.1}}'
+    faults = [Fault(containing="What falls", body=priced, times=1), Fault(containing="What falls", hang=True)]
+    flags = ("--no-canary", "--spend-cap=0.6")
+    with ScriptedServer(faults=faults) as server:
+        started = place.start("--base-url", server.url, *flags)
+        started.until(lambda: server.in_flight == 4)
+        started.kill()
+        started.wait()
+        assert place.status()["usd_estimated"] == pytest.approx(0.4)
+        server.requests.clear()
+        assert "spend cap" in place.run("--base-url", server.url, *flags, status=3)
+        assert not server.requests

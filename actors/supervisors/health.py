@@ -36,7 +36,7 @@ PROBE = Request(purpose="probe", text="Name the main colour, in one word.", max_
 class Ready(NamedTuple):
     info: ServerInfo
     answered_by: str | None = None
-    """The model that the reply to the probe named."""
+    """The model that the probe's reply named: empty if it named none, and ``None`` with no reply."""
 
 
 class Health:
@@ -81,7 +81,7 @@ class Health:
                 with anyio.move_on_after(self._stall + WARM_UP):
                     completion = await self._model.complete(PROBE, attachment, profile)
                     on_usage(completion.usage)
-                    return Ready(info, completion.model)
+                    return Ready(info, completion.model or "")
                 return self._frozen()
             except AccessDenied as error:
                 if described:

@@ -128,9 +128,9 @@ class PodSupervisor:
         info, answered = ready
         asked = _model_to_ask(endpoint, info)
         # llama-server has one model and ignores the name asked for, though its reply may repeat it.
-        if info.kind == "llama" and len(info.models) == 1:
+        if len(info.models) == 1 and (info.kind == "llama" or answered == ""):
             answered = info.models[0]
-        return replace(info, answers_as=None if answered == asked else answered)
+        return replace(info, answers_as=None if answered in (asked, "") else answered)
 
     async def _keep_up(self, server: Server, health: Health) -> None:
         availability, restarts = server.availability, deque[float]()

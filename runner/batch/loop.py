@@ -6,7 +6,7 @@ from collections.abc import AsyncGenerator, Callable
 from contextlib import AbstractContextManager, AsyncExitStack, asynccontextmanager, closing, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import anyio
 from msgspec.structs import replace
@@ -49,6 +49,11 @@ class Display(Protocol):
     def problem(self, label: str, error: CliphiveError) -> None: ...
 
 
+class _Opened(NamedTuple):
+    folder: RunFolder
+    watcher: Watcher
+
+
 @dataclass(kw_only=True)
 class BatchLoop:
     batch: Batch
@@ -86,17 +91,10 @@ class BatchLoop:
         # The latest run's folder outlasts the server, so that it gets the server's end and its last rent.
         async with AsyncExitStack() as latest, AsyncExitStack() as serving:
             while await self._skip_finished(runs):
-                run, folder, watcher = runs.popleft(), None, None
+                run, opened = runs.popleft(), None
                 try:
                     host = host or self.new_host(run, self._spent().total)
-                    async with latest.pop_all() as previous:
-                        try:
-                            folder, watcher = await latest.enter_async_context(self._opening(run))
-                        except CliphiveError:
-                            latest.push_async_exit(previous.pop_all())
-                            raise
-                        if server is not None:
-                            server.report_to(folder.recorder)
+                    folder, watcher = opened = await self._open_next(run, latest, server)
                     server = server or await serving.enter_async_context(self._serving(host, run, folder))
                     plan = make_plan(run.inputs, server.endpoint.model, server.info)
                     async with start_runner(plan, server, folder) as runner:
@@ -105,19 +103,26 @@ class BatchLoop:
                 except CliphiveError as error:
                     if not run.label or isinstance(error, NotEnded | SpendCapReached):
                         raise
-                    self._fail(run, error)
-                    if folder and watcher:
-                        folder.recorder.event(Stopped(message=str(error)))
-                        watcher.failed()
-                    while folder and server is None and runs:  # rather than wait or pay for that again
+                    self._fail(run, error, opened)
+                    while opened and server is None and runs:  # rather than wait or pay for that again
                         self._fail(runs.popleft(), ServerNotReady("Skipped, since its server did not start."))
                     if isinstance(error, ServerLost):
                         return
                 else:
                     await self._conclude(run, runs)
 
+    async def _open_next(self, run: Run, latest: AsyncExitStack, server: Server | None) -> _Opened:
+        """Put this run in the place of the one in ``latest``, with no moment at which the server has none."""
+        async with AsyncExitStack() as following:
+            opened = await following.enter_async_context(self._opening(run))
+            if server is not None:
+                server.report_to(opened.folder.recorder)
+            await latest.aclose()
+            latest.push_async_exit(following.pop_all())
+        return opened
+
     @asynccontextmanager
-    async def _opening(self, run: Run) -> AsyncGenerator[tuple[RunFolder, Watcher]]:
+    async def _opening(self, run: Run) -> AsyncGenerator[_Opened]:
         """Shows the run, opens its folder, and leaves there the reason for any stop."""
         with self.display.watching(run) as watcher:
             async with AsyncExitStack() as stack:
@@ -128,7 +133,7 @@ class BatchLoop:
                 except StorageError as error:
                     raise SetupError(str(error)) from error
                 try:
-                    yield folder, watcher
+                    yield _Opened(folder, watcher)
                 except CliphiveError as error:
                     folder.recorder.event(Stopped(message=str(self._for_the_whole_cap(error))))
                     raise
@@ -193,9 +198,12 @@ class BatchLoop:
         label = folder.relative_to(self.batch.folder).as_posix()
         return await plan_run(inputs, label, ClipList(readable=clips)) if clips else None
 
-    def _fail(self, run: Run, error: CliphiveError) -> None:
+    def _fail(self, run: Run, error: CliphiveError, opened: _Opened | None = None) -> None:
         self.display.problem(run.label, error)
         self._statuses.append(error.exit_status)
+        if opened is not None:
+            opened.folder.recorder.event(Stopped(message=str(error)))
+            opened.watcher.failed()
 
     def _spent(self) -> Money:
         """By all the batch's runs, if that matters."""

@@ -1,6 +1,5 @@
 """The video that a page shows for a clip. It is never the clip's own file, which may hold sound and tags."""
 
-import hashlib
 import os
 import re
 import secrets
@@ -17,6 +16,7 @@ from ...contracts.errors import UnreadableClip
 from ...contracts.media import ClipInfo
 from ...serve import video
 from ...serve.hosts.local.files import cache_folder
+from ...serve.video.identity import file_hash
 
 _RECIPE = "pictures-1"
 """Names how videos are made. It changes when that does, so that earlier ones are not taken for them."""
@@ -72,8 +72,7 @@ def _folder() -> Path:
 def _is_unchanged(clip: ClipInfo) -> bool:
     """A dashcam reuses its names and sizes, and a run from someone else may name any video of ours."""
     try:
-        with Path(clip.path).open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest() == clip.sha256
+        return file_hash(Path(clip.path)) == clip.sha256
     except OSError:
         return False
 

@@ -203,7 +203,7 @@ def write_run(
     """Write ``{id: Clip}`` as a run folder. ``ledger`` is a version or a Ledger; other keywords are axes."""
     path = Path(path)
     (path / "records").mkdir(parents=True)
-    condition = {"model": "model-a", "strategy": "staged", "seed": 0, **condition}
+    condition = {"model": "model-a", "strategy": "staged", "seed": 0, "n": 1, "temperature": 0, **condition}
     manifest = Manifest(
         format_version=FORMAT_VERSION,
         created=START,
