@@ -50,6 +50,8 @@ class Gold(Value, frozen=True):
     """Some of it was not Unicode, and so may have been misread."""
     guessed_questions: bool = False
     """Columns were taken for questions, with no list of questions to confirm it."""
+    guessed_abstentions: bool = False
+    """A value such as ``occluded`` was taken for an abstention, with no list of options to confirm it."""
 
 
 Spelling = Literal["code", "label", "letter", "index", "number"]

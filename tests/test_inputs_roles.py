@@ -77,6 +77,7 @@ def test_a_perfect_model_is_scored(tmp_path):
 
 COUNTS = "video,qid,question,option1,option2,option3,answer\nc0,a,Cars?,2,3,4,3\nc1,a,Cars?,3,1,2,1\n"
 COLOURS = "video,qid,question,a0,a1,a2,answer\nc0,a,Hue?,red,blue,grey,{}\nc1,a,Hue?,red,tan,grey,{}\n"
+HIDDEN = table(value=[*TRUTH[:3], "occluded"])
 WIDE = "clip,weather,light\nc0,rain,day\nc1,snow,night\n"
 
 
@@ -90,7 +91,16 @@ WIDE = "clip,weather,light\nc0,rain,day\nc1,snow,night\n"
         ),
         pytest.param(table(answer=MODEL, label=TRUTH), GOLD, 0, (1, 4), id="two vague names"),
         pytest.param(table(pred=MODEL, response=TRUTH), GOLD, 0, (1, 4), id="two models"),
+        pytest.param(table(prediction=["snow"] * 4, gpt=MODEL), GOLD, 1, (1, 4), id="prediction's rival"),
+        pytest.param(table(value=["snow"] * 4, gpt=MODEL), GOLD, 1, (1, 4), id="value's rival"),
         pytest.param(table(pred=MODEL), table(answer=MODEL, correct=TRUTH), 1, (1, 4), id="gold's rival"),
+        pytest.param(table(pred=MODEL), table(gt=MODEL, revised=TRUTH), 1, (1, 4), id="gt's rival"),
+        pytest.param(table(pred=MODEL), table(value=MODEL, revised=TRUTH), 1, (1, 4), id="revised gold"),
+        pytest.param(table(pred=["A", "B", "C", "A bus"]), table(value="ABCD"), 0, (3, 4), id="as text"),
+        pytest.param(table(pred=["0", "1", "2", "two"]), table(value="0123"), 0, (3, 4), id="number's text"),
+        pytest.param(table(pred=[*TRUTH[:3], "C"]), GOLD, 0, (3, 4), id="option's letter"),
+        pytest.param(table(pred=[*TRUTH[:3], "unknown"]), HIDDEN, 0, (4, 4), id="two abstentions"),
+        pytest.param(table(pred=[*TRUTH[:3], ""]), HIDDEN, 0, (4, 4), id="a blank for an abstention"),
         pytest.param(table(pred=MODEL), table(answer=MODEL, gt=TRUTH), 1, (1, 4), id="gold twice"),
         pytest.param("clip,pred\nc0,1\nc1,1\n", "id,target\nc0,1\nc1,0\n", 0, (1, 2), id="no clip column"),
         pytest.param(table(pred="0133"), table(value="ABCD"), 0, (3, 4), id="from zero"),
@@ -131,6 +141,75 @@ def test_what_has_two_readings_is_refused_with_lines_that_settle_it(tmp_path, an
     with pytest.raises(SetupError, match=r"\.(csv|json)(?s:.*)\n\[columns\]\n") as refusal:
         scored(tmp_path, answers, gold)
     assert scored(tmp_path, answers, gold, pasted(tmp_path, refusal.value, choice)) == right
+
+
+@pytest.mark.parametrize(
+    ("truth", "model", "beside"),
+    [
+        (TRUTH, MODEL, {"raw": [f"The answer is {each}." for each in MODEL]}),
+        ("0110", "0001", {"correct": "1000", "temperature": "0000"}),
+        (["yes", "no", "no", "yes"], ["yes", "yes", "yes", "no"], {"ok": [True, False, False, False]}),
+    ],
+)
+def test_a_column_that_is_no_other_models_answers_is_passed_over(tmp_path, truth, model, beside):
+    results = table(gt=truth, prediction=model, **beside)
+    assert scored(tmp_path, results, table(value=truth)) == scored(tmp_path, results, results) == (1, 4)
+
+
+def test_the_column_that_is_named_as_the_models_is_no_rival_to_gold(tmp_path):
+    results = table(gt=TRUTH, gpt=MODEL)
+    assert scored(tmp_path, results, results, saved(tmp_path, "c.toml", 'prediction = "gpt"')) == (1, 4)
+
+
+@pytest.mark.parametrize(
+    ("name", "ours", "theirs"),
+    [
+        ("seconds", [3, 4, 3, 5, 4, 3], [31, 45, 12, 31, 60, 3]),
+        ("by", ["qwen"] * 6, ["kim", "lee"] * 3),
+        ("rank", [1, 2, 3, 4, 5, 6], [2, 1, 3, 4, 6, 5]),
+        ("confidence", ["high", "low"] * 3, ["high"] * 5 + ["low"]),
+    ],
+)
+def test_a_shared_column_that_is_no_question_is_not_scored(tmp_path, name, ours, theirs):
+    answers, gold = (
+        f"clip,wet,{name}\n" + "".join(f"c{n},{wet[n % 2]},{cell}\n" for n, cell in enumerate(cells))
+        for wet, cells in ((["yes", "yes"], ours), (["yes", "no"], theirs))
+    )
+    with pytest.raises(SetupError, match=rf"answers\.csv.*'{name}'") as refusal:
+        scored(tmp_path, answers, gold)
+    assert scored(tmp_path, answers, gold, pasted(tmp_path, refusal.value)) == (3, 6)
+
+
+def test_a_value_that_a_run_observed_is_not_taken_for_an_abstention(tmp_path):
+    answers = table(value=[*TRUTH[:3], "occluded"], status=["observed"] * 4)
+    with pytest.raises(SetupError, match="'occluded' may be an abstention, or an option"):
+        scored(tmp_path, answers, HIDDEN)
+    listed = table(value=[*TRUTH[:3], "occluded"], options=["rain|snow|occluded"] * 4)
+    assert scored(tmp_path, answers, listed) == scored(tmp_path, HIDDEN, HIDDEN) == (4, 4)
+
+
+def test_abstentions_under_status_match_one_another(tmp_path):
+    gold = table(value=[*TRUTH[:3], ""], status=["", "", "", "occluded"])
+    assert scored(tmp_path, table(pred=[*TRUTH[:3], "unknown"]), gold) == (4, 4)
+
+
+def test_a_column_with_data_and_no_header_is_refused(tmp_path):
+    with pytest.raises(SetupError, match=r"questions\.csv, line 2: 'van' is in column 5"):
+        questions(tmp_path, "id,text,option1,option2,\nq,Who?,car,bus,van\n")
+    with pytest.raises(SetupError, match="'snow' is in column 1, which has no header"):
+        scored(tmp_path, ",clip,question,answer\nsnow,c0,weather,rain\n", GOLD)
+    assert scored(tmp_path, ",clip,question,answer,\n7,c0,weather,rain,\n2,c1,weather,rain,\n", GOLD) == (
+        1,
+        2,
+    )
+
+
+@pytest.mark.parametrize("error", ["#N/A", "#REF!", "#DIV/0!"])
+def test_a_formulas_error_in_a_csv_is_no_value(tmp_path, error):
+    with pytest.raises(SetupError, match=r"gold\.csv, line 5: 'value' holds a formula"):
+        scored(tmp_path, table(pred=MODEL), table(value=[*TRUTH[:3], error]))
+    with pytest.raises(SetupError, match="line 2: 'option2' holds a formula"):
+        questions(tmp_path, f"id,text,option1,option2\nq,Who?,car,{error}\n")
 
 
 @pytest.mark.parametrize(("choice", "codes"), [(0, ["3", "1"]), (1, ["2", "2"])])

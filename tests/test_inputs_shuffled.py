@@ -1,8 +1,8 @@
 """However a known file's columns are shuffled, renamed and added to, it gets its score or a refusal.
 
-Two things are never done, since no reader could see through them: giving a distraction the name that is
-reserved for the real column while the real one has an unheard-of name, and giving two tables with a row a
-clip the same unheard-of column with different contents, which is just what a question looks like.
+Two things are never done, since no reader could see through them: giving noise a name that the real column
+could have while the real one has an unheard-of name, and giving two tables with a row a clip the same
+unheard-of column with different contents, which can be just what a question looks like.
 """
 
 import csv
@@ -69,10 +69,10 @@ def long_table(chance, role, real, others, one_question):
     if not one_question or chance.random() < 0.25:
         table[chance.choice(QUESTION_NAMES)] = [question for _, question in items]
     names = [*VAGUE * 4, *OTHER_SIDE[role], *UNHEARD_OF, *UNRELATED]
-    names += [] if name in UNHEARD_OF else RESERVED[role]
+    names += RESERVED[role]
     for extra in chance.sample(names, chance.randrange(3)):
         side = chance.choice([*others, real, None])
-        if side is None and name in UNHEARD_OF and extra in VAGUE:
+        if side is None and name in UNHEARD_OF and extra in (*VAGUE, *RESERVED[role]):
             continue
         table.setdefault(extra, [side[item] for item in items] if side else noise(chance, len(items)))
     return table

@@ -1,5 +1,8 @@
 """Excel workbooks, as people lay them out."""
 
+import re
+import zipfile
+
 import openpyxl
 import pytest
 
@@ -95,6 +98,67 @@ def test_questions_and_clip_lists_may_be_workbooks(tmp_path):
     (question,) = load_questions(path).questions
     assert (question.id, [option.code for option in question.options]) == ("1", ["2", "3"])
     assert select_clips(["006", "023"], str(workbook(tmp_path, ids=[["clip"], [23]])), "here") == ["023"]
+
+
+@pytest.mark.parametrize("cell", ["=LOWER(D2)", "#N/A", "#REF!"])
+def test_a_formula_with_no_value_is_refused_where_it_is_read(tmp_path, cell):
+    with pytest.raises(SetupError, match="sheet 'gold', line 3: 'value' holds a formula"):
+        labels(workbook(tmp_path, gold=[HEADER, [6, "sky", "rain"], [23, "sky", cell]]))
+    with pytest.raises(SetupError, match=r"line 2, 'sky': .* holds a formula"):
+        labels(workbook(tmp_path, gold=[["clip", "sky"], [6, cell], [23, "rain"]]))
+    with pytest.raises(SetupError, match="line 1: 'column 3' holds a formula"):
+        labels(workbook(tmp_path, gold=[["clip", "wet", cell], [6, "no", "rain"]]))
+    with pytest.raises(SetupError, match="#"):
+        select_clips(["006", "023"], str(workbook(tmp_path, ids=[["clip"], [23], [cell]])), "here")
+    path = workbook(tmp_path, gold=[[*HEADER, "check"], [6, "sky", "rain", cell]], sums=[[cell]])
+    assert labels(path) == [("006", "sky", "rain")]
+
+
+def with_formula(folder, cell, *, worked_out=True):
+    """Gold whose last value is a formula, stored as ``cell``."""
+    path = workbook(folder, gold=[HEADER, [6, "sky", "snow"], [23, "sky", "=D3"]])
+    with zipfile.ZipFile(path) as old, zipfile.ZipFile(folder / "saved.xlsx", "w") as new:
+        for name in old.namelist():
+            text = re.sub(r"><f>D3</f>.*?</c>", f"{cell}</c>", old.read(name).decode())
+            new.writestr(name, text.replace('fullCalcOnLoad="1"', "") if worked_out else text)
+    return folder / "saved.xlsx"
+
+
+@pytest.mark.parametrize(
+    ("cell", "values"),
+    [
+        (' t="str"><f>D3</f><v>rain</v>', ["snow", "rain"]),
+        (' t="str"><f>D3</f><v></v>', ["snow"]),
+        ("><f>D3</f><v>0</v>", ["snow", "0"]),
+    ],
+)
+def test_a_formula_gives_its_saved_value(tmp_path, cell, values):
+    assert [row[2] for row in labels(with_formula(tmp_path, cell))] == values
+
+
+@pytest.mark.parametrize(
+    "cell", ["><f>D3</f><v>0</v>", ' s="0"><f t="shared" si="0"/>', ' t="e"><f>D3</f><v>#NAME?</v>']
+)
+def test_a_formula_that_was_not_worked_out_is_refused_however_it_is_stored(tmp_path, cell):
+    with pytest.raises(SetupError, match="line 3: 'value' holds a formula"):
+        labels(with_formula(tmp_path, cell, worked_out=False))
+
+
+def opendocument(folder, rows):
+    cell = '<table:table-cell office:value-type="string"><text:p>{}</text:p></table:table-cell>'
+    body = "".join(f"<table:table-row>{''.join(map(cell.format, row))}</table:table-row>" for row in rows)
+    with zipfile.ZipFile(folder / "book.ods", "w") as book:
+        book.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        book.writestr("META-INF/manifest.xml", "<manifest:manifest/>")
+        book.writestr("content.xml", f'<table:table table:name="gold">{body}</table:table>')
+    return folder / "book.ods"
+
+
+def test_a_blank_is_refused_in_a_format_whose_errors_look_blank(tmp_path):
+    rows = [HEADER, [6, "sky", "rain"]]
+    assert labels(opendocument(tmp_path, rows)) == [("006", "sky", "rain")]
+    with pytest.raises(SetupError, match=r"book\.ods.* line 3: 'value' is blank.* as \.xlsx"):
+        labels(opendocument(tmp_path, [*rows, [23, "sky", ""]]))
 
 
 def test_a_damaged_workbook_is_named(tmp_path):

@@ -9,7 +9,7 @@ from .chunked import writer_faults
 from .clip import SCENE_REFUSED, Clip, Strategy
 from .loading import load_plan
 from .plan import Plan
-from .reading import read_answer, read_reply, says_unsure
+from .reading import mentioned, read_answer, read_reply, says_unsure
 from .replies import repetition, was_cut
 from .validation import never_moves
 
@@ -19,6 +19,7 @@ __all__ = [
     "Plan",
     "Strategy",
     "load_plan",
+    "mentioned",
     "never_moves",
     "read_answer",
     "read_reply",

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from ...actors.clip import read_reply, says_unsure
-from ...contracts.answers import Status
+from ...actors.clip import mentioned, read_reply, says_unsure
+from ...contracts.answers import ABSTENTIONS, Status
 from ...contracts.errors import SetupError
 from ...contracts.gold import Columns, Gold, Row, Spelling
 from ...contracts.model import Reply
@@ -20,10 +20,11 @@ from ...serve.names import as_text, listed, name_key, shown, value_key
 from .known import Known
 from .matching import columns_lines
 from .options import option_columns
-from .roles import BOOKKEEPING, MODEL_NAMES, ONLY_QUESTION, ROW_ID_NAMES
+from .roles import ABOUT_AN_ANSWER, BOOKKEEPING, MODEL_NAMES, ONLY_QUESTION, ROW_ID_NAMES
 from .rows import (
     Placed,
     evidence_of,
+    is_rival,
     item_table,
     place_rows,
     real_clips,
@@ -71,6 +72,13 @@ def glance(path: Path, columns: Columns | None = None) -> Known:
     return Known(clips, questions, hearsay=True, unread=unread)
 
 
+def stated_ledgers(path: Path) -> set[str]:
+    """The versions of the ledger that an exported file was answered under."""
+    with suppress(SetupError):  # whatever is wrong, load_answers says so
+        return set(open_table(path, "answers", Columns(), Known()).cells("ledger_version"))
+    return set()
+
+
 def _unread(table: Table, wide: Mapping[str, str] | None) -> list[str]:
     """The columns that would be questions too, if the names of a row-a-clip table were all questions' ids."""
     if wide is None:  # one answer a clip, unless `label` is one question among others
@@ -106,12 +114,13 @@ def load_answers(
         each._replace(row=_row(each, text, one)) for each, text, one in zip(placed, texts, said, strict=True)
     ]
     if wide and gold.guessed_questions and not table.columns.prediction:
-        _refuse_copies(rows, reader.labels)
+        _refuse_facts(rows, reader)
     unread = [
         (e, text) for e, text in zip(rows, texts, strict=True) if e.row.status == "format_error" and text
     ]
     unread = [(each, text) for each, text in unread if not status_word(text)]
     _refuse_unrelated(rows, unread, truth, misread=gold.legacy_encoding or bool(table.legacy_encoding))
+    _refuse_unlisted(rows, unread, reader, gold)
     notes = [
         f"Predictions that plainly give no one option count as format errors: {len(unread):,}, such as "
         f"{shown(text)}."
@@ -276,15 +285,26 @@ def _bind_prediction(items: Table, reader: _Reader) -> None:
         ]
         return 2 * sum(read) > len(read)
 
+    def rivals(name: str) -> list[str]:
+        def values(name: str) -> list[str | None]:
+            return [value for _, (_, value) in column(name)]
+
+        truth = [label and label.value for label in reader.labels]
+        spare = filter(holds_answers, spare_columns(items))
+        return [other for other in spare if is_rival(values(other), values(name), truth)]
+
     if models := [name for name in names if name in items.named(MODEL_NAMES)]:
         names = models + [name for name in names if name not in models and not repeats_gold(name)]
+        names += rivals(names[0])
     elif names and any(reader.labels) and repeats_gold(names[0]):
         # It may be the truth, and then a model's replies may be anywhere else, however unreadable.
         used = {*names, *items.column("clip"), *items.column("question"), *option_columns(items)}
         spare = [name for name in spare_columns(items) if items.cells(name)]
         others = [name for name in items.names if name not in used and name not in items.column("status")]
         names += (n for n in others if (n in spare or holds_answers(n)) and not repeats_gold(n))
-    elif names and names != items.named(["value"]):
+    elif names and names == items.named(["value"]):
+        names += rivals(names[0])
+    elif names:
         names += filter(holds_answers, spare_columns(items))
     return items.bind("prediction", names)
 
@@ -312,18 +332,55 @@ def _row(placed: Placed, text: str, said: _Said) -> Row:
     return replace(row, status=status, value=value, evidence=evidence_of(entry))
 
 
-def _refuse_copies(rows: Sequence[Placed], labels: Sequence[Row | None]) -> None:
-    """Two tables with a row a clip may share a column that is about the clip, such as its length."""
-    pairs = [(each.row, label) for each, label in zip(rows, labels, strict=True) if label]
-    differing = {row.question for row, label in pairs if row.value != label.value}
-    copies = list(dict.fromkeys(row.question for row, _ in pairs if row.question not in differing))
-    if copies:
-        table = rows[0].entry.table
+def _refuse_facts(rows: Sequence[Placed], reader: _Reader) -> None:
+    """Two tables with a row a clip may share a column that is no question, such as a length or an author."""
+    columns: dict[str, list[tuple[Placed, Row]]] = {}
+    for each, label in zip(rows, reader.labels, strict=True):
+        if label:
+            columns.setdefault(label.question, []).append((each, label))
+    signs: dict[str, str] = {}
+    for name, pairs in columns.items():
+        truth, options = [label.value for _, label in pairs if label.value], reader.options(pairs[0][0])
+        said = [each.row for each, _ in pairs if each.row.status not in (*ABSTENTIONS, "provider_fail")]
+        if all(each.row.value == label.value for each, label in pairs):
+            signs[name] = "is just what gold has"
+        elif options and 2 * sum(_is_listed(row.value or "", options) for row in said) < len(said):
+            signs[name] = "mostly has values that gold lacks"
+        elif len(set(truth)) > max(4, 0.75 * len(truth)) or [*map(kind_of, set(truth))].count("number") > 10:
+            signs[name] = "has too many different values in gold"
+        elif name_key(name) in map(name_key, ABOUT_AN_ANSWER):
+            signs[name] = "seems to describe an answer"
+    if signs:
+        table, why = rows[0].entry.table, "; ".join(f"{shown(name)} {sign}" for name, sign in signs.items())
         raise table.error(
-            f"{table.path} has just what gold has under {listed(copies)}. That may be a question which the "
-            "model always got right, or a fact about the clip. If it is no question, "
-            f'{table.ignoring(*copies)}\n# prediction = "{{question}}"  # instead, if each is a question'
+            f"{table.path} and gold share a column that may be no question: {why}. If it is none, "
+            f'{table.ignoring(*signs)}\n# prediction = "{{question}}"  # instead, if each is a question'
         )
+
+
+def _refuse_unlisted(
+    rows: Sequence[Placed], unread: Sequence[tuple[Placed, str]], reader: _Reader, gold: Gold
+) -> None:
+    """An answer may be right or wrong according to its question's options, which no file lists."""
+    table = rows[0].entry.table
+    fix = "List the question's options in gold, under `options`, or score the file beside its run."
+    or_else = f"{fix} To score it as it stands, {columns_lines('prediction_spelling', 'code')}"
+    for each, text in () if table.columns.prediction_spelling else unread:
+        codes = [] if each.options or says_unsure(text) else [one.code for one in reader.options(each)]
+        kinds = set(map(kind_of, codes))
+        if codes and (kind_of(text) not in kinds if "word" in kinds else not mentioned(text, codes)):
+            raise each.entry.error(
+                f"{shown(text)} may be another way to name one of {listed(codes)}. {or_else}"
+            )
+    for (row, entry, *_), label, each in zip(rows, reader.labels, reader.placed, strict=True):
+        if label and gold.guessed_abstentions and not each.options:
+            unsettled = not (table.columns.prediction_spelling or entry.text("status"))
+            differ = row.status != label.status and {row.status, label.status} <= set(ABSTENTIONS)
+            if (differ and unsettled) or (not label.value and status_word(row.value or "") == label.status):
+                raise entry.error(
+                    f"gold's {shown(label.status)} may be an abstention, or an option of "
+                    f"{shown(row.question)}, and that decides this answer. {or_else if differ else fix}"
+                )
 
 
 def _refuse_unrelated(

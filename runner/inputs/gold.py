@@ -62,6 +62,7 @@ def load_gold(path: Path, columns: Columns | None = None, known: Known | None = 
         questions=_own_questions(labels),
         legacy_encoding=any(table.legacy_encoding for _, table in tables),
         guessed_questions=any(by_column) and known.hearsay,
+        guessed_abstentions=any(not (e.row.value or e.options or e.entry.text("status")) for e in labels),
     )
 
 

@@ -12,10 +12,11 @@ from ...contracts.questions import Question
 from ...serve.names import as_text, listed, shown, suggestion, value_key
 from .known import Known
 from .options import printed_list
-from .roles import EITHER_NAMES
+from .roles import EITHER_NAMES, MODEL_NAMES
 from .rows import (
     Placed,
     evidence_of,
+    is_rival,
     or_skip,
     place_rows,
     refuse_mistyped_ids,
@@ -73,18 +74,25 @@ def _single_values(placed: Sequence[Placed]) -> list[str]:
 
 
 def _refuse_rivals(items: Table, placed: Sequence[Placed]) -> None:
-    """``answer`` may be a model's, with the truth beside it under a name that we do not know."""
+    """The truth may stand under a name that we do not know, beside a model's answers or older labels."""
     names = items.column("value")
     vague = set(names) <= set(items.named(set(EITHER_NAMES) - {"value"}))
     values = {value_key(cell) for name in names for cell in items.cells(name)}
     # A benchmark that numbers its options has other columns of small numbers.
     numbered = any(each.own_options for each in placed) and set(map(kind_of, values)) == {"number"}
-    if not vague or items.chosen("value") or numbered:
+    if items.chosen("value") or items.chosen("prediction") == names or numbered:
         return
+
+    def column(*among: str) -> list[str]:
+        return [value_key(as_text(each.entry.cells.get(name))) for name in among[:1] for each in placed]
+
+    own, model = column(*names), column(*items.chosen("prediction"), *items.named(MODEL_NAMES))
     values.update(value_key(option.code) for each in placed for option in each.options)
     for name in spare_columns(items) if names else ():
         cells = items.cells(name)
-        if 3 * sum(value_key(cell) in values for cell in cells) > len(cells):
+        if 3 * sum(value_key(cell) in values for cell in cells) > len(cells) and (
+            vague or is_rival(column(name), own, model or [""] * len(own))
+        ):
             items.bind("value", [*names, name])
 
 

@@ -54,7 +54,7 @@ def _column_code(name: str) -> _Pair:
 def read_options(entry: Entry, columns: dict[str, str]) -> tuple[Option, ...]:
     """The options in order; ``columns`` is from ``option_columns``. Empty if the entry lists none."""
     codes = entry.table.columns.option_codes
-    cells = {code: text for name, code in columns.items() if (text := as_text(entry.cells.get(name)))}
+    cells = {code: text for name, code in columns.items() if (text := as_text(entry.cell(name)))}
     pairs = _pairs(entry.get("values"), entry)
     if pairs and cells:
         ignored = entry.table.columns.ignore

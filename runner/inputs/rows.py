@@ -10,7 +10,17 @@ from typing import NamedTuple, get_args
 from ...contracts.answers import Span, Status
 from ...contracts.gold import Row
 from ...contracts.questions import Item, Option, Party, Question
-from ...serve.names import as_text, listed, name_key, near_miss, shown, suggestion, value_key
+from ...serve.names import (
+    as_number,
+    as_text,
+    as_truth,
+    listed,
+    name_key,
+    near_miss,
+    shown,
+    suggestion,
+    value_key,
+)
 from ...serve.settings import is_list, is_mapping
 from .known import Known
 from .layouts import Record, listed_items
@@ -210,6 +220,21 @@ def spare_columns(items: Table) -> list[str]:
     """Columns of unknown meaning, any of which might hold answers too."""
     known = {*option_columns(items), *items.named(ABOUT_AN_ANSWER)}
     return [name for name in items.names if items.is_spare(name) and name not in known]
+
+
+def is_rival(spare: Sequence[str | None], own: Sequence[str | None], other: Sequence[str | None]) -> bool:
+    """Whether a spare column's values are a second opinion on ``own``. ``other`` is the other role's.
+
+    They are not if they repeat either side, mark the rows where the two agree, or are one number throughout.
+    """
+    rows = [row for row in zip(spare, own, other, strict=False) if row[0]]
+    paired = [(value or "", ours, theirs) for value, ours, theirs in rows if theirs]
+    return not (
+        all(value == ours for value, ours, _ in rows)
+        or (paired and all(value == theirs for value, _, theirs in paired))
+        or (paired and all(as_truth(value) == (ours == theirs) for value, ours, theirs in paired))
+        or (len({row[0] for row in rows}) == 1 and as_number(rows[0][0] or "") is not None)
+    )
 
 
 def refuse_mistyped_ids(placed: Sequence[Placed], known: Known) -> None:

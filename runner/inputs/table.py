@@ -19,6 +19,7 @@ from .known import Known
 from .layouts import Record
 from .matching import columns_lines
 from .roles import BOOKKEEPING, FIELDS, OTHER_SIDE, ROW_ID_NAMES, TRUTH_NAMES, Role
+from .tables import refuse_formula
 
 
 @functools.lru_cache(maxsize=1024)
@@ -185,7 +186,11 @@ class Entry(NamedTuple):
         if field in self.implied:
             return self.implied[field]
         name = self.name(field)
-        return None if name is None else self.cells[name]
+        return None if name is None else self.cell(name)
+
+    def cell(self, name: str) -> object:
+        refuse_formula(self.cells.get(name), self.where, name)
+        return self.cells.get(name)
 
     def text(self, field: str) -> str:
         cell = self.get(field)

@@ -13,6 +13,9 @@ from ...serve.names import name_key, shown, tidy
 
 HEADER_WITHIN = 100
 """How many filled rows may stand above the header."""
+UNSAVED = "#UNSAVED!"
+"""Stands for a workbook's formula that was saved with no value."""
+_ERROR = re.compile(r"#(?:N/A|NAME\?|(?:UNSAVED|REF|VALUE|DIV/0|NUM|NULL|SPILL|CALC|ERROR)!)")
 
 _DELIMITERS = ",;\t|"
 _END = "\0"
@@ -45,6 +48,15 @@ def clean_cell(text: str) -> str:
         return text[1:]
     forced = _FORCED_TEXT.fullmatch(text) if text.startswith("=") else None
     return forced[1] if forced else text
+
+
+def refuse_formula(cell: object, where: str, name: str) -> None:
+    if isinstance(cell, str) and _ERROR.fullmatch(cell):
+        cause = "that was saved with no value" if cell == UNSAVED else f"that gave {cell}"
+        raise SetupError(
+            f"{where}: {shown(name)} holds a formula {cause}. Put a value there, "
+            "or let a spreadsheet program work it out and save the file again."
+        )
 
 
 def split_lines(text: str, delimiter: str, source: str) -> Iterator[Line]:
@@ -103,6 +115,8 @@ def rows_below(
     """Titles, comments and repeats of the header are passed over. Any other line is a row, or refused."""
     rows: Rows = []
     names, earlier_header = header.cells, None
+    for place, name in enumerate(names, 1):
+        refuse_formula(name, f"{source}, line {header.number}", f"column {place}")
     for line in lines:
         where = f"{source}, line {line.number}"
         if line.number < header.number:
@@ -135,7 +149,13 @@ def rows_below(
 
 def _named(cells: Sequence[str], names: Sequence[str], where: str) -> dict[str, object]:
     row: dict[str, object] = {}
-    for name, cell in itertools.zip_longest(names, cells, fillvalue=""):
+    for place, (name, cell) in enumerate(itertools.zip_longest(names, cells, fillvalue=""), 1):
+        # pandas and R number the rows in a first column with no name.
+        if cell and not name and (row or not cell.isdecimal()):
+            raise SetupError(
+                f"{where}: {shown(cell)} is in column {place}, which has no header. "
+                "Name the column (`note`, if it is not to be read), or clear it."
+            )
         if name and cell and row.get(name) not in (None, "", cell):
             raise SetupError(f"{where}: two columns are named {shown(name)}, and they differ. Rename one.")
         if name:
@@ -146,7 +166,7 @@ def _named(cells: Sequence[str], names: Sequence[str], where: str) -> dict[str, 
 def _is_remark(line: Line, width: int) -> bool:
     """A comment, or a row of units such as ``(s)`` and ``-``."""
     first, *rest = line.cells
-    if first.startswith("#"):
+    if first.startswith("#") and not _ERROR.fullmatch(first):
         # In a comment that holds the separator, the pieces are words of a sentence, and seldom a row's worth.
         is_sentence = line.spaced and len(line.cells) != width and "|" not in "".join(rest)
         return not any(rest) or (line.commented and is_sentence)

@@ -1,14 +1,23 @@
 """Excel and OpenDocument workbooks, as tables."""
 
 import io
+import re
+import zipfile
+import zlib
 from collections.abc import Callable
 
 from ...contracts.errors import SetupError
 from ...serve.names import as_text, shown
 from .matching import columns_lines
-from .tables import HEADER_WITHIN, Line, Rows, clean_cell, count_known, header_rank, rows_below
+from .tables import HEADER_WITHIN, UNSAVED, Line, Rows, clean_cell, count_known, header_rank, rows_below
 
 SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+
+_ERROR = re.compile(rb"""(<(?:\w+:)?c\s[^<>]*?\bt=["'])e(?=["'])""")
+_NO_VALUE = re.compile(
+    rb"""<(\w+:|)c\b(?=[^<>]*?(\sr=["']\w+["'])|)([^<>]*+)>\s*+<\1f\b[^<>]*+(?:(?<=/)>|>[^<]*+</\1f>)\s*+"""
+    rb"(<\1v\s*/>|<\1v>0?</\1v>|)\s*+</\1c>"
+)
 
 
 def is_workbook(data: bytes) -> bool:
@@ -19,7 +28,8 @@ def parse_workbook(
     data: bytes, source: str, is_known: Callable[[str], bool] | None, sheet: str | None
 ) -> tuple[str, Rows]:
     """The name and rows of ``sheet``, or else of the only sheet that holds such a table."""
-    sheets = {name: lines for name, lines in _sheets(data, source).items() if lines}
+    marked = _with_errors_as_text(data)
+    sheets = {name: lines for name, lines in _sheets(marked or data, source).items() if lines}
     headers = {
         name: max(lines[: HEADER_WITHIN + 1], key=lambda line: header_rank(line, is_known))
         for name, lines in sheets.items()
@@ -33,7 +43,38 @@ def parse_workbook(
         problem = f"has no sheet {shown(sheet)}" if sheet else "has a table on several sheets"
         raise SetupError(f"{source} {problem}. To choose one, {columns_lines('sheet', *tables)}")
     name = tables[0]
-    return name, rows_below(headers[name], sheets[name], f"{source}, sheet {shown(name)}", is_known)
+    source = f"{source}, sheet {shown(name)}"
+    rows = rows_below(headers[name], sheets[name], source, is_known)
+    for number, row in () if marked else rows:
+        if blank := next((column for column, cell in row.items() if not cell), None):
+            raise SetupError(
+                f"{source}, line {number}: {shown(blank)} is blank, and in this format a formula's error "
+                "looks the same. Save the workbook as .xlsx."
+            )
+    return name, rows
+
+
+def _with_errors_as_text(data: bytes) -> bytes | None:
+    """calamine reads a formula with an error or no saved value as blank. ``None`` if this is no .xlsx."""
+
+    def unsaved(cell: re.Match[bytes]) -> bytes:
+        tag, place, attributes, value = cell.groups(b"")
+        # A formula may really give empty text, or 0. XlsxWriter saves 0 for one that it has not worked out.
+        is_text = value and re.search(rb"""\bt=["']str""", attributes)
+        if is_text or (b"0" in value and not pending):
+            return cell[0]
+        return b'<%bc%b t="str"><%bv>%b</%bv></%bc>' % (tag, place, tag, UNSAVED.encode(), tag, tag)
+
+    copy = io.BytesIO()
+    try:
+        with zipfile.ZipFile(io.BytesIO(data)) as old, zipfile.ZipFile(copy, "w") as new:
+            pending = b'fullCalcOnLoad="1"' in old.read("xl/workbook.xml")
+            for name in dict.fromkeys(old.namelist()):
+                if name.endswith((".xml", ".rels")):
+                    new.writestr(name, _NO_VALUE.sub(unsaved, _ERROR.sub(rb"\1str", old.read(name))))
+    except (zipfile.BadZipFile, zlib.error, KeyError, EOFError, RuntimeError, ValueError):
+        return None
+    return copy.getvalue()
 
 
 def _sheets(data: bytes, source: str) -> dict[str, list[Line]]:
