@@ -14,6 +14,7 @@ from cliphive.contracts.errors import SetupError
 from cliphive.contracts.gates import Gate
 from cliphive.contracts.records import EventRecord, FailureRecord
 from cliphive.runner import compare, score
+from cliphive.runner.stored import read_manifest
 from cliphive.runner.testing import Fault, ScriptedServer
 
 from .support.runs import START, Clip, Turn, confirmed, labels, make_gold, write_run
@@ -89,6 +90,26 @@ def test_an_export_less_its_wrong_rows_is_no_perfect_score(tmp_path, command):
 def test_beside_its_run_a_file_is_not_held_to_labels_that_nobody_asked_for(tmp_path, command, weather):
     (tmp_path / "a.jsonl").write_text(command("export", "a").out)
     assert [side.missing for side in compare("a", "a.jsonl", gold=weather).runs] == [0, 0]
+
+
+def test_an_export_is_compared_only_on_its_own_ledger(tmp_path, command):
+    run = sample_run(tmp_path / "sample", perfect_but())
+    exported = command("export", run, "--format", "csv").out
+    Path("same.csv").write_text(exported, "utf-8")
+    Path("other.csv").write_text(exported.replace(read_manifest(run).ledger.version, "older"), "utf-8")
+    assert len(compare(run, "same.csv", gold=GOLD).runs) == 2
+    for first in (run, "same.csv"):
+        with pytest.raises(SetupError, match=r"different ledger versions.*other\.csv has older"):
+            compare(first, "other.csv", gold=GOLD)
+
+
+def test_an_edited_copy_of_the_rulebook_explains_no_verdict(tmp_path):
+    run = sample_run(tmp_path / "sample", perfect_but())
+    copy, before = run / "rulebook.toml", score(run, GOLD).verdicts.match
+    copy.write_text(copy.read_text("utf-8").replace("차41-1", "차41-9"), "utf-8")
+    with pytest.raises(SetupError, match=r"rulebook\.toml is not the rulebook that this run used"):
+        score(run, GOLD)
+    assert score(run, GOLD, engine="sample").verdicts.match == before
 
 
 def test_rounds_that_lack_the_chosen_clips_give_no_rows(tmp_path, command):

@@ -78,6 +78,13 @@ class Judge:
     def _read_run(self, run: StoredRun) -> Facts:
         copy = run.path / RULEBOOK
         own = self._open(str(copy) if self._gold is not NO_GOLD and copy.is_file() else None, run.manifest)
+        if own and own.ledger.version != run.manifest.ledger.version:
+            if self._engine is None:
+                raise SetupError(
+                    f"{copy} is not the rulebook that this run used, so it cannot explain the verdicts. "
+                    "Restore it or move it away; to score under another rulebook, give that as --engine."
+                )
+            own = None
         tree = self._open(self._engine, run.manifest) or own
         if own is None and tree and tree.ledger.version == run.manifest.ledger.version:
             own = tree
@@ -192,12 +199,9 @@ def _engine_warnings(facts: Facts, engine: str | None) -> Iterator[str]:
     tree, old = facts.tree, facts.manifest and facts.manifest.ledger
     if tree and old and old.version != tree.ledger.version:
         versions = f"The engine's ledger is {tree.ledger.version} and the run's {old.version}"
-        if engine is None:
-            yield f"{versions}, so replays are only approximate."
-        else:
-            yield f"{versions}. Verdicts are those of {engine}; `cliphive replay` lists the changes."
-            if names := reworded(old, tree.ledger, {each.answer.question for each in facts.answers}):
-                yield f"Answered under another wording or other options: {some(names)}."
+        yield f"{versions}. Verdicts are those of {engine}; `cliphive replay` lists the changes."
+        if names := reworded(old, tree.ledger, {each.answer.question for each in facts.answers}):
+            yield f"Answered under another wording or other options: {some(names)}."
     needs: dict[str, list[str]] = {}
     for clip in facts.clips.values():
         for item in clip.never_asked:

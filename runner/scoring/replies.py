@@ -1,7 +1,7 @@
 """How the model replied, right or wrong: format, evidence, repetition and self-contradiction.
 
-Nothing here needs gold, so every answer counts. Contradictions are found by keywords in English and
-Korean: they point to clips worth reading, and are no judgement of meaning.
+Nothing here needs gold, so every answer counts. The collision rates count fixed phrases in English and
+Korean, and point to clips worth reading.
 """
 
 import re
@@ -58,7 +58,7 @@ class ReplyScore(Value, frozen=True):
     denies_collision: Rate
     clips_denying_collision: Rate
     contradicts_on_collision: Rate
-    """Clips in whose replies a collision both happens and does not."""
+    """Clips whose replies have both a phrase that asserts a collision and one that denies it."""
     contradicts_on_counterpart: Rate
     """Clips with ``not_applicable`` for the other party in one answer, and a value for it in another."""
     findings: dict[str, Rate]

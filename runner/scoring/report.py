@@ -88,7 +88,7 @@ def _questions(questions: dict[str, QuestionScore], *, details: bool) -> Iterato
             )
             for truth, row in matrix.items()
         ]
-        notes = [f"Wrong values that cite the impact's geometry: {in_words(impact)}."] if impact.count else []
+        notes = [f"Wrong values with an impact-angle phrase: {in_words(impact)}."] if impact.count else []
         yield Table((f"{name}: gold", "same", "the model said instead"), rows, (0, 2), notes)
 
 
@@ -215,8 +215,8 @@ def _replies(replies: ReplyScore, *, from_run: bool, details: bool) -> Table:
         ("writers cut off", replies.writers_truncated),
         ("clips whose writers kept nothing", replies.writers_kept_nothing),
         ("repetition", replies.repetition),
-        ("clips denying a collision", replies.clips_denying_collision),
-        ("clips contradictory on collision", replies.contradicts_on_collision),
+        ("clips with a no-collision phrase", replies.clips_denying_collision),
+        ("clips with collision and no-collision phrases", replies.contradicts_on_collision),
         ("clips contradictory on counterpart", replies.contradicts_on_counterpart),
         *((f"rule {rule}", rate) for rule, rate in replies.findings.items()),
         ("demoted by a rule", replies.demoted),

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from ...contracts.errors import SetupError
 from ...contracts.records import Manifest
+from ..inputs.answers import stated_ledgers
 from ..stored import MANIFEST, read_manifest
 
 
@@ -75,7 +76,11 @@ def text_setting(manifest: Manifest | None, name: str) -> str | None:
 
 def check_ledgers(paths: Sequence[Path]) -> None:
     """Questions may mean something else under another ledger, so their answers are never pooled."""
-    versions = {read_manifest(run).ledger.version: run for run in map(source_path, paths) if is_run(run)}
+    versions = {
+        version: path
+        for path in map(source_path, paths if len(paths) > 1 else ())
+        for version in ([read_manifest(path).ledger.version] if is_run(path) else stated_ledgers(path))
+    }
     if len(versions) > 1:
         listed = "; ".join(f"{run} has {version or 'none'}" for version, run in versions.items())
         raise SetupError(

@@ -157,7 +157,7 @@ def header(name: TableName, manifests: Sequence[Manifest], *, gold: bool) -> lis
     axes = dict.fromkeys(axis for condition in conditions for axis in condition)
     differing = [axis for axis in axes if any(c.get(axis) != conditions[0].get(axis) for c in conditions)]
     names = ["run", "clip", *table.columns, *(table.gold_columns if gold else ())]
-    return list(dict.fromkeys([*names, "condition", *_SETTINGS, *differing]))
+    return list(dict.fromkeys([*names, "ledger_version", "condition", *_SETTINGS, *differing]))
 
 
 def rows(name: TableName, run: str, facts: Facts) -> Iterator[dict[str, object]]:
@@ -165,6 +165,7 @@ def rows(name: TableName, run: str, facts: Facts) -> Iterator[dict[str, object]]
     manifest = facts.manifest
     settings = {
         "run": run,
+        "ledger_version": manifest and manifest.ledger.version,
         **({"condition": manifest.condition_id, **manifest.condition} if manifest else {}),
     }
     for clip in facts.clips.values():
