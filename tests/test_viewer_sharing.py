@@ -146,10 +146,19 @@ def test_paths_leave_errors_and_settings(tmp_path):
         ("/home/kim is full", "~ is full"),
         ("PATH=/home/kim/bin:/home/kim/other", "PATH=other"),
         ("/홈/김/영상.mp4", "영상.mp4"),
+        ('File "/gpfs7/kim/code/mine.py", line 3', 'File "mine.py", line 3'),
+        ("no weights in\n/nfs-b/My Models/a.gguf", "no weights in\na.gguf"),
+        ("cannot open C:\\Users\\kim\\My Videos\\a.mp4", "cannot open a.mp4"),
+        ("No such file: 'D:\\\\kim\\\\a.mp4'", "No such file: 'a.mp4'"),
+        ("E:\\night\\kim\\a.mp4", "a.mp4"),
+        ("</gpfs7/kim/a.mp4> failed:\\n/gpfs7/kim/b.py", "<a.mp4> failed:\\nb.py"),
+        ("D:/kim/a.mp4 and \\\\nas\\claims\\b.mp4", "a.mp4 and b.mp4"),
         *(
             (same, same)
             for same in (
                 "30 km/h, left/right and/or /think",
+                "POST /v1/chat/completions failed, yes / no / maybe, 50%/30%/20%, </think>/no_think",
+                '{"reason": "A:\\nstops\\nthen turns"}',
                 "https://media/tmp/a and http://127.0.0.1:8000/v1/models",
                 "Qwen/Qwen3-VL-8B, night/data/a, </think> a.../b",
             )
