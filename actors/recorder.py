@@ -46,12 +46,10 @@ class Recorder:
         with suppress(RunStopped):
             self.append(record)
 
-    def for_canary(self, listener: Listener) -> "Recorder":
-        """A recorder beside this one, which replays nothing. Close it after use."""
-        return Recorder(listener)
-
-    def close(self) -> None:
-        pass
+    @property
+    def path(self) -> Path | None:
+        """Its record file."""
+        return None
 
     def recall(self, clip: str, key: str) -> CallRecord | None:
         """The reply already paid for under this key, if there is one."""
@@ -84,9 +82,9 @@ class FileRecorder(Recorder):
         with suppress(OSError):  # some file systems cannot
             _sync_folder(path.parent)
 
-    def for_canary(self, listener: Listener) -> Recorder:
-        path = self._path.parent.with_name("logs") / f"canary-{self._path.name}"
-        return FileRecorder(path, self._media, None, listener)
+    @property
+    def path(self) -> Path:
+        return self._path
 
     def close(self) -> None:
         self._file.close()

@@ -195,3 +195,17 @@ def test_status_sees_a_canary_at_work(place):
         place.run("--base-url", server.url, verb="canary", status=4)
     (place.out / "records" / "0-of-1.jsonl").write_bytes(b"")
     assert place.status()["last_activity"] is not None
+
+
+def test_an_interrupted_canary_keeps_its_replies_and_still_checks_the_cache(place):
+    with ScriptedServer(kind="vllm", context=8192, faults=[Fault(containing="part 2", hang=True)]) as server:
+        started = place.start("--base-url", server.url)
+        journal = place.out / "logs" / "canary-0-of-1.jsonl"
+        started.until(lambda: journal.exists() and journal.read_text().count('"type":"call"') == 3)
+        started.terminate()
+        started.finish(143)
+    with ScriptedServer(kind="vllm", context=8192) as server:
+        output = place.run("--base-url", server.url)
+    assert results(output)["the prefix cache hits"] == "ok"
+    assert sum("part 0" in request.question for request in server.requests) == 1  # the other clip's
+    assert [call.reused_from for call in place.records(CallRecord)] == [None] * 8

@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 from cliphive.actors.method.condition import condition_of, idle_flags, label
 from cliphive.contracts.condition import differences
@@ -20,6 +21,7 @@ from cliphive.serve.hosts.process import split_command
 from cliphive.serve.video import MediaCache, probe
 
 from .support.clips import make_clip
+from .support.engines import sample_engine, served
 from .support.method import CLIP, ledger_of, plan_for, question
 from .support.talker import completion
 
@@ -278,3 +280,15 @@ async def test_an_own_host_is_not_recorded_as_the_embedded_model(tmp_path, serve
     async with open_runner(Experiment.load(out=tmp_path), host=AttachedHost(server.url)):
         pass
     assert read_run(tmp_path).manifest.condition["model"] == "scripted"
+
+
+def test_an_engine_whose_charts_changed_under_one_version_is_refused_the_resume(place, server):
+    place.furnish(clips=1)
+    place.inputs.remove("--questions=questions.json")
+    engine = sample_engine()
+    with served(engine) as url:
+        run(place, server, f"--engine={url}")
+        run(place, server, f"--engine={url}")
+        decide = engine.decide
+        engine.decide = lambda answers: replace(decide(answers), **({"state": "out_of_scope"} if answers else {}))
+        assert "now judges clip clip00 differently" in run(place, server, f"--engine={url}", status=2)

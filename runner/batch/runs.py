@@ -10,7 +10,8 @@ from msgspec.structs import replace
 
 from ...actors.method.plan import Plan
 from ...actors.tasks import open_nursery
-from ...contracts.errors import SetupError, UnreadableClip
+from ...contracts.engine import Engine, Submission
+from ...contracts.errors import EngineError, SetupError, UnreadableClip
 from ...contracts.events import CanaryPassed, typed
 from ...contracts.gold import Gold
 from ...contracts.media import ClipInfo
@@ -18,7 +19,7 @@ from ...contracts.records import Manifest
 from ..experiment import Experiment
 from ..folder.manifest import ClipList, check_resume, clip_order, slice_of
 from ..folder.ownership import check_rulebook, existing_manifest
-from ..folder.read import read_run, runs_in
+from ..folder.read import StoredRun, read_run, runs_in
 from ..intake import new_decoder
 from ..prepare import Inputs, gold_of, load_inputs, make_plan, presumed_plan
 from ..scoring.gates import check_gates
@@ -95,7 +96,10 @@ async def plan_run(inputs: Inputs, label: str, clips: ClipList) -> Run:
     plan, todo, passed = presumed_plan(inputs, old), list(clips.readable.values()), False
     if old is not None:
         is_same, answered = check_resume(folder, old, experiment, plan, clips), FramesAnswered()
-        stored = read_run(folder, calls=False, answers=False, on_record=lambda _, each: answered.add(each))
+        engine = None if inputs.questions.rulebook else inputs.questions.engine  # a rulebook has a hash
+        stored = read_run(folder, calls=False, answers=bool(engine), on_record=lambda _, r: answered.add(r))
+        if engine is not None:
+            await _check_same_verdicts(stored, engine)
         answered.check_same(folder, plan, clips.readable)
         finished = stored.clips.keys() - stored.unfinished
         todo = [clip for clip in todo if clip.id not in finished]
@@ -111,6 +115,23 @@ async def plan_run(inputs: Inputs, label: str, clips: ClipList) -> Run:
     return Run(
         inputs=inputs, label=label, plan=plan, clips=clips, todo=todo, manifest=old, canary_passed=passed
     )
+
+
+async def _check_same_verdicts(stored: StoredRun, engine: Engine) -> None:
+    """An engine's charts may change under one version, which would mix two engines' verdicts in one run."""
+    for clip in stored.clips.values():
+        if clip.finished and clip.end and (then := clip.end.verdict):
+            try:
+                now = await engine.evaluate(
+                    [Submission(question=a.question, party=a.party, value=a.submitted) for a in clip.answers]
+                )
+            except EngineError as error:
+                raise SetupError(str(error)) from error
+            if (now.state, now.chart, now.ratio) != (then.state, then.chart, then.ratio):
+                raise SetupError(
+                    f"{stored.path} cannot be resumed: the engine now judges clip {clip.id} differently, "
+                    "under the same version. Give a new --out, and --reuse this one to keep its replies."
+                )
 
 
 async def measure_clips(experiment: Experiment, paths: dict[str, Path], earlier: Manifest | None) -> ClipList:

@@ -1,12 +1,12 @@
 """The canary: one clip through the real path, then a few probes, to stop a bad set-up early.
 
-It writes to a journal of its own, which replays nothing, so every check reaches the server. Its
-replies join the run's journal only if it passes.
+It writes to a journal of its own, so that its checks reach the server even where the run has replies.
+Its replies join the run's journal only if it passes.
 """
 
 import dataclasses
 import math
-from contextlib import closing, suppress
+from contextlib import suppress
 
 import anyio
 from msgspec.structs import replace
@@ -29,6 +29,7 @@ from ...serve.model.tokens import has_formula, media_tokens, text_tokens
 from ..folder.money import dollars
 from . import checks
 from .checks import Check
+from .journal import canary_journal
 
 
 class CanaryReport(Value, frozen=True):
@@ -73,8 +74,10 @@ async def run_canary(
         listener(record)
 
     adopted: list[CallRecord | MediaRecord] = []
-    with closing(main.for_canary(listen)) as recorder:
+    with canary_journal(main, condition, listen) as recorder:
         report, of_clip = await _try(dataclasses.replace(context, recorder=recorder), plan, clip, records)
+        kind = CanaryNotPassed if report.failures else CanaryPassed
+        recorder.event(ended := kind(condition=condition, checks=report.checks), clip.id)
     for record in () if report.failures else of_clip:
         if isinstance(record, MediaRecord) or (
             isinstance(record, CallRecord) and main.recall(clip.id, record.key) is None
@@ -83,8 +86,7 @@ async def run_canary(
             adopted.append(record)
     if moved := sum(map(dollars, adopted)):  # these dollars are in their calls' own records now
         main.event(Spent(usd=-moved, estimated=False))
-    ended = CanaryNotPassed if report.failures else CanaryPassed
-    main.event(ended(condition=condition, checks=report.checks), clip.id)
+    main.event(ended, clip.id)
     await main.flush()
     return report
 
@@ -99,10 +101,13 @@ async def _try(
         result = ClipResult(clip=clip.id, outcome="failed", error=str(error))
     if result.outcome == "unreadable":
         raise UnreadableClip(result.error)
-    seconds, of_clip = anyio.current_time() - began, list(records)
+    # Replies from an interrupted try are this run's own, and its time and dollars are the clip's too.
+    earlier = [each for each in records if isinstance(each, CallRecord) and each.reused_from]
+    of_clip = [replace(each, reused_from=None) if each in earlier else each for each in records]
+    seconds = anyio.current_time() - began + max((call.server_seconds for call in earlier), default=0)
     if result.outcome == "finished":
         with suppress(ClipError):  # a probe that cannot be made leaves its check "not checked"
-            await _probe(context, plan, clip, result, probed)
+            await _probe(context, plan, clip, result, probed, is_cold=bool(earlier))
     report = CanaryReport(
         clip=clip.id,
         checks=_judge(plan, context.server.info, result, of_clip, probed),
@@ -114,8 +119,9 @@ async def _try(
 
 
 async def _probe(
-    context: RunContext, plan: Plan, clip: ClipInfo, result: ClipResult, probed: _Probed
+    context: RunContext, plan: Plan, clip: ClipInfo, result: ClipResult, probed: _Probed, *, is_cold: bool
 ) -> None:
+    """``is_cold`` says that the clip's replies were replayed, so the server's cache may lack its frames."""
     async with context.server.limiter.seat(plan.need(clip)) as seat:
         calls = ClipCalls(context, clip.id, seat, ClipClock(anyio.CancelScope()), None)
         # A clip that is shown in parts may not fit whole.
@@ -127,6 +133,8 @@ async def _probe(
             request, media = plan.preview(
                 clip, readable[-1].item, result.scene, whole.times if chunked else None
             )
+            if is_cold:
+                await calls.sample(request, media)
             (call,) = await calls.sample(request, media)
             question = plan.ledger.for_clip(clip.id)[readable[-1].question]
             probed.again, _ = read_answer(call.reply, question, lettered=request.top_logprobs > 0)

@@ -10,6 +10,7 @@ from ...contracts.condition import differences
 from ...contracts.errors import SetupError
 from ...contracts.records import Manifest
 from ..folder.read import MANIFEST, read_manifest
+from ..inputs.answers import stated_ledgers
 
 
 def is_run(path: Path) -> bool:
@@ -76,7 +77,11 @@ def text_setting(manifest: Manifest | None, name: str) -> str | None:
 
 def check_ledgers(paths: Sequence[Path]) -> None:
     """Questions may mean something else under another ledger, so their answers are never pooled."""
-    versions = {read_manifest(run).ledger.version: run for run in map(source_path, paths) if is_run(run)}
+    versions = {
+        version: path
+        for path in map(source_path, paths if len(paths) > 1 else ())
+        for version in ([read_manifest(path).ledger.version] if is_run(path) else stated_ledgers(path))
+    }
     if len(versions) > 1:
         listed = "; ".join(f"{run} has {version or 'none'}" for version, run in versions.items())
         raise SetupError(

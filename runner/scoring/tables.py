@@ -156,7 +156,7 @@ _TABLES = {"answers": _ANSWERS, "verdicts": _VERDICTS, "calls": _CALLS}
 def header(name: TableName, manifests: Sequence[Manifest], *, gold: bool) -> list[str]:
     table, differing = _TABLES[name], varied_axes([manifest.condition for manifest in manifests])
     names = ["run", "clip", *table.columns, *(table.gold_columns if gold else ())]
-    return list(dict.fromkeys([*names, "condition", *_SETTINGS, *differing]))
+    return list(dict.fromkeys([*names, "ledger_version", "condition", *_SETTINGS, *differing]))
 
 
 def rows(name: TableName, run: str, facts: Facts) -> Iterator[dict[str, object]]:
@@ -164,6 +164,7 @@ def rows(name: TableName, run: str, facts: Facts) -> Iterator[dict[str, object]]
     manifest = facts.manifest
     settings = {
         "run": run,
+        "ledger_version": manifest and manifest.ledger.version,
         **({"condition": manifest.condition_id, **manifest.condition} if manifest else {}),
     }
     for clip in facts.clips.values():
