@@ -3,10 +3,10 @@
 from dataclasses import replace
 
 from cliphive.actors.limiter import Budget
-from tests.support.scheduler import Job, Machine, Outcome, clip_workers, limited, simulate
 
 from . import real
 from .harness import Keep, Sample
+from tests.support.scheduler import Job, Machine, Outcome, clip_workers, limited, simulate
 
 L40S = Machine(
     # 92% of 44.5 GiB, less 16.4 of weights and 2 of activations, at 147,456 bytes a token.

@@ -13,6 +13,7 @@ from contextlib import redirect_stdout
 from pathlib import Path
 
 from cliphive.runner.cli.score import score
+
 from tests.support.runs import random_run
 
 SIZES = (100, 1000)

@@ -17,9 +17,9 @@ from PIL import Image
 
 from cliphive.contracts.records import MediaRecord
 from cliphive.runner.viewer import build_report, write_page
-from tests.support.browser import open_chromium
 
 from .scoring import build
+from tests.support.browser import open_chromium
 
 CLIPS = 1000
 FRAMES = 8

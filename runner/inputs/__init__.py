@@ -6,7 +6,7 @@ Whatever could be read in two ways is refused, with the ``[columns]`` lines that
 """
 
 from ...serve.files import read_text
-from .clips import find_clips, select_clips
+from .clip_ids import find_clips, select_clips
 from .documents import read_document
 from .gold import load_gold
 from .known import Known

@@ -14,8 +14,8 @@ from ...contracts.errors import SetupError
 from ...contracts.gold import ClipGold, Columns, Gold
 from ...contracts.questions import Question
 from ...serve.names import shown, suggestion, value_key
-from .clips import ClipMatcher, clip_key
-from .folders import Rank, folder_tables
+from .clip_ids import ClipMatcher, clip_key
+from .gold_folder import Rank, folder_tables
 from .known import Known
 from .labels import check_ids, read_labels
 from .reviews import fact_columns, read_facts, refuse_mistyped_fields

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from ...contracts.questions import Question
-from .clips import ClipMatcher
+from .clip_ids import ClipMatcher
 from .matching import Matcher
 
 

@@ -14,7 +14,7 @@ from ...contracts.errors import SetupError
 from ...contracts.gold import Columns
 from ...serve.names import as_number, as_text, listed, name_key, near_miss, shown, value_key
 from ...serve.settings import is_list, is_mapping
-from .clips import clip_key
+from .clip_ids import clip_key
 from .known import Known
 from .layouts import Record
 from .matching import columns_lines

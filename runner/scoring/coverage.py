@@ -8,7 +8,7 @@ from ...contracts.words import counted, item_name
 from ...serve.names import some
 from .facts import Facts
 from .items import ItemScore
-from .replies import ReplyScore, kept_nothing
+from .reply_quality import ReplyScore, kept_nothing
 from .scenes import was_refused
 
 

@@ -21,7 +21,7 @@ from .layout import (
     span,
 )
 from .losses import Loss, Losses
-from .replies import ReplyScore
+from .reply_quality import ReplyScore
 from .rounds import RESULTS, Rounds, Tally
 from .scenes import SceneScore
 from .scores import Score

@@ -21,7 +21,7 @@ from .items import ItemScore, QuestionScore, score_groups, score_items, score_qu
 from .judge import Judge
 from .losses import Losses, explain_losses
 from .rates import Accuracy
-from .replies import ReplyScore, score_replies
+from .reply_quality import ReplyScore, score_replies
 from .rounds import Rounds, score_rounds
 from .scenes import SceneScore, score_scenes
 from .slices import Slice, score_slices

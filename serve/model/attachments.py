@@ -29,7 +29,7 @@ _TICKS = 1000
 
 
 @dataclass(frozen=True)
-class Form:
+class MediaParts:
     """One way to put the media in a request."""
 
     parts: bytes = b""
@@ -37,18 +37,18 @@ class Form:
     fields: dict[str, Any] = field(default_factory=dict[str, Any])
     """What else the request needs for it."""
 
-    def misnamed(self) -> "Form":
+    def misnamed(self) -> "MediaParts":
         """The same, under names that no server has seen."""
         parts = re.sub(rb'(?<="uuid":")\w+', lambda _: secrets.token_hex(16).encode(), self.parts)
-        return Form(parts, self.fields)
+        return MediaParts(parts, self.fields)
 
 
 @dataclass
 class EncodedMedia:
-    full: Form
+    full: MediaParts
     texts: tuple[str | None, ...] = ()
     """The parts as ``Message`` records them."""
-    named: Form | None = None
+    named: MediaParts | None = None
     """A small form that works while the server has the media."""
     uploads: int = 0
     """How often the server has accepted ``full``."""
@@ -84,7 +84,9 @@ def encode_frames(media: Media, profile: Profile, server: ServerInfo) -> Encoded
         )
         named += text_part(label), b",", _part("image_url", b"", uuid)
         texts += label, None
-    return EncodedMedia(Form(b"".join(full)), tuple(texts), Form(b"".join(named)) if once else None)
+    return EncodedMedia(
+        MediaParts(b"".join(full)), tuple(texts), MediaParts(b"".join(named)) if once else None
+    )
 
 
 def encode_file(media: Media, url: bytes, profile: Profile, server: ServerInfo) -> EncodedMedia:
@@ -106,16 +108,16 @@ def _video(
     url: bytes, fields: dict[str, Any], profile: Profile, server: ServerInfo, content: bytes | None = None
 ) -> EncodedMedia:
     if not (profile.upload_once and server.kind == "vllm"):
-        return EncodedMedia(Form(_part("video_url", url, None), fields), (None,))
+        return EncodedMedia(MediaParts(_part("video_url", url, None), fields), (None,))
     # Before 0.30 the server's cache key leaves the timing out, so the name must hold it.
     uuid = _uuid(content or url, msgspec.json.encode(fields))
     named = None
     if release(server) >= (0, 30):
-        named = Form(_part("video_url", b"", uuid), fields)
+        named = MediaParts(_part("video_url", b"", uuid), fields)
     elif server.version and profile.formula == "qwen3-vl":
         same_key = {name: value for name, value in fields.items() if name != "media_io_kwargs"}
-        named = Form(_part("video_url", _stand_in(), uuid), same_key)
-    return EncodedMedia(Form(_part("video_url", url, uuid), fields), (None,), named)
+        named = MediaParts(_part("video_url", _stand_in(), uuid), same_key)
+    return EncodedMedia(MediaParts(_part("video_url", url, uuid), fields), (None,), named)
 
 
 def _part(kind: str, url: bytes, uuid: str | None) -> bytes:

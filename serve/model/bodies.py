@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from ...contracts.model import Message, Request
-from .attachments import Form, text_part
+from .attachments import MediaParts, text_part
 
 _GAP = "\n\n"
 """Ends each text that another follows, since most chat templates join parts with nothing between."""
@@ -44,7 +44,7 @@ def sampling(request: Request, n: int, *, stream: bool) -> dict[str, Any]:
 
 
 def body(
-    fields: dict[str, Any], sent: tuple[Message, ...], media: tuple[str | None, ...], form: Form
+    fields: dict[str, Any], sent: tuple[Message, ...], media: tuple[str | None, ...], form: MediaParts
 ) -> tuple[bytes, bytes, bytes]:
     """The JSON before the media, the media itself (shared, never copied), and the JSON after it."""
     *earlier, user = sent

@@ -25,7 +25,7 @@ from ...contracts.profile import Profile
 from ..http import Route, reading
 from ..video.identity import unchanged
 from . import bodies
-from .attachments import EncodedMedia, Form, encode_file, encode_frames
+from .attachments import EncodedMedia, MediaParts, encode_file, encode_frames
 from .delivery import Courier
 from .failures import Failures
 from .probes import Probes, release
@@ -38,7 +38,7 @@ if TYPE_CHECKING:
     from .transport import Transport
 
 _GENERIC = Profile()
-_NO_MEDIA = EncodedMedia(Form())
+_NO_MEDIA = EncodedMedia(MediaParts())
 _HELLO = Request(purpose="probe", text="Hello.", max_tokens=1, temperature=0)
 
 
@@ -96,7 +96,7 @@ class ModelClient:
         media = cast("EncodedMedia", attachment or _NO_MEDIA)
         n = min(n, self._server.max_n) if request.temperature > 0 else 1
 
-        async def send(form: Form, on_accepted: Callable[[], None] | None = None) -> Completion:
+        async def send(form: MediaParts, on_accepted: Callable[[], None] | None = None) -> Completion:
             stream = self._always_stream or on_accepted is not None
             sent, body = self._compose(request, media, form, profile, n=n, slot=slot, stream=stream)
             answer = await self._post(body, on_accepted)
@@ -118,7 +118,7 @@ class ModelClient:
         self,
         request: Request,
         media: EncodedMedia,
-        form: Form,
+        form: MediaParts,
         profile: Profile,
         *,
         n: int,
@@ -195,7 +195,7 @@ class ModelClient:
                 self._transport = await anyio.to_thread.run_sync(load, abandon_on_cancel=True)
             return self._transport
 
-    async def _may_name(self, media: EncodedMedia, named: Form, profile: Profile) -> bool:
+    async def _may_name(self, media: EncodedMedia, named: MediaParts, profile: Profile) -> bool:
         """A server that answered for a name it does not know would be answering without the clip."""
         if self._refuses_unknown_names is None:
             async with self._checking_names:

@@ -11,11 +11,13 @@ import anyio
 
 from ...contracts.errors import CallError
 from ...contracts.model import Completion
-from .attachments import EncodedMedia, Form
+from .attachments import EncodedMedia, MediaParts
 
 
 class Send(Protocol):
-    async def __call__(self, form: Form, on_accepted: Callable[[], None] | None = None) -> Completion: ...
+    async def __call__(
+        self, form: MediaParts, on_accepted: Callable[[], None] | None = None
+    ) -> Completion: ...
 
 
 def is_miss(error: CallError) -> bool:
@@ -23,7 +25,7 @@ def is_miss(error: CallError) -> bool:
     return (error.kind, error.status) == ("refused", 400)
 
 
-async def send_once(media: EncodedMedia, named: Form, send: Send) -> Completion:
+async def send_once(media: EncodedMedia, named: MediaParts, send: Send) -> Completion:
     """At most two requests: by name, then with the data if the server had lost it."""
     if media.uploading:
         await media.uploading.wait()

@@ -1,0 +1,83 @@
+"""The files of a gold folder, and which outranks which."""
+
+import re
+from collections.abc import Iterator
+from enum import IntEnum
+from pathlib import Path
+
+from ...contracts.errors import SetupError
+from ...contracts.gold import Columns
+from ...serve.names import listed
+from . import workbooks
+from .clip_ids import clip_key, is_hidden
+from .known import Known
+from .shapes import open_table
+from .table import Table
+
+_OVERLAY = "gold_review_annotations.json"
+_SUFFIXES = {".json", ".jsonl", ".toml", ".csv", ".tsv", *workbooks.SUFFIXES}
+_PARTS = ("gold", "gold_reviewed", "stage0_gold")
+_LABELER = re.compile(r"(.+)__([^\W_]+)")
+
+
+class Rank(IntEnum):
+    """A higher rank's word stands."""
+
+    BATCH = 0
+    LABELER = 1
+    BASE = 2
+    REVIEWED = 3
+    OVERLAY = 4
+
+
+def folder_tables(
+    folder: Path, columns: Columns, known: Known, notes: list[str]
+) -> Iterator[tuple[Rank, Table]]:
+    """Each file of a gold folder, or of the data folder that holds ``gold/`` among other things."""
+    passed_over: set[str] = set()
+    for root, path in _files(folder):
+        if path.stem.casefold() == "_meta":
+            continue
+        stem, rank = path.relative_to(root).with_suffix("").as_posix(), _rank(path)
+        labeler = _LABELER.fullmatch(stem)
+        clip = labeler[1] if labeler and len(labeler[2]) == 1 else stem
+        table = open_table(path, "gold", columns, known, None if rank == Rank.OVERLAY else clip)
+        named = [entry.text("clip") for entry in table if entry.name("clip")]
+        if not named and (path.name.startswith("_") or rank == Rank.BATCH):
+            continue
+        if labeler and (clip_key(named[0]) != clip_key(stem) if named else clip != stem):
+            if labeler[2].casefold() != columns.labeler.casefold():
+                passed_over.add(labeler[2])
+                continue
+            rank = Rank.LABELER
+        yield rank, table
+    if passed_over:
+        notes.append(
+            f"Files of labeler {listed(sorted(passed_over))} were not read; see `labeler` in [columns]."
+        )
+
+
+def _rank(path: Path) -> Rank:
+    if "gold_reviewed" in path.resolve().parent.name:
+        return Rank.REVIEWED
+    return {_OVERLAY: Rank.OVERLAY, "batch.csv": Rank.BATCH}.get(path.name.casefold(), Rank.BASE)
+
+
+def _files(folder: Path) -> Iterator[tuple[Path, Path]]:
+    """Each file, with the folder that clip ids are relative to."""
+    try:
+        parts = [folder / name for name in _PARTS if (folder / name).is_dir()]
+        if not {"gold", "gold_reviewed"} & {part.name for part in parts}:
+            parts = [folder]
+        for root in parts:
+            for path in sorted(root.rglob("*")):
+                hidden = any(map(is_hidden, path.relative_to(root).parts))
+                if path.suffix.lower() in _SUFFIXES and not hidden and not path.is_dir():
+                    yield (path.parent if path.parent.name in _PARTS else root), path
+        if parts != [folder]:
+            beside = [folder / "batch.csv", folder / _OVERLAY, folder / "stage0_gold.csv"]
+        else:
+            beside = [folder.resolve().with_name(_OVERLAY)] if folder.resolve().name == "gold" else []
+        yield from ((path.parent, path) for path in beside if path.is_file())
+    except OSError as error:
+        raise SetupError(f"{folder} cannot be listed ({error.strerror}). Check its permissions.") from error

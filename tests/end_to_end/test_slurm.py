@@ -1,0 +1,226 @@
+"""Runs on a real one-node Slurm, with the scripted model server."""
+
+import contextlib
+import json
+import os
+import shlex
+import signal
+import sys
+import time
+from collections import Counter
+
+import psutil
+import pytest
+
+from cliphive.runner.folder.read import read_run
+
+from tests.support.fake_pods import eventually
+from tests.support.launching import QUESTIONS, Project, finish
+from tests.support.slurm import open_cluster
+
+pytestmark = pytest.mark.slurm
+
+CLIPS = 4
+HANG = {"containing": "part 2", "hang": True}
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with open_cluster() as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def project(tmp_path, cluster):
+    folder = tmp_path / "it's a $HOME %j 비"
+    folder.mkdir()
+    yield Project(folder, cluster.environment, clips=CLIPS, run='a "run" `x` %a')
+    print(cluster.log.read_text()[-4000:])  # shown when the test has failed
+    cluster.clear()
+
+
+def script_server(project, *faults):
+    """The command of a server with these faults, which logs what it is asked."""
+    script = project.folder / "server.json"
+    script.write_text(json.dumps({"faults": faults, "log": str(project.folder / "asked.jsonl")}))
+    return shlex.join([sys.executable, "-m", "cliphive.runner.testing", "--script", str(script)]) + (
+        " --port {port}"
+    )
+
+
+def command(project, *faults, slurm=""):
+    (project.folder / "job.toml").write_text(f"[slurm]\n{slurm}\n")
+    where = ["--host", "slurm", "--serve-cmd", script_server(project, *faults), "--out", project.run]
+    return ["run", "job.toml", *project.inputs, *where]
+
+
+def asked(project):
+    """How often each question about each clip has reached a server."""
+    log = project.folder / "asked.jsonl"
+    requests = map(json.loads, log.read_text().split("\n")[:-1] if log.exists() else ())
+    return Counter((r["question"], *r["media"]) for r in requests if "What falls" in r["question"])
+
+
+def saved_calls(project):
+    if not (project.run / "manifest.json").exists():
+        return 0
+    return sum(len(clip.calls) for clip in read_run(project.run).clips.values())
+
+
+def processes(project):
+    """What is running with this test's environment."""
+    state = project.environment["XDG_STATE_HOME"]
+    everything = psutil.process_iter(["environ", "cmdline"])
+    return [p for p in everything if (p.info["environ"] or {}).get("XDG_STATE_HOME") == state]
+
+
+def test_an_array_behind_its_canary_gives_the_answers_of_a_local_run(project, cluster):
+    run = command(project, slurm="tasks = 2\ngpus = 1")
+    project.cliphive(*run)
+    assert sorted(path.name[:6] for path in project.run.glob("records/?-of-2*")) == ["0-of-2", "1-of-2"]
+    assert len(list(project.run.glob("logs/cliphive-*.log"))) == 3
+    assert (cluster.queue(), project.leases(), processes(project)) == ({}, [], [])
+    project.cliphive("run", *project.inputs, "--serve-cmd", script_server(project), "--out", "local")
+    assert len(project.answers()) == CLIPS * QUESTIONS
+    assert project.answers() == project.answers(project.folder / "local")
+
+
+@pytest.mark.parametrize("slurm", ["", 'image = "vllm.sif"'])
+def test_a_job_starts_vllm_by_default(project, slurm):
+    """Stand-ins on the path take the place of vLLM and Apptainer."""
+    programs = project.folder / "bin"
+    programs.mkdir()
+    server = script_server(project).format(port='"${@: -1}"')
+    bodies = {
+        "vllm": f'[ "$HF_HUB_OFFLINE" = 1 ] && exec {server} --model "$2"',
+        "apptainer": 'touch contained; until [ "$1" = vllm ]; do shift; done; exec "$@"',
+    }
+    for name, body in bodies.items():
+        (programs / name).write_text(f"#!/bin/bash\n{body}\n")
+        (programs / name).chmod(0o755)
+    project.environment["PATH"] = f"{programs}{os.pathsep}{os.environ['PATH']}"
+    (project.folder / "vllm.sif").touch()
+    (project.folder / "job.toml").write_text(f"[slurm]\n{slurm}\n")
+    where = ["--host", "slurm", "--model", "org/model", "--out", project.run]
+    project.cliphive("run", "job.toml", *project.inputs, *where)
+    assert len(project.answers()) == CLIPS * QUESTIONS
+    assert (project.folder / "contained").exists() == bool(slurm)
+
+
+def test_a_failed_canary_leaves_nothing_pending(project, cluster):
+    refusal = {"containing": "What falls", "text": "I would rather not say."}
+    output = project.cliphive(*command(project, refusal, slurm="tasks = 2"), status=4)
+    assert "canary.log ends" in output
+    assert cluster.queue() == {}
+    assert len(list(project.run.glob("logs/cliphive-*.log"))) == 1
+
+
+def open_paths(process):
+    with contextlib.suppress(psutil.Error):  # the launcher's own short-lived commands are among them
+        return [file.path for file in process.open_files()]
+    return []
+
+
+def test_hidden_settings_reach_a_job_on_a_site_that_exports_nothing(project, cluster):
+    project.environment["SBATCH_EXPORT"] = "NONE"
+    run = command(project, slurm='setup = ["export WIDGET=opensesame"]')
+    project.cliphive(*run, "--no-canary")
+
+
+@pytest.mark.parametrize("export", ["ALL,GADGET=sesame-1", "PATH,HOME,GADGET=sesame-1"])
+def test_secrets_reach_the_job_and_no_file(project, cluster, export):
+    slurm = f'setup = ["export WIDGET=sesame-2"]\noptions = ["--export={export}", "--comment=sesame-4"]'
+    run = command(project, slurm=slurm)
+    told = 'echo "$GADGET $WIDGET $THING" | tee told.txt'
+    run[run.index("--serve-cmd") + 1] = f"THING=sesame-3; {told}; {script_server(project)}"
+    project.cliphive(*run, "--no-canary")
+    assert (project.folder / "told.txt").read_text() == "sesame-1 sesame-2 sesame-3\n"
+    assert [
+        path for path in project.run.rglob("*") if path.is_file() and b"sesame" in path.read_bytes()
+    ] == []
+
+
+def test_a_shard_killed_for_good_fails_the_job_at_once(project, cluster):
+    run = command(project, {"containing": "part 2", "delay": 8})
+    with project.started(*run, "--shards", "2", "--restarts", "0", "--no-canary") as launcher:
+        eventually(lambda: len({key[1:] for key in asked(project)}) == CLIPS)
+        records = str(project.run / "records" / "0-of-1.1.jsonl")
+        [shard] = [p for p in processes(project) if records in open_paths(p)]
+        [job] = cluster.queue()
+        shard.kill()
+        killed = time.monotonic()
+        finish(launcher, 3)
+    assert time.monotonic() - killed < 30
+    assert {"JobState=FAILED", "ExitCode=3:0"} <= set(cluster.run("scontrol", "show", "job", job).split())
+    assert processes(project) == []
+
+
+def warn_of_time_limit(cluster, task):
+    cluster.run("scancel", "--batch", "--signal=USR1", task)
+
+
+def release(cluster, task):
+    """A requeued job would wait for two minutes."""
+    eventually(lambda: cluster.queue().get(task) == "PENDING")
+    time.sleep(2)  # a node refuses a launch in the second in which it revoked the job's last credential
+    cluster.run("scontrol", "update", f"job={task}", "StartTime=now")
+
+
+def test_a_warned_task_requeues_alone_and_repeats_no_finished_call(project, cluster):
+    with project.started(*command(project, HANG, slurm="tasks = 2\nrequeues = 1"), "--no-canary") as launcher:
+        eventually(lambda: saved_calls(project) == CLIPS * (QUESTIONS - 1) and len(asked(project)) == 12)
+        first, last = sorted(cluster.queue())
+        warn_of_time_limit(cluster, last)
+        release(cluster, last)
+        eventually(lambda: asked(project).total() == 12 + 2)
+        assert "Restarts=0" in cluster.run("scontrol", "show", "job", first)
+
+        # The last task has no requeue left. The first has, and comes back to a server that answers.
+        script_server(project)
+        warn_of_time_limit(cluster, last)
+        warn_of_time_limit(cluster, first)
+        release(cluster, first)
+        assert "not requeued" in finish(launcher, 3)
+    assert len(read_run(project.run).unfinished) == 2
+    assert {count for key, count in asked(project).items() if "part 2" not in key[0]} == {1}
+
+
+def test_a_detached_job_is_seen_spared_by_reap_cancelled_and_resumed(project, cluster):
+    run = [*command(project, HANG), "--no-canary"]
+    project.cliphive(*run, "--detach")
+    eventually(lambda: saved_calls(project) == CLIPS * (QUESTIONS - 1))
+    [job] = cluster.queue()
+    assert f"job {job} running" in project.cliphive("status", project.run)
+    assert "detached" in project.cliphive("reap")
+    assert "already has a job" in project.cliphive(*run, status=2)
+    assert job in project.cliphive("cancel", project.run)
+    assert (cluster.queue(), project.leases(), processes(project)) == ({}, [], [])
+
+    script_server(project)
+    project.cliphive(*run)
+    assert len(project.answers()) == CLIPS * QUESTIONS
+    assert {count for key, count in asked(project).items() if "part 2" not in key[0]} == {1}
+
+
+def test_scancel_leaves_no_process(project, cluster):
+    with project.started(*command(project, HANG), "--no-canary", "--shards", "2") as launcher:
+        eventually(lambda: asked(project))
+        cluster.run("scancel", *cluster.queue())
+        finish(launcher, 3)
+    assert processes(project) == []
+
+
+@pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])
+def test_a_launcher_that_is_stopped_cancels_its_own_jobs_only(project, cluster, number, status):
+    bystander = cluster.run("sbatch", "--parsable", "--hold", "--output=/dev/null", "--wrap=true").strip()
+    with project.started(*command(project, HANG, slurm="tasks = 2")) as launcher:
+        eventually(lambda: len(cluster.queue()) == 4)
+        os.killpg(launcher.pid, number)
+        finish(launcher, status)
+    eventually(lambda: not project.leases())
+    assert list(cluster.queue()) == [bystander]
+
+
+def test_a_job_that_slurm_refuses_leaves_no_lease(project):
+    assert "partition" in project.cliphive(*command(project, slurm='partition = "none"'), status=2)
+    assert project.leases() == []
