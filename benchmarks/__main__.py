@@ -1,4 +1,4 @@
-"""Measure cliphive beside its baselines, and print the tables. docs/performance.md has the method.
+"""Measure cliphive beside its baselines. docs/explanation/performance.md has the method.
 
 Samples are saved as they come. A section that is run replaces its earlier results; the others are kept.
 """
@@ -17,7 +17,7 @@ from . import instant, projection, real, report
 from .harness import CACHE, HERE, BenchmarkError, Keep, Sample
 
 SECTIONS = ("real", "instant", "simulated")
-DOCS = HERE.parent / "docs"
+DOCS = HERE.parent / "docs" / "explanation"
 
 
 def _count(text: str) -> int:

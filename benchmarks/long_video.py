@@ -1,7 +1,7 @@
 """Peak memory for a 60-minute video against a 6-minute one, through ``cliphive run --strategy chunked``.
 
-``python -m benchmarks.long_video``; docs/library.md has the figures. The exit status is 1 if the longer
-takes over 20% more.
+``python -m benchmarks.long_video``; docs/explanation/performance.md has the figures.
+The exit status is 1 if the longer takes over 20% more.
 """
 
 import argparse

@@ -13,7 +13,7 @@ Results = dict[str, Any]
 Samples = dict[str, list[Sample]]
 
 _CONTENDERS = ("cliphive", "best fixed", "lmms-eval", "Inspect AI", "plain script")
-_TARGETS = ("Measure", "cliphive", "Baseline", "Result", "Target", "Met")
+_SUMMARY = ("Measure", "cliphive", "Baseline", "Result")
 _FLEET_CLIPS, _FLEET_GPUS, _USD_PER_HOUR, _BOOT_SECONDS = 100_000, 64, 1.09, 600
 
 
@@ -23,10 +23,10 @@ def blocks(results: Results) -> dict[str, str]:
     made = {}
     if "cliphive" in real:
         made["real"] = _join(
-            _real_targets(real), _real_runs(real), _workload(real), _machine(results["real"])
+            _real_summary(real), _real_runs(real), _workload(real), _machine(results["real"])
         )
     if "instant" in results:
-        made["instant"] = _join(_instant_targets(results["instant"]["samples"]), _machine(results["instant"]))
+        made["instant"] = _join(_instant_summary(results["instant"]["samples"]), _machine(results["instant"]))
     if "simulated" in results:
         simulated = results["simulated"]["samples"]
         made["simulated"] = _projection(simulated)
@@ -62,10 +62,6 @@ def _computed(samples: Sequence[Sample]) -> float:
     return median(sample["prompt_tokens"] - sample["cached_tokens"] for sample in samples)
 
 
-def _met(met: bool) -> str:
-    return "yes" if met else "**no**"
-
-
 def best_runs(samples: Sequence[Sample]) -> list[Sample]:
     """A contender's runs under whichever of its settings has the lowest median."""
     sizes = {sample["concurrency"] for sample in samples}
@@ -76,35 +72,33 @@ def _contenders(real: Samples) -> dict[str, list[Sample]]:
     return {name: best_runs(real[name]) for name in _CONTENDERS if name in real}
 
 
-def _real_targets(real: Samples) -> str:
+def _real_summary(real: Samples) -> str:
     runs = _contenders(real)
     ours, rows = _median(runs["cliphive"]), []
 
-    def speed_up(measure: str, name: str, target: float) -> None:
+    def speed_up(measure: str, name: str) -> None:
         theirs = _median(runs[name])
         figures = f"{ours:.1f} s", f"{theirs:.1f} s ({name})", f"{theirs / ours:.2f} times as fast"
-        rows.append((measure, *figures, f"{target:g} times", _met(theirs / ours >= target)))
+        rows.append((measure, *figures))
 
     if "plain script" in runs:
-        speed_up("Wall time against the plain script", "plain script", 5)
+        speed_up("Wall time against the plain script", "plain script")
     if peers := [name for name in ("lmms-eval", "Inspect AI") if name in runs]:
-        speed_up("Against the better peer", min(peers, key=lambda name: _median(runs[name])), 1.5)
+        speed_up("Against the better peer", min(peers, key=lambda name: _median(runs[name])))
     if fixed := runs.get("best fixed"):
         walls = [sample["wall"] for sample in fixed]
         gap, spread = ours - median(walls), max(walls) - min(walls)
         figures = (
             f"{ours:.1f} s",
             f"{median(walls):.1f} s ({fixed[0]['concurrency']} in flight)",
-            f"{gap:+.1f} s",
+            f"{gap:+.1f} s; its runs spread by {spread:.1f} s",
         )
-        target = f"within its spread, {spread:.1f} s"
-        rows.append(("Against the best fixed concurrency", *figures, target, _met(gap <= spread)))
+        rows.append(("Against the best fixed concurrency", *figures))
     computed, least = _computed(runs["cliphive"]), real["workload"][0]["least_computed"]
     preemptions = sum(sample["preemptions"] for sample in runs["cliphive"])
     result = f"{computed / least - 1:+.1%}, {preemptions} preemptions"
     figures = f"{computed:,.0f}", f"{least:,} (the least possible)", result
-    met = _met(computed <= 1.05 * least and not preemptions)
-    return _table(_TARGETS, [*rows, ("Prompt tokens computed", *figures, "within 5%, none", met)])
+    return _table(_SUMMARY, [*rows, ("Prompt tokens computed", *figures)])
 
 
 def _real_runs(real: Samples) -> str:
@@ -139,32 +133,29 @@ def _workload(real: Samples) -> str:
     ).format(**real["workload"][0])
 
 
-def _instant_targets(samples: Samples) -> str:
+def _instant_summary(samples: Samples) -> str:
     rows = []
 
-    def ratio(measure: str, ours: str, baseline: str, field: str, unit: str, most: float) -> None:
+    def ratio(measure: str, ours: str, baseline: str, field: str, unit: str) -> None:
         if ours in samples and baseline in samples:
             mine, theirs = _median(samples[ours], field), _median(samples[baseline], field)
             figures = f"{mine:.2f} {unit}", f"{theirs:.2f} {unit}", f"{mine / theirs:.2f} times"
-            rows.append((measure, *figures, f"at most {most:.3g} times", _met(0 < mine / theirs <= most)))
+            rows.append((measure, *figures))
 
     if calls := samples.get("1 MB calls"):
         measure = f"CPU for each {_median(calls, 'call_mb'):.1f} MB call, against Inspect AI"
-        ratio(measure, "1 MB calls", "1 MB calls, Inspect AI", "call_ms", "ms", 1 / 3)
-    ratio("CPU a call at 1,024 in flight, against 16", "1024 in flight", "16 in flight", "call_ms", "ms", 2)
+        ratio(measure, "1 MB calls", "1 MB calls, Inspect AI", "call_ms", "ms")
+    ratio("CPU a call at 1,024 in flight, against 16", "1024 in flight", "16 in flight", "call_ms", "ms")
     if calls := samples.get("16 MB calls"):
         size, peak = _median(calls, "call_mb"), _median(calls, "peak_mib")
-        figures = f"{peak:.0f} MiB", f"{32 * size / 1.048576:.0f} MiB (a copy for each)", f"{peak:.0f} MiB"
-        rows.append(
-            (f"Peak memory, 32 calls of {size:.0f} MB in flight", *figures, "under 300 MiB", _met(peak < 300))
-        )
-    ratio("Peak memory for 1,000 clips, against 100", "1000 clips", "100 clips", "peak_mib", "MiB", 1.2)
-    ratio("Wall time for 1,000 clips, against 100", "1000 clips", "100 clips", "wall", "s", 11)
-    ratio(
-        "`cliphive --help`, against `inspect --help`", "cliphive --help", "inspect --help", "wall", "s", 0.5
-    )
+        copies = 32 * size / 1.048576
+        figures = f"{peak:.0f} MiB", f"{copies:.0f} MiB (a copy for each)", f"{peak / copies:.2f} times"
+        rows.append((f"Peak memory, 32 calls of {size:.0f} MB in flight", *figures))
+    ratio("Peak memory for 1,000 clips, against 100", "1000 clips", "100 clips", "peak_mib", "MiB")
+    ratio("Wall time for 1,000 clips, against 100", "1000 clips", "100 clips", "wall", "s")
+    ratio("`cliphive --help`, against `inspect --help`", "cliphive --help", "inspect --help", "wall", "s")
     runs = min(map(len, samples.values()), default=0)
-    return _join(_table(_TARGETS, rows), f"Runs of each: {runs}.")
+    return _join(_table(_SUMMARY, rows), f"Runs of each: {runs}.")
 
 
 def _model_check(simulated: Samples, real: Samples) -> str:

@@ -1,4 +1,6 @@
-"""Does a long-lived runner stay flat? ``python -m benchmarks.soak``; docs/library.md has the figures.
+"""Does a long-lived runner stay flat?
+
+``python -m benchmarks.soak``; docs/explanation/performance.md has the figures.
 
 Distinct clips go as bytes through one runner with a run folder. Every tenth is cancelled, at points from
 intake to its last answer, and the server crashes twice. Between rounds, with no clip under way, it reads

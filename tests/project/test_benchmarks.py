@@ -1,5 +1,6 @@
 """The benchmark's arithmetic and plumbing. Its timings are no business of tests."""
 
+import json
 import os
 import subprocess
 import sys
@@ -10,6 +11,7 @@ import pytest
 from benchmarks import harness, real, report
 from tools import vllm_cpu
 
+PAGE = harness.HERE.parent / "docs" / "explanation" / "performance.md"
 MACHINE = {"date": "2030-01-01", "cores": 2, "processor": "X", "system": "Linux", "python": "3", "load": 0.1}
 
 
@@ -31,24 +33,33 @@ def results(**changes):
     return {"real": {"machine": MACHINE, "samples": samples | changes}}
 
 
-def verdicts(made):
+def outcomes(made):
     rows = made["real"].split("\n\n")[0].splitlines()[2:]
-    return [tuple(cell.strip() for cell in row.split("|")[4:7:2]) for row in rows]
+    return [row.split("|")[4].strip() for row in rows]
 
 
-def test_targets_use_medians_and_each_peers_best_setting_and_show_a_miss():
-    assert verdicts(report.blocks(results())) == [
-        ("6.00 times as fast", "yes"),
-        ("1.30 times as fast", "**no**"),
-        ("+0.5 s", "yes"),
-        ("+0.0%, 0 preemptions", "yes"),
+def test_the_summary_uses_medians_and_each_peers_best_setting():
+    assert outcomes(report.blocks(results())) == [
+        "6.00 times as fast",
+        "1.30 times as fast",
+        "+0.5 s; its runs spread by 1.0 s",
+        "+0.0%, 0 preemptions",
     ]
-    slower = report.blocks(results(cliphive=runs([13], computed=1060)))
-    assert [met for _, met in verdicts(slower)] == ["**no**"] * 4
+    assert outcomes(report.blocks(results(cliphive=runs([26], computed=1060))))[1:] == [
+        "0.50 times as fast",
+        "+16.5 s; its runs spread by 1.0 s",
+        "+6.0%, 0 preemptions",
+    ]
+
+
+def test_the_pages_tables_are_those_of_its_samples():
+    made = report.blocks(json.loads(PAGE.with_suffix(".json").read_text()))
+    assert len(made) == 4
+    assert [name for name, text in made.items() if text not in PAGE.read_text(encoding="utf-8")] == []
 
 
 def test_tables_replace_their_places_in_the_page_and_nothing_else():
-    page = (harness.HERE.parent / "docs" / "performance.md").read_text(encoding="utf-8")
+    page = PAGE.read_text(encoding="utf-8")
     places = ("real", "instant", "simulated", "check")
     once = report.fill(page, dict.fromkeys(places, "| old \\1 |"))
     assert report.fill(once, dict.fromkeys(places, "| new |")) == once.replace("| old \\1 |", "| new |")

@@ -1,20 +1,39 @@
-"""The manual's commands really run, against the scripted server."""
+"""The manual's commands really run, against the scripted server, and what it names exists."""
 
 import re
 import shlex
+from importlib import import_module
 from pathlib import Path
 
 import pytest
 
+import cliphive.runner
 from cliphive.runner.testing import ScriptedServer
 
 from tests.support.paths import ROOT
 
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+DOCS = ROOT / "docs"
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(DOCS.rglob("*.md"))]
+FIRST_RUN, STUDY = "docs/tutorial/first-run.md", "docs/tutorial/study.md"
 
 
 def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+def links_of(page):
+    """Each link within the project, as its file and its anchor."""
+    links = [link.partition("#") for link in re.findall(r"\]\(([^)\s]+)", page.read_text())]
+    return [
+        ((page.parent / path).resolve() if path else page, anchor)
+        for path, _, anchor in links
+        if "://" not in path
+    ]
+
+
+def anchors_of(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
 
 
 def commands_of(page):
@@ -26,15 +45,15 @@ def commands_of(page):
     return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("cliphive ")]
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/tutorial.md", "docs/study.md"])
+@pytest.mark.parametrize("page", ["README.md", FIRST_RUN, STUDY])
 def test_the_commands_of_a_page_succeed_in_order(page, command):
-    Path("gold.csv").write_text(blocks(ROOT / "docs/tutorial.md", "csv")[-1])
+    Path("gold.csv").write_text(blocks(ROOT / FIRST_RUN, "csv")[-1])
     Path("runner").symlink_to(ROOT / "runner")
     commands = commands_of(ROOT / page)
     assert len(commands) >= 5
     with ScriptedServer() as server:
         for arguments in commands:
-            fewer = ["--ids", "s01,s02"] if page == "docs/study.md" and arguments[0] == "run" else []
+            fewer = ["--ids", "s01,s02"] if page == STUDY and arguments[0] == "run" else []
             asks = arguments[0] in ("run", "canary", "doctor") and "--base-url" not in arguments
             outcome = command(*arguments, *fewer, *(["--base-url", server.url] if asks else []))
             assert outcome.status == 0, (arguments, outcome.err)
@@ -42,7 +61,7 @@ def test_the_commands_of_a_page_succeed_in_order(page, command):
 
 def test_the_tutorial_shows_the_questions_that_init_writes(command):
     command("init", "mine", "--own-questions")
-    assert Path("experiments/mine-questions.csv").read_text() == blocks(ROOT / "docs/tutorial.md", "csv")[0]
+    assert Path("experiments/mine-questions.csv").read_text() == blocks(ROOT / FIRST_RUN, "csv")[0]
 
 
 async def test_the_readmes_python_runs(tmp_path, monkeypatch, capsys):
@@ -57,10 +76,49 @@ async def test_the_readmes_python_runs(tmp_path, monkeypatch, capsys):
     assert "q_travel_direction_relation None observed" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_and_named_source_files_exist(page):
-    text = page.read_text()
-    links = [link for link in re.findall(r"\]\(([^)#\s]+)", text) if "://" not in link]
-    sources = re.findall(r"`((?:runner|actors|serve|contracts|tools|tests|examples)/[\w./-]*)`", text)
-    missing = [link for link in links if not (page.parent / link).exists()]
-    assert missing + [source for source in sources if not (ROOT / source).exists()] == []
+    broken = [
+        (path, anchor)
+        for path, anchor in links_of(page)
+        if not path.exists() or (anchor and anchor not in anchors_of(path))
+    ]
+    sources = re.findall(
+        r"`((?:runner|actors|serve|contracts|tools|tests|examples)/[\w./-]*)`", page.read_text()
+    )
+    assert broken + [source for source in sources if not (ROOT / source).exists()] == []
+
+
+def test_the_index_lists_every_page():
+    listed = {path for path, _ in links_of(DOCS / "README.md")}
+    assert listed == set(DOCS.rglob("*.md")) - {DOCS / "README.md"}
+
+
+def test_pages_that_the_source_names_exist():
+    folders = ("actors", "benchmarks", "contracts", "examples", "runner", "serve", "tools")
+    files = [
+        path for folder in folders for kind in ("py", "toml") for path in (ROOT / folder).rglob(f"*.{kind}")
+    ]
+    named = {page for path in files for page in re.findall(r"\bdocs/[\w/-]+\.md", path.read_text())}
+    assert named
+    assert [page for page in named if not (ROOT / page).exists()] == []
+
+
+def test_the_public_names_exist_and_the_list_is_whole():
+    rows = re.findall(
+        r"^\| `(cliphive[\w.]*)` \|(.*)", (DOCS / "reference/library.md").read_text(), re.MULTILINE
+    )
+    public = {module: re.findall(r"`(\w+)`", names) for module, names in rows}
+    assert sorted(public["cliphive.runner"]) == sorted(cliphive.runner.__all__)
+    assert {"cliphive.runner.replay", "cliphive.serve.hosts.guarded"} <= public.keys()
+    for module, names in public.items():
+        for name in names:
+            assert hasattr(import_module(module), name) or import_module(f"{module}.{name}")
+
+
+def test_the_manuals_strategy_runs(command):
+    Path("mine.py").write_text(blocks(DOCS / "how-to/extending.md", "python")[0])
+    own = ("--clips=clips", "--questions=questions.json", "--strategy=mine.py:describe_then_map")
+    with ScriptedServer() as server:
+        outcome = command("run", *own, "--no-canary", "--base-url", server.url)
+    assert outcome.status == 0, outcome.err

@@ -292,7 +292,7 @@ async def test_damaged_rulebooks_are_refused_or_work(tmp_path):
 
 
 def test_the_manuals_examples_work():
-    manual = (ROOT / "docs" / "engine.md").read_text(encoding="utf-8")
+    manual = (ROOT / "docs" / "reference" / "engine.md").read_text(encoding="utf-8")
     book, experiment = map(tomllib.loads, re.findall(r"```toml\n(.*?)```", manual, re.DOTALL))
     given = values(way="same", move_self="lane_change", move_other="straight")
     assert make_engine(book).decide(submissions(given)).ratio == (70, 30)
