@@ -79,18 +79,18 @@ def hide_address(address: str) -> str:
 
 def in_value(name: str, value: object) -> Iterator[str]:
     """What may be secret in a value that the user gave under this name."""
-    for inner, text in _texts(name, value):
+    for inner, text in named_texts(name, value):
         yield from _in_text(inner, text)
 
 
-def _texts(name: str, value: object) -> Iterator[tuple[str, str]]:
+def named_texts(name: str, value: object) -> Iterator[tuple[str, str]]:
     """Each text in nested data, with the nearest name above it."""
     if isinstance(value, Mapping):
         for inner, each in cast("Mapping[str, object]", value).items():
-            yield from _texts(inner, each)
-    elif isinstance(value, list):
+            yield from named_texts(inner, each)
+    elif isinstance(value, list | tuple):
         for each in cast("list[object]", value):
-            yield from _texts(name, each)
+            yield from named_texts(name, each)
     elif isinstance(value, str):
         yield name, value
 
@@ -126,7 +126,7 @@ def in_shell_text(text: str) -> Iterator[str]:
 
 def in_fields(fields: object) -> Iterator[str]:
     """For an environment or a table, whose many values are nobody's secret: here it takes a name or looks."""
-    for name, text in _texts("", fields):
+    for name, text in named_texts("", fields):
         yield from in_address(text)
         if is_surely_secret(name, text := text.strip()):
             yield from [text] if _SECRET_NAME.search(name) else random_parts(text)

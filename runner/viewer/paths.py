@@ -2,11 +2,13 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import PurePosixPath
 from typing import Any, cast
 
 import msgspec
+
+from ...serve.secrets import named_texts
 
 _FOLDER = r"""(?:[^\s/\\'"]+|[\w()&+-]+(?: [\w()&+-]+){1,3})"""
 """Prose must not be taken for a folder's name, so a name with spaces has only a few plain words."""
@@ -23,7 +25,7 @@ class PathHider:
 
     def __init__(self, known: object) -> None:
         home = os.path.expanduser("~")  # noqa: PTH111 (unlike Path.home, it never raises)
-        paths = {PurePosixPath(text) for text in _texts([known, home]) if text.startswith("/")}
+        paths = {PurePosixPath(text) for _, text in named_texts("", [known, home]) if text.startswith("/")}
         folders = {str(folder) for path in paths for folder in (path, *path.parents)}
         # A known folder is found whatever its name holds.
         odd = [folder for folder in folders if re.search(r"""[\s'"\\]""", folder)]
@@ -51,16 +53,6 @@ class PathHider:
         if isinstance(data, list | tuple):
             return [self._hide(each) for each in cast("Iterable[object]", data)]
         return data
-
-
-def _texts(data: object) -> Iterator[str]:
-    if isinstance(data, str):
-        yield data
-    elif isinstance(data, dict):
-        yield from _texts(list(cast("dict[Any, Any]", data).values()))
-    elif isinstance(data, list | tuple):
-        for each in cast("Iterable[object]", data):
-            yield from _texts(each)
 
 
 def _any_of(texts: Iterable[str]) -> str:

@@ -20,7 +20,7 @@ from cliphive.runner.testing import Fault, ScriptedServer
 from tests.support.clips import make_clip
 from tests.support.library import clips, load, on_loops, server
 from tests.support.paths import ROOT
-from tests.support.stubborn import until
+from tests.support.waiting import until
 
 __all__ = ["clips", "load", "server"]
 

@@ -15,7 +15,7 @@ from cliphive.contracts.records import AnswerRecord, CallRecord
 from cliphive.runner.testing import Fault, ScriptedServer
 
 from tests.support import stubborn
-from tests.support.cli import wait_for
+from tests.support.waiting import wait_for
 
 HANG_ONCE = {"containing": "What falls", "nth": 5, "hang": True, "once_file": "hung"}
 

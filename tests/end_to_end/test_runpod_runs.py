@@ -10,8 +10,9 @@ import pytest
 
 from cliphive.runner.testing import Fault, ScriptedServer
 
-from tests.support.fake_pods import KEY, FakePods, eventually, stub_programs
+from tests.support.fake_pods import KEY, FakePods, stub_programs
 from tests.support.launching import QUESTIONS, Project, finish
+from tests.support.waiting import wait_for
 
 SETTINGS = "[runpod]\npoll_seconds = 0.2\ndelete_seconds = 8\n"
 
@@ -36,7 +37,7 @@ def project(tmp_path, fake):
     assert len(fake.made) <= 1
     assert fake.left == []
     assert fake.stranger.id in fake.pods
-    eventually(lambda: not project.leases())
+    wait_for(lambda: not project.leases())
     secrets = [KEY, *(pod.request["env"]["VLLM_API_KEY"] for pod in fake.made)]
     for path in filter(os.path.isfile, project.run.rglob("*")):
         assert not [secret for secret in secrets if secret.encode() in path.read_bytes()]
@@ -72,9 +73,9 @@ def test_two_sigints_while_the_delete_is_failing(project, server, fake, run):
     fake.faults["delete"] = [500, 500, 500]
     asked = hang(server)
     with project.started(*run) as process:
-        eventually(asked)
+        wait_for(asked)
         os.killpg(process.pid, signal.SIGINT)
-        eventually(lambda: fake.count("delete"))
+        wait_for(lambda: fake.count("delete"))
         os.killpg(process.pid, signal.SIGINT)
         finish(process, 130)
 
@@ -82,7 +83,7 @@ def test_two_sigints_while_the_delete_is_failing(project, server, fake, run):
 def test_sigterm_before_the_create_is_answered(project, fake, run):
     fake.faults["create"] = ["held"]
     with project.started(*run) as process:
-        eventually(lambda: fake.made)
+        wait_for(lambda: fake.made)
         process.terminate()
         finish(process, 143)
 
@@ -93,17 +94,17 @@ def test_kill_9_of_the_whole_group(project, server, fake, run, moment):
     if moment == "creating":
         fake.faults["create"], fake.hidden_for = ["held"], 3.0
     with project.started(*run) as process:
-        eventually(asked if moment == "asking" else lambda: fake.made)
+        wait_for(asked if moment == "asking" else lambda: fake.made)
         children = psutil.Process(process.pid).children(recursive=True)
         assert not [child for child in children if KEY in " ".join(child.cmdline())]
         os.killpg(process.pid, signal.SIGKILL)
-    eventually(lambda: not fake.left)
+    wait_for(lambda: not fake.left)
 
 
 def test_with_the_watcher_dead_too_the_next_run_warns_and_reap_ends_it(project, server, fake, run):
     asked = hang(server)
     with project.started(*run) as process:
-        eventually(asked)
+        wait_for(asked)
         for child in psutil.Process(process.pid).children():
             child.kill()
     server.faults.clear()
@@ -146,7 +147,7 @@ def test_a_run_stops_at_its_cap_and_cannot_rent_again_under_it(project, server, 
     """The pod's price leaps after it is rented, which the runner has to notice."""
     asked = hang(server)
     with project.started(*run, "--spend-cap", "1") as process:
-        eventually(asked)
+        wait_for(asked)
         fake.made[0].cost = 900.0
         assert "spend cap" in finish(process, 3)
     assert "is spent" in project.cliphive(*run, "--spend-cap", "1", status=2)
@@ -169,7 +170,7 @@ def test_a_grid_rents_a_pod_for_each_model_and_ends_each_with_its_own_cells(tmp_
             with project.started(
                 "run", "pod.toml", *project.inputs, "--host", "runpod", "--out", "run"
             ) as process:
-                eventually(lambda: len(fake.made) == 2 and len(fake.left) == 1)
+                wait_for(lambda: len(fake.made) == 2 and len(fake.left) == 1)
                 assert len(project.answers(project.run / "quick_base")) == 2 * QUESTIONS
                 go_on.set()
                 finish(process, 0)

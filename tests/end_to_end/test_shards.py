@@ -11,7 +11,7 @@ import pytest
 from cliphive.contracts.records import AnswerRecord, CallRecord
 from cliphive.runner.testing import Fault, ScriptedServer
 
-from tests.support.cli import wait_for
+from tests.support.waiting import wait_for
 
 ASKED = "What falls"
 SHARD = "cliphive.runner.shards"

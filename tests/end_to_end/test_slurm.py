@@ -14,9 +14,9 @@ import pytest
 
 from cliphive.runner.folder.read import read_run
 
-from tests.support.fake_pods import eventually
 from tests.support.launching import QUESTIONS, Project, finish
 from tests.support.slurm import open_cluster
+from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.slurm
 
@@ -143,7 +143,7 @@ def test_secrets_reach_the_job_and_no_file(project, cluster, export):
 def test_a_shard_killed_for_good_fails_the_job_at_once(project, cluster):
     run = command(project, {"containing": "part 2", "delay": 8})
     with project.started(*run, "--shards", "2", "--restarts", "0", "--no-canary") as launcher:
-        eventually(lambda: len({key[1:] for key in asked(project)}) == CLIPS)
+        wait_for(lambda: len({key[1:] for key in asked(project)}) == CLIPS)
         records = str(project.run / "records" / "0-of-1.1.jsonl")
         [shard] = [p for p in processes(project) if records in open_paths(p)]
         [job] = cluster.queue()
@@ -161,18 +161,18 @@ def warn_of_time_limit(cluster, task):
 
 def release(cluster, task):
     """A requeued job would wait for two minutes."""
-    eventually(lambda: cluster.queue().get(task) == "PENDING")
+    wait_for(lambda: cluster.queue().get(task) == "PENDING")
     time.sleep(2)  # a node refuses a launch in the second in which it revoked the job's last credential
     cluster.run("scontrol", "update", f"job={task}", "StartTime=now")
 
 
 def test_a_warned_task_requeues_alone_and_repeats_no_finished_call(project, cluster):
     with project.started(*command(project, HANG, slurm="tasks = 2\nrequeues = 1"), "--no-canary") as launcher:
-        eventually(lambda: saved_calls(project) == CLIPS * (QUESTIONS - 1) and len(asked(project)) == 12)
+        wait_for(lambda: saved_calls(project) == CLIPS * (QUESTIONS - 1) and len(asked(project)) == 12)
         first, last = sorted(cluster.queue())
         warn_of_time_limit(cluster, last)
         release(cluster, last)
-        eventually(lambda: asked(project).total() == 12 + 2)
+        wait_for(lambda: asked(project).total() == 12 + 2)
         assert "Restarts=0" in cluster.run("scontrol", "show", "job", first)
 
         # The last task has no requeue left. The first has, and comes back to a server that answers.
@@ -188,7 +188,7 @@ def test_a_warned_task_requeues_alone_and_repeats_no_finished_call(project, clus
 def test_a_detached_job_is_seen_spared_by_reap_cancelled_and_resumed(project, cluster):
     run = [*command(project, HANG), "--no-canary"]
     project.cliphive(*run, "--detach")
-    eventually(lambda: saved_calls(project) == CLIPS * (QUESTIONS - 1))
+    wait_for(lambda: saved_calls(project) == CLIPS * (QUESTIONS - 1))
     [job] = cluster.queue()
     assert f"job {job} running" in project.cliphive("status", project.run)
     assert "detached" in project.cliphive("reap")
@@ -204,7 +204,7 @@ def test_a_detached_job_is_seen_spared_by_reap_cancelled_and_resumed(project, cl
 
 def test_scancel_leaves_no_process(project, cluster):
     with project.started(*command(project, HANG), "--no-canary", "--shards", "2") as launcher:
-        eventually(lambda: asked(project))
+        wait_for(lambda: asked(project))
         cluster.run("scancel", *cluster.queue())
         finish(launcher, 3)
     assert processes(project) == []
@@ -214,10 +214,10 @@ def test_scancel_leaves_no_process(project, cluster):
 def test_a_launcher_that_is_stopped_cancels_its_own_jobs_only(project, cluster, number, status):
     bystander = cluster.run("sbatch", "--parsable", "--hold", "--output=/dev/null", "--wrap=true").strip()
     with project.started(*command(project, HANG, slurm="tasks = 2")) as launcher:
-        eventually(lambda: len(cluster.queue()) == 4)
+        wait_for(lambda: len(cluster.queue()) == 4)
         os.killpg(launcher.pid, number)
         finish(launcher, status)
-    eventually(lambda: not project.leases())
+    wait_for(lambda: not project.leases())
     assert list(cluster.queue()) == [bystander]
 
 

@@ -10,9 +10,9 @@ import pytest
 
 from cliphive.contracts.records import CallRecord, ClipRecord, EventRecord
 
-from tests.support.cli import wait_for
 from tests.support.paths import TESTS
 from tests.support.stubborn import is_running
+from tests.support.waiting import wait_for
 
 BOOT = 900
 

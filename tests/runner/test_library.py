@@ -28,7 +28,7 @@ from tests.support.library import (
     server,
     started_servers,
 )
-from tests.support.stubborn import until
+from tests.support.waiting import until
 
 __all__ = ["clips", "load", "server"]
 

@@ -13,7 +13,7 @@ import pytest
 from cliphive.contracts.errors import NotEnded, SetupError
 from cliphive.serve.hosts.process import command_host
 
-from tests.support.stubborn import until
+from tests.support.waiting import until
 
 # A running container is a file that holds its label, so no signal ends it.
 ENGINE = """#!/bin/bash

@@ -14,7 +14,8 @@ from cliphive.serve.hosts import guarded, guardian
 from cliphive.serve.hosts.guarded import Guarded
 
 from tests.support import stubborn
-from tests.support.stubborn import is_running, started, survivors, until
+from tests.support.stubborn import is_running, started, survivors
+from tests.support.waiting import until
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only a subreaper catches every daemon")
 

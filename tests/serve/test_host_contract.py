@@ -7,8 +7,9 @@ import trio
 from cliphive.serve.hosts import leases
 from cliphive.serve.hosts.process import ProcessHost
 
-from tests.support.fake_pods import eventually, stub_programs
+from tests.support.fake_pods import stub_programs
 from tests.support.renting import ask, fake_account, pod_host, serving
+from tests.support.waiting import wait_for
 
 
 @pytest.fixture(params=["process", "runpod"])
@@ -51,7 +52,7 @@ async def test_serves_under_its_key_until_stopped(host):
         await host.wait_exit()
     assert waiting.cancelled_caught
     await host.stop()
-    eventually(lambda: ended(server["pid"]))
+    wait_for(lambda: ended(server["pid"]))
     assert host.usd_per_hour == 0
 
 
@@ -61,7 +62,7 @@ async def test_stop_is_safe_before_start_and_twice(make_host):
     server = await serving(await host.start())
     await host.stop()
     await host.stop()
-    eventually(lambda: ended(server["pid"]))
+    wait_for(lambda: ended(server["pid"]))
 
 
 async def test_an_exit_with_status_0_is_a_crash_and_a_restart_keeps_the_endpoint(host):
@@ -83,7 +84,7 @@ async def test_restart_replaces_a_server_that_still_runs(host):
     first = await serving(endpoint)
     await host.restart()
     await serving(endpoint, other_than=first["pid"])
-    eventually(lambda: ended(first["pid"]))
+    wait_for(lambda: ended(first["pid"]))
 
 
 async def test_a_failed_boot_is_explained(make_host):
@@ -104,4 +105,4 @@ async def test_a_hurried_stop_in_a_cancelled_scope_still_ends_it(host):
     with trio.CancelScope() as scope:
         scope.cancel()
         await host.stop()
-    eventually(lambda: ended(server["pid"]))
+    wait_for(lambda: ended(server["pid"]))

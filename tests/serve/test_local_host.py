@@ -17,7 +17,8 @@ from cliphive.serve.hosts.local import DEFAULT_MODEL, LocalHost, files, install
 from cliphive.serve.hosts.local import host as local
 from cliphive.serve.video import probe_media
 
-from tests.support.stubborn import is_running, until
+from tests.support.stubborn import is_running
+from tests.support.waiting import until
 
 FILES = {"eye-Q4_K_M.gguf": b"GGUF" + bytes(3000), "eye-Q8_0.gguf": b"GGUF", "mmproj-eye-f16.gguf": b"GGUF!"}
 

@@ -18,14 +18,9 @@ from cliphive.serve.http import Route
 from cliphive.serve.model import open_model
 
 from tests.support.model import SCHEMA, ask, connect, find_profile, frames
+from tests.support.waiting import until
 
 QWEN = find_profile(None, "qwen3-vl-8b")
-
-
-async def until(condition):
-    with anyio.fail_after(60):
-        while not condition():  # noqa: ASYNC110 - the server's threads cannot set an event of ours
-            await anyio.sleep(0.01)
 
 
 def urls(request):

@@ -17,9 +17,10 @@ from cliphive.serve.hosts.runpod.api import LogLine, Pod, PodApi
 from cliphive.serve.hosts.runpod.ending import end_abandoned
 from cliphive.serve.hosts.runpod.in_pod import Gate
 
-from tests.support.fake_pods import KEY, eventually, stub_programs, violations
+from tests.support.fake_pods import KEY, stub_programs, violations
 from tests.support.renting import fake_account, pod_host, serving
 from tests.support.talker import talker
+from tests.support.waiting import until
 
 DISK = 0.011111
 """Dollars an hour for the default 80 GB."""
@@ -46,10 +47,6 @@ async def rent_and_end(host):
         return await host.start()
     finally:
         await host.stop()
-
-
-async def until(condition):
-    await trio.to_thread.run_sync(eventually, condition)
 
 
 def test_the_fake_refuses_what_the_specification_does():

@@ -17,7 +17,7 @@ from cliphive.runner.testing import Fault, ScriptedServer
 from cliphive.serve.spool import Spool
 
 from tests.support.library import clips, load
-from tests.support.stubborn import until
+from tests.support.waiting import until
 
 __all__ = ["clips", "load"]
 

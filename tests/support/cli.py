@@ -12,7 +12,6 @@ import shlex
 import signal
 import subprocess
 import sys
-import time
 from contextlib import redirect_stderr, redirect_stdout, suppress
 from unittest import mock
 
@@ -24,20 +23,9 @@ from cliphive.runner.folder.read import all_records
 
 from .clips import make_clips
 from .stubborn import is_running
-
-PATIENCE = 150
-"""Seconds. Only a hang takes this long, even on a busy machine."""
+from .waiting import PATIENCE, wait_for
 
 _MARK = "CLIPHIVE_TEST_PLACE"
-
-
-def wait_for(condition, seconds=PATIENCE):
-    """Poll until the condition is true, and return its value."""
-    deadline = time.monotonic() + seconds
-    while not (value := condition()):
-        assert time.monotonic() < deadline, f"still false after {seconds} s"
-        time.sleep(0.05)
-    return value
 
 
 class Started(subprocess.Popen):

@@ -97,14 +97,6 @@ def violations(shape, value):
     return [f"{shape}: {error.message}" for check in _validators(shape) for error in check.iter_errors(value)]
 
 
-def eventually(condition, seconds=60):
-    give_up = time.monotonic() + seconds
-    while not (result := condition()):
-        assert time.monotonic() < give_up, "the condition never held"
-        time.sleep(0.05)
-    return result
-
-
 # Stands in for a model server: it notes how it was started, asks for its key, and can be told to die.
 STUB_SERVER = """
 import json, os, sys

@@ -11,7 +11,8 @@ from pathlib import Path
 
 import pytest
 
-from .fake_pods import eventually, free_port
+from .fake_pods import free_port
+from tests.support.waiting import wait_for
 
 _PROGRAMS = ("munged", "slurmctld", "slurmd", "sbatch", "squeue", "scancel", "scontrol", "sinfo")
 
@@ -75,7 +76,7 @@ class Cluster:
     def clear(self):
         if jobs := self.queue():
             self.run("scancel", *jobs, check=False)
-        eventually(lambda: not self.queue())
+        wait_for(lambda: not self.queue())
 
 
 @contextmanager
@@ -108,9 +109,9 @@ def open_cluster():
 
         files = {"socket": "socket", "key-file": "key", "pid-file": "pid", "seed-file": "seed"}
         start("munged", "-F", "--force", *(f"--{flag}={home}/munge.{end}" for flag, end in files.items()))
-        eventually((home / "munge.socket").exists)
+        wait_for((home / "munge.socket").exists)
         start("slurmctld", "-D")
         start("slurmd", "-D")
-        eventually(lambda: cluster.run("sinfo", "-h", "-o", "%t", check=False).strip() == "idle")
+        wait_for(lambda: cluster.run("sinfo", "-h", "-o", "%t", check=False).strip() == "idle")
         stack.callback(cluster.clear)
         yield cluster

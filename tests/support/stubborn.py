@@ -26,17 +26,11 @@ def is_running(process):
         return False
 
 
-async def until(condition, seconds=60):
-    import anyio
-
-    with anyio.fail_after(seconds):
-        while not condition():  # noqa: ASYNC110
-            await anyio.sleep(0.02)
-
-
 async def started(folder):
     """The tree's processes by name, once all of them run."""
     import psutil
+
+    from .waiting import until
 
     await until(lambda: all((folder / name).exists() for name in NAMES))
     tree = {name: psutil.Process(int((folder / name).read_text())) for name in NAMES}
