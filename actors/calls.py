@@ -50,7 +50,7 @@ def call_key(model_key: str, request: Request, media: str | None, sample: int) -
 
 
 @dataclass
-class _Batch:
+class _Samples:
     """Samples with consecutive indices, which one request can ask for, and how that has gone."""
 
     request: Request
@@ -101,7 +101,7 @@ class ClipCalls:
             found = await self._recall(request, media, keys)
             while missing := [index for index in samples if index not in found]:  # a server may ignore ``n``
                 runs = _runs(missing, self._context.server.info.max_n)
-                await self._send_all([_Batch(request, media, keys, run) for run in runs], found)
+                await self._send_all([_Samples(request, media, keys, run) for run in runs], found)
         # Shielded, so that a reply which came just before the run stopped still becomes an answer.
         with anyio.move_on_after(DRAIN_SECONDS, shield=True) as scope:
             await self._context.recorder.flush()
@@ -125,52 +125,52 @@ class ClipCalls:
             self.append(found[index])
         return found
 
-    async def _send_all(self, batches: list[_Batch], found: dict[int, CallRecord]) -> None:
-        if len(batches) == 1:
-            await self._send(batches[0], found)
+    async def _send_all(self, groups: list[_Samples], found: dict[int, CallRecord]) -> None:
+        if len(groups) == 1:
+            await self._send(groups[0], found)
         else:
             async with open_nursery() as nursery:
-                for batch in batches:
-                    nursery.start_soon(self._send, batch, found)
-        for batch in batches:  # raised last, so that one sample's failure wastes no other's reply
-            if batch.error is not None:
-                raise batch.error
+                for group in groups:
+                    nursery.start_soon(self._send, group, found)
+        for group in groups:  # raised last, so that one sample's failure wastes no other's reply
+            if group.error is not None:
+                raise group.error
 
-    async def _send(self, batch: _Batch, found: dict[int, CallRecord]) -> None:
-        need = self._need(batch)
+    async def _send(self, group: _Samples, found: dict[int, CallRecord]) -> None:
+        need = self._need(group)
         try:
-            await with_retries(lambda: self._attempt(batch, need, found), partial(self._failed, batch))
+            await with_retries(lambda: self._attempt(group, need, found), partial(self._failed, group))
         except CallError as error:
-            batch.error = error
-            self._failed(batch, error, None)
+            group.error = error
+            self._failed(group, error, None)
         except AccessDenied:
             # This raises it again, once the replies on their way are in.
             await self._context.server.availability.wait_open()
             raise
 
-    def _need(self, batch: _Batch) -> CallNeed:
-        request, media = batch.request, batch.media
+    def _need(self, group: _Samples) -> CallNeed:
+        request, media = group.request, group.media
         shown = 0 if media is None else media_tokens(self._context.profile, media)
         return CallNeed(
             prefix="text" if media is None else media.key,
             prefix_tokens=shown + text_tokens(request.system) + text_tokens(request.context),
             tail_tokens=text_tokens(request.text),
             max_tokens=request.max_tokens,
-            sequences=len(batch.samples),
+            sequences=len(group.samples),
         )
 
-    async def _attempt(self, batch: _Batch, need: CallNeed, found: dict[int, CallRecord]) -> None:
+    async def _attempt(self, group: _Samples, need: CallNeed, found: dict[int, CallRecord]) -> None:
         server = self._context.server
-        request = msgspec.structs.replace(batch.request, seed=batch.request.seed + batch.samples.start)
-        batch.attempts += 1
+        request = msgspec.structs.replace(group.request, seed=group.request.seed + group.samples.start)
+        group.attempts += 1
         # Part of the attempt, since an upload to an object store can fail as a call does.
-        attachment = None if batch.media is None else await self._frames.attachment(batch.media)
+        attachment = None if group.media is None else await self._frames.attachment(group.media)
         queued = anyio.current_time()
         with self._clock.counting("queued"):
             async with self._seat.call(need) as permit, server.spend.paying():
                 await server.availability.wait_open()
                 sent = anyio.current_time()
-                batch.queue_seconds += sent - queued
+                group.queue_seconds += sent - queued
                 try:
                     with (
                         self._clock.counting("served"),
@@ -180,7 +180,7 @@ class ClipCalls:
                             request,
                             attachment,
                             self._context.profile,
-                            n=len(batch.samples),
+                            n=len(group.samples),
                             slot=self._context.slot(permit.slot),
                         )
                     _check_model(server, completion)
@@ -196,21 +196,21 @@ class ClipCalls:
                 except AccessDenied as error:
                     if error.usage is not None:
                         server.spend.charge_failed(error.usage)
-                    self._failed(batch, error, None)
+                    self._failed(group, error, None)
                     server.availability.fail(error, seconds=2 * DRAIN_SECONDS)
                     raise
                 finally:
-                    batch.server_seconds = anyio.current_time() - sent
+                    group.server_seconds = anyio.current_time() - sent
                 server.spend.charge(completion.usage)
-                self._keep(batch, completion, found)
+                self._keep(group, completion, found)
                 permit.settle(completion.usage)
 
-    def _keep(self, batch: _Batch, completion: Completion, found: dict[int, CallRecord]) -> None:
-        request = batch.request
-        for index, reply in zip(batch.samples, completion.replies, strict=False):
+    def _keep(self, group: _Samples, completion: Completion, found: dict[int, CallRecord]) -> None:
+        request = group.request
+        for index, reply in zip(group.samples, completion.replies, strict=False):
             found[index] = CallRecord(
                 clip=self._clip,
-                key=batch.keys[index],
+                key=group.keys[index],
                 purpose=request.purpose,
                 item=request.item,
                 sample=index,
@@ -219,26 +219,26 @@ class ClipCalls:
                 max_tokens=request.max_tokens,
                 constrained=request.schema is not None,
                 ahead=request.ahead,
-                media=None if batch.media is None else batch.media.key,
+                media=None if group.media is None else group.media.key,
                 sent=completion.sent,
                 reply=reply,
-                usage=completion.usage if index == batch.samples.start else None,
-                attempts=batch.attempts,
-                queue_seconds=round(batch.queue_seconds, 4),
-                server_seconds=round(batch.server_seconds, 4),
+                usage=completion.usage if index == group.samples.start else None,
+                attempts=group.attempts,
+                queue_seconds=round(group.queue_seconds, 4),
+                server_seconds=round(group.server_seconds, 4),
             )
             self.append(found[index])
 
-    def _failed(self, batch: _Batch, error: CallError | AccessDenied, retry_in: float | None) -> None:
+    def _failed(self, group: _Samples, error: CallError | AccessDenied, retry_in: float | None) -> None:
         self.append(
             FailureRecord(
                 clip=self._clip,
                 phase="call",
                 kind=error.kind if isinstance(error, CallError) else "access_denied",
                 causes=cause_chain(error),
-                item=batch.request.item,
-                attempt=batch.attempts,
-                seconds=round(batch.server_seconds, 4),
+                item=group.request.item,
+                attempt=group.attempts,
+                seconds=round(group.server_seconds, 4),
                 retry_in=None if retry_in is None else round(retry_in, 3),
             )
         )

@@ -66,6 +66,8 @@ class _Log:
                 )
             case ClipRecord():
                 log.info("clip_ended", clip=record.clip, outcome=record.outcome, seconds=record.seconds)
+            case EventRecord(clip=None, name="notice"):
+                log.warning(record.name, **record.data)
             case EventRecord(clip=None) if record.name in _LIFE_CYCLE:
                 log.info(record.name, **record.data)
             case _:

@@ -64,10 +64,10 @@ class Turns:
             self._held.pop(name).set()
 
 
-class Errand(Generic[T]):
+class CallerTask(Generic[T]):
     """Work done in our own nursery for a task that lives outside it.
 
-    The caller may be a web framework's task, which the runner can neither cancel nor shield. As an errand,
+    The caller may be a web framework's task, which the runner can neither cancel nor shield. Run this way,
     its work ends when either of them does, and a native asyncio cancellation of the caller reaches the
     work only as a scope's cancellation, which respects shields.
     """

@@ -53,6 +53,12 @@ class Stopped(Event, frozen=True, tag="stopped"):
     message: str
 
 
+class Notice(Event, frozen=True, tag="notice"):
+    """Something that the user should know, though the run goes on."""
+
+    message: str
+
+
 class Spent(Event, frozen=True, tag="spend"):
     """Dollars that no call's record holds."""
 
@@ -104,7 +110,7 @@ def _by_name(*kinds: type[Event]) -> dict[object, type[Event]]:
 
 
 _OF_A_RUN = _by_name(
-    ServerStarting, ServerReady, ServerStopped, Opened, Closed, Stopped, Spent, InFlight, ShardEnded
+    ServerStarting, ServerReady, ServerStopped, Opened, Closed, Stopped, Notice, Spent, InFlight, ShardEnded
 )
 _OF_A_CLIP = _by_name(ClipStarted, ClipAdded, CanaryPassed, CanaryNotPassed)
 

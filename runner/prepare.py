@@ -81,6 +81,8 @@ class Inputs:
     """Each that the model may turn out to have, with the experiment's overrides."""
     templates: dict[str, Templates | SetupError]
     """By the variants that those profiles name. One that is faulty matters only if it is used."""
+    launch_flags: dict[str, str | None]
+    """By the names of those profiles."""
     plans: dict[str, Plan] = field(default_factory=dict[str, Plan])
     """Those made so far, since rendering each of many questions takes a while."""
 
@@ -180,6 +182,7 @@ def load_inputs(
         model=model,
         profiles=profiles,
         templates=templates,
+        launch_flags={profile.name: launch_flags(experiment, profile) for profile in profiles},
     )
 
 
@@ -263,7 +266,7 @@ def make_plan(inputs: Inputs, model: str | None = None, server: ServerInfo | Non
             sample_questions=questions.are_the_samples,
         )
     model, server = inputs.model or model, server or ServerInfo()
-    axes = {"weights": server.weights, "server_flags": launch_flags(experiment, profile)}
+    axes = {"weights": server.weights, "server_flags": inputs.launch_flags[profile.name]}
     return dataclasses.replace(
         inputs.plans[key],
         model=model,
@@ -272,7 +275,7 @@ def make_plan(inputs: Inputs, model: str | None = None, server: ServerInfo | Non
     )
 
 
-def presumed_plan(inputs: Inputs, earlier: Manifest | None) -> Plan:
+def expected_plan(inputs: Inputs, earlier: Manifest | None) -> Plan:
     """Until the server has spoken, it is taken to be the one that the run began with."""
     if earlier is None:
         return make_plan(inputs)

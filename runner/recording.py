@@ -13,16 +13,17 @@ from ..actors.method.condition import condition_id, condition_of
 from ..actors.method.plan import Plan
 from ..actors.recorder import FileRecorder, Listener, Recorder
 from ..actors.supervisors.spend import Spend
-from ..contracts.condition import MODEL_AXES, differences
+from ..contracts.condition import MODEL_AXES
 from ..contracts.errors import SetupError
+from ..contracts.events import Notice
 from ..contracts.model import ServerInfo
 from .experiment import Experiment
 from .folder.locks import holding_records
-from .folder.manifest import ClipList, condition_changes, settle_manifest
+from .folder.manifest import ClipList, condition_changes, update_manifest
 from .folder.money import Money
 from .folder.ownership import existing_manifest
 from .folder.read import read_manifest
-from .prepare import Inputs, presumed_plan
+from .prepare import Inputs, expected_plan
 
 
 @dataclass(frozen=True)
@@ -42,18 +43,20 @@ class RunFolder:
             return condition_id(plan, condition_of(plan))
         run = Path(experiment.out)
         if self.shard is None:
-            manifest = settle_manifest(
+            manifest = update_manifest(
                 run, experiment, plan, self.clips, self.inputs.questions.rulebook, server
             )
         elif changes := condition_changes(manifest := read_manifest(run), plan, self.clips.readable.values()):
-            raise SetupError(f"A shard of {run} found another condition: {'; '.join(changes)}. Undo that.")
-        lender = _lender(experiment)
-        # Equal calls have equal keys whoever answered them, so that is compared here.
-        if (
-            lender
-            and not differences(read_manifest(lender).condition, manifest.condition).keys() & MODEL_AXES
-        ):
-            self.index.load(lender, borrowed=True)
+            raise SetupError(
+                f"A shard of {run} found another condition: {'; '.join(changes.values())}. Undo that."
+            )
+        if reused := _reused_run(experiment):
+            # Equal calls have equal keys whoever answered them, so that is compared here.
+            changes = condition_changes(read_manifest(reused), plan, server=server)
+            if reasons := [changes[axis] for axis in MODEL_AXES if axis in changes]:
+                self.recorder.event(Notice(message=f"No reply of {reused} is reused: {'; '.join(reasons)}."))
+            else:
+                self.index.load(reused, borrowed=True)
         return manifest.condition_id
 
     def new_spend(self, earlier: Money) -> Spend:
@@ -76,15 +79,15 @@ async def open_folder(
     if experiment.out is None:
         if experiment.reuse is not None:
             raise SetupError("reuse copies borrowed replies into a run folder, so it needs out too.")
-        await anyio.to_thread.run_sync(presumed_plan, inputs, None)
+        await anyio.to_thread.run_sync(expected_plan, inputs, None)
         yield RunFolder(inputs, clips, Recorder(listener))
         return
     run = Path(experiment.out)
 
     def open_files(stack: ExitStack) -> RunFolder:
-        presumed_plan(inputs, existing_manifest(run))  # refusals come before anything is made in the folder
-        if lender := _lender(experiment):
-            read_manifest(lender)
+        expected_plan(inputs, existing_manifest(run))  # refusals come before anything is made in the folder
+        if reused := _reused_run(experiment):
+            read_manifest(reused)
         path = stack.enter_context(holding_records(run, experiment.slice, shard))
         index = stack.enter_context(closing(ReplyIndex()))
         manifest = existing_manifest(run)
@@ -92,8 +95,8 @@ async def open_folder(
             index.claim(clip.id, clip.sha256)
         index.load(run)
         if shard is None:  # a shard's parent has seen to it
-            settle_manifest(
-                run, experiment, presumed_plan(inputs, manifest), clips, inputs.questions.rulebook
+            update_manifest(
+                run, experiment, expected_plan(inputs, manifest), clips, inputs.questions.rulebook
             )
         recorder = stack.enter_context(closing(FileRecorder(path, run / "media", index, listener)))
         return RunFolder(inputs, clips, recorder, index, shard)
@@ -107,7 +110,7 @@ async def open_folder(
                 await folder.recorder.flush()
 
 
-def _lender(experiment: Experiment) -> Path | None:
+def _reused_run(experiment: Experiment) -> Path | None:
     """The run that ``reuse`` names, unless it is this one."""
-    lender = Path(experiment.reuse) if experiment.reuse else None
-    return lender if lender and lender.resolve() != Path(experiment.out or "").resolve() else None
+    reused = Path(experiment.reuse) if experiment.reuse else None
+    return reused if reused and reused.resolve() != Path(experiment.out or "").resolve() else None

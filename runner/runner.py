@@ -19,7 +19,7 @@ from ..actors.method.clip import StrategyFunction
 from ..actors.method.plan import Plan
 from ..actors.recorder import Listener
 from ..actors.supervisors.pod import Server
-from ..actors.tasks import Errand, open_nursery
+from ..actors.tasks import CallerTask, open_nursery
 from ..contracts.answers import ClipResult
 from ..contracts.base import Value
 from ..contracts.engine import Engine
@@ -107,7 +107,7 @@ class Runner:
 
         Cancelling abandons this clip's calls and no other's. What was recorded is not paid for again.
         """
-        return await self._see_through(self._run_clip, clip, clip_id, wait, on_record)
+        return await self._run_for_caller(self._run_clip, clip, clip_id, wait, on_record)
 
     @asynccontextmanager
     async def stream(
@@ -121,7 +121,7 @@ class Runner:
         """
         # Unbounded, so that a slow reader holds no room on the server; one clip has few records.
         send, receive = anyio.create_memory_object_stream[Record](math.inf)
-        errand, taken_in = Errand[ClipResult](), anyio.Event()
+        task, taken_in = CallerTask[ClipResult](), anyio.Event()
 
         def listen(record: Record) -> None:
             with suppress(anyio.ClosedResourceError):  # cancelled twice, the reader did not wait for the end
@@ -136,16 +136,16 @@ class Runner:
                 taken_in.set()
 
         with receive, send:
-            async with errand.running(self._nursery, work):
+            async with task.running(self._nursery, work):
                 await taken_in.wait()
                 if not receive.statistics().current_buffer_used:
-                    await errand.result()
-                yield _Records(receive, errand)
+                    await task.result()
+                yield _Records(receive, task)
 
     async def canary(self, clip: ClipSource, *, on_record: Listener | None = None) -> CanaryReport:
         """Take one clip through the real path and check the set-up. A failed check is in the report."""
         check = partial(run_canary, self.context, self.plan, self.condition)
-        return await self._see_through(check, clip, None, True, on_record)
+        return await self._run_for_caller(check, clip, None, True, on_record)
 
     def statistics(self) -> Statistics:
         server, queue = self.context.server, self._intake.queue.statistics()
@@ -165,7 +165,7 @@ class Runner:
             },
         )
 
-    async def _see_through(
+    async def _run_for_caller(
         self,
         use: Callable[[ClipInfo, Listener], Awaitable[T]],
         clip: ClipSource,
@@ -173,10 +173,10 @@ class Runner:
         wait: bool,
         on_record: Listener | None,
     ) -> T:
-        errand = Errand[T]()
-        listener = _guarded(on_record, errand.fail)
-        async with errand.running(self._nursery, partial(self._take, use, clip, clip_id, wait, listener)):
-            return await errand.result()
+        task = CallerTask[T]()
+        listener = _guarded(on_record, task.fail)
+        async with task.running(self._nursery, partial(self._take, use, clip, clip_id, wait, listener)):
+            return await task.result()
 
     async def _take(
         self,
@@ -193,8 +193,8 @@ class Runner:
 class _Records:
     """Not a generator, which a reader who stops early would leave unfinished."""
 
-    def __init__(self, receive: MemoryObjectReceiveStream[Record], errand: Errand[ClipResult]) -> None:
-        self._receive, self._errand = receive, errand
+    def __init__(self, receive: MemoryObjectReceiveStream[Record], task: CallerTask[ClipResult]) -> None:
+        self._receive, self._task = receive, task
 
     def __aiter__(self) -> "_Records":
         return self
@@ -202,7 +202,7 @@ class _Records:
     async def __anext__(self) -> Record:
         with suppress(anyio.EndOfStream):
             return await self._receive.receive()
-        await self._errand.result()
+        await self._task.result()
         raise StopAsyncIteration
 
 
@@ -285,6 +285,7 @@ async def start_runner(
     """A runner on a server that is ready. Leaving the block cancels its clips, and leaves the server up."""
     experiment, recorder = folder.inputs.experiment, folder.recorder
     condition = await anyio.to_thread.run_sync(folder.accept, plan, server.info)
+    server.availability.forget_refusal()
     context = RunContext(
         server=server,
         recorder=recorder,

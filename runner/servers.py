@@ -47,12 +47,12 @@ async def open_server(
     model: str | None,
     profile_of: Callable[[str, ServerInfo], Profile],
     share: float = 1.0,
-    parents: ServerInfo | None = None,
+    known_info: ServerInfo | None = None,
 ) -> AsyncGenerator[Server]:
     """Start the host, wait until its server is ready, keep it so, and end it when the block is left.
 
-    Of the experiment, only the limits count. A shard has a ``share`` of the server, and is given what its
-    parent found of it, since a probe of its own would queue behind the other shards' calls.
+    Of the experiment, only the limits count. A shard has a ``share`` of the server, and is given its parent's
+    ``known_info``, since a probe of its own would queue behind the other shards' calls.
     """
     check_delivery(experiment.delivery)
     probe = await anyio.to_thread.run_sync(_load_video)
@@ -62,7 +62,7 @@ async def open_server(
         model_id=model,
         profile_of=profile_of,
         budget=partial(_budget, experiment, share),
-        probe=parents or probe,
+        probe=known_info or probe,
         recorder=recorder,
         spend=spend,
         stall=experiment.stall,
@@ -134,7 +134,7 @@ def known_model(experiment: Experiment) -> str | None:
 
 
 def launch_flags(experiment: Experiment, profile: Profile) -> str | None:
-    """Those that change what the model computes; ``None`` for a server whose flags the user does not set."""
+    """The server's flags that change what it computes; ``None`` if the user sets none. Blocking."""
     if experiment.serve_cmd:
         return deciding_flags(split_command(experiment.serve_cmd))
     if experiment.base_url or experiment.host in (None, "local"):

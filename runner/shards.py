@@ -185,7 +185,7 @@ async def _ask(order: _Order) -> None:
             model=inputs.model,
             profile_of=inputs.profile_for,
             share=1 / order.shards,
-            parents=order.server,
+            known_info=order.server,
         ) as server,
         start_runner(
             make_plan(inputs, server=server.info),

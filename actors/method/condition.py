@@ -40,7 +40,7 @@ def condition_of(plan: Plan, clips: Collection[ClipInfo] = ()) -> dict[str, Any]
         "scenes": None if plan.scenes is None else digest(dict(plan.scenes)),
     }
     if strategy.variant:
-        axes["strategy_variant"] = strategy.variant
+        axes |= {"strategy_variant": strategy.variant, "strategy_imports": strategy.imports_hash[:12]}
     if profile.formula == "qwen3-vl":  # a lone frame goes as an image in any case
         axes["image_pixels"] = profile.image_pixels
         axes |= {"video_pixels": profile.video_pixels} if profile.frames == "list" else {}

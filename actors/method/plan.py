@@ -58,6 +58,8 @@ class Strategy:
     has_table: bool
     """It may ask for a scene table, and validate answers."""
     source_hash: str = ""
+    imports_hash: str = ""
+    """Of the user's own modules that its file imports."""
     variant: str = ""
     """Tells apart the strategies that share a source."""
 

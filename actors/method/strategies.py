@@ -5,7 +5,8 @@ import functools
 import importlib
 import inspect
 import sys
-from collections.abc import Callable, Mapping
+import sysconfig
+from collections.abc import Callable, Mapping, Set
 from contextlib import suppress
 from enum import Enum
 from pathlib import Path, PurePath
@@ -34,6 +35,7 @@ async def direct(clip: Clip) -> None:
     await clip.interview()
 
 
+_STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 _BUILT_IN = {
     "staged": Strategy(name="staged", label="staged", run=staged, shows="whole", has_table=True),
     "direct": Strategy(name="direct", label="direct", run=direct, shows="whole", has_table=False),
@@ -67,7 +69,20 @@ def load_strategy(spec: str, read: Callable[[Path], str], modules: dict[str, Mod
     if not inspect.iscoroutinefunction(function):
         raise SetupError(f"{where} has no `async def {name}(clip)`: define it, or name another function.")
     # Within one source, the name tells apart the strategies that one function made.
-    return _own(function, _source(module) if source is None else source, variant=name, label=name)
+    strategy = _own(function, _source(module) if source is None else source, variant=name, label=name)
+    helpers = sorted(map(_source, _own_imports(module, {module}) - {module}))
+    return dataclasses.replace(strategy, imports_hash=digest(helpers)) if helpers else strategy
+
+
+def _own_imports(module: ModuleType, found: set[ModuleType]) -> set[ModuleType]:
+    """Adds the user's modules that this one imports, at any remove. Installed packages are not the user's."""
+    for value in list(vars(module).values()):
+        home = inspect.getmodule(value) if callable(value) or inspect.ismodule(value) else None
+        file = getattr(home, "__file__", None)
+        if home and file and home not in found and not home.__name__.startswith("cliphive."):
+            is_installed = file.startswith(_STANDARD_LIBRARY) or "-packages" in file
+            found |= set[ModuleType]() if is_installed else _own_imports(home, found | {home})
+    return found
 
 
 def strategy_of(function: StrategyFunction) -> Strategy:
@@ -100,11 +115,11 @@ def _own(function: StrategyFunction, source: str, variant: str, label: str = "")
     )
 
 
-def _described(value: Any, depth: int = 0) -> object:
-    """Plain data that is the same in every process. Of another object that is reached, only its type."""
+def _described(value: Any, used: Set[str] = frozenset(), depth: int = 0) -> object:
+    """Plain data that is the same in every process. Of an object, only the attributes that are ``used``."""
 
     def inner(each: object) -> object:
-        return _described(each, depth + 1)
+        return _described(each, used, depth + 1)
 
     if isinstance(value, str | bytes | int | float | PurePath | Enum | None):
         return repr(value)
@@ -118,19 +133,30 @@ def _described(value: Any, depth: int = 0) -> object:
         return [inner(pair) for pair in cast("Mapping[object, object]", value).items()]
     if isinstance(value, functools.partial):
         bound = cast("functools.partial[object]", value)
+        used = _names_in(getattr(bound.func, "__code__", None))
         return [inner(bound.func), inner(bound.args), inner(bound.keywords)]
+    if depth == 0 and not inspect.isroutine(value):  # an object that can be called
+        return _described(value.__call__)
     if inspect.ismethod(value):
-        return [inner(value.__func__), _described(value.__self__, depth)]
+        used = _names_in(getattr(value.__func__, "__code__", None))
+        return [inner(value.__func__), inner(value.__self__)]
     if inspect.isfunction(value):
         closure: Mapping[str, object] = {}
+        used = _names_in(value.__code__)
         with suppress(ValueError):  # a variable that is not set yet
             closure = inspect.getclosurevars(value).nonlocals
         return [_source(value), inner(closure), inner(value.__defaults__), inner(value.__kwdefaults__)]
+    attributes = {name: inspect.getattr_static(value, name, None) for name in sorted(used)}
     if isinstance(value, msgspec.Struct):
-        return inner(msgspec.structs.astuple(value))
-    if depth == 0 or dataclasses.is_dataclass(value):
-        return [_source(type(value)), inner(getattr(value, "__dict__", None))]
-    return type(value).__name__
+        attributes = msgspec.structs.asdict(value)
+    return [type(value).__name__, None if inspect.ismodule(value) else inner(attributes)]
+
+
+def _names_in(code: object) -> set[str]:
+    """The attributes and globals that a function's code names, its inner functions' too."""
+    if not inspect.iscode(code):
+        return set()
+    return set(code.co_names).union(*map(_names_in, code.co_consts))
 
 
 def _execute(path: str, source: str) -> ModuleType:

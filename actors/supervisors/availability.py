@@ -56,6 +56,11 @@ class Availability:
             self._error, self._error_until = error, until
             self._notify()
 
+    def forget_refusal(self) -> None:
+        """Drop an error that was set for a while only, since it was about another run's request."""
+        if self._error_until < math.inf:
+            self._error, self._error_until = None, -math.inf
+
     def complain(self, cause: str) -> None:
         """Ask the health supervisor to treat the server as lost, and hold calls until it has."""
         self.complaint = cause

@@ -2,27 +2,28 @@
 
 import itertools
 import re
-from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
+import anyio
 import msgspec
 
 from ...actors.method.condition import condition_of
 from ...contracts.base import digest
 from ...contracts.errors import SetupError
 from ...contracts.records import Manifest
+from ...serve.video.identity import file_hash
 from ..experiment import Experiment
 from ..folder.manifest import condition_changes
 from ..folder.read import MANIFEST, read_manifest, runs_in
-from ..prepare import Inputs, make_plan, presumed_plan
+from ..prepare import Inputs, expected_plan, make_plan
 from ..private import public
 from ..servers import attached_provider, describe_attached
 
 RUNS = Path("runs")
 
 
-async def default_folder(experiment: Experiment, cells: dict[str, Inputs], clips: Collection[str]) -> Path:
+async def default_folder(experiment: Experiment, cells: dict[str, Inputs], clips: dict[str, Path]) -> Path:
     """The latest under ``./runs`` with these conditions and clips, or else a new one."""
     name = re.sub(r"[^\w.-]+", "-", experiment.name)
     earlier = sorted(RUNS.glob(f"{name}-{'[0-9a-f]' * 6}"), key=lambda folder: -folder.stat().st_mtime)
@@ -31,8 +32,8 @@ async def default_folder(experiment: Experiment, cells: dict[str, Inputs], clips
             return folder.absolute()
     # A new name comes from the settings alone, so that slices which start together choose the same.
     conditions = [condition_of(make_plan(cell)) for cell in cells.values()]
-    settings = [_outside_the_condition(cell, every_axis=True) for cell in cells.values()]
-    mark = digest(conditions, settings, sorted(clips) if experiment.ids else None)
+    settings = [_other_settings(cell) for cell in cells.values()]
+    mark = digest(conditions, settings, experiment.clips, sorted(clips) if experiment.ids else None)
     for attempt in itertools.count():
         folder = RUNS / f"{name}-{digest(mark, attempt)[:6]}"
         if not runs_in(folder) or await _holds(folder, cells, clips):
@@ -52,34 +53,44 @@ async def other_model(experiment: Experiment, earlier: Manifest) -> str | None:
     return server and server.other_model_than(earlier.server, earlier.experiment.get("model") or "")
 
 
-async def _holds(folder: Path, cells: dict[str, Inputs], clips: Collection[str]) -> bool:
+async def _holds(folder: Path, cells: dict[str, Inputs], clips: dict[str, Path]) -> bool:
     begun = {name: cell for name, cell in cells.items() if (folder / name / MANIFEST).exists()}
     try:
         for name, cell in begun.items():
             earlier = read_manifest(folder / name)
-            if not _is_same_run(earlier, cell, clips) or await other_model(cell.experiment, earlier):
+            is_same = await anyio.to_thread.run_sync(
+                _is_same_run, earlier, cell, clips, abandon_on_cancel=True
+            )
+            if not is_same or await other_model(cell.experiment, earlier):
                 return False
     except SetupError:  # these settings cannot even work with that run's model
         return False
     return bool(begun)
 
 
-def _is_same_run(earlier: Manifest, inputs: Inputs, clips: Collection[str]) -> bool:
-    experiment, then = inputs.experiment, earlier.experiment
-    settings = _outside_the_condition(inputs, every_axis="frame_side" in earlier.condition)
+def _is_same_run(earlier: Manifest, inputs: Inputs, clips: dict[str, Path]) -> bool:
+    then = earlier.experiment
     return (
-        all(then.get(name) == value for name, value in settings.items())
-        and (then.get("rounds", 1) > 1) == (experiment.rounds > 1)
-        and (set(earlier.clip_ids) == set(clips) if experiment.ids else then.get("ids") is None)
-        and not condition_changes(earlier, presumed_plan(inputs, earlier))
+        all(then.get(name) == value for name, value in _other_settings(inputs).items())
+        and (then.get("rounds", 1) > 1) == (inputs.experiment.rounds > 1)
+        and not condition_changes(earlier, expected_plan(inputs, earlier))
+        and _has_same_clips(earlier, inputs.experiment, clips)
     )
 
 
-def _outside_the_condition(inputs: Inputs, *, every_axis: bool) -> dict[str, Any]:
+def _has_same_clips(earlier: Manifest, experiment: Experiment, clips: dict[str, Path]) -> bool:
+    """A whole folder may have gained clips. One that has moved is known by its content."""
+    has_same_ids = set(earlier.clip_ids) == clips.keys()
+    if earlier.experiment.get("clips") == experiment.clips:
+        return has_same_ids if experiment.ids else earlier.experiment.get("ids") is None
+    try:
+        return has_same_ids and all(file_hash(clips[id]) == clip.sha256 for id, clip in earlier.clips.items())
+    except OSError:
+        return False
+
+
+def _other_settings(inputs: Inputs) -> dict[str, Any]:
     """The settings that tell two runs apart, though their conditions agree."""
-    names = ["clips", "grid", "gates"]
-    names += ["base_url", "serve_cmd"] if inputs.model is None else []
-    # A stored condition may lack the axes that these bring.
-    names += [] if every_axis else ["frame_side", "camera", "serve_cmd"]
+    names = ["grid", "gates", *(("base_url", "serve_cmd") if inputs.model is None else ())]
     shown = public(inputs.experiment)
     return {name: msgspec.json.decode(msgspec.json.encode(getattr(shown, name))) for name in names}

@@ -28,7 +28,7 @@ from ...contracts.errors import (
 from ...contracts.events import Stopped
 from ...contracts.hosts import Host
 from ..folder.locks import holding_records
-from ..folder.manifest import ClipList, settle_manifest
+from ..folder.manifest import ClipList, update_manifest
 from ..folder.money import Money
 from ..folder.read import MANIFEST, money_of, read_run, runs_in
 from ..prepare import make_plan
@@ -88,13 +88,13 @@ class BatchLoop:
         """The pipeline of ``open_runner``, with the server kept from one run to the next."""
         host: Host | None = None
         server: Server | None = None
-        # The latest run's folder outlasts the server, so that it gets the server's end and its last rent.
-        async with AsyncExitStack() as latest, AsyncExitStack() as serving:
+        # The last run's folder outlasts the server, so that it gets the server's end and its last rent.
+        async with AsyncExitStack() as open_run, AsyncExitStack() as serving:
             while await self._skip_finished(runs):
                 run, opened = runs.popleft(), None
                 try:
                     host = host or self.new_host(run, self._spent().total)
-                    folder, watcher = opened = await self._open_next(run, latest, server)
+                    folder, watcher = opened = await self._open_next(run, open_run, server)
                     server = server or await serving.enter_async_context(self._serving(host, run, folder))
                     plan = make_plan(run.inputs, server.endpoint.model, server.info)
                     async with start_runner(plan, server, folder) as runner:
@@ -104,21 +104,22 @@ class BatchLoop:
                     if not run.label or isinstance(error, NotEnded | SpendCapReached):
                         raise
                     self._fail(run, error, opened)
-                    while opened and server is None and runs:  # rather than wait or pay for that again
+                    # A server that did not start is not waited or paid for again.
+                    while opened and server is None and await self._skip_finished(runs):
                         self._fail(runs.popleft(), ServerNotReady("Skipped, since its server did not start."))
                     if isinstance(error, ServerLost):
                         return
                 else:
                     await self._conclude(run, runs)
 
-    async def _open_next(self, run: Run, latest: AsyncExitStack, server: Server | None) -> _Opened:
-        """Put this run in the place of the one in ``latest``, with no moment at which the server has none."""
-        async with AsyncExitStack() as following:
-            opened = await following.enter_async_context(self._opening(run))
+    async def _open_next(self, run: Run, open_run: AsyncExitStack, server: Server | None) -> _Opened:
+        """Open this run, and only then close the one before, so that the server always has a folder."""
+        async with AsyncExitStack() as next_run:
+            opened = await next_run.enter_async_context(self._opening(run))
             if server is not None:
                 server.report_to(opened.folder.recorder)
-            await latest.aclose()
-            latest.push_async_exit(following.pop_all())
+            await open_run.aclose()
+            open_run.push_async_exit(next_run.pop_all())
         return opened
 
     @asynccontextmanager
@@ -166,7 +167,7 @@ class BatchLoop:
                 if run.clips.unreadable or (run.manifest and run.manifest.unreadable):
                     rulebook = run.inputs.questions.rulebook
                     await anyio.to_thread.run_sync(
-                        settle_manifest, run.folder, run.experiment, run.plan, run.clips, rulebook
+                        update_manifest, run.folder, run.experiment, run.plan, run.clips, rulebook
                     )
             await self._conclude(run, runs)
         return bool(runs)

@@ -21,7 +21,7 @@ from ..folder.manifest import ClipList, check_resume, clip_order, slice_of
 from ..folder.ownership import check_rulebook, existing_manifest
 from ..folder.read import StoredRun, read_run, runs_in
 from ..intake import new_decoder
-from ..prepare import Inputs, gold_of, load_inputs, make_plan, presumed_plan
+from ..prepare import Inputs, expected_plan, gold_of, load_inputs, make_plan
 from ..scoring.gates import check_gates
 from ..servers import known_model
 from .default_folder import default_folder, other_model
@@ -93,7 +93,7 @@ async def plan_batch(inputs: Inputs, paths: dict[str, Path], measured: ClipList 
 async def plan_run(inputs: Inputs, label: str, clips: ClipList) -> Run:
     experiment, folder = inputs.experiment, Path(inputs.experiment.out or "")
     old = existing_manifest(folder)
-    plan, todo, passed = presumed_plan(inputs, old), list(clips.readable.values()), False
+    plan, todo, passed = expected_plan(inputs, old), list(clips.readable.values()), False
     if old is not None:
         is_same, answered = check_resume(folder, old, experiment, plan, clips), FramesAnswered()
         engine = None if inputs.questions.rulebook else inputs.questions.engine  # a rulebook has a hash

@@ -6,7 +6,7 @@ from rich.text import Text
 
 from ...actors.method.condition import idle_flags
 from ...actors.method.plan import Plan
-from ...contracts.events import ServerStopped, typed
+from ...contracts.events import Notice, ServerStopped, typed
 from ...contracts.records import CallRecord, ClipRecord, FailureRecord, MediaRecord, Record
 from ...contracts.words import counted, duration, plain
 from ..batch.runs import Run
@@ -72,6 +72,8 @@ class RunView:
                 self._note_frames(record)
             case FailureRecord(phase="server", kind="restart") | FailureRecord(phase="shard"):
                 self._terminal.warn(f"{self._prefix}{record.causes[0]}")
+            case Notice():
+                self._terminal.warn(self._prefix + record.message)
             case ServerStopped():
                 self._stopped_server = True
             case _:

@@ -1,6 +1,7 @@
 """A run folder's manifest: keeping it up to date, and the refusal to mix two conditions in one folder."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from importlib import metadata
 from pathlib import Path
@@ -12,7 +13,7 @@ from ...actors.journal import read_records
 from ...actors.method.condition import condition_id, condition_of
 from ...actors.method.plan import Plan
 from ...contracts.base import digest
-from ...contracts.condition import differences
+from ...contracts.condition import MODEL_AXES, differences
 from ...contracts.errors import SetupError, StorageError
 from ...contracts.events import Opened, ServerStarting, ServerStopped, typed
 from ...contracts.media import ClipInfo
@@ -20,11 +21,13 @@ from ...contracts.model import ServerInfo
 from ...contracts.questions import Ledger
 from ...contracts.records import FORMAT_VERSION, Manifest, utc_now
 from ...serve.files import write_atomically
+from ...serve.hosts.flags import deciding_flags
+from ...serve.hosts.process import split_command
 from ...serve.locks import locking
 from ..experiment import Experiment
 from ..private import public
 from .locks import live_record_files, records_path
-from .ownership import existing_manifest, settle_rulebook
+from .ownership import existing_manifest, update_rulebook
 from .read import MANIFEST, all_records, is_work
 
 
@@ -55,27 +58,38 @@ def slice_of(order: Sequence[str], experiment: Experiment) -> set[str]:
     return set(order[index::count])
 
 
-def condition_changes(earlier: Manifest, plan: Plan, clips: Iterable[ClipInfo] = ()) -> list[str]:
-    """A phrase for each way in which this plan is not the run's."""
-    changed = differences(earlier.condition, condition_of(plan, list(clips)))
-    if earlier.server.answers_as is None and earlier.condition.get("model") == plan.model:
-        changed.pop("model", None)  # it is on record under the name asked for; see ``_server_changes``
-    changes = [f"{axis} was {_shown(old)} and is now {_shown(new)}" for axis, (old, new) in changed.items()]
+def condition_changes(
+    earlier: Manifest, plan: Plan, clips: Iterable[ClipInfo] = (), server: ServerInfo | None = None
+) -> dict[str, str]:
+    """A phrase for each axis on which this plan is not the run's."""
+    then = _implied_axes(earlier, plan) | earlier.condition
+    changed = differences(then, condition_of(plan, list(clips)))
+    if earlier.server.answers_as is None and then.get("model") == plan.model:
+        # The run is on record under the name that it asked for, so the server's list has to tell.
+        changed.pop("model", None)
+        listed = server and ServerInfo(models=server.models).other_model_than(
+            earlier.server, plan.model or ""
+        )
+        changed |= {"model": (earlier.server.models[0], listed)} if listed else {}
+    changes = {axis: f"{axis} was {_shown(a)} and is now {_shown(b)}" for axis, (a, b) in changed.items()}
     both = {each.clip for each in earlier.ledger.questions} & {each.clip for each in plan.ledger.questions}
-    if "ledger" not in changed and any(
-        earlier.ledger.for_clip(clip) != plan.ledger.for_clip(clip) for clip in both if clip
-    ):
-        changes.append("a clip's own questions have changed")
+    if any(earlier.ledger.for_clip(clip) != plan.ledger.for_clip(clip) for clip in both if clip):
+        changes.setdefault("ledger", "a clip's own questions have changed")
     return changes
 
 
-def _server_changes(earlier: Manifest, plan: Plan, server: ServerInfo | None) -> list[str]:
-    """A model that the server lists in place of the run's, under the same name in requests."""
-    if server is None or earlier.experiment.get("model") != plan.model:
-        return []
-    listed = msgspec.structs.replace(server, weights=None, answers_as=None)
-    other = listed.other_model_than(earlier.server, plan.model or "")
-    return [f"the server's model was {earlier.server.models[0]} and is now {other}"] if other else []
+def _implied_axes(earlier: Manifest, plan: Plan) -> dict[str, object]:
+    """What a run's settings tell of the axes that its stored condition may lack."""
+    settings = earlier.experiment
+    axes: dict[str, object] = {"camera": settings.get("camera")}
+    if plan.method.frame_side is not None:
+        axes["frame_side"] = settings.get("frame_side")
+    if ":" in (strategy := str(settings.get("strategy"))):
+        axes["strategy_variant"] = strategy.rpartition(":")[2]
+    if (command := settings.get("serve_cmd")) and "server_flags" not in earlier.condition:
+        with suppress(SetupError):
+            axes["server_flags"] = deciding_flags(split_command(command))
+    return axes
 
 
 def check_resume(
@@ -87,10 +101,8 @@ def check_resume(
     server: ServerInfo | None = None,
 ) -> bool:
     """Whether the condition is the run's. Raises ``SetupError`` if it is not, and the run has begun."""
-    changes = condition_changes(earlier, plan, clips.readable.values()) or _server_changes(
-        earlier, plan, server
-    )
-    is_same = not changes
+    changed = condition_changes(earlier, plan, clips.readable.values(), server)
+    changes = list(changed.values())
     changes += [
         f"the file of clip {clip} has changed"
         for clip, info in clips.readable.items()
@@ -99,14 +111,19 @@ def check_resume(
     if earlier.gates_hash != digest(experiment.gates):
         changes.append("the gates, which are fixed before a run, have changed")
     if changes and (_has_work(run) or _is_at_work(run, records_path(run, experiment.slice))):
+        reuse = (
+            ""
+            if changed.keys() & MODEL_AXES
+            else f" (add --reuse {run} to keep the replies that still apply)"
+        )
         raise SetupError(
             f"{run} cannot be resumed, as it was made under another condition: {'; '.join(changes)}. "
-            f"Undo that, or give a new --out (add --reuse {run} to keep the replies that still apply)."
+            f"Undo that, or give a new --out{reuse}."
         )
-    return is_same
+    return not changed
 
 
-def settle_manifest(
+def update_manifest(
     run: Path,
     experiment: Experiment,
     plan: Plan,
@@ -145,7 +162,7 @@ def settle_manifest(
             order=order,
             ledger=ledger,
             gates_hash=digest(experiment.gates),
-            rulebook_hash=settle_rulebook(run, old, rulebook, ledger),
+            rulebook_hash=update_rulebook(run, old, rulebook, ledger),
             server=server or (old.server if old else ServerInfo()),
             packages={name: metadata.version(name) for name in ("cliphive", "av", "openai", "msgspec")},
         )

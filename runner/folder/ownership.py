@@ -52,7 +52,7 @@ def check_rulebook(run: Path, old: Manifest | None, rulebook: bytes | None, ledg
     raise _in_the_way(path)  # even with no rulebook to copy, since scoring would take it for the run's
 
 
-def settle_rulebook(run: Path, old: Manifest | None, rulebook: bytes | None, ledger: Ledger) -> str:
+def update_rulebook(run: Path, old: Manifest | None, rulebook: bytes | None, ledger: Ledger) -> str:
     """Bring the run's copy up to date. Gives its hash if cliphive wrote it. Blocking."""
     path = run / RULEBOOK
     if not check_rulebook(run, old, rulebook, ledger):

@@ -23,7 +23,7 @@ _BRINGS = {
     "model": (*_OF_A_PROFILE, "weights", "server_flags"),
     **dict.fromkeys(("video", "fps"), ("frame_count",)),
     "n": ("temperature",),
-    "strategy": ("strategy_variant",),
+    "strategy": ("strategy_variant", "strategy_imports"),
     "language": ("ledger", "prompts"),
 }
 """Changing one axis changes these with it."""

@@ -147,3 +147,18 @@ def test_rounds_rerun_only_the_clips_not_yet_right_with_fresh_seeds(command):
             == 0
         )
         assert len(server.requests) == asked
+
+
+def test_one_cells_refusal_is_not_the_next_cells(command):
+    write_grid(GRID.replace('"org/a", "org/b"', '"org/a"'))
+    with ScriptedServer(faults=[Fault(containing="entities", status=403)]) as server:
+        assert command("run", "grid", "--base-url", server.url, "--no-canary").status == 3
+    assert finished_cells() == ["a_direct"]
+
+
+def test_a_finished_cell_is_not_blamed_for_a_server_that_does_not_start(command):
+    write_grid(GRID.replace('"org/a", "org/b"', '"org/a"'))
+    with ScriptedServer() as server:
+        assert command("run", "grid", "--base-url", server.url, "--strategy", "direct").status == 0
+    outcome = command("run", "grid", "--serve-cmd", "exit 1 # {port}")
+    assert (outcome.status, "Skipped" in outcome.err, "already finished" in outcome.err) == (3, False, True)

@@ -2,7 +2,9 @@
 
 import json
 import shutil
+import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from msgspec.structs import replace
@@ -134,11 +136,79 @@ def test_an_edited_profile_gets_a_new_default_folder_though_only_the_server_name
         ("vllm serve m --some-new-flag --enforce-eager --api-key sk-1 --port {port}", "--some-new-flag"),
         ("docker run --gpus all -v a:b vllm/vllm-openai:v1 --kv-cache-dtype fp8", "--kv-cache-dtype fp8"),
         ("llama-server -m q4.gguf -ngl 99 -ctk q8_0 --port {port} | tee -i log", "-ctk q8_0 -m q4.gguf"),
+        ("vllm serve org/tuned --served-model-name m", "--model org/tuned"),
+        ("vllm serve {model} --served-model-name {model} --disable-fastapi-docs", ""),
+        ("sh -c 'vllm serve m --quantization fp8 --port {port}'", "--quantization fp8"),
         ("./serve.sh --script a.json --quantization awq --port {port}", "--quantization awq"),
     ],
 )
 def test_the_launch_flags_that_change_what_is_computed(command, flags):
     assert deciding_flags(split_command(command)) == flags
+
+
+def test_a_flags_value_counts_though_it_may_be_secret_and_a_file_by_its_content(tmp_path):
+    one, two = (deciding_flags(["vllm", "--lora-modules", f"m=org/lora-{n}"]) for n in ("one", "two"))
+    assert one != two
+    assert "lora-one" not in one
+    for name, text in (("a", "{{ x }}"), ("moved", "{{ x }}"), ("edited", "{{ y }}")):
+        (tmp_path / name).write_text(text)
+    a, moved, edited = (
+        deciding_flags(["vllm", f"--chat-template={tmp_path / n}"]) for n in ("a", "moved", "edited")
+    )
+    assert a == moved != edited
+
+
+def as_released(run):
+    """Without the axes and server facts that release 0.1.0 did not record."""
+    manifest = json.loads((path := Path(run, "manifest.json")).read_text())
+    for axis in ("frame_side", "camera", "server_flags", "strategy_variant"):
+        manifest["condition"].pop(axis, None)
+    manifest["condition"]["model"] = manifest["experiment"]["model"]
+    manifest["server"].pop("answers_as", None)
+    path.write_text(json.dumps(manifest))
+
+
+def test_a_released_folders_settings_stand_in_for_the_axes_that_it_lacks(place):
+    with_no_out(place)
+    Path("mine.py").write_text(NOTING)
+    command, flags = place.serve_cmd(kind="llama"), ("--no-canary", "--model=m", "--strategy=mine.py:short")
+    place.run(command, *flags)
+    as_released(old := default_folders()[0])
+    place.run(f"{command} # --log x.log", *flags)
+    assert default_folders() == [old]
+    for change in (["--strategy=mine.py:long"], [flags[2], "--camera=1"], [flags[2], "--frame-side=768"]):
+        assert "cannot be resumed" in place.run(command, *flags[:2], *change, f"--out={old}", status=2)
+    assert "server_flags was" in place.run(f"{command} # --dtype half", *flags, f"--out={old}", status=2)
+    place.run(command, *flags, "--out=new", f"--reuse={old}")
+    assert [call.reused_from for call in read_run("new").clips["clip00"].calls.values()] == [
+        str(old.absolute())
+    ]
+
+
+def test_a_moved_folder_of_clips_finds_its_run_and_other_clips_do_not(place, server):
+    with_no_out(place)
+    run(place, server)
+    shutil.move("clips", "moved")
+    run(place, server, "--clips=moved")
+    assert len(asked(server)) == 1
+    make_clip("others/clip00.mp4", seed=9)
+    run(place, server, "--clips=others")
+    assert len(asked(server)) == len(default_folders()) == 2
+
+
+def test_an_objects_attributes_count_only_where_the_strategy_uses_them():
+    class Service:
+        def __init__(self, note, started):
+            self.settings, self.started = SimpleNamespace(note=note), started
+
+        async def __call__(self, clip):
+            await clip.interview(notes=self.settings.note)
+
+    for function_of in (lambda service: service, lambda service: service.__call__):
+        first, restarted, other = (
+            condition_of(plan_for(function=function_of(Service(*each)))) for each in ("a1", "a2", "b1")
+        )
+        assert first == restarted != other
 
 
 def test_other_launch_flags_are_another_condition_and_lend_no_reply(place):
@@ -148,7 +218,8 @@ def test_other_launch_flags_are_another_condition_and_lend_no_reply(place):
     place.run(plain, "--no-canary")
     assert "server_flags was unset and is now --quantization fp8" in place.run(quantized, status=2)
     for out, command, reused in (("same", plain, True), ("other", quantized, False)):
-        place.run(command, "--no-canary", f"--out={out}", "--reuse=run")
+        output = place.run(command, "--no-canary", f"--out={out}", "--reuse=run")
+        assert ("is reused: server_flags was unset" in output) != reused
         (call,) = read_run(out).clips["clip00"].calls.values()
         assert (call.reused_from is not None) == reused
 
@@ -159,6 +230,20 @@ def test_two_strategies_from_one_function_make_their_own_calls(place, server):
     for name in ("short", "long", "short"):
         run(place, server, f"--strategy=mine.py:{name}")
     assert ["a long note" in "".join(request.texts) for request in asked(server)] == [False, True]
+
+
+def test_the_users_modules_that_a_strategy_imports_are_in_its_condition(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    path = tmp_path / "mine.py"
+    path.write_text(
+        "import json\nfrom my_notes import note\nasync def ask(clip): await clip.interview(notes=note())"
+    )
+    conditions = []
+    for note in ("short", "longer"):
+        (tmp_path / "my_notes.py").write_text(f"def note(): return {note!r}")
+        conditions.append(condition_of(plan_for(strategy=f"{path}:ask")))
+        del sys.modules["my_notes"]
+    assert list(differences(*conditions)) == ["strategy_imports"]
 
 
 def test_a_programs_strategies_are_told_apart_by_their_values_and_not_by_what_they_collect():
