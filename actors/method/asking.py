@@ -1,14 +1,15 @@
 """One item's way through the model: samples, votes, and the checks that take calls of their own."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
 from ...contracts.answers import Answer, Reading
+from ...contracts.base import digest
 from ...contracts.calls import Calls
 from ...contracts.errors import CallError
-from ...contracts.media import ClipInfo
+from ...contracts.media import ClipInfo, MediaSpec
 from ...contracts.model import Purpose
 from ...contracts.questions import Item, Question
 from ...contracts.records import EventRecord
@@ -26,6 +27,16 @@ class Asker:
     clip: ClipInfo
     calls: Calls
     questions: dict[str, Question]
+    _prefixes: dict[object, tuple[MediaSpec | None, str]] = field(
+        default_factory=dict[object, tuple[MediaSpec | None, str]]
+    )
+
+    def _shown(self, question: Question, view: View) -> tuple[MediaSpec | None, str]:
+        """The frames and text before a question. Many questions share them, so they are worked out once."""
+        key = digest(self.plan.windows.family(question), question.start, question.end, view)
+        if key not in self._prefixes:
+            self._prefixes[key] = self.plan.shown(self.clip, question, view)
+        return self._prefixes[key]
 
     def unseeable(self, item: Item) -> Answer | None:
         """The answer that needs no call, for a question that no video can settle."""
@@ -57,7 +68,7 @@ class Asker:
         question = self.questions[item.question]
         if purpose == "order_check":
             question = replace(question, options=question.options[::-1])
-        media, context = plan.shown(self.clip, question, view)
+        media, context = self._shown(question, view)
         history = [(self.questions[answer.question], answer) for answer in earlier]
         request = plan.question_request(self.clip, question, item, context, history, purpose)
         request = replace(request, ahead=ahead)

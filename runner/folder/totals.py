@@ -1,6 +1,6 @@
 """Running sums over records: how far a run is, and where its time goes."""
 
-import os
+from bisect import bisect_left
 from collections import Counter
 from dataclasses import dataclass, field
 
@@ -87,7 +87,10 @@ class Timing:
         text = "".join(part or "" for message in call.sent for part in message.parts)
         seen = self._last_text.setdefault(call.clip, {})
         if call.media in seen:
-            shared = len(os.path.commonprefix([seen[call.media], text]))  # noqa: RUF071 (text, not paths)
+            last = seen[call.media]
+            shared = bisect_left(
+                range(1, len(text) + 1), True, key=lambda end: not last.startswith(text[:end])
+            )
             self.unavoidable_tokens += text_tokens(text[shared:])
         else:  # only the system text can be in the cache already
             system = call.sent[0].parts[0] if call.sent and call.sent[0].parts and self.requests > 1 else ""
