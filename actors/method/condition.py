@@ -41,9 +41,8 @@ def condition_of(plan: Plan, clips: Collection[ClipInfo] = ()) -> dict[str, Any]
     }
     if strategy.variant:
         axes |= {"strategy_variant": strategy.variant, "strategy_imports": strategy.imports_hash[:12]}
-    if profile.formula == "qwen3-vl":  # a lone frame goes as an image in any case
-        axes["image_pixels"] = profile.image_pixels
-        axes |= {"video_pixels": profile.video_pixels} if profile.frames == "list" else {}
+    if profile.formula == "qwen3-vl":
+        axes |= {"image_pixels": profile.image_pixels, "video_pixels": profile.video_pixels}
     # What the model has room for decides the frames of a long clip, and the length of a writer's notes.
     if not clips or any(needs_fitting(method, profile, clip) for clip in clips):
         is_fixed = profile.fixed_frames or (profile.video == "full" and method.fps is not None)

@@ -5,8 +5,6 @@ Every count is an estimate, which the server's ``usage`` corrects.
 
 import math
 
-from msgspec.structs import replace
-
 from ...contracts.media import MediaSpec
 from ...contracts.profile import Profile
 
@@ -31,6 +29,9 @@ def frame_size(profile: Profile, frames: int, width: int, height: int) -> tuple[
         width, height = max(2, round(width * scale / 2) * 2), max(2, round(height * scale / 2) * 2)
     if profile.formula != "qwen3-vl":
         return width, height
+    # Images have no common budget at the server, so they are kept to a video's here.
+    if not goes_as_list(profile, frames) and frames * width * height > profile.video_pixels and frames > 1:
+        width, height = _qwen_size(profile, frames, width, height, as_video=True)
     return _qwen_size(profile, frames, width, height, as_video=goes_as_list(profile, frames))
 
 
@@ -46,7 +47,10 @@ def exact_size(profile: Profile, side: int, width: int, height: int) -> tuple[in
 
 def shrinks(profile: Profile, frames: int, width: int, height: int) -> bool:
     """Whether the model's own pixel budget would scale so many frames of this size down."""
-    return max(frame_size(replace(profile, frame_side=None), frames, width, height)) < max(width, height)
+    as_video = goes_as_list(profile, frames)
+    return profile.formula == "qwen3-vl" and (
+        max(_qwen_size(profile, frames, width, height, as_video=as_video)) < max(width, height)
+    )
 
 
 def goes_as_list(profile: Profile, frames: int) -> bool:

@@ -3,13 +3,16 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
+from cliphive.actors.method.windows import Windows
 from cliphive.contracts.errors import SetupError
+from cliphive.contracts.method import Method
 from cliphive.contracts.model import ServerInfo
 from cliphive.contracts.profile import Profile
 from cliphive.serve.model.profiles import as_served, check_profile, profile_overrides
 from cliphive.serve.model.providers import normal_url
 from cliphive.serve.model.tokens import frame_size, has_formula, media_tokens, text_tokens
 
+from tests.support.method import CLIP
 from tests.support.model import find_profile, spec_of
 from tests.support.paths import TESTS
 
@@ -65,7 +68,23 @@ def test_qwen_video_tokens(count, source, seen, tokens):
     assert media_tokens(qwen, spec_of(times, *seen)) == media_tokens(qwen, spec_of(times, *source)) == tokens
 
 
-def test_images_cost_a_label_each_and_share_no_budget():
+@pytest.mark.parametrize("frame_lists", [True, False])
+@pytest.mark.parametrize(
+    "model",
+    [
+        *(f"Qwen/Qwen3-VL-{size}-Instruct" for size in ("2B", "4B", "8B", "32B", "30B-A3B", "235B-A22B")),
+        *("qwen/qwen3-vl-32b-thinking", "qwen3-vl:4b", "nvidia/Cosmos-Reason2-8B", "nvidia/Cosmos3-Nano"),
+    ],
+)
+def test_ten_seconds_of_1080p_fit_every_qwen3_vl_as_a_list_and_as_images(model, frame_lists):
+    profile = as_served(find_profile(model), ServerInfo(frame_lists=frame_lists))
+    spec = Windows(method=Method(), profile=profile).whole(CLIP)
+    assert (CLIP.duration, CLIP.height, len(spec.times), spec.width, spec.height) == (10, 1080, 40, 1056, 576)
+    assert media_tokens(profile, spec) == (12_042 if frame_lists else 24_120)
+    assert media_tokens(profile, spec) + 2048 + profile.max_tokens < profile.context
+
+
+def test_images_cost_a_label_each():
     qwen = as_served(find_profile(None, "qwen3-vl-8b"), ServerInfo())
     assert media_tokens(qwen, spec_of([1], 1920, 1080)) == 2042 + 7
     assert media_tokens(qwen, spec_of(range(40), 1056, 576)) == 40 * (596 + 7)
