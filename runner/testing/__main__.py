@@ -9,6 +9,7 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
+from .kinds import KINDS
 from .script import Fault
 from .server import ScriptedServer
 
@@ -28,7 +29,7 @@ def main() -> int:
         description="A scripted OpenAI-compatible server on loopback. Its key is VLLM_API_KEY, if set.",
     )
     parser.add_argument("--port", type=int, default=0, help="by default, any free one")
-    parser.add_argument("--kind", choices=("plain", "vllm", "llama"), help="the server to imitate")
+    parser.add_argument("--kind", choices=KINDS, help="the server to imitate")
     parser.add_argument("--model", help="the model id to list")
     parser.add_argument("--log", help="append each request to this file as a line of JSON")
     parser.add_argument(

@@ -14,8 +14,6 @@ from .script import Fault
 from .simulation import Refusal
 from .state import ServerState
 
-_OWNERS = {"plain": "scripted", "vllm": "vllm", "llama": "llamacpp"}
-
 
 class Handler(CheckedHandler):
     def __init__(self, scripted: ServerState, *connection: Any) -> None:
@@ -37,7 +35,7 @@ class Handler(CheckedHandler):
             self._admit()
             self._send(200, self._page())
         except Refusal as refusal:
-            self._send(refusal.status, _error(refusal.status, str(refusal)))
+            self._send(*self._error(refusal))
 
     def do_POST(self) -> None:
         length = int(self.headers.get("Content-Length", 0))
@@ -54,7 +52,7 @@ class Handler(CheckedHandler):
                 del data
                 response = self._answer(request, fault)
         except Refusal as refusal:
-            self._send(refusal.status, _error(refusal.status, str(refusal)))
+            self._send(*self._error(refusal))
             return
         # Sent only once it no longer counts as in flight, or a client's next request could get a 529.
         if response is None:
@@ -64,29 +62,37 @@ class Handler(CheckedHandler):
 
     def _admit(self) -> None:
         key = self._scripted.script.api_key
+        if self._scripted.script.traits.needs_agent and not self.headers.get("User-Agent"):
+            raise Refusal(403, "error code: 1010")
         if self._scripted.booting:
             raise Refusal(503, "Loading model")
         if key and self.path.startswith("/v1") and self.headers.get("Authorization") != f"Bearer {key}":
             raise Refusal(401, "Unauthorized")
 
     def _page(self) -> object:
-        script = self._scripted.script
-        match script.kind, self.path:
-            case _, "/v1/models":
-                model: dict[str, object] = {"id": script.model, "owned_by": _OWNERS[script.kind]}
-                if script.kind == "vllm":
-                    model["max_model_len"] = script.context
-                return {"object": "list", "data": [model | {"object": "model", "created": 0}]}
-            case "vllm" | "llama", "/health":
-                return {"status": "ok"}
-            case "vllm" | "llama", "/metrics":
-                return self._scripted.metrics()
-            case "vllm", "/version":
-                return {"version": script.version}
-            case "llama", "/props":
-                return {"total_slots": script.slots, "default_generation_settings": {"n_ctx": script.context}}
-            case _:
-                raise Refusal(404, "Not Found")
+        script, kind = self._scripted.script, self._scripted.script.traits
+        if self.path == "/v1/models":
+            model: dict[str, object] = {"id": kind.id_prefix + script.model, "object": "model", "created": 0}
+            model |= {"owned_by": kind.owner} if kind.owner else {}
+            model |= {"max_model_len": script.context} if kind.engine == "vllm" else {}
+            model |= {"supported_parameters": kind.parameters} if kind.parameters else {}
+            return {"object": "list", "data": [model]}
+        if self.path not in kind.routes:
+            raise Refusal(404, "Not Found")
+        if self.path == "/metrics":
+            return self._scripted.metrics()
+        return {
+            "/health": {"status": "ok"},
+            "/version": {"version": script.version},
+            "/props": {"total_slots": script.slots, "default_generation_settings": {"n_ctx": script.context}},
+        }[self.path]
+
+    def _error(self, refusal: Refusal) -> tuple[int, object]:
+        form = self._scripted.script.traits.errors
+        error: dict[str, object] = {"message": str(refusal), "code": refusal.status}
+        if form == "param" and refusal.param:
+            error |= {"param": refusal.param, "code": "unsupported_parameter"}
+        return refusal.status, [{"error": error}] if form == "list" else {"error": error}
 
     def _answer(self, request: Received, fault: Fault) -> tuple[int, object] | None:
         """The status and body, or ``None`` to close the connection without them."""
@@ -98,7 +104,7 @@ class Handler(CheckedHandler):
         if fault.body is not None:
             return fault.status or 200, fault.body
         if fault.status is not None:
-            return fault.status, _error(fault.status, "A scripted fault.")
+            return self._error(Refusal(fault.status, "A scripted fault."))
         try:
             completion = self._scripted.complete(request, fault)
         except Refusal:
@@ -142,18 +148,15 @@ def _parse(data: bytes) -> Any:
         raise Refusal(400, f"The body is not JSON: {error}") from error
 
 
-def _error(status: int, message: str) -> dict[str, object]:
-    return {"error": {"message": message, "code": status}}
-
-
 def _events(completion: dict[str, Any]) -> Iterator[str]:
     """The completion as a stream: each reply in two pieces, then the usage."""
     head: dict[str, Any] = completion | {"object": "chat.completion.chunk", "choices": [], "usage": None}
     for choice in completion["choices"]:
-        text = choice["message"]["content"]
+        name = "reasoning" if "reasoning" in choice["message"] else "content"
+        text = choice["message"][name]
         for piece in (
-            {"delta": {"role": "assistant", "content": text[:8]}, "logprobs": choice["logprobs"]},
-            {"delta": {"content": text[8:]}, "finish_reason": choice["finish_reason"]},
+            {"delta": {"role": "assistant", name: text[:8]}, "logprobs": choice["logprobs"]},
+            {"delta": {name: text[8:]}, "finish_reason": choice["finish_reason"]},
         ):
             yield f"data: {json.dumps(head | {'choices': [{'index': choice['index']} | piece]})}\n\n"
     yield f"data: {json.dumps(head | {'usage': completion['usage']})}\n\ndata: [DONE]\n\n"

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal
 
+from .kinds import KINDS, Kind
 from .received import Received
 
 
@@ -42,8 +42,8 @@ class Fault:
 
 @dataclass(frozen=True, kw_only=True)
 class Script:
-    kind: Literal["plain", "vllm", "llama"] = "plain"
-    """``plain`` has only ``/v1/models`` and ``/v1/chat/completions``."""
+    kind: str = "plain"
+    """The server to speak as, one of ``kinds.KINDS``."""
     version: str = "0.28.0"
     """The vLLM whose handling of ``uuid`` and per-request settings to imitate."""
     trust_request_kwargs: bool = False
@@ -72,3 +72,11 @@ class Script:
     log: str | None = None
     """A file that gets each request as a line of JSON, with a hash in place of media."""
     keep_requests: bool = True
+
+    def __post_init__(self) -> None:
+        if self.kind not in KINDS:
+            raise ValueError(f"There is no kind {self.kind!r}; choose one of {', '.join(KINDS)}.")
+
+    @property
+    def traits(self) -> Kind:
+        return KINDS[self.kind]

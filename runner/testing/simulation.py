@@ -10,21 +10,22 @@ from .script import Script
 _FILE_SECONDS = 10
 """A whole video file is not decoded, and counts as this long."""
 _MEDIA_ITEMS = 4096
+_SAMPLING = {"max_tokens", "max_completion_tokens", "temperature", "seed", "logprobs", "response_format"}
 
 
 class Refusal(Exception):
     """Ends a request with an error in the OpenAI format."""
 
-    def __init__(self, status: int, message: str) -> None:
+    def __init__(self, status: int, message: str, param: str | None = None) -> None:
         super().__init__(message)
-        self.status = status
+        self.status, self.param = status, param
 
 
 class Simulation:
     """Not thread-safe: the server holds its lock around every use."""
 
     def __init__(self, script: Script) -> None:
-        self._script = script
+        self._script, self._kind = script, script.traits
         self._version = tuple(int(number) for number in script.version.split(".")[:2])
         self._prefixes: defaultdict[object, OrderedDict[int, int]] = defaultdict(OrderedDict)
         self._held: Counter[object] = Counter()
@@ -40,7 +41,12 @@ class Simulation:
             for part in request.parts
         ]
         prompt, context = sum(costs), self._script.context
-        if context and prompt + request.body.get("max_tokens", 0) > context:
+        limit = request.body.get("max_tokens") or request.body.get("max_completion_tokens") or 0
+        if context and self._kind.drops_oldest:
+            for index, part in enumerate(request.parts[:-1]):
+                if prompt > context and part.role != "system":
+                    prompt, costs[index] = prompt - costs[index], 0
+        elif context and prompt + limit > context:
             raise Refusal(400, f"This model's maximum context length is {context} tokens; got {prompt}.")
         cached = min(self._look_up(request, costs), max(prompt - 1, 0)) if self._script.prefix_cache else 0
         self.prompt_tokens += prompt
@@ -48,7 +54,7 @@ class Simulation:
         return prompt, cached
 
     def metrics(self, running: int) -> str:
-        if self._script.kind == "llama":
+        if self._kind.engine == "llama":
             return (
                 f"llamacpp:prompt_tokens_total {self.prompt_tokens - self.cached_tokens}\n"
                 f"llamacpp:tokens_predicted_total {self.generated_tokens}\n"
@@ -72,9 +78,14 @@ class Simulation:
         roles = [message["role"] for message in body["messages"]]
         if script.alternate_roles and roles != (["user", "assistant"] * len(roles))[: len(roles)]:
             raise Refusal(400, "Conversation roles must alternate user/assistant/user/assistant/...")
-        if script.kind == "llama" and any(part.kind == "video_url" for part in request.parts):
+        for name in filter(body.__contains__, self._kind.refuses):
+            raise Refusal(400, self._kind.refuses[name], name)
+        unlisted = body.keys() & _SAMPLING - set(self._kind.parameters or _SAMPLING)
+        if unlisted and body.get("provider", {}).get("require_parameters"):
+            raise Refusal(404, "No endpoints found that can handle the requested parameters.")
+        if not self._kind.takes_video and any(part.kind == "video_url" for part in request.parts):
             raise Refusal(400, "unsupported content[].type")
-        if script.kind != "vllm":
+        if self._kind.engine != "vllm":
             return
         if body.get("model") != script.model:
             raise Refusal(404, f"The model `{body.get('model')}` does not exist.")
@@ -87,7 +98,7 @@ class Simulation:
     def _cost(self, part: Part, request: Received) -> int:
         if not part.data and part.kind == "video_url" and self._version < (0, 30):
             raise Refusal(500, "Internal Server Error")
-        if self._script.kind == "vllm" and part.name in self.media:
+        if self._kind.engine == "vllm" and part.name in self.media:
             return self.media[part.name]
         if not part.data:
             raise Refusal(400, f"Cache miss for {part.kind[:5]} at index 0 but data is not provided.")
@@ -115,7 +126,7 @@ class Simulation:
 
     def _look_up(self, request: Received, costs: list[int]) -> int:
         """Whole parts are cached, each under a hash of all that came before it."""
-        slot = request.body.get("id_slot") if self._script.kind == "llama" else None
+        slot = request.body.get("id_slot") if self._kind.engine == "llama" else None
         cache = self._prefixes[slot]
         chain = cached = 0
         keys: list[int] = []
@@ -129,7 +140,7 @@ class Simulation:
                 self._held[slot] += cost
         for key in reversed(keys):  # a prompt's tail is evicted before its head
             cache.move_to_end(key)
-        room = sum(costs) if self._script.kind == "llama" else self._script.kv_tokens
+        room = sum(costs) if self._kind.engine == "llama" else self._script.kv_tokens
         while self._held[slot] > room:
             self._held[slot] -= cache.popitem(last=False)[1]
         return cached

@@ -101,22 +101,23 @@ class ServerState:
     def complete(self, request: Received, fault: Fault) -> dict[str, Any]:
         with self._lock:
             prompt, cached = self._simulation.prefill(request, fault.token_scale)
-        choices = [self._choice(request, index, fault) for index in range(request.body.get("n", 1))]
-        generated = sum(text_tokens(choice["message"]["content"]) for choice in choices)
+        kind = self.script.traits
+        count = request.body.get("n", 1) if kind.takes_n else 1
+        choices = [self._choice(request, index, fault) for index in range(count)]
+        generated = sum(text_tokens(choice["message"][kind.reply_field]) for choice in choices)
         with self._lock:
             self._simulation.generated_tokens += generated
         usage = {
             "prompt_tokens": prompt,
             "completion_tokens": generated,
             "total_tokens": prompt + generated,
-            "prompt_tokens_details": {"cached_tokens": cached},
-        }
+        } | ({"prompt_tokens_details": {"cached_tokens": cached}} if kind.tells_cached else {})
         return {
             "id": f"chatcmpl-{request.number}",
             "object": "chat.completion",
             "created": int(request.time),
-            # A plain server stands in for any model; the other kinds have one.
-            "model": request.body.get("model") if self.script.kind == "plain" else self.script.model,
+            # vLLM and llama-server have one model; the other kinds stand in for any.
+            "model": self.script.model if kind.engine else request.body.get("model"),
             "choices": choices,
             "usage": usage,
         }
@@ -128,13 +129,13 @@ class ServerState:
         if reply is None:
             reply = default_reply(request)
         text = reply if isinstance(reply, str) else json.dumps(reply, ensure_ascii=False)
-        logprobs = None
-        if request.body.get("logprobs"):
+        kind, logprobs = self.script.traits, None
+        if request.body.get("logprobs") and kind.logprobs != "none":
             top = top_logprobs(text, request.body.get("top_logprobs") or 1)
-            logprobs = {"content": [top[0] | {"top_logprobs": top}]}
+            logprobs = {"content": [top[0] | {"top_logprobs": top if kind.logprobs == "top" else []}]}
         return {
             "index": index,
-            "message": {"role": "assistant", "content": text},
+            "message": {"role": "assistant", "content": None, kind.reply_field: text},
             "logprobs": logprobs,
             "finish_reason": fault.finish_reason,
         }
