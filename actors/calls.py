@@ -11,7 +11,7 @@ from ..contracts.base import digest
 from ..contracts.calls import CallNeed
 from ..contracts.errors import AccessDenied, CallError, cause_chain
 from ..contracts.media import MediaSpec
-from ..contracts.model import Completion, Request
+from ..contracts.model import Completion, Request, Usage
 from ..contracts.profile import Profile
 from ..contracts.records import CallRecord, FailureRecord, Record
 from ..serve.model.tokens import media_tokens, text_tokens
@@ -201,7 +201,8 @@ class ClipCalls:
                     raise
                 finally:
                     group.server_seconds = anyio.current_time() - sent
-                server.spend.charge(completion.usage)
+                if _is_billed(completion):
+                    server.spend.charge(completion.usage)
                 self._keep(group, completion, found)
                 permit.settle(completion.usage)
 
@@ -222,7 +223,7 @@ class ClipCalls:
                 media=None if group.media is None else group.media.key,
                 sent=completion.sent,
                 reply=reply,
-                usage=completion.usage if index == group.samples.start else None,
+                usage=completion.usage if index == group.samples.start and _is_billed(completion) else None,
                 attempts=group.attempts,
                 queue_seconds=round(group.queue_seconds, 4),
                 server_seconds=round(group.server_seconds, 4),
@@ -242,6 +243,11 @@ class ClipCalls:
                 retry_in=None if retry_in is None else round(retry_in, 3),
             )
         )
+
+
+def _is_billed(completion: Completion) -> bool:
+    """A request that a filter turned away states no cost, and says nothing of what the others cost."""
+    return completion.usage != Usage() or not completion.replies[0].withheld
 
 
 def _check_model(server: Server, completion: Completion) -> None:

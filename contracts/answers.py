@@ -20,9 +20,12 @@ Status = Literal[
     "format_error",
     "truncated",
     "provider_fail",
+    "withheld",
 ]
+MISSING: tuple[Status, ...] = ("provider_fail", "withheld")
+"""No answer of the model's. A resume asks a failed call again, and a withheld one never."""
 
-Parse = Literal["clean", "loose", "out_of_vocabulary", "truncated", "unparseable"]
+Parse = Literal["clean", "loose", "out_of_vocabulary", "truncated", "unparseable", "withheld"]
 
 
 class Span(Value, frozen=True):
@@ -61,7 +64,7 @@ class Answer(Value, frozen=True, omit_defaults=True):
     value: str | None = None
     evidence: Span | None = None
     reason: str = ""
-    """The model's reason; for ``provider_fail``, the cause."""
+    """The model's reason; for ``provider_fail`` and ``withheld``, the cause."""
     votes: tuple[Reading, ...] = ()
     """One for each sample used; empty when no call was made or none succeeded."""
     probabilities: dict[str, float] | None = None

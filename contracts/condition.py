@@ -9,8 +9,8 @@ from typing import Any
 
 Condition = Mapping[str, Any]
 
-MODEL_AXES = ("model", "weights", "server_flags")
-"""These say who answers. A call's key holds only the name that was asked for."""
+MODEL_AXES = ("model", "weights", "server_flags", "dropped_fields")
+"""These say who answers, and how. A call's key holds only the name that was asked for."""
 
 
 def differences(first: Condition, second: Condition) -> dict[str, tuple[object, object]]:

@@ -24,9 +24,11 @@
 A message is for the user: one sentence with the cause, then the fix. It never holds a secret.
 """
 
+from collections.abc import Mapping
+from types import MappingProxyType
 from typing import ClassVar, Literal
 
-from .model import Usage
+from .model import Reply, Usage
 
 CLOSED = "The runner is closed. Use it only inside its `async with` block."
 
@@ -73,6 +75,11 @@ class DoesNotFit(ClipError):
 class CallError(ClipError):
     """A request to the model failed. This is never the model's mistake."""
 
+    amendment: Mapping[str, str] = MappingProxyType({})
+    """The change of fields, as for ``Model.amend``, that may get the request through."""
+    reply: Reply | None = None
+    """Set when the error is the server's way to report a reply that was withheld or cut off."""
+
     def __init__(
         self, message: str, *, kind: FailureKind, status: int | None = None, retry_after: float | None = None
     ) -> None:
@@ -104,7 +111,8 @@ class AccessDenied(RunStopped):
     """The key, the credit or the model id is refused, so every call would be."""
 
     usage: Usage | None = None
-    """As for ``CallError``."""
+    amendment: Mapping[str, str] = MappingProxyType({})
+    """Both as for ``CallError``."""
 
 
 class DataVersionChanged(RunStopped):

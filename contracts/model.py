@@ -1,5 +1,7 @@
 """One request to a model server, and what comes back."""
 
+import re
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Protocol
 
 from msgspec import Meta
@@ -10,6 +12,11 @@ from .profile import Profile
 from .questions import Item
 
 Purpose = Literal["scene", "predicate", "order_check", "swap_check", "writer", "probe"]
+
+_FILTERED = re.compile(
+    r"content.?filter|safety|prohibited|blocklist|recitation|spii|sensitive|guardrail|refusal", re.IGNORECASE
+)
+"""The finish reasons with which providers end a reply that they will not give."""
 
 
 class Request(Value, frozen=True):
@@ -49,6 +56,16 @@ class Reply(Value, frozen=True, omit_defaults=True):
     finish_reason: str = "stop"
     logprobs: tuple[tuple[str, float], ...] = ()
     """The likeliest first tokens."""
+    refusal: str = ""
+    """What the provider said in place of a reply."""
+
+    @property
+    def withheld(self) -> str:
+        """Why the provider kept back the reply, or its end; empty if it did not."""
+        if not (self.refusal or _FILTERED.search(self.finish_reason)):
+            return ""
+        cause = self.refusal.rstrip(".")[:400] or f"finish reason {self.finish_reason}"
+        return f"Withheld by the provider's filter or a refusal: {cause}."
 
 
 class Usage(Value, frozen=True, omit_defaults=True):
@@ -89,6 +106,8 @@ class ServerInfo(Value, frozen=True, omit_defaults=True):
     """The repository, folder or file that the model was loaded from."""
     answers_as: str | None = None
     """The model that its replies name, if that is not the one that was asked for."""
+    amended: dict[str, str] = {}
+    """The fields that it refused at start-up, each with its new name, or ``""`` if it is dropped."""
 
     def other_model_than(self, earlier: "ServerInfo", asked: str) -> str | None:
         """The model that has taken the place of ``earlier``'s, if one has."""
@@ -123,6 +142,10 @@ class Model(Protocol):
 
     async def describe(self) -> ServerInfo:
         """Raises ``CallError`` while the server is not up, and ``AccessDenied`` for a refused key."""
+        ...
+
+    def amend(self, amendment: Mapping[str, str]) -> None:
+        """From now on, rename or drop these fields. ``describe`` reports them as ``amended``."""
         ...
 
     async def alive(self) -> bool:

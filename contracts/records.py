@@ -119,6 +119,8 @@ class ClipRecord(_Record, frozen=True, tag="clip"):
     seconds: float = 0.0
     unused_calls: int = 0
     n_kept: int | None = None
+    withheld: str = ""
+    """The cause, if the provider withheld any of its answers."""
 
 
 class EventRecord(_Record, frozen=True, tag="event"):
@@ -173,4 +175,5 @@ def end_record(result: ClipResult, seconds: float = 0.0) -> ClipRecord:
         seconds=round(seconds, 3),
         unused_calls=result.unused_calls,
         n_kept=result.n_kept,
+        withheld=next((answer.reason for answer in result.answers if answer.status == "withheld"), ""),
     )

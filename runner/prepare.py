@@ -267,6 +267,9 @@ def make_plan(inputs: Inputs, model: str | None = None, server: ServerInfo | Non
         )
     model, server = inputs.model or model, server or ServerInfo()
     axes = {"weights": server.weights, "server_flags": inputs.launch_flags[profile.name]}
+    amended = sorted(server.amended.items())
+    axes["renamed_fields"] = ", ".join(f"{name} to {new}" for name, new in amended if new) or None
+    axes["dropped_fields"] = ", ".join(name for name, new in amended if not new) or None
     return dataclasses.replace(
         inputs.plans[key],
         model=model,
@@ -281,5 +284,5 @@ def expected_plan(inputs: Inputs, earlier: Manifest | None) -> Plan:
         return make_plan(inputs)
     asked, server = earlier.experiment.get("model"), earlier.server
     if inputs.model not in (None, asked):
-        server = msgspec.structs.replace(server, weights=None, answers_as=None)
+        server = msgspec.structs.replace(server, weights=None, answers_as=None, amended={})
     return make_plan(inputs, asked, server)

@@ -1,5 +1,6 @@
 """From an experiment to its server: which model, on which host, and ``open_server``, which supervises it."""
 
+import resource
 import shlex
 import time
 from collections.abc import AsyncGenerator, Callable
@@ -33,6 +34,8 @@ from .experiment import Experiment
 from .private import job_secrets
 
 DESCRIBE_TIMEOUT = 5.0
+OPEN_FILES = 10_240
+"""The most that every macOS grants."""
 _CLIENT_MODULES = ("..serve.model.client", "..serve.model.transport", "httpcore", "httpcore2")
 """The last two are what the HTTP libraries would import with their first connection."""
 
@@ -55,6 +58,7 @@ async def open_server(
     ``known_info``, since a probe of its own would queue behind the other shards' calls.
     """
     check_delivery(experiment.delivery)
+    _allow_open_files()
     probe = await anyio.to_thread.run_sync(_load_video)
     supervisor = PodSupervisor(
         host=host,
@@ -84,6 +88,15 @@ async def _connect(delivery: Delivery, endpoint: Endpoint) -> AsyncGenerator[Mod
         await anyio.to_thread.run_sync(import_module, module, __package__, abandon_on_cancel=True)
     async with open_model(endpoint, delivery) as model:
         yield model
+
+
+def _allow_open_files() -> None:
+    """Each call in flight takes one, and macOS starts a process with 256."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = OPEN_FILES if hard == resource.RLIM_INFINITY else min(OPEN_FILES, hard)
+    if 0 <= soft < wanted:
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
 def _load_video() -> Media:

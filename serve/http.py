@@ -9,6 +9,8 @@ import zlib
 from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Iterator, MutableMapping
 from contextlib import asynccontextmanager, suppress
 from email.utils import parsedate_to_datetime
+from functools import cache
+from importlib import metadata
 from importlib.util import find_spec
 from urllib.parse import urlsplit
 
@@ -135,3 +137,9 @@ def _trusting() -> ssl.SSLContext:
     context = ssl.create_default_context()
     context.load_verify_locations(certifi.where())
     return context
+
+
+@cache
+def user_agent() -> str:
+    """Some proxies turn away a request that names no agent, or a library's default one."""
+    return f"cliphive/{metadata.version('cliphive')}"

@@ -107,6 +107,8 @@ class Asker:
             data: dict[str, object] = {"question": answer.question, "party": answer.party}
             try:
                 draft = await self.vote(answer.item, swapped, answers[:turn], purpose="swap_check")
+                if draft.answer.status == "withheld":
+                    raise CallError(draft.answer.reason, kind="refused")
             except CallError as error:
                 name, data = "swap_skipped", data | {"reason": str(error)}
             else:
@@ -122,5 +124,6 @@ class Asker:
 
         async with open_nursery() as nursery:
             for turn, answer in enumerate(answers):
-                if answer.votes and about_counterpart(answer, self.questions[answer.question]):
+                was_answered = answer.votes and answer.status != "withheld"
+                if was_answered and about_counterpart(answer, self.questions[answer.question]):
                     nursery.start_soon(ask_again, turn, answer)

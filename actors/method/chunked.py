@@ -3,9 +3,12 @@
 import re
 import string
 from collections.abc import Iterable, Sequence
+from functools import partial
 
+from ...contracts.answers import Answer
 from ...contracts.base import Value
 from ...contracts.model import Reply
+from ...contracts.questions import Item
 from ...contracts.records import EventRecord, Record
 from ...serve.model.tokens import media_tokens, text_tokens
 from .clip import Clip
@@ -48,6 +51,9 @@ async def chunked(clip: Clip) -> None:
             schema=writer_schema(video.times, frames=frames, notes=words > 0, brief=plan.profile.brief),
         )
         clip.release(video)
+        if reply.withheld:  # readers would be blamed for what they were never told
+            await clip.interview(ask=partial(_withheld, reply.withheld))
+            return
         kept = read_kept(reply, video.times, start, end)
         chosen, note = _spread(kept.times, frames), kept.notes if words else ""
         times += chosen
@@ -67,6 +73,10 @@ async def chunked(clip: Clip) -> None:
         runaways=runaways,
     )
     await clip.interview(notes=fitted, times=times)
+
+
+async def _withheld(cause: str, item: Item) -> Answer:
+    return Answer(question=item.question, party=item.party, status="withheld", reason=cause)
 
 
 def read_kept(reply: Reply, shown: Sequence[float], start: float, end: float) -> Kept:

@@ -128,6 +128,11 @@ class Clip:
                 # A server may refuse this schema alone. If it refuses all, the first question will say so.
                 refusal = Finding(rule=SCENE_REFUSED, action="flag", detail=str(error))
                 return SceneRecord(clip=self.id, table=None, parse="unparseable", findings=(refusal,))
+            if cause := call.reply.withheld:
+                refusal = Finding(rule=SCENE_REFUSED, action="flag", detail=cause)
+                return SceneRecord(
+                    clip=self.id, table=None, parse="withheld", findings=(refusal,), call=call.key
+                )
             (table, parse), key = read_scene(call.reply), call.key
         findings = validation.check_table(table, self.duration, self.plan.rules) if table else ()
         return SceneRecord(clip=self.id, table=table, parse=parse, findings=findings, call=key)

@@ -54,7 +54,7 @@ def read_answer(
     reply: Reply, question: Question, *, lettered: bool, min_mass: float = 0.0
 ) -> tuple[Reading, dict[str, float] | None]:
     """Read a reply to a prompt that asked for JSON or, if ``lettered``, for one letter and its odds."""
-    if not lettered:
+    if not lettered or reply.withheld:
         return read_reply(reply, question), None
     names = {letter: name for name, letter in letters(question).items()}
     mass = dict.fromkeys(names.values(), 0.0)
@@ -87,13 +87,20 @@ def letters(question: Question) -> dict[str, str]:
 
 def read_reply(reply: Reply, question: Question) -> Reading:
     """Tell clean, loose, out-of-vocabulary, truncated and unparseable replies apart. Never raises."""
+    if reply.withheld:
+        return Reading(status="withheld", parse="withheld", reason=reply.withheld)
     body = body_of(reply)
+    as_asked = bool(reply.text.strip())
     found = [
-        _from_fields(fields, question, "clean" if whole and fields is outer else "loose")
+        _from_fields(fields, question, "clean" if whole and as_asked and fields is outer else "loose")
         for outer, whole in objects(body.text)
         if (fields := _answer_fields(outer))
     ] or _salvaged(body, question)
     prose = _BOXED.sub(r"answer: \1", body.text) if len(set(_BOXED.findall(body.text))) == 1 else body.text
+    boxed = (_named(box, question) for box in body.boxes if not body.cut)
+    found[:0] = [_choice(name, question, "loose") for name in boxed if name]
+    if body.unsure and prose == body.text and not _named(prose, question):
+        prose = ""
     if not found and not body.cut and "{" not in prose:
         found = _from_prose(prose, question)
     if not found:
@@ -125,7 +132,9 @@ def _salvaged(body: Body, question: Question) -> list[Reading]:
         if not _is_placeholder(value) and fields.setdefault(key, value) != value and key != "reason":
             return [_UNPARSEABLE]
     complete = "status" in fields and "value" in fields
-    if not complete and (body.cut or "{" not in body.text or not _answer_fields(fields)):
+    if (body.unsure and "{" not in body.text) or (
+        not complete and (body.cut or "{" not in body.text or not _answer_fields(fields))
+    ):
         return []
     return [_from_fields(fields, question, "loose")]
 
@@ -153,7 +162,7 @@ def _from_fields(fields: Fields, question: Question, parse: Parse) -> Reading:
 
 def _from_prose(text: str, question: Question) -> list[Reading]:
     """A choice counts when it is a clause of its own, first or after "the answer is", and still stands."""
-    if name := _match(text, question) or _match(text.strip(_WRAPPING), question):
+    if name := _named(text, question):
         return [_choice(name, question, "loose")]
     starts = [match.end() for match in islice(_ANNOUNCED.finditer(text), 16)] or [0]
     clauses = [_CLAUSE.match(text, start) for start in starts]
@@ -211,6 +220,10 @@ def _match(value: object, question: Question) -> str | None:
         or [name for name in ABSTENTIONS if name == folded]
     )
     return matches[0] if len(matches) == 1 else None
+
+
+def _named(text: str, question: Question) -> str | None:
+    return _match(text, question) or _match(text.strip(_WRAPPING), question)
 
 
 def _labelled(option: Option) -> list[str]:

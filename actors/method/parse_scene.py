@@ -1,5 +1,6 @@
 """Reading Stage 0's reply. A flawed cell is left empty, and the rest of the table stands."""
 
+import re
 from typing import TypeVar, get_args
 
 from msgspec.structs import replace
@@ -21,14 +22,15 @@ _Name = TypeVar("_Name", bound=str)
 def read_scene(reply: Reply) -> tuple[SceneTable | None, Parse]:
     """The table, or ``None`` when the reply holds no usable one. Never raises."""
     # Here a <scene> block is the reply itself, and not a preamble to it.
-    body = body_of(replace(reply, text=reply.text.replace("<scene>", "").replace("</scene>", "")))
+    text, reasoning = (re.sub("</?scene>", "", part) for part in (reply.text, reply.reasoning))
+    body = body_of(replace(reply, text=text, reasoning=reasoning))
     for outer, whole in objects(body.text):
         for fields in (outer, *map(as_fields, outer.values())):
             if fields.keys() & set(SceneTable.__struct_fields__):
                 table = _table(fields)
                 if table == SceneTable() and any(fields.values()):
                     return None, "unparseable"  # it says something, and none of that can be read
-                return table, "clean" if whole and fields is outer else "loose"
+                return table, "clean" if whole and text.strip() and fields is outer else "loose"
     return None, "truncated" if body.cut else "unparseable"
 
 

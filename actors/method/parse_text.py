@@ -13,7 +13,45 @@ Fields = dict[str, object]
 
 _OBJECT_START = re.compile(r'\{\s*"')
 _FENCE = re.compile(r"```[a-zA-Z]*")
-_TAG = re.compile(r"</?(?:think|scene|answer)>", re.IGNORECASE)
+_SPELLINGS = {
+    "<think>": (
+        "◁think▷",  # Kimi-VL
+        "[think]",  # Magistral, Ministral
+        "<seed:think>",
+        "<mm:think>",  # MiniMax
+        "<|start_thinking|>",  # Command
+        "<|channel>thought",  # Gemma 4
+        "<|channel|>analysis<|message|>",  # gpt-oss
+        "<|open|>think<|sep|>",  # Kimi K3
+        "<thinking>",
+    ),
+    "</think>": (
+        "◁/think▷",
+        "[/think]",
+        "</seed:think>",
+        "</mm:think>",
+        "<|end_thinking|>",
+        "<channel|>",
+        "<|channel|>final<|message|>",
+        "<|channel|>final <|constrain|>json<|message|>",
+        "<|close|>think<|sep|>",
+        "</thinking>",
+        "[begin final response]",  # Apriel
+    ),
+    "<answer>": (),
+    "</answer>": (),
+    "<scene>": (),
+    "</scene>": (),
+}
+_TAGS = {spelling: tag for tag, spellings in _SPELLINGS.items() for spelling in (tag, *spellings)}
+_TAG = re.compile("|".join(map(re.escape, _TAGS)), re.IGNORECASE | re.ASCII)
+# These stand around all that follows the thinking, or end the turn, and so tell nothing.
+_WRAPPER = re.compile(
+    r"</?response>|<\|(?:START|END)_(?:RESPONSE|TEXT)\|>|<\|(?:open|close)\|>(?:response|message)<\|sep\|>"
+    r"|\[END FINAL RESPONSE\]|<\|(?:end|return|im_end|eot_id)\|>|<turn\|>"
+)
+_BOX_EDGE = re.compile(r"<\|(?:begin|end)_of_box\|>")  # GLM-V
+_BOX = re.compile(r"<\|begin_of_box\|>([^<]*)<\|end_of_box\|>")
 _SENTENCE_END = re.compile(r"[.!?。]\s|\n")
 _WORD = re.compile(r"\w+")
 # A failed decode costs a pass over the text, so their number is bounded.
@@ -27,6 +65,10 @@ class Body(Value, frozen=True):
     text: str
     cut: bool
     """The server stopped the model before this part was over."""
+    boxes: tuple[str, ...] = ()
+    """What the model marked as final within the text."""
+    unsure: bool = False
+    """It came as reasoning, with no reply after it, so it may be mere thought."""
 
 
 def was_cut(reply: Reply) -> bool:
@@ -34,14 +76,27 @@ def was_cut(reply: Reply) -> bool:
 
 
 def body_of(reply: Reply) -> Body:
-    """Drop the thinking and the ``<scene>`` block, and unwrap ``<answer>``."""
-    text, cut = reply.text, was_cut(reply)
-    thought_over = bool(reply.reasoning)
+    """Drop the thinking and the ``<scene>`` block, and unwrap ``<answer>``, however a model spells them.
+
+    A server that waits in vain for the end of the thinking gives all of a finished reply as reasoning.
+    """
+    misplaced = not reply.text.strip() and reply.finish_reason == "stop"
+    raw = reply.reasoning if misplaced else reply.text
+    body = _untagged(_WRAPPER.sub("", raw), cut=was_cut(reply), thought_over=bool(reply.reasoning))
+    text = _BOX_EDGE.sub("", body.text).strip()
+    boxes = tuple(_BOX.findall(body.text.rpartition("}")[2]))  # one inside an object is read with it
+    unsure = misplaced and not _BOX.search(raw) and "</answer>" not in raw
+    if unsure and "{" in text and not text.rstrip("` \n").endswith("}"):
+        text = ""  # the model went on after it, so that was a draft
+    return Body(text=text, cut=body.cut, boxes=boxes, unsure=unsure)
+
+
+def _untagged(text: str, *, cut: bool, thought_over: bool) -> Body:
     kept: list[str] = []
     answers: list[str] = []
     inside, position = "", 0
     for tag in _tags(text):
-        name, piece = tag.group().lower(), text[position : tag.start()]
+        name, piece = _TAGS[tag.group().lower()], text[position : tag.start()]
         if name == "</think>":
             # A chat template may open the block, so all that came before was thought.
             kept, answers, inside, thought_over = [], [], "", True
@@ -140,15 +195,37 @@ def repetition(text: str) -> float:
 
     A sentence repeats when four in five of its word pairs have been seen. A long stretch with no
     full stop counts as one sentence for every 24 words, so that a loop inside it shows too.
+    In JSON, keys, numbers and labels recur by design, so each free text in it is measured by itself.
     """
+    prose: list[str] = []
+    repeats: list[bool] = []
+    seen: set[str] = set()
+    position = 0
+    for start, end, fields in _decoded(text):
+        prose.append(text[position:start])
+        repeats += [True] if text[start:end] in seen else _repeats_within(fields)
+        seen.add(text[start:end])
+        position = end
+    repeats += _repeats("\n".join([*prose, text[position:]]))
+    return sum(repeats) / len(repeats) if repeats else 0.0
+
+
+def _repeats_within(fields: Fields) -> list[bool]:
+    repeats: list[bool] = []
+    values: list[object] = [fields]
+    while values:
+        value = values.pop()
+        values += [*as_fields(value).values(), *as_list(value)]
+        repeats += _repeats(value) if isinstance(value, str) and len(value.split()) > 1 else []
+    return repeats or [False]
+
+
+def _repeats(text: str) -> Iterator[bool]:
     seen: set[tuple[str, str]] = set()
-    total = repeated = 0
     for sentence in _SENTENCE_END.split(text.casefold()):
         words = _WORD.findall(sentence)
         for start in range(0, len(words), 24):
             run = words[start : start + 24]
             pairs = set(zip(run, run[1:] or [""], strict=False))
-            total += 1
-            repeated += len(pairs & seen) >= 0.8 * len(pairs)
+            yield len(pairs & seen) >= 0.8 * len(pairs)
             seen |= pairs
-    return repeated / total if total else 0.0

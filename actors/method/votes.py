@@ -29,7 +29,9 @@ def samples_needed(readings: Sequence[Reading], method: Method) -> int:
 def tally(item: Item, readings: Sequence[Reading], method: Method) -> Answer:
     cast = _cast(readings)
     if not cast:
-        status = Counter(each.status for each in readings).most_common(1)[0][0]
+        counts = Counter(each.status for each in readings)
+        # A sample that was withheld might have been the usable one.
+        status = "withheld" if counts["withheld"] else counts.most_common(1)[0][0]
         chosen = next(each for each in readings if each.status == status)
     else:
         leader, count = cast.most_common(1)[0]

@@ -13,11 +13,12 @@ from functools import partial
 from typing import NamedTuple, TypeVar
 
 import anyio
+from msgspec.structs import replace
 
 from ...contracts.errors import AccessDenied, CallError, SetupError
 from ...contracts.hosts import Host
 from ...contracts.media import Media
-from ...contracts.model import Load, Model, Request, ServerInfo, Usage
+from ...contracts.model import Attachment, Completion, Load, Model, Reply, Request, ServerInfo, Usage
 from ...contracts.profile import Profile
 from ..tasks import open_nursery
 from .availability import Availability
@@ -30,7 +31,11 @@ DESCRIBE_TIMEOUT = 15.0
 QUIET_BEFORE_PROBING = 2.0
 WARM_UP = 3.0
 """What a server's first request gets on top of ``stall``."""
-PROBE = Request(purpose="probe", text="Name the main colour, in one word.", max_tokens=8, temperature=0.0)
+PROBE = Request(
+    purpose="probe", text="Name the main colour, in one word.", max_tokens=8, temperature=0.0, seed=1
+)
+"""Its seed is not 0, which a proxy may leave out, and so hide that the server refuses seeds."""
+_NO_ROOM = Reply(text="", finish_reason="length")
 
 
 class Ready(NamedTuple):
@@ -79,11 +84,12 @@ class Health:
                 described, attachment = Ready(info), await self._model.attach(media, profile)
                 listed_at = min(listed_at, anyio.current_time())
                 with anyio.move_on_after(self._stall + WARM_UP):
-                    completion = await self._model.complete(PROBE, attachment, profile)
-                    on_usage(completion.usage)
+                    completion = await self._probe(info, attachment, profile, on_usage)
                     return Ready(info, completion.model or "")
                 return self._frozen()
             except AccessDenied as error:
+                if self._amended_for(error):
+                    continue
                 if described:
                     return described  # the canary, or the first call, reports a refusal with its fix
                 if self._availability.generation:  # it has served before, so it may again
@@ -91,6 +97,8 @@ class Health:
                 raise SetupError(str(error)) from error
             except CallError as error:
                 on_usage(error.usage or Usage())
+                if self._amended_for(error):
+                    continue
                 now, cause = anyio.current_time(), str(error).rstrip(".")
                 # A server that lists its model has booted, so it gets only as long as a running one.
                 late = now >= deadline or (described and now >= listed_at + self._stall + WARM_UP)
@@ -104,6 +112,30 @@ class Health:
                     return f"was not ready within {self._host.boot_timeout:g} s ({cause})"
                 await anyio.sleep(max(pause, min(error.retry_after or 0, 60)))
                 pause = min(pause * 1.5, 2.0)
+
+    async def _probe(
+        self, info: ServerInfo, attachment: Attachment, profile: Profile, on_usage: Callable[[Usage], None]
+    ) -> Completion:
+        """A server of unknown kind may take one temperature and not another, so it is tried with both."""
+
+        async def ask(**changes: object) -> Completion:
+            completion = await self._model.complete(replace(PROBE, **changes), attachment, profile)
+            on_usage(completion.usage)
+            return completion
+
+        completion = await ask()
+        if completion.model is None and completion.replies == (_NO_ROOM,):  # it thinks before it answers
+            completion = await ask(max_tokens=profile.max_tokens)
+        if profile.temperature and info.kind == "other" and "temperature" not in info.amended:
+            await ask(temperature=profile.temperature)
+        return completion
+
+    def _amended_for(self, error: CallError | AccessDenied) -> bool:
+        """The dialect is part of the condition, so only the first boot may change it."""
+        if self._availability.generation or not error.amendment:
+            return False
+        self._model.amend(error.amendment)
+        return True
 
     async def _describe(self) -> ServerInfo:
         with anyio.move_on_after(min(DESCRIBE_TIMEOUT, max(self._host.boot_timeout, PROBE_TIMEOUT))):

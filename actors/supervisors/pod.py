@@ -18,7 +18,7 @@ from ...contracts.errors import (
     ServerNotReady,
     SetupError,
 )
-from ...contracts.events import ServerReady, ServerStarting, ServerStopped
+from ...contracts.events import Notice, ServerReady, ServerStarting, ServerStopped
 from ...contracts.hosts import Endpoint, Host
 from ...contracts.media import Media
 from ...contracts.model import Model, ServerInfo
@@ -99,9 +99,13 @@ class PodSupervisor:
         self, endpoint: Endpoint, model: Model, health: Health, availability: Availability
     ) -> Server:
         began = anyio.current_time()
+        if isinstance(self.probe, ServerInfo) and self.probe.amended:
+            model.amend(self.probe.amended)
         info = await self._wait_ready(endpoint, health)
         if isinstance(info, str):  # a first start that fails would fail again
             raise ServerNotReady(await self._lost(endpoint, info))
+        if info.amended and isinstance(self.probe, Media):
+            self.recorder.event(Notice(message=_dialect_notice(info)))
         self._open(availability, began)
         return Server(
             endpoint=replace(endpoint, model=_model_to_ask(endpoint, info)),
@@ -210,6 +214,14 @@ class PodSupervisor:
 
     def _record(self, kind: str, message: str) -> None:
         self.recorder.note(FailureRecord(phase="server", kind=kind, causes=(message,)))
+
+
+def _dialect_notice(info: ServerInfo) -> str:
+    changes = (f"{name} ({f'sent as {new}' if new else 'left out'})" for name, new in info.amended.items())
+    notice = f"The server refuses {', '.join(changes)}."
+    if "temperature" in info.amended:
+        notice += " Its own temperature applies to every sample and vote, so answers may not repeat."
+    return notice
 
 
 def _model_to_ask(endpoint: Endpoint, info: ServerInfo) -> str:

@@ -156,7 +156,7 @@ class Doctor:
             await host.prepare()
             if attached_provider(experiment) is None:
                 return " ".join(notices) or "its program is there"
-            endpoint = await host.start()  # attaching starts nothing
+            endpoint = replace(await host.start(), model=experiment.model)  # attaching starts nothing
         finally:
             await host.stop()
         with anyio.move_on_after(SERVER_TIMEOUT):

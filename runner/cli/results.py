@@ -59,6 +59,8 @@ def verdicts(run: Run) -> Iterator[RenderableType]:
         if not clip.finished:
             cause = clip.end.error if clip.end else run.clips.unreadable.get(clip.id, "Not done yet.")
             causes.setdefault(f"{_state(clip)}: {cause}", []).append(clip.id)
+        elif clip.end and clip.end.withheld:
+            causes.setdefault(f"finished with answers missing. {clip.end.withheld}", []).append(clip.id)
     for cause, ids in list(causes.items())[:MOST_ROWS]:
         names = ", ".join(ids[:20]) + (f" and {len(ids) - 20} more" if len(ids) > 20 else "")
         yield Text(plain(f"{names} {cause}"), style="yellow")

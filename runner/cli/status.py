@@ -54,7 +54,7 @@ def _lines(status: Status) -> Iterator[str]:
     if status.stopped_by:
         yield f"  Stopped: {status.stopped_by}"
     by_cause: dict[str, list[str]] = {}
-    for clip, cause in status.unfinished.items():
+    for clip, cause in (status.withheld | status.unfinished).items():
         by_cause.setdefault(cause, []).append(clip)
     for cause, clips in list(by_cause.items())[:20]:
         yield f"  {some(clips, 12)}: {cause}"

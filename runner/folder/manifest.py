@@ -63,7 +63,8 @@ def condition_changes(
 ) -> dict[str, str]:
     """A phrase for each axis on which this plan is not the run's."""
     then = _implied_axes(earlier, plan) | earlier.condition
-    changed = differences(then, condition_of(plan, list(clips)))
+    none = {"dropped_fields": ""}  # that a field is sent is on no record, but is as much a choice
+    changed = differences(none | then, none | condition_of(plan, list(clips)))
     if earlier.server.answers_as is None and then.get("model") == plan.model:
         # The run is on record under the name that it asked for, so the server's list has to tell.
         changed.pop("model", None)

@@ -26,6 +26,8 @@ class Status(Value, frozen=True):
     clips_finished: int
     unfinished: dict[str, str]
     """The cause, by clip id."""
+    withheld: dict[str, str]
+    """Why the provider withheld answers, by clip id. A resume does not ask for them again."""
     calls: int
     last_activity: datetime | None
     seconds_left: float | None
@@ -129,6 +131,9 @@ def read_status(run: Path) -> Status:
         clips=len(stored.clips),
         clips_finished=len(stored.clips) - len(unfinished),
         unfinished=unfinished,
+        withheld={
+            id: clip.end.withheld for id, clip in stored.clips.items() if clip.end and clip.end.withheld
+        },
         calls=len(activity.replies),
         last_activity=activity.last,
         seconds_left=activity.pace().seconds_left(len(unfinished)) if running else None,

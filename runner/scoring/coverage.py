@@ -85,6 +85,10 @@ def advice(facts: Facts, items: ItemScore, replies: ReplyScore) -> Iterator[str]
             "Accuracy is over the others, and its bounds allow for these."
             + ("" if facts.tree else " If an engine chose the questions, give it as --engine.")
         )
+    if withheld := [each for each in facts.answers if each.answer.status == "withheld"]:
+        clips = some(list(dict.fromkeys(each.clip for each in withheld)))
+        cause = withheld[0].answer.reason or "Withheld by the provider."
+        yield f"Missing, and not scored: {counted(len(withheld), 'answer')} of {clips}. {cause}"
     if refused := [name for name, clip in facts.clips.items() if was_refused(clip.stored)]:
         yield f"The server refused Stage 0 for {some(refused)}, which went on without a table."
     if (cut := replies.truncated).count:

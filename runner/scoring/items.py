@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
+from ...contracts.answers import MISSING
 from ...contracts.base import Value
 from .facts import ITEM_STATES, Facts, JudgedAnswer, said
 from .rates import Accuracy, Interval, Rate, accuracy, bounds, rate
@@ -35,7 +36,7 @@ class ItemScore(Value, frozen=True):
     precision: Rate
     """Values that are right."""
     missing: int
-    """Labelled items with no answer, through an infrastructure failure, an unfinished run or an omission."""
+    """Labelled items with no answer, since it failed, was withheld, is yet to come or is omitted."""
     omitted: int
     """Those of the missing items that a file of answers leaves out."""
     unanswered: int
@@ -71,7 +72,7 @@ def item_accuracy(answers: Iterable[JudgedAnswer]) -> Accuracy:
 
 def score_items(facts: Facts) -> ItemScore:
     scored, right = facts.scored, item_accuracy(facts.scored)
-    others = [state for state in ITEM_STATES if state not in ("correct", "provider_fail")]
+    others = [state for state in ITEM_STATES if state not in ("correct", *MISSING)]
     absent = Counter(why for clip in facts.clips.values() for why in clip.absent.values())
     missing = sum(clip.missing for clip in facts.clips.values())
     return ItemScore(

@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from ...actors.method.parse_text import repetition, was_cut
-from ...contracts.answers import Answer, Parse
+from ...contracts.answers import MISSING, Answer, Parse, Reading
 from ...contracts.base import Value
 from ...contracts.records import CallRecord
 from ..folder.read import StoredClip
@@ -68,8 +68,12 @@ class ReplyScore(Value, frozen=True):
     """Answers that changed when the table named another vehicle as the counterpart."""
 
 
+def _given(answer: Answer) -> list[Reading]:
+    return [vote for vote in answer.votes if vote.status != "withheld"]
+
+
 def _samples(clip: StoredClip, answer: Answer) -> list[tuple[Parse, CallRecord | None]]:
-    return [(vote.parse, clip.calls.get(vote.call)) for vote in answer.votes]
+    return [(vote.parse, clip.calls.get(vote.call)) for vote in _given(answer)]
 
 
 def _texts(clip: StoredClip, answer: Answer) -> list[str]:
@@ -89,11 +93,11 @@ def collision_claims(text: str) -> set[bool]:
 
 def _events(clip: StoredClip, *, from_run: bool) -> Iterator[tuple[str, bool]]:
     """Each observation about one clip, under the name of the rate that it belongs to."""
-    answers = [answer for answer in clip.answers if answer.status != "provider_fail"]
+    answers = [answer for answer in clip.answers if answer.status not in MISSING]
     claims: list[set[bool]] = []
     for answer in answers:
         # A file keeps only the outcome. In a run, an answer with no votes had no call.
-        for sample in answer.votes if from_run else (answer,):
+        for sample in _given(answer) if from_run else (answer,):
             yield "format_error", sample.status == "format_error"
             yield "truncated", sample.status == "truncated"
         for parse, call in _samples(clip, answer):

@@ -10,6 +10,7 @@ import msgspec
 
 from ...contracts.model import Message, Request
 from .attachments import MediaParts, text_part
+from .dialects import merged
 
 _GAP = "\n\n"
 """Ends each text that another follows, since most chat templates join parts with nothing between."""
@@ -57,13 +58,3 @@ def body(
     head += (text_part(text) + b"," for text in before if text is not None)
     tail = b",".join(text_part(text) for text in after if text is not None) + b"]}]}"
     return b"".join(head), form.parts, tail
-
-
-def merged(*layers: dict[str, Any]) -> dict[str, Any]:
-    """Later layers win, table by table."""
-    result: dict[str, Any] = {}
-    for layer in layers:
-        for name, value in layer.items():
-            both_tables = isinstance(result.get(name), dict) and isinstance(value, dict)
-            result[name] = merged(result[name], layer[name]) if both_tables else value
-    return result

@@ -1,7 +1,7 @@
 """The client of one OpenAI-compatible server."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
@@ -20,6 +20,7 @@ from ...contracts.model import (
     Message,
     Request,
     ServerInfo,
+    Usage,
 )
 from ...contracts.profile import Profile
 from ..http import Route, reading
@@ -27,6 +28,7 @@ from ..video.identity import unchanged
 from . import bodies
 from .attachments import EncodedMedia, MediaParts, encode_file, encode_frames
 from .delivery import Courier
+from .dialects import DIALECTS, PLAIN, Dialect
 from .failures import Failures
 from .probes import Probes, release
 from .profiles import as_served
@@ -66,12 +68,20 @@ class ModelClient:
 
     async def describe(self) -> ServerInfo:
         server = await self._probes.describe(self._model)
+        server = msgspec.structs.replace(server, amended=self._server.amended)
         if server.kind == "vllm":
             takes_lists = release(server) < (0, 31) or await self._trusts_request_settings(server)
             server = msgspec.structs.replace(server, frame_lists=takes_lists)
         self._server = server
         self._model = self._model or (server.models[0] if len(server.models) == 1 else None)
         return server
+
+    def amend(self, amendment: Mapping[str, str]) -> None:
+        self._server = msgspec.structs.replace(self._server, amended={**self._server.amended, **amendment})
+
+    @property
+    def _dialect(self) -> Dialect:
+        return DIALECTS.get(self._provider.name) or DIALECTS.get(self._server.kind, PLAIN)
 
     async def alive(self) -> bool:
         return await self._probes.alive()
@@ -102,9 +112,17 @@ class ModelClient:
             answer = await self._post(body, on_accepted)
             return msgspec.structs.replace(answer, replies=answer.replies[:n], sent=sent)
 
-        if media.named and await self._may_name(media, media.named, profile):
-            return await send_once(media, media.named, send)
-        return await send(media.full)
+        try:
+            if media.named and await self._may_name(media, media.named, profile):
+                return await send_once(media, media.named, send)
+            return await send(media.full)
+        except (CallError, AccessDenied) as error:
+            if isinstance(error, CallError) and error.reply:
+                sent = bodies.messages(request, media.texts, fold_system=profile.fold_system)
+                return Completion(replies=(error.reply,), usage=error.usage or Usage(), sent=sent)
+            fields = self._fields(request, profile)
+            error.amendment = {name: new for name, new in error.amendment.items() if name in fields}
+            raise
 
     def preview(self, request: Request, media: Media, profile: Profile, server: ServerInfo) -> bytes:
         """The body that such a server would be sent for one sample. Nothing is sent. Blocking."""
@@ -125,7 +143,7 @@ class ModelClient:
         slot: int | None,
         stream: bool,
     ) -> tuple[tuple[Message, ...], Sequence[bytes]]:
-        fields = self._fields(profile, slot) | bodies.sampling(request, n, stream=stream)
+        fields = self._fields(request, profile, n=n, slot=slot, stream=stream)
         sent = bodies.messages(request, media.texts, fold_system=profile.fold_system)
         return sent, bodies.body(fields, sent, media.texts, form)
 
@@ -138,25 +156,18 @@ class ModelClient:
         profile = as_served(profile, self._server)
         if media.spec.file_fps is None:
             return encode_frames(media, profile, self._server)
-        if self._server.kind == "llama":
-            raise CallError("llama-server takes no video files; send it frames instead.", kind="refused")
+        if not self._dialect.takes_files:
+            raise CallError("This server takes no video files; send it frames instead.", kind="refused")
         clip = media.spec.clip
         with unchanged(Path(clip.path), clip.sha256):
             return encode_file(media, self._courier.url(clip), profile, self._server)
 
-    def _fields(self, profile: Profile, slot: int | None) -> dict[str, Any]:
-        """What this server gets with every request."""
-        server = self._server
-        kind = server.kind if self._provider.name == "custom" else self._provider.name
-        own = bodies.merged(*(extras for name, extras in profile.extra_body_for.items() if name == kind))
-        fields = bodies.merged(self._provider.extra_body, profile.extra_body, own)
-        if self._provider.name in ("nvidia", "openai") or server.kind != "other":
-            for name in {"reasoning", "provider"} - own.keys():  # OpenRouter's own, which others refuse
-                fields.pop(name, None)
-        fields["model"] = self._model or next(iter(server.models), "")
-        if server.kind == "llama":
-            fields |= {"cache_prompt": True} if slot is None else {"cache_prompt": True, "id_slot": slot}
-        return fields
+    def _fields(
+        self, request: Request, profile: Profile, *, n: int = 1, slot: int | None = None, stream: bool = False
+    ) -> dict[str, Any]:
+        model = self._model or next(iter(self._server.models), "")
+        plain = {"model": model} | bodies.sampling(request, n, stream=stream)
+        return self._dialect.fields(plain, profile, slot, self._server.amended)
 
     async def _post(self, body: Sequence[bytes], on_accepted: Callable[[], None] | None = None) -> Completion:
         transport = self._transport or await self._load_transport()
@@ -221,11 +232,11 @@ class ModelClient:
         """From 0.31, vLLM takes a frame list's timing only if started with a flag that no route reports."""
         if self._server.version == server.version:
             return self._server.frame_lists
-        probe = {
+        probe = self._fields(_HELLO, _GENERIC) | {
             "model": self._model if self._model in server.models else server.models[0],
             "messages": [{"role": "user", "content": _HELLO.text}],
             "media_io_kwargs": {"video": {"num_frames": -1, "fps": 1}},
-        } | bodies.sampling(_HELLO, 1, stream=False)
+        }
         refusal = await self._refusal_of([msgspec.json.encode(probe)])
         if refusal and refusal.retryable:  # the form of the frames is part of a run's condition
             raise refusal

@@ -7,9 +7,11 @@ from typing import cast
 import msgspec
 
 from ...contracts.errors import AccessDenied, CallError, FailureKind
+from ...contracts.model import Reply
 from ..echoes import Hider
 from ..http import parse_retry_after
 from ..secrets import hide_address, in_address, in_environment, looks_random
+from .dialects import AMENDABLE, advice, amendment, refused_fields
 from .providers import provider_at
 from .usage import read_usage
 
@@ -51,6 +53,13 @@ _WOULD_FAIL_AGAIN: tuple[tuple[str, FailureKind, str], ...] = (
 )
 """What a server's words prove whatever the status, since a 500 can be as deterministic as a 400."""
 
+_FILTERED = re.compile(
+    r"content.?(policy|filter|management)|data_inspection_failed|inappropriate content|prohibited_content"
+    r"|\b(input|prompt|request|content|image)( \w+){0,2} flagged|requires moderation|moderation_blocked"
+)
+_FILTER_IS_DOWN = re.compile("unavailable|timed? ?out|filter_error")
+"""What is withheld is never asked again, so a filter's own failure must not pass for its verdict."""
+
 _ERROR_TYPES = {"rate_limit_exceeded": 429, "insufficient_quota": 402, "invalid_api_key": 401}
 
 
@@ -64,6 +73,8 @@ class Failures:
         self.key_hider = Hider([api_key], whole=True)
         self.reply_hider = Hider([api_key, *filter(looks_random, secrets)], whole=True)
         self._provider = provider_at(base_url)
+        self.listed_fields: tuple[object, ...] = ()
+        """Those that the server's list of models says the model takes, if it says."""
 
     def refusal(self, status: int, body: bytes, retry_after: str | None = None) -> CallError | AccessDenied:
         """For an error status, or for an error object that came with status 200."""
@@ -87,11 +98,22 @@ class Failures:
         evidence = f"{words} {fields.get('type')} {fields.get('code')} {fields.get('error_type')}"
         evidence = (evidence if words else quote)[:_LONGEST_READ].lower()
         if status not in (401, 402, 429):
+            if reply := _reply_in(evidence, quote):
+                error = CallError(said, kind="refused", status=status)
+                error.reply = reply
+                return error
             for pattern, kind, fix in _WOULD_FAIL_AGAIN:
                 if re.search(pattern, evidence):
                     return CallError(f"{said} {fix}", kind=kind, status=status)
         if fix := self._denial_fix(status, evidence):
-            return AccessDenied(f"{said} {fix}")
+            denial = AccessDenied(f"{said} {fix}")
+            if "requested parameters" in evidence and self.listed_fields:  # it does not say which
+                denial.amendment = amendment(name for name in AMENDABLE if name not in self.listed_fields)
+            return denial
+        if status in (400, 422) and (refused := refused_fields(evidence, fields.get("param"))):
+            error = CallError(f"{said} {advice(refused)}", kind="refused", status=status)
+            error.amendment = amendment(refused)
+            return error
         kind, fix = self._by_status(status, evidence, is_json=bool(fields))
         return CallError(
             f"{said} {fix}", kind=kind, status=status, retry_after=parse_retry_after(retry_after)
@@ -100,9 +122,11 @@ class Failures:
     def unreachable(self, error: BaseException) -> CallError:
         while (cause := error.__cause__) and (str(cause) or not str(error)):
             error = cause
+        cause = self._quote(str(error)) or type(error).__name__
+        is_ours = "Too many open files" in cause
+        fix = "Raise `ulimit -n`, or lower --concurrency." if is_ours else "Check that it is running there."
         return CallError(
-            f"The connection to the model server at {self._base_url} failed "
-            f"({self._quote(str(error)) or type(error).__name__}). Check that it is running there.",
+            f"The connection to the model server at {self._base_url} failed ({cause}). {fix}",
             kind="connection",
         )
 
@@ -154,6 +178,14 @@ class Failures:
         return words if len(words) <= _LONGEST_QUOTE else words[:_LONGEST_QUOTE] + "…"
 
 
+def _reply_in(evidence: str, quote: str) -> Reply | None:
+    if _FILTERED.search(evidence) and not _FILTER_IS_DOWN.search(evidence):
+        return Reply(text="", finish_reason="content_filter", refusal=quote)
+    if "output limit was reached" in evidence:  # OpenAI's models, when they are still thinking
+        return Reply(text="", finish_reason="length")
+    return None
+
+
 def _names_a_missing_model(status: int, evidence: str) -> bool:
     """The 404 of a wrong address may quote the route ``/models``, which says nothing of a model."""
     pattern = "(?<!/)model|account|no endpoints" if status == 404 else "not a valid model|model_not_found"
@@ -167,6 +199,8 @@ def _error_fields(body: bytes) -> dict[str, object]:
     except (ValueError, RecursionError):
         return {}
     fields: dict[str, object] = {}
+    if isinstance(value, list):  # Gemini's
+        value = next(iter(cast("list[object]", value)), None)
     for inner in ("error", "metadata", ""):
         if isinstance(value, dict):
             fields |= cast("dict[str, object]", value)

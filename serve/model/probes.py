@@ -2,7 +2,7 @@
 
 import math
 import re
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import anyio
 import httpx
@@ -10,7 +10,8 @@ import msgspec
 
 from ...contracts.errors import CallError
 from ...contracts.model import Load, ServerInfo
-from ..http import CLOSE_TIMEOUT, LARGEST_RESPONSE, Route, TooLarge, Unpacker, reading
+from ..http import CLOSE_TIMEOUT, LARGEST_RESPONSE, Route, TooLarge, Unpacker, reading, user_agent
+from .dialects import dialect_of_owner
 from .failures import Failures
 from .metrics import read_cache_size, read_load
 from .providers import provider_at
@@ -21,7 +22,6 @@ _REMOTE_PAUSE = 30.0
 """Seconds for which a remote server's model list, which may be large and rate-limited, proves it alive."""
 
 _ABSENT = (301, 302, 303, 307, 308, 400, 401, 403, 404, 405, 410, 501)
-_VLLM_MAX_N = 128
 
 
 class _Listed(msgspec.Struct):
@@ -29,6 +29,7 @@ class _Listed(msgspec.Struct):
     owned_by: object = None
     max_model_len: object = None
     root: object = None
+    supported_parameters: object = None
 
 
 class _Models(msgspec.Struct):
@@ -68,7 +69,7 @@ class Probes:
         self._root = base_url.removesuffix("/v1")
         self._route = route
         self._failures = failures
-        self._headers = {"Accept-Encoding": "identity"}
+        self._headers = {"Accept-Encoding": "identity", "User-Agent": user_agent()}
         if api_key:
             self._headers["Authorization"] = f"Bearer {api_key}"
         self._absent: set[str] = set() if provider_at(base_url).name == "custom" else {"/health", "/metrics"}
@@ -87,7 +88,13 @@ class Probes:
         self._seen_up = True
         self._listed_at = anyio.current_time()
         listed = found if isinstance(found, list) else found.data or []
+        for each in listed:
+            if each.id.removeprefix(dialect_of_owner(each.owned_by).id_prefix) == model:
+                each.id = model or ""
         chosen = next((each for each in listed if each.id == model), listed[0] if listed else _Listed(""))
+        dialect, fields = dialect_of_owner(chosen.owned_by), chosen.supported_parameters
+        if isinstance(fields, list) and model in (chosen.id, None):
+            self._failures.listed_fields = tuple(cast("list[object]", fields))
         hide = self._failures.reply_hider.hide
         # The id in use goes into requests and the condition, though it may look like a key, as a hash does.
         used = chosen.id if chosen.id == model or (model is None and len(listed) == 1) else None
@@ -97,13 +104,12 @@ class Probes:
         facts: dict[str, Any] = {"models": tuple(ids)}
         if isinstance(chosen.max_model_len, int):
             facts["context"] = chosen.max_model_len
-        if chosen.owned_by == "vllm" and (version := await self._document("/version", _Version)):
+        if dialect.name == "vllm" and (version := await self._document("/version", _Version)):
             kv_tokens, block_tokens = read_cache_size(await self._metrics_page())
-            facts |= {"kind": "vllm", "version": hide(version.version), "max_n": _VLLM_MAX_N}
+            facts |= {"kind": "vllm", "version": hide(version.version), "max_n": dialect.max_n}
             facts |= {"kv_tokens": kv_tokens, "block_tokens": block_tokens}
             facts["weights"] = hide(_repository(chosen.root)) if isinstance(chosen.root, str) else None
-        elif chosen.owned_by == "llamacpp" and (props := await self._document("/props", _Props)):
-            # max_n stays 1: further samples would take other slots, and with them other clips' caches.
+        elif dialect.name == "llama" and (props := await self._document("/props", _Props)):
             facts |= {
                 "kind": "llama",
                 "version": props.build_info and hide(props.build_info),

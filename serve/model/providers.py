@@ -2,7 +2,6 @@
 
 import os
 import re
-from typing import Any
 from urllib.parse import urlsplit
 
 import msgspec
@@ -11,6 +10,7 @@ from ...contracts.base import Value
 from ...contracts.errors import SetupError
 from ..environment import Source, Sources
 from ..http import is_loopback
+from .dialects import DIALECTS
 
 ADDRESS_VARIABLES = ("VLM_PROVIDER_BASE_URL", "OPENAI_BASE_URL")
 
@@ -21,8 +21,6 @@ class Provider(Value, frozen=True):
     api_key: str | None = None
     key_variable: str = "VLLM_API_KEY or VLM_PROVIDER_API_KEY"
     """Where a user should put its key."""
-    extra_body: dict[str, Any] = {}
-    """The client adds this to every request to that address."""
     chosen_by: str = ""
     """What named this address, if the user's settings did not."""
     key_from: str = ""
@@ -34,27 +32,20 @@ class Provider(Value, frozen=True):
         return f"Provider({self.name!r}, {self.base_url!r})"
 
 
-_OPENROUTER = Provider(
-    name="openrouter",
-    base_url="https://openrouter.ai/api/v1",
-    key_variable="OPENROUTER_API_KEY",
-    # Otherwise a provider silently drops the seed, schema or logprobs that it does not support.
-    extra_body={"provider": {"require_parameters": True}},
-)
-_NVIDIA = Provider(
-    name="nvidia", base_url="https://integrate.api.nvidia.com/v1", key_variable="NVIDIA_API_KEY"
-)
-_OPENAI = Provider(name="openai", base_url="https://api.openai.com/v1", key_variable="OPENAI_API_KEY")
-_HOSTED = (_OPENROUTER, _NVIDIA, _OPENAI)
+_HOSTED = {
+    name: Provider(name=name, base_url=dialect.address, key_variable=dialect.key_variable)
+    for name, dialect in DIALECTS.items()
+    if dialect.address
+}
 
 _OPEN_VARIABLES = ("VLM_PROVIDER_API_KEY", "VLLM_API_KEY", "OPENAI_API_KEY")
 """People keep the keys of any server in these."""
-_KEY_VARIABLES = (*_OPEN_VARIABLES, _OPENROUTER.key_variable, _NVIDIA.key_variable)
+_KEY_VARIABLES = dict.fromkeys((*_OPEN_VARIABLES, *(each.key_variable for each in _HOSTED.values())))
 
 
 def provider_at(base_url: str) -> Provider:
     """The hosted API at this address, or a custom server. It has no key yet."""
-    for provider in _HOSTED:
+    for provider in _HOSTED.values():
         if _origin(provider.base_url) == _origin(base_url):
             return msgspec.structs.replace(provider, base_url=base_url)
     return Provider(base_url=base_url)
@@ -75,7 +66,7 @@ def provider_for(model: str | None, base_url: str | None, sources: Sources) -> P
         if source := sources.setting(variable):
             chosen_by = f"{variable} in {source.name}"
             return _with_key(source.get(variable), sources, named_in=source, chosen_by=chosen_by)
-    routed = _NVIDIA if model.lower().startswith("nvidia/") else _OPENROUTER
+    routed = _HOSTED["nvidia" if model.lower().startswith("nvidia/") else "openrouter"]
     if "gguf" in model.lower() or not sources.setting(routed.key_variable):
         return None
     return _with_key(routed.base_url, sources, named_in=None, chosen_by=f"{routed.key_variable} is set")
@@ -118,7 +109,7 @@ def _with_key(address: str, sources: Sources, *, named_in: Source | None, chosen
 def _home_of(variable: str, source: Source) -> str:
     """The address that a key is for: the one beside it, else its provider's. Empty if it has neither."""
     beside = variable.replace("_API_KEY", "_BASE_URL")
-    own = [hosted.base_url for hosted in _HOSTED if hosted.key_variable == variable]
+    own = [hosted.base_url for hosted in _HOSTED.values() if hosted.key_variable == variable]
     return (beside in ADDRESS_VARIABLES and source.get(beside)) or "".join(own)
 
 

@@ -15,7 +15,9 @@ _NOT_ANSWERS = ("abort", "error")
 
 
 class _Part(msgspec.Struct):
+    type: str = "text"
     text: str = ""
+    refusal: str = ""
 
 
 class _Message(msgspec.Struct):
@@ -41,6 +43,8 @@ class _Choice(msgspec.Struct):
     delta: _Message | None = None
     logprobs: _Logprobs | None = None
     finish_reason: str | None = None
+    native_finish_reason: object = None
+    """What the provider behind OpenRouter said."""
     error: object = None
 
 
@@ -61,7 +65,8 @@ _decode_body = msgspec.json.Decoder(_Body, strict=False).decode
 class _Draft:
     text: list[str] = field(default_factory=list[str])
     reasoning: list[str] = field(default_factory=list[str])
-    logprobs: tuple[tuple[str, float], ...] = ()
+    refusal: list[str] = field(default_factory=list[str])
+    logprobs: tuple[tuple[str, float], ...] | None = None
     finish_reason: str | None = None
 
 
@@ -129,7 +134,7 @@ class ResponseReader:
                 raise self._failures.refusal(200, msgspec.json.encode({"error": choice.error}))
             if self._streamed:
                 _extend(self._drafts.setdefault(choice.index or 0, _Draft()), choice)
-            elif choice.message:
+            elif choice.message or _filtered(choice):
                 index = position if choice.index is None or choice.index in self._drafts else choice.index
                 _extend(self._drafts.setdefault(index, _Draft()), choice)
 
@@ -151,27 +156,38 @@ class ResponseReader:
         text, reasoning, reason = "".join(draft.text), "".join(draft.reasoning), draft.finish_reason
         if reason in _NOT_ANSWERS:
             raise self._failures.unusable(f"a reply that it gave up on (finish reason {reason})")
-        if reason is None and (self._streamed or not (text or reasoning)):
+        if reason is None and (self._streamed or not (text or reasoning or any(draft.refusal))):
             raise self._failures.unusable("a reply that ends with no finish reason")
         hide = self._failures.reply_hider.hide
         return Reply(
             text=hide(text),
             reasoning=hide(reasoning),
             finish_reason=hide(reason or "stop"),
-            logprobs=tuple((hide(token), logprob) for token, logprob in draft.logprobs),
+            logprobs=tuple((hide(token), logprob) for token, logprob in draft.logprobs or ()),
+            refusal="" if text.strip() else hide("".join(draft.refusal)),
         )
+
+
+def _filtered(choice: _Choice) -> str | None:
+    """Its finish reason, if that says that the reply was withheld."""
+    reasons = map(str, (choice.finish_reason, choice.native_finish_reason))
+    return next((reason for reason in reasons if Reply(text="", finish_reason=reason).withheld), None)
 
 
 def _extend(draft: _Draft, choice: _Choice) -> None:
     if message := choice.message or choice.delta:
-        content = message.content or message.refusal or ""
-        draft.text.append(content if isinstance(content, str) else "".join(part.text for part in content))
+        content = message.content or ""
+        for part in [_Part(text=content)] if isinstance(content, str) else content:
+            (draft.reasoning if part.type in ("thinking", "reasoning") else draft.text).append(part.text)
+            draft.refusal.append(part.refusal)
         draft.reasoning.append(message.reasoning or message.reasoning_content or "")
-    if choice.logprobs and choice.logprobs.content and not draft.logprobs:
-        first = choice.logprobs.content[0]
+        draft.refusal.append(message.refusal or "")
+    if choice.logprobs and choice.logprobs.content and draft.logprobs is None:
+        # The chosen token is not used without its rivals: alone, it would look certain.
         draft.logprobs = tuple(
             (token.token, token.logprob)
-            for token in first.top_logprobs or [first]
+            for token in choice.logprobs.content[0].top_logprobs or ()
             if token.logprob is not None and math.isfinite(token.logprob)
         )
-    draft.finish_reason = choice.finish_reason or draft.finish_reason
+    if choice.finish_reason:
+        draft.finish_reason = _filtered(choice) or choice.finish_reason

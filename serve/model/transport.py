@@ -14,7 +14,7 @@ import httpx2
 import openai
 
 from ...contracts.model import Usage
-from ..http import CLOSE_TIMEOUT, KEEP_ALIVE, LARGEST_RESPONSE, Route, TooLarge, Unpacker, reading
+from ..http import CLOSE_TIMEOUT, KEEP_ALIVE, LARGEST_RESPONSE, Route, TooLarge, Unpacker, reading, user_agent
 from .failures import Failures
 
 _SLICE = 256 * 1024
@@ -39,6 +39,7 @@ class Transport:
         self._headers = {name.lower(): openai.omit for name in self._client.default_headers} | {
             "authorization": f"Bearer {api_key}" if api_key else openai.omit,
             "content-type": "application/json",
+            "user-agent": user_agent(),
             "accept-encoding": "identity",
             "x-stainless-retry-count": openai.omit,
         }

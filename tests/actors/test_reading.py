@@ -172,8 +172,92 @@ def test_a_cut_after_the_answer_loses_nothing(text):
     assert read(text, finish_reason="length")[0] == "rain"
 
 
-def test_the_reasoning_field_is_never_the_answer():
-    assert read("", reasoning=RAIN) == ("format_error", "unparseable")
+@pytest.mark.parametrize(
+    "reasoning",
+    [
+        RAIN,
+        f"```json\n{RAIN}\n```",
+        f"It is wet.\n{RAIN}",
+        "rain",
+        "Wet. <answer>rain</answer>",
+        "\\boxed{rain}",
+    ],
+)
+def test_a_finished_reply_that_came_wholly_as_reasoning_is_read(reasoning):
+    assert read("\n", reasoning=reasoning) == ("rain", "loose")
+
+
+@pytest.mark.parametrize(
+    "reasoning",
+    [
+        "So the answer is rain.",
+        "Rain, I suppose. Let me look again.",
+        f"Perhaps {RAIN}, but let me look again.",
+        f"{SNOW} or {RAIN}",
+        "status: observed\nvalue: rain\nNo, wait.",
+    ],
+)
+def test_mere_thought_gives_no_answer(reasoning):
+    assert read("", reasoning=reasoning) == ("format_error", "unparseable")
+
+
+@pytest.mark.parametrize(
+    ("thinking", "reply"),
+    [
+        ("◁think▷{}", "◁/think▷{}"),
+        ("[THINK]{}", "[/THINK]{}"),
+        ("<seed:think>{}", "</seed:think>{}"),
+        ("<mm:think>{}", "</mm:think>{}"),
+        ("<think>{}", "</think><response>{}</response>"),
+        ("<think>{}", "</think><answer><|begin_of_box|>{}<|end_of_box|></answer>"),
+        ("<|channel>thought\n{}", "<channel|>{}<turn|>"),
+        ("<|START_THINKING|>{}", "<|END_THINKING|><|START_RESPONSE|>{}<|END_RESPONSE|>"),
+        (
+            "<|channel|>analysis<|message|>{}",
+            "<|end|><|start|>assistant<|channel|>final<|message|>{}<|return|>",
+        ),
+        ("<|open|>think<|sep|>{}", "<|close|>think<|sep|><|open|>response<|sep|>{}<|close|>response<|sep|>"),
+        ("My steps are these. {} Or not.", "[BEGIN FINAL RESPONSE]\n{}\n[END FINAL RESPONSE]<|end|>"),
+    ],
+)
+def test_each_familys_markers_part_the_answer_from_a_draft(thinking, reply):
+    draft = thinking.format(SNOW)
+    assert read(draft + reply.format(RAIN)) == ("rain", "clean")
+    assert read(draft + reply.format("rain")) == ("rain", "loose")
+    assert read(draft, finish_reason="length") == ("truncated", "truncated")
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("No snow lies, so it is [rain] today.", "rain"),
+        ('{"status": "observed", "value": "[rain]"}', "rain"),
+        ('{"status": "occluded", "value": "[rain]"}', "occluded"),
+        (f"{RAIN} The car is at [10, 20].", "rain"),
+        (f"{RAIN} So [snow].", "format_error"),
+        ("Either [rain] or [snow].", "format_error"),
+        ("It is [drizzle], a kind of rain.", "format_error"),
+    ],
+)
+def test_a_box_marks_the_answer_within_a_sentence(text, expected):
+    assert read(text.replace("[", "<|begin_of_box|>").replace("]", "<|end_of_box|>"))[0] == expected
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+def test_the_layout_of_json_is_no_repetition_but_a_loop_in_its_text_is(indent):
+    box = {"t": 1, "x0": 5, "y0": 5, "x1": 9, "y1": 9}
+    entity = {"descriptor": "a white van in the left lane", "first_seen": 0, "boxes": [box] * 3}
+    table = json.dumps({"entities": [entity] * 4}, indent=indent)
+    assert repetition(table) == repetition(f"I see vans.\n```json\n{table}\n```") == 0
+    assert repetition(json.dumps({"value": "rain", "reason": "It is wet. " * 10}, indent=indent)) == 0.9
+    assert repetition(json.dumps({"value": "rain"}, indent=indent) * 10) == 0.9
+
+
+def test_what_is_left_of_a_withheld_reply_is_no_answer():
+    assert read(RAIN, finish_reason="content_filter") == ("withheld", "withheld")
+
+
+def test_reasoning_that_was_cut_or_that_a_reply_follows_is_never_the_answer():
     assert read("", reasoning=RAIN, finish_reason="length") == ("truncated", "truncated")
     assert read(SNOW, reasoning=RAIN) == ("snow", "clean")
 
