@@ -166,9 +166,27 @@ async def test_a_stalled_download_ends(hub, monkeypatch):
 def test_too_little_disk_is_found_before_the_download(hub, monkeypatch, capfd):
     monkeypatch.setattr(install.shutil, "disk_usage", lambda path: SimpleNamespace(free=10**8))
     monkeypatch.setattr(files, "find_model", lambda model: ("text", "vision"))
-    monkeypatch.setattr(files, "find_server", lambda: None)
+    monkeypatch.setattr(files, "find_server", lambda model: None)
+    monkeypatch.setattr(install.shutil, "which", lambda name: None)
     assert install.main(DEFAULT_MODEL) == 1
     assert "has 0.1 GB free" in capfd.readouterr().out
+
+
+def test_the_default_model_runs_on_the_tested_build_and_others_on_the_users_own(hub, tmp_path):
+    assert files.find_server(DEFAULT_MODEL) is None
+    (ours := files.server_folder() / "bin" / "llama-server").parent.mkdir(parents=True)
+    ours.touch()
+    (files.server_folder() / files.READY).touch()
+    assert files.find_server(DEFAULT_MODEL) == ours
+    assert files.find_server("org/eye") == tmp_path / "llama-server"
+
+
+def test_the_users_own_server_stands_in_where_ours_cannot_be_installed(hub, tmp_path, monkeypatch, capfd):
+    monkeypatch.setattr(install.shutil, "disk_usage", lambda path: SimpleNamespace(free=10**8))
+    monkeypatch.setattr(files, "find_model", lambda model: ("text", "vision"))
+    assert install.main(DEFAULT_MODEL) == 0
+    assert "cannot be installed" in capfd.readouterr().out
+    assert files.find_server(DEFAULT_MODEL) == tmp_path / "llama-server"
 
 
 @pytest.mark.llama

@@ -12,6 +12,8 @@ DEFAULT_MODEL = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct"
 LLAMA_BUILD = 9222
 READY = ".ready"
 """Written last into a folder that set-up fills. Without it, the folder is an interrupted attempt."""
+UNAVAILABLE = ".unavailable"
+"""In the server's folder: our build could not be installed, so the user's own stands in."""
 
 _REPOSITORY = re.compile(r"\w[\w.-]*/\w[\w.-]*(:[\w.-]+)?")
 _LATER_PART = re.compile(r"-(?!00001)\d{5}-of-\d{5}\.gguf$")
@@ -30,9 +32,13 @@ def model_folder(repository: str) -> Path:
     return cache_folder() / "models" / re.sub("[/:]", "--", repository)
 
 
-def find_server() -> Path | None:
-    """The user's own llama-server, else ours if it is installed."""
-    if own := shutil.which("llama-server"):
+def find_server(model: str) -> Path | None:
+    """The user's own llama-server, else ours if it is installed.
+
+    The default model runs on ours, since other builds may tile its frames and so double their cost.
+    """
+    own = shutil.which("llama-server")
+    if own and (model != DEFAULT_MODEL or (server_folder() / UNAVAILABLE).exists()):
         return Path(own)
     ours = server_folder() / "bin" / "llama-server"
     return ours if (server_folder() / READY).exists() and ours.exists() else None

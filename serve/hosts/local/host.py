@@ -56,7 +56,7 @@ class LocalHost(ProcessHost):
 
     def needs_set_up(self) -> bool:
         """Whether ``prepare`` would download. Raises ``SetupError`` if it plainly cannot succeed."""
-        if files.find_model(self._source) and files.find_server():
+        if files.find_model(self._source) and files.find_server(self._source):
             return False
         if missing := [name for name in _EXTRA if find_spec(name) is None]:
             raise SetupError(
@@ -68,7 +68,7 @@ class LocalHost(ProcessHost):
     async def prepare(self) -> None:
         if self.needs_set_up():
             await self._set_up()
-        server, model = files.find_server(), files.find_model(self._source)
+        server, model = files.find_server(self._source), files.find_model(self._source)
         if server is None or model is None:
             raise SetupError(f"Set-up left files missing in {files.cache_folder()}; delete it and run again.")
         flags = {

@@ -51,8 +51,8 @@ def main(model: str) -> int:
             # The model goes first, because a mistyped name is the likeliest failure.
             if files.find_model(model) is None:
                 _fetch_model(model, events)
-            if files.find_server() is None:
-                _install_server(events)
+            if files.find_server(model) is None:
+                _provide_server(events)
     except Exception as error:
         events.say(_sentence(error, model), failed=True)
         return 1
@@ -173,6 +173,19 @@ def server_specs(system: str) -> list[str]:
     """
     build = "" if system == "darwin" else " cpu*"
     return [f"llama.cpp {relation}{files.LLAMA_BUILD}{build}" for relation in ("==", ">=")]
+
+
+def _provide_server(events: Events) -> None:
+    try:
+        _install_server(events)
+    except Exception:
+        if (own := shutil.which("llama-server")) is None:
+            raise
+        folder = files.server_folder()
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir()
+        (folder / files.UNAVAILABLE).touch()
+        events.say(f"The tested llama-server cannot be installed, so {own} runs. Delete {folder} to retry.")
 
 
 def _install_server(events: Events) -> None:
