@@ -1,5 +1,6 @@
 """The clip actor: takes a seat, runs the strategy, and always records how the clip ended."""
 
+from collections.abc import Callable
 from typing import cast
 
 import anyio
@@ -22,7 +23,11 @@ from .tasks import gravest
 
 
 async def clip_actor(
-    context: RunContext, plan: Plan, clip: ClipInfo, listener: Listener | None = None
+    context: RunContext,
+    plan: Plan,
+    clip: ClipInfo,
+    listener: Listener | None = None,
+    through: Callable[[Calls], Calls] = lambda calls: calls,
 ) -> ClipResult:
     """A clip's own trouble comes back in the result. Only what stops every clip is raised."""
     answers: dict[int, Answer] = {}
@@ -40,7 +45,7 @@ async def clip_actor(
         calls = ClipCalls(context, clip.id, seat, ClipClock(scope), listen)
         calls.append(ClipStarted().record(clip.id))
         try:
-            result = await _run_until_deadline(plan, clip, calls, scope, deadline)
+            result = await _run_until_deadline(plan, clip, through(calls), scope, deadline)
         except Exception as caught:  # a bug in a user's strategy or engine costs its clip alone
             error = _bare(caught)
             if isinstance(error, CliphiveError) and not isinstance(error, ClipError):
@@ -89,7 +94,7 @@ class _OutOfTime(ClipError):
 
 
 async def _run_until_deadline(
-    plan: Plan, clip: ClipInfo, calls: ClipCalls, scope: anyio.CancelScope, deadline: float
+    plan: Plan, clip: ClipInfo, calls: Calls, scope: anyio.CancelScope, deadline: float
 ) -> ClipResult:
     with scope:
         return await run_clip(plan, clip, calls)

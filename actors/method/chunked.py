@@ -7,13 +7,14 @@ from functools import partial
 
 from ...contracts.answers import Answer
 from ...contracts.base import Value
+from ...contracts.media import ClipInfo
 from ...contracts.model import Reply
 from ...contracts.questions import Item
 from ...contracts.records import EventRecord, Record
 from ...serve.model.tokens import media_tokens, text_tokens
 from .clip import Clip
 from .parse_text import as_list, as_number, as_text, body_of, objects, repetition, was_cut
-from .plan import LONGEST_PAST_REASON, View
+from .plan import LONGEST_PAST_REASON, Plan, View
 from .schemas import writer_schema
 
 _KEEP = re.compile(r"(?:^[ *]{0,4}[Kk]eep[ *]{0,4}:|\bKEEP:)(.*)", re.MULTILINE)
@@ -23,6 +24,7 @@ _NUMBER = re.compile(r"(?<![\d.])\d{1,6}(?:\.\d{1,6})?")
 _BYTES_PER_WORD = 7
 _ESTIMATE_MARGIN = 1.25
 _TEMPLATE_TOKENS = 64
+_FILLER = "At 12.5 s a white van in lane 2 slows, and turns left. "
 
 
 class Kept(Value, frozen=True):
@@ -37,9 +39,7 @@ async def chunked(clip: Clip) -> None:
         await clip.interview()
         return
     spans = plan.windows.chunks(clip.info)
-    room = _room_for_notes(clip, 0 if method.keep == "notes" else method.keep_frames)
-    frames = 0 if method.keep == "notes" else -(-method.keep_frames // len(spans))
-    words = 0 if method.keep == "frames" else min(150, max(10, room // len(spans) // _BYTES_PER_WORD))
+    frames, words = _shares(plan, clip.info)
     times: list[float] = []
     notes: list[str] = []
     runaways = 0
@@ -58,11 +58,13 @@ async def chunked(clip: Clip) -> None:
         chosen, note = _spread(kept.times, frames), kept.notes if words else ""
         times += chosen
         notes += [_cut(f"[{start:.0f}-{end:.0f} s] {note}", method.keep_bytes)] if note else []
-        runaways += was_cut(reply) or repetition(note) >= plan.rules.repetition_limit
+        runaways += not ended_well(reply) and (
+            was_cut(reply) or repetition(note) >= plan.rules.repetition_limit
+        )
         await clip.log("chunk", start=start, end=end, times=chosen, notes=note)
     times = _spread(times, method.keep_frames)
     clip.n_kept = len(times)
-    fitted = fit_notes(notes, _room_for_notes(clip, len(times)))
+    fitted = fit_notes(notes, _room_for_notes(plan, clip.info, len(times)))
     await clip.log(
         "kept",
         keep=method.keep,
@@ -73,6 +75,22 @@ async def chunked(clip: Clip) -> None:
         runaways=runaways,
     )
     await clip.interview(notes=fitted, times=times)
+
+
+def fullest_view(plan: Plan, clip: ClipInfo) -> View:
+    """What readers see if every writer keeps all that it is asked to. The notes are filler."""
+    frames, words = _shares(plan, clip)
+    spans = plan.windows.chunks(clip)
+    shown = [time for span in spans for time in plan.windows.span(clip, *span).times]
+    times = _spread(shown, plan.method.keep_frames if frames else 0)
+    written = len(spans) * min(words, plan.profile.max_tokens) * _BYTES_PER_WORD
+    size = min(written, _room_for_notes(plan, clip, len(times)))
+    return View(notes=_cut(_FILLER * (size // len(_FILLER) + 1), size), times=tuple(times))
+
+
+def ended_well(reply: Reply) -> bool:
+    """The model closed its JSON and stopped by itself, so whatever it repeated, it was not stuck."""
+    return reply.finish_reason == "stop" and any(objects(body_of(reply).text))
 
 
 async def _withheld(cause: str, item: Item) -> Answer:
@@ -129,17 +147,27 @@ def writer_faults(records: Iterable[Record]) -> list[str]:
     return faults
 
 
-def _room_for_notes(clip: Clip, n_kept: int) -> int:
+def _shares(plan: Plan, clip: ClipInfo) -> tuple[int, int]:
+    """The frames and the words that each writer may keep."""
+    method, writers = plan.method, len(plan.windows.chunks(clip))
+    frames = 0 if method.keep == "notes" else method.keep_frames
+    room = _room_for_notes(plan, clip, frames)
+    words = 0 if method.keep == "frames" else min(150, max(10, room // writers // _BYTES_PER_WORD))
+    return -(-frames // writers), words
+
+
+def _room_for_notes(plan: Plan, clip: ClipInfo, n_kept: int) -> int:
     """Bytes. No tokenizer makes more than a token of a byte, so the notes fit whatever they hold."""
-    plan, method = clip.plan, clip.plan.method
+    method = plan.method
     if plan.profile.context is None:
         return method.keep_bytes
-    frames = plan.windows.frames(clip.info, [clip.duration] * n_kept, "kept") if n_kept else None
+    frames = plan.windows.frames(clip, [clip.duration] * n_kept, "kept") if n_kept else None
     rest = text_tokens(plan.system + plan.context(View(notes="."), frames)) + plan.longest_tail
     rest += media_tokens(plan.profile, frames) if frames else 0
     if method.history != "A0":
         each = 16 + (LONGEST_PAST_REASON if method.history == "A2" else 0)
-        rest += sum(len(q.items) * (text_tokens(q.text) + each) for q in clip.questions.values())
+        questions = plan.ledger.for_clip(clip.id).values()
+        rest += sum(len(q.items) * (text_tokens(q.text) + each) for q in questions)
     free = plan.profile.context - plan.profile.max_tokens - _TEMPLATE_TOKENS - round(rest * _ESTIMATE_MARGIN)
     return max(0, min(method.keep_bytes, free))
 

@@ -9,6 +9,7 @@ from ...contracts.errors import CanaryFailed, SetupError, UnreadableClip
 from ...contracts.media import ClipInfo
 from ...contracts.records import Record, end_record
 from ..canary.run import CanaryReport
+from ..canary.worst import burden
 from ..runner import Runner, analyze_all
 from ..shards import run_shards
 from .runs import Run
@@ -59,10 +60,10 @@ async def ask_clips(runner: Runner, run: Run, watcher: Watcher, *, canary_only: 
 
 
 async def _canary(runner: Runner, clips: Sequence[ClipInfo], listener: Listener) -> CanaryReport:
-    """The clip with the longest prompt is the likeliest to show a fault. One clip's bad luck is no fault."""
+    """The worst case goes first. One clip's bad luck is no fault."""
     cause = ""
     reports: list[CanaryReport] = []
-    for clip in sorted(clips, key=lambda clip: -runner.plan.need(clip).prefix_tokens):
+    for clip in sorted(clips, key=lambda clip: burden(runner.plan, clip), reverse=True):
         try:
             reports.append(await runner.canary(clip, on_record=listener))
         except UnreadableClip as error:

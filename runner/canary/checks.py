@@ -1,18 +1,17 @@
-"""The canary's judgements. Each takes what was observed and gives one line, with the fix if it failed."""
+"""The canary's judgements of calls and replies. Each gives one line, with the fix if it failed."""
 
 from collections import Counter
 from collections.abc import Sequence
 from typing import Literal
 
+from ...actors.method.chunked import ended_well
 from ...actors.method.parse_text import repetition
 from ...contracts.answers import Reading
 from ...contracts.base import Value
-from ...contracts.model import Usage
 from ...contracts.records import CallRecord, FailureRecord, SceneRecord
 
 Result = Literal["ok", "warning", "failed", "not checked"]
 
-TOKEN_TOLERANCE = 0.25
 MOST_UNPARSEABLE = 0.2
 """A good set-up still garbles a reply now and then."""
 LOOPING = 0.3
@@ -26,6 +25,10 @@ class Check(Value, frozen=True):
 
 def _check(name: str, result: Result, detail: str) -> Check:
     return Check(name=name, result=result, detail=detail)
+
+
+def is_usable(reading: Reading | None) -> bool:
+    return reading is not None and reading.parse in ("clean", "loose")
 
 
 def model_answers(calls: Sequence[CallRecord], error: str, failures: Sequence[FailureRecord]) -> Check:
@@ -48,14 +51,11 @@ def roles_accepted(calls: Sequence[CallRecord], failures: Sequence[FailureRecord
     return _check(name, "ok", ", ".join(message.role for message in calls[-1].sent))
 
 
-def prompt_fits(
-    calls: Sequence[CallRecord], failures: Sequence[FailureRecord], context: int | None, longer_by: int
-) -> Check:
+def prompt_fits(calls: Sequence[CallRecord], refusal: str, context: int | None, longer_by: int) -> Check:
     """``longer_by`` is how many tokens the ledger's longest question has over the longest one asked."""
     name = "prompt plus max_tokens fits"
-    for failure in failures:
-        if failure.kind == "too_long":
-            return _check(name, "failed", failure.causes[0])
+    if refusal:
+        return _check(name, "failed", refusal)
     sizes = [
         (call.usage.prompt_tokens, call.max_tokens)
         for call in calls
@@ -70,43 +70,10 @@ def prompt_fits(
             name,
             "failed",
             f"{sum_shown} tokens exceed the context of {context:,}, so replies could be cut short. "
-            "Lower --max-tokens, show fewer frames with --video, or give the server a longer context.",
+            "Lower --max-tokens or --keep-bytes, show fewer frames with --video, "
+            "or give the server a longer context.",
         )
     return _check(name, "ok", f"{sum_shown} of {context:,} tokens")
-
-
-def video_tokens(measured: int | None, expected: int | None) -> Check:
-    name = "video tokens are as expected"
-    if expected is None:
-        return _check(name, "not checked", "this model has no profile with a token formula")
-    if measured is None:
-        return _check(name, "not checked", "the server did not count them")
-    if abs(measured - expected) > TOKEN_TOLERANCE * expected + 16:
-        cause = "shrinks or drops frames" if measured < expected else "enlarges or tiles frames"
-        return _check(
-            name,
-            "failed",
-            f"{measured:,} were counted and the profile expects {expected:,}: the server {cause}. Check its "
-            "pixel and frame limits (max_pixels is for the whole clip), or correct the profile.",
-        )
-    return _check(name, "ok", f"{measured:,} counted, {expected:,} expected")
-
-
-def frame_rate(fewer: int | None, more: int | None, expected_rise: float | None) -> Check:
-    """The prompt tokens of one clip at two rates. Time labels alone add a few, so those do not count."""
-    name = "the frame rate has an effect"
-    if fewer is None or more is None:
-        return _check(name, "not checked", "that needs token counts, a token formula and enough frames")
-    if expected_rise is not None and expected_rise <= 0:
-        return _check(name, "not checked", "even a few frames fill the profile's pixel budget")
-    if more - fewer <= (expected_rise or 0) / 2:
-        return _check(
-            name,
-            "warning" if expected_rise is None else "failed",
-            f"more frames gave {more:,} prompt tokens against {fewer:,}, so the server samples as it likes. "
-            'Send it frames as images: --video frames-2fps, with a profile whose frames are "images".',
-        )
-    return _check(name, "ok", f"{fewer:,} prompt tokens with fewer frames, {more:,} with more")
 
 
 def nothing_cut(
@@ -115,18 +82,18 @@ def nothing_cut(
     name = "nothing is truncated or looping"
     if not calls:
         return _check(name, "not checked", "no call got through")
-    looping = sum(
-        call.reply.finish_reason == "repetition"
-        or repetition(f"{call.reply.reasoning}\n{call.reply.text}") >= LOOPING
+    looping = [
+        call.reply
         for call in calls
+        if call.reply.finish_reason == "repetition"
+        or repetition(f"{call.reply.reasoning}\n{call.reply.text}") >= LOOPING
+    ]
+    advice = (
+        f"{len(looping)} of {len(calls)} replies repeat themselves. Raise --temperature a little, or set a "
+        "presence penalty in the profile."
     )
-    if looping:
-        return _check(
-            name,
-            flaw,
-            f"{looping} of {len(calls)} replies repeat themselves. Raise --temperature a little, or set a "
-            "presence penalty in the profile.",
-        )
+    if not all(map(ended_well, looping)):
+        return _check(name, flaw, advice)
     cut = sum(reading.parse == "truncated" for reading in readings) + (
         scene is not None and scene.parse == "truncated"
     )
@@ -135,19 +102,37 @@ def nothing_cut(
         return _check(
             name, flaw, f"{cut} of {len(calls)} replies ran out of {limit} tokens. Raise --max-tokens."
         )
-    return _check(name, "ok", f"{len(calls)} replies")
+    return _check(name, "warning", advice) if looping else _check(name, "ok", f"{len(calls)} replies")
 
 
-def format_holds(readings: Sequence[Reading], scene: SceneRecord | None, flaw: Result) -> Check:
+def none_usable(readings: Sequence[Reading], scene: SceneRecord | None) -> bool:
+    """The table counts only where it is all that was asked for."""
+    return not any(map(is_usable, readings)) if readings else scene is not None and scene.table is None
+
+
+def format_holds(
+    calls: Sequence[CallRecord], readings: Sequence[Reading], scene: SceneRecord | None, flaw: Result
+) -> Check:
     name = "the format holds"
-    if not readings:
-        return _check(name, "not checked", "no question was answered")
     counts = Counter(reading.parse for reading in readings)
     detail = ", ".join(f"{count} {parse.replace('_', ' ')}" for parse, count in counts.most_common())
+    replies = (call.reply for call in calls if call.reply.finish_reason == "stop")
+    misplaced = sum(bool(reply.reasoning) and not reply.text.strip() for reply in replies)
+    advice = (
+        f"{misplaced} of {len(calls)} replies have their text in `reasoning` alone, where no schema is "
+        "enforced. Start the server without --reasoning-parser."
+        if misplaced
+        else "Use --decoding schema, and check that the server enforces schemas."
+    )
+    if none_usable(readings, scene):
+        advice = next((call.reply.withheld for call in calls if call.reply.withheld), advice)
+        return _check(name, "failed", f"no reply can be used ({detail or 'one scene table'}). {advice}")
+    if not readings:
+        return _check(name, "not checked", "no question was answered")
     if counts["unparseable"] > MOST_UNPARSEABLE * len(readings):
-        return _check(
-            name, flaw, f"{detail}. Use --decoding schema, and check that the server enforces schemas."
-        )
+        return _check(name, flaw, f"{detail}. {advice}")
+    if misplaced:
+        return _check(name, "warning", f"{detail}. {advice}")
     if scene is not None and scene.table is None:
         return _check(
             name, "warning", f"{detail}; the scene table was unusable, so the clip went on without one"
@@ -168,23 +153,3 @@ def format_repeats(again: Reading | None, flaw: Result) -> Check:
             f"one request was readable once, then {again.parse}. Set --temperature 0 or --decoding schema.",
         )
     return _check(name, "ok", again.parse.replace("_", " "))
-
-
-def cache_hits(repeat: Usage | None, block_tokens: int, *, known: bool, strict: bool) -> Check:
-    """``strict`` is for a server whose cache the user can turn on, which a provider's is not."""
-    name = "the prefix cache hits"
-    if not known:
-        return _check(name, "not checked", "this model has no profile with a token formula")
-    if repeat is None or repeat.cached_tokens is None or not repeat.prompt_tokens:
-        return _check(
-            name, "not checked", "no cached tokens are reported (vLLM: --enable-prompt-tokens-details)"
-        )
-    detail = f"{repeat.cached_tokens:,} of {repeat.prompt_tokens:,} tokens on a repeat"
-    if repeat.cached_tokens + block_tokens < repeat.prompt_tokens / 2:
-        return _check(
-            name,
-            "failed" if strict else "warning",
-            f"only {detail}, so each question pays for the video again. "
-            "Turn prefix caching on, and use one replica.",
-        )
-    return _check(name, "ok", detail)

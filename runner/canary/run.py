@@ -6,7 +6,7 @@ Its replies join the run's journal only if it passes.
 
 import dataclasses
 import math
-from contextlib import suppress
+from functools import partial
 
 import anyio
 from msgspec.structs import replace
@@ -15,21 +15,25 @@ from ...actors.calls import ClipCalls, RunContext
 from ...actors.clip_actor import clip_actor
 from ...actors.clock import ClipClock
 from ...actors.method.chunked import writer_faults
-from ...actors.method.parse_answer import read_answer
 from ...actors.method.plan import Plan
 from ...actors.recorder import Listener
-from ...contracts.answers import ClipResult, Reading
+from ...contracts.answers import ClipResult
 from ...contracts.base import Value
-from ...contracts.errors import AccessDenied, ClipError, UnreadableClip
+from ...contracts.errors import AccessDenied, UnreadableClip
 from ...contracts.events import CanaryNotPassed, CanaryPassed, Spent
-from ...contracts.media import ClipInfo, MediaSpec
-from ...contracts.model import Request, ServerInfo, Usage
+from ...contracts.media import ClipInfo
+from ...contracts.model import ServerInfo
 from ...contracts.records import CallRecord, FailureRecord, MediaRecord, Record, SceneRecord
-from ...serve.model.tokens import has_formula, media_tokens, text_tokens
+from ...serve.model.tokens import has_formula, text_tokens
 from ..folder.money import dollars
-from . import checks
+from . import checks, counts
 from .checks import Check
 from .journal import canary_journal
+from .probes import Probed, Prober, Sent, Witness
+
+_BLOCK_TOKENS = 16
+_ENOUGH_REPLIES = 3
+"""Fewer that are all unusable may be bad luck."""
 
 
 class CanaryReport(Value, frozen=True):
@@ -45,19 +49,6 @@ class CanaryReport(Value, frozen=True):
     @property
     def failures(self) -> list[Check]:
         return [check for check in self.checks if check.result == "failed"]
-
-
-@dataclasses.dataclass
-class _Probed:
-    """What the probes found; ``None`` for what was not measured."""
-
-    again: Reading | None = None
-    repeat: Usage | None = None
-    video_tokens: int | None = None
-    expected_tokens: int | None = None
-    tokens_of_fewer: int | None = None
-    tokens_of_more: int | None = None
-    expected_rise: float | None = None
 
 
 async def run_canary(
@@ -94,9 +85,9 @@ async def run_canary(
 async def _try(
     context: RunContext, plan: Plan, clip: ClipInfo, records: list[Record]
 ) -> tuple[CanaryReport, list[Record]]:
-    began, probed = anyio.current_time(), _Probed()
+    began, probed, sent = anyio.current_time(), Probed(), list[Sent]()
     try:
-        result = await clip_actor(context, plan, clip)
+        result = await clip_actor(context, plan, clip, through=partial(Witness, sent))
     except AccessDenied as error:
         result = ClipResult(clip=clip.id, outcome="failed", error=str(error))
     if result.outcome == "unreadable":
@@ -106,73 +97,26 @@ async def _try(
     of_clip = [replace(each, reused_from=None) if each in earlier else each for each in records]
     seconds = anyio.current_time() - began + max((call.server_seconds for call in earlier), default=0)
     if result.outcome == "finished":
-        with suppress(ClipError):  # a probe that cannot be made leaves its check "not checked"
-            await _probe(context, plan, clip, result, probed, is_cold=bool(earlier))
+        async with context.server.limiter.seat(plan.need(clip)) as seat:
+            calls = ClipCalls(context, clip.id, seat, ClipClock(anyio.CancelScope()), None)
+            block_tokens = context.server.info.block_tokens or _BLOCK_TOKENS
+            probed = await Prober(plan, clip, calls, records, block_tokens).probe(sent)
+    found = _judge(plan, context.server.info, result, of_clip, probed)
+    readings = [vote for answer in result.answers for vote in answer.votes]
+    given = sum(not each.call.reply.withheld for each in sent)
+    is_unlucky = bool(sent) and given < _ENOUGH_REPLIES and not any(map(checks.is_usable, readings))
     report = CanaryReport(
         clip=clip.id,
-        checks=_judge(plan, context.server.info, result, of_clip, probed),
+        checks=found,
         seconds=seconds,
         usd=sum(map(dollars, of_clip)) if context.server.spend.is_known else math.nan,
-        inconclusive=result.retryable,
+        inconclusive=result.retryable or (is_unlucky and any(check.result == "failed" for check in found)),
     )
     return report, of_clip
 
 
-async def _probe(
-    context: RunContext, plan: Plan, clip: ClipInfo, result: ClipResult, probed: _Probed, *, is_cold: bool
-) -> None:
-    """``is_cold`` says that the clip's replies were replayed, so the server's cache may lack its frames."""
-    async with context.server.limiter.seat(plan.need(clip)) as seat:
-        calls = ClipCalls(context, clip.id, seat, ClipClock(anyio.CancelScope()), None)
-        # A clip that is shown in parts may not fit whole.
-        whole, *_ = plan.views(clip) or [plan.windows.whole(clip)]
-        chunked = plan.strategy.shows == "chunks"
-
-        readable = [a for a in result.answers if any(vote.parse in ("clean", "loose") for vote in a.votes)]
-        if readable:
-            request, media = plan.preview(
-                clip, readable[-1].item, result.scene, whole.times if chunked else None
-            )
-            if is_cold:
-                await calls.sample(request, media)
-            (call,) = await calls.sample(request, media)
-            question = plan.ledger.for_clip(clip.id)[readable[-1].question]
-            probed.again, _ = read_answer(call.reply, question, lettered=request.top_logprobs > 0)
-            probed.repeat = None if chunked else call.usage
-
-        async def prompt_tokens(media: MediaSpec | None) -> int | None:
-            request = Request(
-                purpose="probe", system=plan.system, text="Say OK.", max_tokens=1, temperature=0.0
-            )
-            (call,) = await calls.sample(request, media)
-            return call.usage.prompt_tokens if call.usage else None
-
-        known = has_formula(plan.profile)
-        if known:
-            probed.expected_tokens = media_tokens(plan.profile, whole)
-            with_video, without = await prompt_tokens(whole), await prompt_tokens(None)
-            probed.video_tokens = with_video - without if with_video and without else None
-        if clip.frames >= 8 if whole.file_fps else known and min(len(whole.times), clip.frames) >= 4:
-            # Few frames, since above the pixel budget more of them give the same count.
-            fewer, more = (_thinned(whole, count) for count in ((4, 8) if whole.file_fps else (2, 4)))
-            probed.tokens_of_fewer = await prompt_tokens(fewer)
-            probed.tokens_of_more = await prompt_tokens(more)
-            if known:
-                rise = media_tokens(plan.profile, more) - media_tokens(plan.profile, fewer)
-                # Frames that are merely too small are another check's finding.
-                scale = (probed.video_tokens or 0) / media_tokens(plan.profile, whole)
-                probed.expected_rise = rise * min(max(scale, 0.01), 1.0)
-
-
-def _thinned(media: MediaSpec, frames: int) -> MediaSpec:
-    if media.file_fps is None:
-        return replace(media, times=media.times[:frames])
-    rate = frames / media.clip.duration
-    return replace(media, times=tuple(index / rate for index in range(frames)), file_fps=rate)
-
-
 def _judge(
-    plan: Plan, info: ServerInfo, result: ClipResult, records: list[Record], probed: _Probed
+    plan: Plan, info: ServerInfo, result: ClipResult, records: list[Record], probed: Probed
 ) -> tuple[Check, ...]:
     calls = [record for record in records if isinstance(record, CallRecord)]
     failures = [record for record in records if isinstance(record, FailureRecord) and record.retry_in is None]
@@ -181,17 +125,25 @@ def _judge(
     flaw: checks.Result = "warning" if plan.profile.lenient_canary else "failed"
     asked = max((text_tokens(call.sent[-1].parts[-1] or "") for call in calls if call.item), default=0)
     longer_by = max(0, plan.longest_tail - asked) if asked else 0
-    known = has_formula(plan.profile)
+    refusals = [failure.causes[0] for failure in failures if failure.kind == "too_long"]
+    if probed.overflow:
+        refusals.append(
+            f"with all the frames and notes that writers may keep: {probed.overflow} "
+            "Lower --keep-bytes or --keep-frames, or set `context` in a profile."
+        )
+    sized = [*calls, probed.fullest] if probed.fullest else calls
+    known, strict = has_formula(plan.profile), info.kind != "other"
+    repeat, block_tokens = probed.repeat and probed.repeat.usage, info.block_tokens or _BLOCK_TOKENS
     found = [
         checks.model_answers(calls, result.error, failures),
         checks.roles_accepted(calls, failures),
-        checks.prompt_fits(calls, failures, info.context or plan.profile.context, longer_by),
-        checks.video_tokens(probed.video_tokens, probed.expected_tokens),
-        checks.frame_rate(probed.tokens_of_fewer, probed.tokens_of_more, probed.expected_rise),
+        checks.prompt_fits(sized, next(iter(refusals), ""), info.context or plan.profile.context, longer_by),
+        probed.arrival,
+        counts.video_tokens(probed.video, flaw, known=known, strict=strict),
         checks.nothing_cut(calls, readings, scene, flaw),
-        checks.format_holds(readings, scene, flaw),
+        checks.format_holds(calls, readings, scene, flaw),
         checks.format_repeats(probed.again, flaw),
-        checks.cache_hits(probed.repeat, info.block_tokens or 16, known=known, strict=info.kind != "other"),
+        counts.cache_hits(repeat, block_tokens, known=known, strict=strict),
     ]
     if plan.strategy.shows == "chunks" and calls:
         faults = writer_faults(records)

@@ -108,8 +108,8 @@ def test_a_canarys_replies_count_once_even_if_it_is_killed(place):
         assert place.status()["usd_billed"] == 0.01
         place.run(f"--base-url={server.url}")
     answered = sum("What falls" in request.text for request in server.requests) - 1
-    assert answered == 4  # one before the kill, then two questions and the repeat
-    assert place.status()["usd_billed"] == 0.04
+    assert answered == 3  # one before the kill, then the other question and the repeat
+    assert place.status()["usd_billed"] == 0.03
 
 
 @pytest.mark.parametrize(

@@ -44,7 +44,7 @@ def test_a_run_passes_its_canary_and_survives_a_killed_engine_and_a_killed_runne
     run = place.start(*flags)
     run.until(lambda: finished() >= 2, BOOT)
     results = {check["name"]: check["result"] for check in events("canary_passed")[0].data["checks"]}
-    for name in ("video tokens are as expected", "the frame rate has an effect", "the prefix cache hits"):
+    for name in ("video tokens are as expected", "the whole prompt arrives", "the prefix cache hits"):
         assert results[name] == "ok", run.output
 
     note_tree()

@@ -8,9 +8,9 @@ from cliphive.contracts.records import CallRecord
 from cliphive.runner.testing import Fault, ScriptedServer
 
 ASKED = "What falls"
+TABLE = "Fill in a scene table"
 PROFILE = 'matches = ["scripted"]\nformula = "per-frame"\nframe_tokens = 67\nmax_tokens = 256\n'
 LOOP = "The car turns left and " * 80
-COUNTING = "Say OK."
 
 
 @pytest.fixture
@@ -36,7 +36,8 @@ def canary(place, *flags, status=0, **script):
 
 
 def asked(server):
-    return sum(ASKED in request.question for request in server.requests)
+    """The probes that only count tokens get no answer."""
+    return sum(ASKED in each.question and each.body["max_tokens"] > 1 for each in server.requests)
 
 
 def test_a_good_set_up_passes_every_check_and_is_projected(place):
@@ -53,9 +54,9 @@ def test_a_good_set_up_passes_every_check_and_is_projected(place):
         ({"context": 600}, "prompt plus max_tokens fits", "longer context"),
         ({"faults": [Fault(token_scale=0.1)]}, "video tokens are as expected", "max_pixels"),
         (
-            {"faults": [Fault(containing=COUNTING, nth=3, token_scale=2)]},  # two frames cost as much as four
-            "the frame rate has an effect",
-            "as images",
+            {"faults": [Fault(containing=TABLE, nth=3, token_scale=8 / 7)]},  # seven frames cost eight
+            "the whole prompt arrives",
+            "longer context",
         ),
         (
             {"faults": [Fault(containing="part 0", text="<think>Hm", finish_reason="length")]},
@@ -63,7 +64,7 @@ def test_a_good_set_up_passes_every_check_and_is_projected(place):
             "--max-tokens",
         ),
         (
-            {"faults": [Fault(containing=ASKED, text=f'<think>{LOOP}</think>{{"status": "unknown"}}')]},
+            {"faults": [Fault(containing=ASKED, text=f"<think>{LOOP}</think>rain")]},
             "nothing is truncated or looping",
             "--temperature",
         ),
@@ -97,7 +98,7 @@ def test_a_server_that_cannot_be_confirmed_ended_fails_the_last_check(place, mon
 
 def test_a_server_that_ignores_the_rate_of_a_whole_file_is_caught(place):
     stuck = {"choices": [{"message": {"content": "OK"}}], "usage": {"prompt_tokens": 5968}}
-    faults = [Fault(containing=COUNTING, body=stuck)]
+    faults = [Fault(containing=TABLE, after=2, body=stuck)]  # after the table itself, and it with no video
     output = canary(place, "--video=full", "--send-file", faults=faults, status=4)
     assert results(output)["the frame rate has an effect"] == "failed"
 
@@ -107,7 +108,6 @@ def test_what_a_server_cannot_show_is_not_checked(place):
     assert {name for name, result in found.items() if result != "ok"} == {
         "prompt plus max_tokens fits",
         "video tokens are as expected",
-        "the frame rate has an effect",
         "the prefix cache hits",
         "the server stops",
     }
@@ -115,14 +115,15 @@ def test_what_a_server_cannot_show_is_not_checked(place):
 
 
 def test_a_wrong_word_is_reported_and_fails_nothing(place):
-    wrong = Fault(containing=ASKED, text='{"status": "observed", "value": "drizzle"}')
+    wrong = Fault(containing="part 1", text='{"status": "observed", "value": "drizzle"}')
     assert results(canary(place, faults=[wrong]))["the format holds"] == "warning"
 
 
 def test_a_tiny_models_profile_makes_format_checks_warnings(place):
     profile(place, "lenient_canary = true")
     assert (
-        results(canary(place, faults=[Fault(containing=ASKED, text="Hm")]))["the format holds"] == "warning"
+        results(canary(place, faults=[Fault(containing="part 1", text="Hm")]))["the format holds"]
+        == "warning"
     )
 
 
