@@ -11,6 +11,7 @@ from ...contracts.base import digest
 from ...contracts.errors import SetupError
 from ..secrets import hide_words
 from .process import split_command
+from .vllm import COMPACT_JSON
 
 _KNOWN_SERVER = re.compile(r"(.*/)?(vllm|llama-server)|vllm\.entrypoints\..*|.*vllm-openai(:.*)?")
 _SHELL_OPERATOR = re.compile(r"[;&|<>()]+")
@@ -38,7 +39,8 @@ _LARGEST_HASHED = 2**20
 
 def deciding_flags(command: Sequence[str]) -> str:
     """The flags that matter with their values, in a fixed order and with no secret. Blocking."""
-    words = [each for word in command for each in _opened(word)]
+    # A Slurm job's command holds the flags that we add, and those are in no condition.
+    words = [each for word in command for each in _opened(word) if each != COMPACT_JSON]
     return " ".join(sorted(_deciding(words, hide_words(words))))
 
 

@@ -64,6 +64,7 @@ class ProcessHost:
         self._cleanup: list[str] = []
         self._port = 0
         self._server: Guarded | None = None
+        self._status: int | None = None
         self._hurried = self._stopping = False
 
     async def prepare(self) -> None:
@@ -84,7 +85,9 @@ class ProcessHost:
 
     async def wait_exit(self) -> str:
         assert self._server is not None, "start comes first"
-        return describe_exit(await self._server.wait())
+        status = await self._server.wait()
+        self._status = None if self._stopping else status  # a kill of our own explains nothing
+        return describe_exit(status)
 
     async def restart(self) -> None:
         await self.stop()
@@ -92,7 +95,7 @@ class ProcessHost:
         self._launch()
 
     async def explain(self) -> str:
-        return explain_log(self._server.output() if self._server else "")
+        return explain_log(self._server.output() if self._server else "", self._status)
 
     def hurry(self) -> None:
         self._hurried = True
@@ -121,7 +124,7 @@ class ProcessHost:
 
     def _launch(self) -> None:
         command = [word.replace(PORT, str(self._port)) for word in self._command]
-        self._stopping = False
+        self._stopping, self._status = False, None
         self._server = Guarded(
             command, env=self._environment(), log=self._log, secrets=self._secrets(), cleanup=self._cleanup
         )

@@ -1,10 +1,21 @@
 """Reading a server's log for the reason that it is down."""
 
 import re
+import signal
 
 _LINES = 15
 _LINE_LENGTH = 300
 _CONTROL = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]")
+
+OUT_OF_MEMORY = re.compile(
+    r"oom[-_]kill|: Out Of Memory|Exceeded job memory limit|Failed core proc.*: -9\b|\(exit code: -9\)"
+)
+"""As Slurm tells of it, and as vLLM tells of a process of its own that was killed."""
+KILLED = (
+    "A kill like this usually means that memory ran out; use a machine with more, or on Slurm raise "
+    "memory in [slurm]."
+)
+NO_IMAGE = r"manifest unknown|pull access denied"
 
 # The first match wins, so causes come before their symptoms. A pattern's groups fill its sentence.
 _CAUSES = (
@@ -61,6 +72,12 @@ _CAUSES = (
         "The weights are not on this machine and the model hub cannot be reached; download them first.",
     ),
     (
+        r"driver on your system is too old|CUDA driver version is insufficient|condition: cuda ?>=",
+        "The NVIDIA driver is older than this build's CUDA needs; use a build or image for an older CUDA, "
+        "or a machine with a newer driver (on RunPod, set min_cuda in [runpod]).",
+    ),
+    (NO_IMAGE, "The container image cannot be pulled; check its name and tag, and that it is public."),
+    (
         r"Failed to infer device type|No CUDA GPUs are available|Found no NVIDIA driver",
         "The server found no GPU; run it on a machine that has one, or use --host local.",
     ),
@@ -87,16 +104,29 @@ _CAUSES = (
         r"No module named '?([\w.]{1,80})",
         "The server's Python has no module {0}; install it there, or activate the right environment.",
     ),
+    (OUT_OF_MEMORY.pattern, KILLED),
+    (
+        r"OSError: \[Errno 30\] Read-only file system",
+        "The server cannot write its caches; make its home folder writable, or set XDG_CACHE_HOME, "
+        "VLLM_CACHE_ROOT and TRITON_CACHE_DIR to folders that are.",
+    ),
+    (
+        # Last, since a sound server logs this too, when it is sent the name of a clip that it has dropped.
+        r"Failed to apply Qwen3VLProcessor",
+        "If it took no video at all, its transformers may be too new for its vLLM; vLLM 0.28 works with "
+        "transformers 5.15.1, and not with 5.27.1.",
+    ),
 )
 
 
-def explain_log(text: str) -> str:
-    """A known cause with its fix, if the log shows one, then the log's last lines."""
+def explain_log(text: str, status: int | None = None) -> str:
+    """A known cause with its fix, if the log or the exit status shows one, then the log's last lines."""
     text = _CONTROL.sub("", text)
     lines = [line.rstrip()[:_LINE_LENGTH] for line in text.splitlines() if line.strip()]
-    if not lines:
-        return "Its log is empty."
-    tail = "\n".join(["Its log ends:", *(f"  {line}" for line in lines[-_LINES:])])
+    heading = "Its log ends:" if lines else "Its log is empty."
+    tail = "\n".join([heading, *(f"  {line}" for line in lines[-_LINES:])])
+    if status in (-signal.SIGKILL, 128 + signal.SIGKILL):
+        return f"{KILLED}\n{tail}"
     for pattern, sentence in _CAUSES:
         if match := re.search(pattern, text):
             return f"{sentence.format(*filter(None, match.groups()))}\n{tail}"

@@ -13,6 +13,9 @@ from .process import PORT, ProcessHost
 BOOT_TIMEOUT = 1800.0
 """A first start downloads the weights and compiles kernels."""
 
+COMPACT_JSON = '--structured-outputs-config={"disable_any_whitespace":true,"backend":"xgrammar"}'
+"""Otherwise a schema allows white space without end, and a model may fill its reply with it."""
+
 # One machine's workers talk over loopback; otherwise they look for an outside address and listen on it.
 _ENVIRONMENT = {"VLLM_HOST_IP": "127.0.0.1", "DO_NOT_TRACK": "1"}
 
@@ -25,16 +28,21 @@ def vllm_arguments(model: str, profile: Profile, build: str = "") -> list[str]:
 
     ``build`` is the name of the image or package that holds vLLM, which may tell its version.
     """
+    # A version refuses to start with a flag that it lacks, so one that is not known gets none of the newer.
+    minor = int(version[1]) if (version := _MINOR_VERSION.search(Path(build).name)) else 0
+    own = {re.split(r"[=.]", word)[0].replace("_", "-") for word in profile.vllm_args}
+    is_open = "--config" not in own  # our defaults would outrank that file
     flags = {
         "--served-model-name": model,
-        "--max-model-len": profile.context,
+        # Left out, it is the model's longest, which few GPUs hold.
+        "--max-model-len": profile.context or ("auto" if minor >= 14 and is_open else None),
         "--max-num-seqs": profile.max_sequences,
         "--max-num-batched-tokens": profile.max_batched_tokens,
     }
-    own = {word.partition("=")[0].replace("_", "-") for word in profile.vllm_args}
     arguments = [str(w) for flag, value in flags.items() if value and flag not in own for w in (flag, value)]
-    # A frame list's timing needs this flag from 0.31 on, and earlier versions refuse to start with it.
-    if (minor := _MINOR_VERSION.search(Path(build).name)) and int(minor[1]) >= 31:
+    if minor >= 12 and is_open and "--structured-outputs-config" not in own:
+        arguments.append(COMPACT_JSON)
+    if minor >= 31:  # a frame list's timing needs it
         arguments.append("--trust-request-mm-kwargs")
     # Without this, usage says nothing of cached or video tokens.
     return [*arguments, "--enable-prompt-tokens-details", *profile.vllm_args]

@@ -180,6 +180,32 @@ def test_only_an_image_known_to_have_the_trust_flag_gets_it(image, trusts):
     assert ("--trust-request-mm-kwargs" in vllm_arguments("m", Profile(), image)) == trusts
 
 
+@pytest.mark.parametrize(
+    ("tag", "profile", "length", "compact"),
+    [
+        ("v0.28.0", Profile(), ["auto"], True),
+        ("v0.28.0", Profile(context=99), ["99"], True),
+        ("v0.13.0", Profile(), [], True),
+        ("v0.10.2", Profile(), [], False),
+        ("latest", Profile(), [], False),
+        ("v0.28.0", Profile(vllm_args=("--config", "mine.yaml")), [], False),
+        ("v0.28.0", Profile(vllm_args=("--structured-outputs-config.backend", "auto")), ["auto"], False),
+    ],
+)
+def test_newer_flags_go_to_a_version_that_has_them_unless_the_user_has_chosen(tag, profile, length, compact):
+    words = vllm_arguments("m", profile, f"vllm/vllm-openai:{tag}")
+    assert [value for flag, value in itertools.pairwise(words) if flag == "--max-model-len"] == length
+    assert any("disable_any_whitespace" in word for word in words) == compact
+
+
+async def test_a_server_that_is_killed_is_told_to_ask_for_memory():
+    host = ProcessHost(["sh", "-c", "kill -9 $$"])
+    await host.start()
+    await host.wait_exit()
+    await host.stop()
+    assert "raise memory in [slurm]" in await host.explain()
+
+
 @pytest.mark.parametrize(("version", "trusts"), [("0.30.1", False), ("0.31.0+cpu", True)])
 async def test_the_installed_vllm_tells_its_version_by_its_package(tmp_path, echo, version, trusts):
     (tmp_path / f"env/lib/python3.12/site-packages/vllm-{version}.dist-info").mkdir(parents=True)
@@ -207,6 +233,11 @@ async def test_the_installed_vllm_tells_its_version_by_its_package(tmp_path, ech
         ("OSError: [Errno 98] Address already in use", "{port}"),
         ("vllm: error: unrecognized arguments: --omni", "option --omni"),
         ("error: invalid argument: --mmprog", "option --mmprog"),
+        ("srun: error: gpu07: task 0: Out Of Memory", "raise memory"),
+        ("Failed core proc(s): {'EngineCore': -9}", "raise memory"),
+        ("The NVIDIA driver on your system is too old\nNo CUDA GPUs are available", "newer driver"),
+        ("OSError: [Errno 30] Read-only file system: '/root/.cache'", "VLLM_CACHE_ROOT"),
+        ("ValueError: Failed to apply Qwen3VLProcessor on data=", "transformers 5.15.1"),
     ],
 )
 def test_a_cause_is_found_far_above_the_last_lines(line, fix):
