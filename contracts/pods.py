@@ -25,6 +25,8 @@ class PodSettings(Settings, frozen=True):
     cloud: Literal["SECURE", "COMMUNITY"] = "SECURE"
     data_centers: tuple[str, ...] = ()
     image: Annotated[str, Meta(min_length=1)] = "vllm/vllm-openai:v0.28.0-cu129"
+    min_cuda: Annotated[str, Meta(pattern=r"^(\d+\.\d+)?$")] | None = None
+    """The oldest CUDA that the machine's driver may have; ``""`` for any. Unset: that in the image's tag."""
     disk_gb: Annotated[int, Meta(ge=1)] = 80
     network_volume: str | None = None
     """The id of a volume that keeps the weights from one pod to the next."""

@@ -8,6 +8,7 @@ touches its lease now and then, and another machine's lease is abandoned only on
 
 import fcntl
 import os
+import re
 import secrets
 import socket
 import subprocess
@@ -35,6 +36,8 @@ class _Lease(Value, frozen=True, tag_field="kind"):
     name: str = msgspec.field(default_factory=lambda: f"cliphive-{secrets.token_hex(8)}")
     """Also the name of the pod or the jobs, by which they are found when a reply is lost."""
     machine: str = msgspec.field(default_factory=socket.gethostname)
+    hardware: str = ""
+    """A Mac's own id, since its name changes with its network."""
     run: str | None = None
     detached: bool = False
 
@@ -115,10 +118,26 @@ def abandoned() -> list[Lease]:
     return [lease for lease in current() if not lease.detached and not _has_owner(lease)]
 
 
+def _hardware() -> str:
+    if sys.platform != "darwin":
+        return ""
+    with suppress(OSError, subprocess.SubprocessError):
+        command = ["ioreg", "-rd1", "-c", "IOPlatformExpertDevice"]
+        env = os.environ | {"PATH": os.pathsep.join([*os.get_exec_path(), "/usr/sbin"])}
+        listing = subprocess.run(command, env=env, capture_output=True, timeout=5).stdout
+        if match := re.search(rb'"IOPlatformUUID" = "([\w-]+)"', listing):
+            return match[1].decode()
+    return ""
+
+
+def _is_from_here(lease: Lease) -> bool:
+    return lease.machine == socket.gethostname() or (bool(lease.hardware) and lease.hardware == _hardware())
+
+
 def _has_owner(lease: Lease) -> bool:
     try:
         fresh = time.time() - path_of(lease.name).stat().st_mtime < STALE_SECONDS
-        if fresh and lease.machine != socket.gethostname():
+        if fresh and not _is_from_here(lease):
             return True
         with _lock_of(lease.name).open("rb") as lock:
             fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
@@ -156,27 +175,39 @@ def exclusively() -> Generator[None]:
 
 
 class Holder(Generic[L]):
-    """Owns a lease, and keeps a watcher that runs ``python -m ENDER NAME`` if this process dies."""
+    """Owns a lease, and keeps a watcher that runs ``python -m ENDER NAME`` if this process dies.
+
+    A Mac is kept from idle sleep meanwhile, since a pod takes that for its runner's end.
+    """
 
     def __init__(self, lease: L, *, ender: str) -> None:
         self.lease: L = lease
-        self._watcher: subprocess.Popen[bytes] | None = None
+        self._helpers: list[subprocess.Popen[bytes]] = []
         with _writing():
             self._lock: BinaryIO = _lock_of(lease.name).open("ab")
             try:
                 fcntl.flock(self._lock, fcntl.LOCK_EX)
-                self.update()
-                self._watcher = subprocess.Popen(
-                    ["/bin/sh", "-c", _WATCH, "watcher", sys.executable, "-P", "-m", ender, lease.name],
-                    stdin=subprocess.PIPE,
-                    stdout=subprocess.DEVNULL,
-                    stderr=subprocess.DEVNULL,
-                    env=sources().merged(),
-                    start_new_session=True,
-                )
+                self.update(hardware=_hardware() if _is_from_here(lease) else "")
+                end = [sys.executable, "-P", "-m", ender, lease.name]
+                watcher = self._start("/bin/sh", "-c", _WATCH, "watcher", *end)
+                if sys.platform == "darwin":
+                    with suppress(OSError):
+                        self._start("caffeinate", "-i", "-w", str(watcher))
             except BaseException:
                 self.release()
                 raise
+
+    def _start(self, *command: str) -> int:
+        helper = subprocess.Popen(
+            command,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            env=sources().merged(),
+            start_new_session=True,
+        )
+        self._helpers.append(helper)
+        return helper.pid
 
     def update(self, **changes: object) -> None:
         """Change the lease; it is on disk, whole, when this returns."""
@@ -202,8 +233,8 @@ class Holder(Generic[L]):
 
     def leave(self) -> None:
         """Stop owning and watching the lease, and leave it on disk."""
-        if self._watcher is not None:
-            self._watcher.kill()
-            self._watcher.communicate()
-            self._watcher = None
+        while self._helpers:
+            helper = self._helpers.pop()
+            helper.kill()
+            helper.communicate()
         self._lock.close()

@@ -1,8 +1,11 @@
 """Which leases count as abandoned, and what ``reap`` does about them."""
 
 import os
+import socket
+import sys
 import time
 
+import psutil
 import pytest
 
 from cliphive.contracts.errors import NotEnded, SetupError
@@ -11,6 +14,7 @@ from cliphive.serve.hosts import leases
 from cliphive.serve.hosts.leases import Holder, JobLease, PodLease
 
 from tests.support.renting import fake_account, pod_host
+from tests.support.waiting import wait_for
 
 
 @pytest.fixture(autouse=True)
@@ -20,8 +24,9 @@ def fake(monkeypatch, tmp_path):
 
 
 def left_behind(lease):
-    Holder(lease, ender="unused").leave()
-    return lease
+    holder = Holder(lease, ender="unused")
+    holder.leave()
+    return holder.lease
 
 
 def test_a_lease_is_abandoned_once_its_owner_lets_go_unless_detached():
@@ -38,6 +43,32 @@ def test_another_machines_lease_is_abandoned_only_when_its_heartbeat_has_stopped
     assert leases.abandoned() == []
     os.utime(leases.path_of(lease.name), (0, time.time() - leases.STALE_SECONDS - 1))
     assert leases.abandoned() == [lease]
+
+
+def test_a_mac_stays_awake_for_a_lease_and_knows_it_under_another_name(monkeypatch, tmp_path):
+    """Stand-ins take the place of the Mac's own programs."""
+    bodies = {
+        "ioreg": """echo '  "IOPlatformUUID" = "'$MAC'"'""",
+        "caffeinate": f'echo $$ "$@" > {tmp_path}/awake; exec sleep 60',
+    }
+    for name, body in bodies.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\n{body}\n")
+        (tmp_path / name).chmod(0o755)
+    (awake := tmp_path / "awake").touch()
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+    monkeypatch.setenv("MAC", "AB-1")
+    monkeypatch.setattr(sys, "platform", "darwin")
+    holder = Holder(JobLease(cluster="c"), ender="unused")
+    wait_for(awake.read_text)
+    own, *flags, watcher = awake.read_text().split()
+    assert (flags, psutil.pid_exists(int(watcher))) == (["-i", "-w"], True)
+    holder.leave()
+    assert not psutil.pid_exists(int(own))
+
+    monkeypatch.setattr(socket, "gethostname", lambda: "guest-17.example")
+    assert leases.abandoned() == [holder.lease]
+    monkeypatch.setenv("MAC", "CD-2")
+    assert leases.abandoned() == []
 
 
 async def test_no_pod_is_rented_without_a_lease(fake, monkeypatch, tmp_path):

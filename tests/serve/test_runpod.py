@@ -65,7 +65,7 @@ async def test_defaults_rent_one_l40s_and_show_price_and_other_pods(fake):
     assert "$1.09 an hour" in notices[1]
     endpoint = await host.start()
     [pod], [lease] = fake.made, leases.current()
-    assert pod.request["gpu"] == {"id": "NVIDIA L40S", "count": 1}
+    assert pod.request["gpu"] == {"id": "NVIDIA L40S", "count": 1, "minCudaVersion": "12.9"}
     assert (lease.name, lease.pod_id, lease.usd_per_hour * lease.seconds / 3600) == (
         pod.request["name"],
         pod.id,
@@ -86,6 +86,38 @@ async def test_every_setting_makes_a_valid_request(fake):
     request = fake.made[0].request
     assert "--tensor-parallel-size" in request["args"]
     assert request["env"]["HF_HOME"].startswith(request["mounts"]["network"][0]["path"])
+
+
+@pytest.mark.parametrize(
+    ("settings", "cuda"),
+    [
+        ({"image": "org/server:2.8-cuda13.0.1-devel"}, "13.0"),
+        ({"image": "org-cu121/vllm-openai:latest"}, None),
+        ({"min_cuda": "12.4"}, "12.4"),
+        ({"min_cuda": ""}, None),
+    ],
+)
+async def test_a_pod_is_placed_where_its_images_cuda_runs(fake, settings, cuda):
+    await rent_and_end(pod_host(settings=settings))
+    assert fake.made[0].request["gpu"].get("minCudaVersion") == cuda
+
+
+@pytest.mark.parametrize(
+    ("line", "cure"),
+    [
+        ("error starting container: requirement error: unsatisfied condition: cuda>=12.9", "min_cuda"),
+        ("error pulling image: Error response from daemon: manifest unknown", "check its name and tag"),
+    ],
+)
+async def test_a_container_that_cannot_start_is_not_waited_for(fake, line, cure):
+    host = pod_host()
+    await host.start()
+    fake.made[0].status = "STARTING"
+    fake.made[0].say(line, source="system")
+    with trio.fail_after(20):
+        assert "cannot start the container" in await host.wait_exit()
+    assert cure in await host.explain()
+    await host.stop()
 
 
 async def test_create_list_get_and_delete_suffice(fake):
@@ -407,6 +439,25 @@ async def test_a_pod_that_may_not_delete_itself_stops_itself(booting):
     host = pod_host(deadline=1)
     await host.start()
     await until(lambda: booting.made[0].status == "EXITED")
+    await host.stop()
+
+
+async def test_a_pod_whose_key_is_refused_by_rest_deletes_itself_through_graphql(booting):
+    booting.pod_may_delete, booting.pod_may_use_graphql = False, True
+    host = pod_host(deadline=1)
+    await host.start()
+    await until(lambda: not booting.left)
+    await host.stop()
+
+
+async def test_a_pod_whose_key_is_refused_everywhere_falls_back_to_runpodctl(booting, tmp_path):
+    booting.pod_may_delete = booting.extras = False
+    (said := tmp_path / "said").touch()
+    (booting.programs / "runpodctl").write_text(f'#!/bin/sh\necho "$@" >> {said}\n')
+    (booting.programs / "runpodctl").chmod(0o755)
+    host = pod_host(deadline=1)
+    await host.start()
+    await until(lambda: said.read_text() == "remove pod pod0x\npod stop pod0x\nstop pod pod0x\n")
     await host.stop()
 
 

@@ -49,7 +49,7 @@ _CONTAINER = {
     "cloud": {"enum": ["SECURE", "COMMUNITY"]},
     "mounts": _object({}, {"network": _list(_object({"volumeId": TEXT, "path": TEXT}, closed=True))}, True),
 }
-_GPU = _object({"id": TEXT}, {"count": COUNT}, closed=True)
+_GPU = _object({"id": TEXT}, {"count": COUNT, "minCudaVersion": TEXT}, closed=True)
 _POD = _object(
     _CONTAINER
     | dict.fromkeys(("id", "name", "image", "createdAt"), TEXT)
@@ -152,8 +152,8 @@ class FakePod:
         self.port = None
         self.container = None
 
-    def say(self, line):
-        self.log.append({"source": "container", "line": line, "ts": f"{time.time():.6f}"})
+    def say(self, line, source="container"):
+        self.log.append({"source": source, "line": line, "ts": f"{time.time():.6f}"})
 
     def kill_container(self):
         if self.container is not None and self.container.returncode is None:
@@ -197,6 +197,7 @@ class FakePods:
         self.page_size = None
         self.hidden_for = 0.0
         self.pod_may_delete = True
+        self.pod_may_use_graphql = False
         self.boot_log = []
         self.gated = {}
         """The token that opens each gated model on the stand-in Hub."""
@@ -356,6 +357,8 @@ class _Handler(BaseHTTPRequestHandler):
             token = fake.gated.get(match[1])
             shut = token is not None and self.headers["Authorization"] != f"Bearer {token}"
             return self._send(401, headers={"X-Error-Code": "GatedRepo"}) if shut else self._send(200)
+        if (self.command, self.path) == ("POST", "/graphql"):
+            return self._graphql(json.loads(body)["query"])
         for route, (method, pattern) in _ROUTES.items():
             if method == self.command and (match := re.fullmatch(pattern, address.path)):
                 return self._api(route, match.groups(), parse_qs(address.query), body)
@@ -363,6 +366,16 @@ class _Handler(BaseHTTPRequestHandler):
         return self._problem(404)
 
     do_GET = do_POST = do_DELETE = do_HEAD = _handle
+
+    def _graphql(self, query):
+        fake = self.fake
+        call = r'mutation { pod(Terminate|Stop)\(input: {podId: "(\w+)"}\)( { id })? }'
+        if not (match := re.fullmatch(call, query)):
+            fake.broken.append(f"no such mutation: {query}")
+        elif fake.pod_may_use_graphql and self.headers["Authorization"] == f"Bearer key-of-{match[2]}":
+            fake.end(fake.pods[match[2]], "TERMINATED" if match[1] == "Terminate" else "EXITED")
+            return self._send(200, b'{"data": {}}')
+        return self._send(200, b'{"errors": [{"message": "Unauthorized"}]}')
 
     def _api(self, route, ids, query, body):
         fake = self.fake
@@ -391,7 +404,8 @@ class _Handler(BaseHTTPRequestHandler):
             fake.end(pod, "TERMINATED")
             return self._send(204)
         if route == "logs":
-            events = "".join(f"id: {entry['ts']}\ndata: {json.dumps(entry)}\n\n" for entry in pod.log[-300:])
+            log = [entry for entry in pod.log if query.get("source") in (None, [entry["source"]])]
+            events = "".join(f"id: {entry['ts']}\ndata: {json.dumps(entry)}\n\n" for entry in log[-300:])
             return self._send(200, events.encode(), {"Content-Type": "text/event-stream"})
         if route == "action":
             fake.broken += violations("PodActionRequest", action := json.loads(body))

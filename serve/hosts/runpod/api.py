@@ -97,6 +97,7 @@ class _Problem(Value, frozen=True):
 class LogLine(Value, frozen=True):
     line: str
     ts: str = ""
+    source: str = ""
 
 
 def _account_key() -> str:
@@ -184,7 +185,7 @@ class PodApi:
         return {}
 
     async def log(self, pod_id: str) -> list[LogLine]:
-        """The container's last lines; empty when they cannot be had."""
+        """The last lines about pulling and starting the image, then the container's own; or none."""
         lines: list[LogLine] = []
         # The stream never ends by itself: the backlog is over when it pauses.
         with suppress(httpx.HTTPError), anyio.move_on_after(5) as pause:
@@ -194,7 +195,7 @@ class PodApi:
                 client.stream(
                     "GET",
                     self.url + _route(pod_id) + "/logs",
-                    params={"source": "container", "tail": 300},
+                    params={"tail": 300},
                     headers=self._headers(),
                 ) as response,
             ):
@@ -203,7 +204,7 @@ class PodApi:
                         with suppress(msgspec.MsgspecError):
                             lines.append(msgspec.json.decode(text[5:], type=LogLine))
                         pause.deadline = min(limit, anyio.current_time() + 0.5)
-        return lines
+        return sorted(lines, key=lambda entry: entry.source != "system")
 
     def _headers(self) -> dict[str, str]:
         return {"Authorization": f"Bearer {self._key}"}

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import anyio
 import httpx
+from msgspec.structs import replace
 
 from ....contracts.errors import NotEnded, ServerLost, SetupError
 from ....contracts.hosts import Endpoint
@@ -21,7 +22,7 @@ from ....contracts.profile import Profile
 from ...secrets import in_environment, in_value, in_words
 from .. import leases
 from ..leases import Holder, PodLease
-from ..startup import explain_log
+from ..startup import NO_IMAGE, explain_log
 from ..vllm import vllm_arguments
 from . import prices, request
 from .api import ApiError, LogLine, Pod, PodApi
@@ -32,6 +33,8 @@ from .renting import NoCapacity, create_once, refusal, retried
 _BOOT_SECONDS = 1200.0
 _PROXY_SILENCE = 100.0
 _FATAL = (EXITED, "Engine core initialization failed")
+_NO_CONTAINER = re.compile(f"error starting container|{NO_IMAGE}")
+"""In the system's log. RunPod tries again for ever, and no timer runs in such a pod."""
 _RESTART_SECONDS = 60.0
 """How long after ``restart`` a container that starts anew does not count as a crash."""
 
@@ -56,7 +59,8 @@ class RunPodHost:
         self.usd_per_hour = 0.0
         self._model = model
         self._settings = settings
-        self._arguments = [model, *vllm_arguments(model, profile, settings.image), *settings.vllm_arguments]
+        profile = replace(profile, vllm_args=(*profile.vllm_args, *settings.vllm_arguments))
+        self._arguments = [model, *vllm_arguments(model, profile, settings.image)]
         if settings.gpu_count > 1 and not any("tensor-parallel" in flag for flag in self._arguments):
             self._arguments += ["--tensor-parallel-size", str(settings.gpu_count)]
         self._deadline, self._cap, self._spent = deadline, spend_cap, spent
@@ -175,7 +179,8 @@ class RunPodHost:
             if anyio.current_time() >= give_up:
                 raise SetupError(
                     f"RunPod gave no pod ({'; '.join(refusals)}). If it has none free, add types to gpus "
-                    "or set capacity_seconds in [runpod]; if not, the reason given names a setting to change."
+                    "or set capacity_seconds or a lower min_cuda in [runpod]; if not, the reason given names "
+                    "a setting to change."
                 )
             holder.beat()
             await anyio.sleep(10 * self._settings.poll_seconds)
@@ -243,8 +248,10 @@ class RunPodHost:
             self._last_running = pod
         elif anew:  # each restart is reported once
             self._last_running = None
-        for entry in self._log:
-            if entry not in self._old_lines and any(sign in entry.line for sign in _FATAL):
+        for entry in (entry for entry in self._log if entry not in self._old_lines):
+            if entry.source == "system" and _NO_CONTAINER.search(entry.line):
+                return f"never ran: RunPod cannot start the container of pod {pod.id}"
+            if any(sign in entry.line for sign in _FATAL):
                 self._crashed = True
                 status = entry.line.partition(EXITED)[2].strip()
                 return f"exited with status {status}" if status else "crashed while starting"

@@ -6,6 +6,7 @@ vLLM imports the same text as ``cliphive_pod`` for its middleware.
 """
 
 import hmac
+import json
 import os
 import signal
 import subprocess
@@ -42,30 +43,41 @@ class Gate:
         await self.app(scope, receive, send)
 
 
-def ask(method: str, route: str, body: bytes | None = None) -> None:
-    """RunPod gives each pod its id, and a key that is good for this pod alone."""
+def ask(method: str, url: str, body: object = None) -> None:
+    """RunPod gives each pod a key that is good for this pod alone."""
     try:
-        url = f"{os.environ['CLIPHIVE_RUNPOD_API_URL']}/pods/{os.environ['RUNPOD_POD_ID']}{route}"
         headers = {
             "Authorization": f"Bearer {os.environ['RUNPOD_API_KEY']}",
             "Content-Type": "application/json",
             "User-Agent": "cliphive",
         }
-        urllib.request.urlopen(urllib.request.Request(url, body, headers, method=method), timeout=20).close()
+        data = None if body is None else json.dumps(body).encode()
+        urllib.request.urlopen(urllib.request.Request(url, data, headers, method=method), timeout=20).close()
     except Exception as error:
-        print(f"cliphive: {method} {route or 'pod'} failed: {error!r}", flush=True)
+        print(f"cliphive: {method} {url} failed: {error!r}", flush=True)
+
+
+def runpodctl(*words: str) -> None:
+    with suppress(OSError, subprocess.SubprocessError):
+        subprocess.run(["runpodctl", *words], timeout=20)
 
 
 def end_pod(why: str) -> None:
-    """Ask until it happens. A pod's key may not be allowed to delete; a stop at least frees the GPU."""
+    """Ask in every way until it happens: a pod's key may be refused in some. A stop frees the GPU."""
     print(f"cliphive: ending this pod, because {why}", flush=True)
+    api, pod = os.environ["CLIPHIVE_RUNPOD_API_URL"], os.environ.get("RUNPOD_POD_ID", "")
+    rest, graphql = f"{api}/pods/{pod}", api.removesuffix("/v2") + "/graphql"
+    which = f"(input: {{podId: {json.dumps(pod)}}})"
     while True:
         for _ in range(3):
-            ask("DELETE", "")
+            ask("DELETE", rest)
             time.sleep(1)
-        with suppress(OSError, KeyError, subprocess.SubprocessError):
-            subprocess.run(["runpodctl", "remove", "pod", os.environ["RUNPOD_POD_ID"]], timeout=20)
-        ask("POST", "/action", b'{"action": "stop"}')
+        ask("POST", graphql, {"query": f"mutation {{ podTerminate{which} }}"})
+        runpodctl("remove", "pod", pod)
+        ask("POST", f"{rest}/action", {"action": "stop"})
+        ask("POST", graphql, {"query": f"mutation {{ podStop{which} {{ id }} }}"})
+        runpodctl("pod", "stop", pod)
+        runpodctl("stop", "pod", pod)  # as its older versions have it
         time.sleep(15)
 
 

@@ -95,6 +95,12 @@ async def check_weights(
     return False
 
 
+def _cuda_of(image: str) -> str:
+    """From a tag such as ``cu129`` or ``cuda12.9.1``. On an older driver the container may never start."""
+    match = re.search(r"[:_-]cu(?:da)?-?(1\d)\.?(\d)", image.rpartition("/")[2])
+    return f"{match[1]}.{match[2]}" if match else ""
+
+
 def create_body(
     name: str,
     gpu: str,
@@ -127,6 +133,7 @@ def create_body(
             *("--host", "0.0.0.0", "--port", str(PORT), "--middleware", "cliphive_pod.Gate"),
         ],
     }
+    cuda = _cuda_of(settings.image) if settings.min_cuda is None else settings.min_cuda
     body: dict[str, object] = {
         "name": name,
         "image": settings.image,
@@ -135,7 +142,7 @@ def create_body(
         "disk": settings.disk_gb,
         "ports": [f"{PORT}/http"],
         "cloud": settings.cloud,
-        "gpu": {"id": gpu, "count": settings.gpu_count},
+        "gpu": {"id": gpu, "count": settings.gpu_count, **({"minCudaVersion": cuda} if cuda else {})},
     }
     if settings.data_centers:
         body["dataCenterIds"] = list(settings.data_centers)
