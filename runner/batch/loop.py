@@ -61,6 +61,8 @@ class BatchLoop:
     """Also takes the dollars spent so far."""
     display: Display
     canary_only: bool = False
+    passed: list[str] = field(default_factory=list[str])
+    """The labels of the runs that their server has taken to the end, or through the canary."""
     _statuses: list[int] = field(default_factory=list[int])
 
     async def run(self) -> int:
@@ -110,6 +112,7 @@ class BatchLoop:
                     if isinstance(error, ServerLost):
                         return
                 else:
+                    self.passed.append(run.label)
                     await self._conclude(run, runs)
 
     async def _open_next(self, run: Run, open_run: AsyncExitStack, server: Server | None) -> _Opened:

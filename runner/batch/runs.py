@@ -2,6 +2,7 @@
 
 import itertools
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -12,10 +13,11 @@ from ...actors.method.plan import Plan
 from ...actors.tasks import open_nursery
 from ...contracts.engine import Engine, Submission
 from ...contracts.errors import EngineError, SetupError, UnreadableClip
-from ...contracts.events import CanaryPassed, typed
+from ...contracts.events import CanaryEnded, CanaryPassed, typed
 from ...contracts.gold import Gold
 from ...contracts.media import ClipInfo
 from ...contracts.records import Manifest
+from ..canary.worst import speaks_for
 from ..experiment import Experiment
 from ..folder.manifest import ClipList, check_resume, clip_order, slice_of
 from ..folder.ownership import check_rulebook, existing_manifest
@@ -26,6 +28,9 @@ from ..scoring.gates import check_gates
 from ..servers import known_model
 from .default_folder import default_folder, other_model
 from .frames import FramesAnswered, check_fit
+
+STOPPED_EARLY = "These stopped early:"
+"""Heads the last lines of a batch of which some runs failed."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,8 +76,16 @@ class Batch:
         return Path(self.experiment.out or "")
 
 
-async def plan_batch(inputs: Inputs, paths: dict[str, Path], measured: ClipList | None = None) -> Batch:
-    """Check all that can be checked before a server starts. Raises ``SetupError``, and writes nothing."""
+async def plan_batch(
+    inputs: Inputs,
+    paths: dict[str, Path],
+    measured: ClipList | None = None,
+    only: Collection[str] | None = None,
+) -> Batch:
+    """Check all that can be checked before a server starts. Raises ``SetupError``, and writes nothing.
+
+    ``only`` are the labels of the runs to keep.
+    """
     experiment = inputs.experiment
     check_gates(experiment.gates)
     asked = {question.clip for question in inputs.questions.ledger.questions}
@@ -86,7 +99,8 @@ async def plan_batch(inputs: Inputs, paths: dict[str, Path], measured: ClipList 
     _check_layout(root, root / next(iter(cells)))
     earlier = next(filter(None, (existing_manifest(root / name) for name in cells)), None)
     clips = measured or await measure_clips(experiment, paths, earlier)
-    runs = [await plan_run(cell.changed(out=str(root / name)), name, clips) for name, cell in cells.items()]
+    kept = [name for name in cells if only is None or name in only]
+    runs = [await plan_run(cells[name].changed(out=str(root / name)), name, clips) for name in kept]
     return Batch(inputs=inputs.changed(out=str(root)), clips=clips, gold=gold, runs=runs)
 
 
@@ -103,8 +117,11 @@ async def plan_run(inputs: Inputs, label: str, clips: ClipList) -> Run:
         answered.check_same(folder, plan, clips.readable)
         finished = stored.clips.keys() - stored.unfinished
         todo = [clip for clip in todo if clip.id not in finished]
-        passes = (event for event in map(typed, stored.events) if isinstance(event, CanaryPassed))
-        passed = is_same and any(event.condition == old.condition_id for event in passes)
+        proof = None
+        for record in sorted(stored.events, key=lambda record: record.at):
+            if isinstance(event := typed(record), CanaryEnded) and event.condition == old.condition_id:
+                proof = record.clip if isinstance(event, CanaryPassed) else None  # the latest decides
+        passed = is_same and speaks_for(plan, stored, proof, todo)
         if finished and not todo and (other := await other_model(experiment, old)):
             raise SetupError(
                 f"{folder} was finished by {old.condition['model']}, but the server now has {other}. "

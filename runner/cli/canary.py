@@ -2,18 +2,31 @@
 
 from ..experiment import Experiment
 from .flags import with_settings
-from .run import execute
+from .run import Passed, Switch, execute
 
 
 @with_settings
-def canary(experiment: str | None = None, /, **settings: object) -> int:
+def canary(
+    experiment: str | None = None,
+    /,
+    *,
+    dry_run: Switch = False,
+    detach: Switch = False,
+    passed: Passed = None,
+    **settings: object,
+) -> int:
     """Take one clip through the real path, check the set-up, and project the full run.
 
     Parameters
     ----------
     experiment
         As for `run`. With neither an experiment nor --clips, it is probe12.
+    dry_run
+        With --host slurm, print the job script and submit nothing.
+    detach
+        With --host slurm, return once the job is submitted. Its log will hold the report.
     """
     if experiment is None and settings.get("clips") is None:
         experiment = "probe12"
-    return execute(Experiment.load(experiment, **settings), canary_only=True)
+    loaded = Experiment.load(experiment, **settings)
+    return execute(loaded, canary_only=True, dry_run=dry_run, detach=detach, passed=passed)

@@ -1,5 +1,6 @@
 """``cliphive run``, and what ``cliphive canary`` shares with it."""
 
+import dataclasses
 import math
 from functools import partial
 from pathlib import Path
@@ -7,6 +8,7 @@ from typing import Annotated
 
 import anyio
 from cyclopts import Parameter
+from msgspec.structs import replace
 
 from ...contracts.errors import DeadlineReached, SetupError
 from ...contracts.hosts import Host
@@ -17,10 +19,15 @@ from ..experiment import Experiment
 from ..prepare import Files, clip_paths, open_inputs
 from ..private import restored
 from ..servers import choose_host
+from ..slurm import gate, launch
 from .flags import with_settings
 from .logfile import logging_to
 from .signals import run_until_signalled
 from .terminal import Terminal
+
+Switch = Annotated[bool, Parameter(negative=())]
+Passed = Annotated[Path | None, Parameter(show=False)]
+"""Only in a Slurm job: the file that its canary writes, and that its array reads."""
 
 
 @with_settings
@@ -28,8 +35,9 @@ def run(
     experiment: str | None = None,
     /,
     *,
-    dry_run: Annotated[bool, Parameter(negative=())] = False,
-    detach: Annotated[bool, Parameter(negative=())] = False,
+    dry_run: Switch = False,
+    detach: Switch = False,
+    passed: Passed = None,
     **settings: object,
 ) -> int:
     """Ask the questions about each clip. The same command again resumes.
@@ -43,17 +51,16 @@ def run(
     detach
         With --host slurm, return once the job is submitted.
     """
-    loaded = Experiment.load(experiment, **settings)
-    if (dry_run or detach) and loaded.host != "slurm":
-        raise SetupError(
-            "--dry-run and --detach go with --host slurm. To check a run first, use `cliphive doctor`."
-        )
-    return execute(loaded, dry_run=dry_run, detach=detach)
+    return execute(Experiment.load(experiment, **settings), dry_run=dry_run, detach=detach, passed=passed)
 
 
 def execute(
-    experiment: Experiment, *, canary_only: bool = False, dry_run: bool = False, detach: bool = False
+    experiment: Experiment, *, canary_only: bool = False, dry_run: bool, detach: bool, passed: Path | None
 ) -> int:
+    if (dry_run or detach) and experiment.host != "slurm":
+        raise SetupError(
+            "--dry-run and --detach go with --host slurm. To check a run first, use `cliphive doctor`."
+        )
     experiment = restored(experiment)  # in a Slurm job
     hosts: list[Host] = []
     ended: list[Batch] = []
@@ -70,6 +77,16 @@ def execute(
         for host in hosts if count > 1 else ():
             host.hurry()
 
+    async def run_here(batch: Batch) -> int:
+        gate_file = passed if canary_only else None
+        own = dataclasses.replace(batch, runs=gate.unproven(batch.runs)) if gate_file else batch
+        loop = BatchLoop(batch=own, new_host=new_host, display=terminal, canary_only=canary_only)
+        with logging_to(batch.folder / "logs" / "runner.log"):
+            status = await loop.run()
+        if gate_file:
+            gate.open_gate(gate_file, batch.runs, loop.passed)
+        return status
+
     async def work() -> int:
         if abandoned := leases.abandoned():
             names = "; ".join(map(str, abandoned))
@@ -78,16 +95,17 @@ def execute(
         with anyio.move_on_after(experiment.deadline) as scope:
             paths = await clip_paths(experiment, files)
             async with open_inputs(experiment, paths, files) as inputs:
-                batch = await plan_batch(inputs, paths)
+                only = gate.admitted(passed) if passed and not canary_only else None
+                batch = await plan_batch(inputs, paths, only=only)
                 terminal.introduce(batch)
                 if experiment.host == "slurm":
                     scope.deadline = math.inf  # it bounds each task, not the wait in the queue
                     status = await _submit(batch, terminal, dry_run=dry_run, detach=detach)
-                    ended.extend([batch] if status == 0 and not (dry_run or detach) else [])
+                    # One cell's failure leaves the others to be scored.
+                    has_results = status == 0 or (status in (3, 4) and len(batch.runs) > 1)
+                    ended.extend([batch] if has_results and not (dry_run or detach) else [])
                     return status
-                loop = BatchLoop(batch=batch, new_host=new_host, display=terminal, canary_only=canary_only)
-                with logging_to(batch.folder / "logs" / "runner.log"):
-                    status = await loop.run()
+                status = await run_here(batch)
             ended.append(batch)
             return status
         error = DeadlineReached(f"The deadline of {experiment.deadline:g} s has passed. Run again to resume.")
@@ -103,18 +121,16 @@ def execute(
 
 
 async def _submit(batch: Batch, terminal: Terminal, *, dry_run: bool, detach: bool) -> int:
-    from ..slurm import launch
-
-    if terminal.canary_only:
-        raise SetupError("On Slurm a canary job gates the run itself: use `cliphive run --host slurm`.")
+    experiment, canary_only = batch.experiment, terminal.canary_only
     if pipe := next((path for path in batch.inputs.files.contents if not Path(path).is_file()), None):
         raise SetupError(f"{pipe} is a pipe, which a Slurm job cannot read. Save it as a file.")
     status = 3 if batch.clips.unreadable else 0
-    if dry_run or batch.experiment.rounds > 1 or any(run.todo for run in batch.runs):
-        status = await launch(
-            batch.experiment, dry_run=dry_run, detach=detach, say=partial(print, flush=True)
-        )
-        if dry_run or detach:
+    if experiment.slurm.tasks > 1 and not gate.unproven(batch.runs):
+        experiment = replace(experiment, no_canary=True)
+    if dry_run or canary_only or experiment.rounds > 1 or any(run.todo for run in batch.runs):
+        say = partial(print, flush=True)
+        status = await launch(experiment, dry_run=dry_run, detach=detach, say=say, canary_only=canary_only)
+        if dry_run or detach or canary_only:
             return status
     for run in batch.runs:
         terminal.show_results(run)

@@ -3,9 +3,11 @@
 from collections.abc import Generator
 from contextlib import contextmanager, suppress
 
+from rich.text import Text
+
 from ...contracts.errors import CliphiveError, NotEnded, SetupError
-from ...contracts.words import counted, short_path
-from ..batch.runs import Batch, Run
+from ...contracts.words import counted, plain, short_path
+from ..batch.runs import STOPPED_EARLY, Batch, Run
 from . import results
 from .console import Screen
 from .destination import destination
@@ -13,6 +15,8 @@ from .progress import RunView
 
 
 class Terminal(Screen):
+    _problems: tuple[str, ...] = ()
+
     def introduce(self, batch: Batch) -> None:
         experiment, clips = batch.experiment, batch.clips
         if experiment.description:
@@ -30,6 +34,7 @@ class Terminal(Screen):
 
     def problem(self, label: str, error: CliphiveError) -> None:
         self.say(f"{label}: {error}", "red")
+        self._problems += (f"  {label}: {error}".splitlines()[0].removesuffix(" Its log ends:"),)
 
     @contextmanager
     def watching(self, run: Run) -> Generator[RunView]:
@@ -49,6 +54,8 @@ class Terminal(Screen):
         view.finish(stopped=False, server_ended=True)
 
     def show_results(self, run: Run) -> None:
+        if run.label:
+            self.show(Text(plain(f"{run.label}:"), style="bold"))
         for part in results.verdicts(run):
             self.show(part)
 
@@ -59,3 +66,6 @@ class Terminal(Screen):
                     self.show(part)
             except CliphiveError as error:  # the answers are safe, so this does not change the exit status
                 self.warn(f"The run cannot be scored: {error}")
+        # Once more, since the runs that followed have pushed them out of sight.
+        for line in (STOPPED_EARLY, *self._problems) if self._problems else ():
+            self.say(line, "red")

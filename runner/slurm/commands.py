@@ -1,5 +1,6 @@
 """Slurm's own commands. All of them block. None needs accounting, which many clusters lack."""
 
+import math
 import os
 import re
 import subprocess
@@ -13,6 +14,10 @@ _USERS_DEFAULTS = re.compile(
     r"SQUEUE_|SCANCEL_|SLURM_CLUSTERS|SBATCH_(CLUSTERS|WAIT$|ARRAY_INX|SIGNAL|NO_REQUEUE)"
 )
 _COMMAND_SECONDS = 60.0
+_TOO_LARGE = re.compile(
+    r"PartitionConfig|PartitionTimeLimit|BadConstraints|MaxMemPerLimit|Max\w+Per(Job|Node)"
+)
+"""Reasons to wait that no waiting ends."""
 
 
 class SlurmError(SetupError):
@@ -32,16 +37,24 @@ class Job(NamedTuple):
     """Its nodes, or why it waits."""
 
     def __str__(self) -> str:
-        return f"job {self.id} {self.state.lower()} {self.where}".strip()
+        line = f"job {self.id} {self.state.lower()} {self.where}".strip()
+        if self.state == "PENDING" and _TOO_LARGE.search(self.where):
+            line += (
+                ": it asks for more than it may have. Cancel it, and lower cpus, memory, gpus or minutes "
+                "in [slurm], or set partition."
+            )
+        return line
 
 
-def _run(command: Sequence[str], *, env: Mapping[str, str] | None = None) -> str:
+def _run(
+    command: Sequence[str], *, env: Mapping[str, str] | None = None, stdin: str = ""
+) -> subprocess.CompletedProcess[str]:
     # These are a user's defaults, which would hide our jobs from us, or outrank our script.
     environment = {k: v for k, v in os.environ.items() if not _USERS_DEFAULTS.match(k)}
     try:
         done = subprocess.run(
             command,
-            stdin=subprocess.DEVNULL,
+            input=stdin,
             capture_output=True,
             text=True,
             errors="replace",
@@ -59,12 +72,35 @@ def _run(command: Sequence[str], *, env: Mapping[str, str] | None = None) -> str
         ) from error
     if done.returncode:
         raise SlurmError(f"{command[0]} failed ({' '.join(done.stderr.split()) or done.returncode}).")
-    return done.stdout
+    return done
+
+
+def _config() -> str:
+    return _run(["scontrol", "show", "config"]).stdout
 
 
 def cluster_name() -> str:
-    match = re.search(r"^ClusterName\s*=\s*(\S+)", _run(["scontrol", "show", "config"]), re.MULTILINE)
+    match = re.search(r"^ClusterName\s*=\s*(\S+)", _config(), re.MULTILINE)
     return match[1] if match else ""
+
+
+def accepts(script: str, more: Sequence[str]) -> bool:
+    """Whether this job could ever run. Nothing is submitted."""
+    try:
+        estimate = _run(["sbatch", "--test-only", *more], stdin=script).stderr
+    except NoAnswer:
+        raise
+    except SlurmError:
+        return False
+    # That test overlooks the limits on memory, above which a job is refused or waits for ever.
+    asked = re.search(r"^#SBATCH --mem=(\d+)G$", script, re.MULTILINE)
+    if not (asked and (partition := re.search(r" in partition (\S+)", estimate))):
+        return True
+    limits = _run(["scontrol", "--all", "show", "partition", partition[1]]).stdout + _config()
+    most = re.search(r"MaxMemPer(Node|CPU)\s*=\s*(\d+)", limits)
+    cpus = re.search(r"^#SBATCH --cpus-per-task=(\d+)$", script, re.MULTILINE)
+    times = 1 if most and most[1] == "Node" else int(cpus[1]) if cpus else math.inf
+    return most is None or int(asked[1]) * 1024 <= int(most[2]) * times
 
 
 def submit(
@@ -74,9 +110,12 @@ def submit(
     gate = [f"--dependency=afterok:{after}", "--kill-on-invalid-dep=yes"] if after else []
     options = ["--parsable", f"--job-name={name}", f"--output={output}", *gate, *more]
     try:
-        printed = _run(["sbatch", *options, str(script)], env=env)
+        printed = _run(["sbatch", *options, str(script)], env=env).stdout
     except SlurmError as error:
-        raise type(error)(f"{error} Check the [slurm] settings; --dry-run shows the script.") from error
+        raise type(error)(
+            f"{error} Check partition, gpus, cpus, memory and the other [slurm] settings; "
+            "--dry-run shows the script."
+        ) from error
     if match := re.search(r"^(\d+)(;\S+)?$", printed, re.MULTILINE):
         return match[1]
     raise SlurmError(f"sbatch printed no job id, but {printed.strip()!r}. Check the [slurm] options.")
@@ -87,7 +126,7 @@ def queued(names: Collection[str]) -> list[Job]:
     if not names:
         return []
     filters = [f"--user={os.getuid()}", f"--name={','.join(names)}"]
-    output = _run(["squeue", "--all", "--array", "--noheader", "--format=%i|%T|%R", *filters])
+    output = _run(["squeue", "--all", "--array", "--noheader", "--format=%i|%T|%R", *filters]).stdout
     return [Job(*line.strip().split("|", 2)) for line in output.splitlines() if line.count("|") >= 2]
 
 

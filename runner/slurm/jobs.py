@@ -17,8 +17,8 @@ _SUBMISSION_SECONDS = 10.0
 
 def submissions(run: Path) -> list[Path]:
     """The folder of each submission, oldest first. It bears the name of its jobs."""
-    scripts = sorted(run.glob("slurm/cliphive-*/run.sh"), key=lambda path: path.stat().st_mtime)
-    return [script.parent for script in scripts]
+    scripts = sorted(run.glob("slurm/cliphive-*/*.sh"), key=lambda path: path.stat().st_mtime)
+    return list(dict.fromkeys(script.parent for script in scripts))
 
 
 def live_jobs(run: Path) -> list[Job]:

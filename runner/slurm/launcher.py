@@ -11,14 +11,18 @@ from anyio.to_thread import run_sync
 from ...contracts.errors import NotEnded, SetupError
 from ...serve.files import storage_errors
 from ...serve.hosts.leases import Holder, JobLease
+from ...serve.hosts.startup import KILLED, OUT_OF_MEMORY
 from ...serve.locks import locking
+from ..batch.runs import STOPPED_EARLY
 from ..experiment import Experiment
 from ..private import public
 from . import commands, jobs
 from .commands import SlurmError
+from .resources import with_resources
 from .script import (
     CANARY,
     EXPERIMENT,
+    PASSED,
     batch_script,
     job_environment,
     job_experiment,
@@ -33,27 +37,36 @@ _SLOWEST_POLL = 20.0
 _OUTAGE_SECONDS = 1800.0
 
 
-async def launch(experiment: Experiment, *, dry_run: bool, detach: bool, say: Callable[[str], None]) -> int:
+async def launch(
+    experiment: Experiment,
+    *,
+    dry_run: bool,
+    detach: bool,
+    say: Callable[[str], None],
+    canary_only: bool = False,
+) -> int:
     """Run the experiment as Slurm jobs, and give the exit status. ``experiment.out`` is absolute.
 
     Unless ``detach`` is set, the jobs are cancelled when this is, or when its process is killed.
     """
     assert experiment.out is not None
     run = Path(experiment.out)
-    inside, options = public(job_experiment(experiment)), submit_options(experiment)
     lease = JobLease(cluster="", run=str(run))
-    folder = run / "slurm" / lease.name
-    tasks = task_names(experiment)
+    folder, options = run / "slurm" / lease.name, submit_options(experiment)
+    tasks = [CANARY] if canary_only else task_names(experiment)
+    names = list(dict.fromkeys(task if task == CANARY else "run" for task in tasks))
+
+    def accepts(trial: Experiment) -> bool:
+        return dry_run or commands.accepts(batch_script(trial, folder, canary=True), options)
+
+    job_experiment(experiment)  # our own refusals come before Slurm is asked
+    experiment = await run_sync(with_resources, experiment, accepts, say)
+    inside = public(job_experiment(experiment))
     scripts = {
-        name: batch_script(experiment, folder, canary=name == CANARY)
-        for name in ((CANARY, "run") if CANARY in tasks else ("run",))
+        name: batch_script(experiment, folder, canary=name == CANARY, gated=len(names) > 1) for name in names
     }
     if dry_run:
-        say(
-            "\n# The array below is submitted to start only if the canary above passes.\n\n".join(
-                scripts.values()
-            )
-        )
+        say("\n# The array below runs only what passes the canary above.\n\n".join(scripts.values()))
         return 0
 
     cluster = await run_sync(commands.cluster_name)
@@ -145,19 +158,29 @@ async def _follow(holder: Holder[JobLease], say: Callable[[str], None]) -> None:
 
 async def _outcome(folder: Path, tasks: list[str], say: Callable[[str], None]) -> int:
     ended = jobs.exit_statuses(folder)
-    if not ended.get(CANARY) and ended.keys() != set(tasks):
+    if ended.keys() != set(tasks):
         await anyio.sleep(2)  # a shared file system may show a node's last write late
         ended = jobs.exit_statuses(folder)
-    if CANARY in tasks:
-        tasks = tasks[1:] if ended.get(CANARY) == 0 else [CANARY]
+    if tasks == [CANARY] and (status := ended.get(CANARY)) is not None and status <= 5:
+        say(_log(folder, CANARY).rstrip())  # it is the report
+        return status
+    if CANARY in tasks and not (folder / PASSED).exists():
+        tasks = [CANARY]
     statuses = {task: ended.get(task) for task in tasks}
     for task, status in [(task, status) for task, status in statuses.items() if status != 0][:3]:
-        log = log_path(folder, task)
         how = "was cancelled, killed or never started" if status is None else f"ended with status {status}"
-        say(f"Task {task} {how}.")
-        with suppress(OSError):
-            say("\n".join([f"{log} ends:", *log.read_text(errors="replace").splitlines()[-_LOG_LINES:]]))
+        log = _log(folder, task)
+        say(f"Task {task} {how}." + (f" {KILLED}" if OUT_OF_MEMORY.search(log) else ""))
+        _, heading, causes = log.rpartition(STOPPED_EARLY)
+        if lines := (heading + causes).splitlines() if heading else log.splitlines()[-_LOG_LINES:]:
+            say("\n".join([f"{log_path(folder, task)} ends:", *lines]))
     distinct = set(statuses.values())
     if distinct in ({0}, {2}):
         return 2 if 2 in distinct else 0
     return next((status for status in (5, 4) if status in distinct), 3)
+
+
+def _log(folder: Path, task: str) -> str:
+    with suppress(OSError):
+        return log_path(folder, task).read_text(errors="replace")
+    return ""

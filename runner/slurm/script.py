@@ -15,9 +15,11 @@ from ...serve.hosts.vllm import BOOT_TIMEOUT, vllm_arguments
 from ..experiment import Experiment
 from ..prepare import profiles_of
 from ..private import hidden_settings, hide_option, public
+from .resources import gpus_of
 
 EXPERIMENT = "experiment.json"
 CANARY = "canary"
+PASSED = "passed.json"
 _SETUP = "CLIPHIVE_JOB_SETUP"
 _OUR_OPTIONS = re.compile(
     r"(^|\s)(-[aJMoW]|--(array|job-name|output|signal|wait|wrap|clusters|no-requeue)(=|\s|$))"
@@ -26,6 +28,8 @@ _OUR_OPTIONS = re.compile(
 # The shell waits for the runner alone, never for its server, and exits with its status. A trap runs
 # only between commands, so the runner is in the background, and a trap makes `wait` return early.
 _BODY = """\
+# In some versions of Slurm, srun does not inherit the job's CPUs.
+if [ -n "${{SLURM_CPUS_PER_TASK:-}}" ]; then export SRUN_CPUS_PER_TASK="$SLURM_CPUS_PER_TASK"; fi
 warned= runner=
 stop() {{ if [ -n "$runner" ]; then kill -TERM "$runner" 2>/dev/null; fi; }}
 trap 'warned=yes; stop' USR1
@@ -47,7 +51,11 @@ if [ -n "$warned" ] && [ "$status" -eq 143 ]; then
     status=3
 fi
 echo "$status" > {folder}/"{task}.status"
-exit "$status"
+{gate}exit "$status"
+"""
+_GATE = """\
+# The array waits for a status of 0, and one sound cell of a grid is reason to start it.
+if [ -e {passed} ] && [ "$status" -le 4 ]; then exit 0; fi
 """
 
 
@@ -77,7 +85,8 @@ def job_experiment(experiment: Experiment) -> Experiment:
         raise SetupError("image in [slurm] serves one model, but [grid] lists models. Submit each by itself.")
     (profile,) = profiles_of(experiment, model)
     arguments = vllm_arguments(model, profile, settings.image)
-    server = ["vllm", "serve", model, *arguments]
+    # The home folder is often mounted, and its packages would shadow the image's.
+    server = ["env", "PYTHONNOUSERSITE=1", "vllm", "serve", model, *arguments]
     command = shlex.join([*_container(settings, settings.image, model), *server])
     return msgspec.structs.replace(
         experiment,
@@ -135,21 +144,32 @@ def _container(settings: SlurmSettings, image: str, model: str) -> list[str]:
         image = str(Path(image).expanduser().absolute())
         if not Path(image).is_file():
             raise SetupError(f"The image {image} is not a file. Pull it first, on a node with internet.")
-    mounts = [f"{path}:{path}" for path in (hub_home(), Path(model).absolute()) if path.is_dir()]
-    mounts += settings.mounts
+    # A model keeps the name that it was given, so a relative one needs our working folder.
+    here = [Path.cwd()] if Path(model).is_dir() and not Path(model).is_absolute() else []
+    folders = {*_hub_folders().values(), *here, Path(os.path.normpath(Path(model).absolute()))}
+    mounts = [*(f"{path}:{path}" for path in sorted(folders) if path.is_dir()), *settings.mounts]
     if (settings.container or ("apptainer" if image.endswith(".sif") else "pyxis")) == "apptainer":
-        return ["apptainer", "exec", "--nv", *(f"--bind={mount}" for mount in mounts), image]
+        places = [*(f"--bind={mount}" for mount in mounts), *(f"--pwd={path}" for path in here)]
+        return ["apptainer", "exec", "--nv", *places, image]
     return [
         "srun",
-        f"--container-image={image}",
+        "--container-writable",  # for vLLM's compile caches
         *([f"--container-mounts={','.join(mounts)}"] if mounts else []),
-        "--container-env=VLLM_API_KEY,HF_HOME,HF_HUB_OFFLINE",
+        *(f"--container-workdir={path}" for path in here),
+        f"--container-env=VLLM_API_KEY,HF_HUB_OFFLINE,{','.join(_hub_folders())}",
+        # Last, since flags that follow the name of vLLM's image are taken for vLLM's own.
+        *("--container-image", image),
     ]
 
 
-def hub_home() -> Path:
+def _hub_folders() -> dict[str, Path]:
+    """Where the weights are, by the variable that says so."""
     cache = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-    return Path(os.environ.get("HF_HOME") or Path(cache, "huggingface")).expanduser().absolute()
+    folders = {
+        "HF_HOME": os.environ.get("HF_HOME") or Path(cache, "huggingface"),
+        "HF_HUB_CACHE": os.environ.get("HF_HUB_CACHE"),
+    }
+    return {name: Path(path).expanduser().absolute() for name, path in folders.items() if path}
 
 
 def log_path(folder: Path, task: str) -> Path:
@@ -167,13 +187,18 @@ def task_names(experiment: Experiment) -> list[str]:
     return [CANARY, *tasks] if len(tasks) > 1 and not experiment.no_canary else tasks
 
 
-def batch_script(experiment: Experiment, folder: Path, *, canary: bool) -> str:
-    """``experiment`` is as the user gave it. ``folder`` bears the jobs' name, and holds their experiment."""
+def batch_script(experiment: Experiment, folder: Path, *, canary: bool, gated: bool = False) -> str:
+    """``experiment`` is as the user gave it. ``folder`` bears the jobs' name, and holds their experiment.
+
+    ``gated`` says that an array follows a canary job.
+    """
     settings = experiment.slurm
     array = settings.tasks > 1 and not canary
     task = CANARY if canary else "0"
     runner = [sys.executable, "-P", "-m", "cliphive.runner", CANARY if canary else "run"]
-    command = shlex.join([*runner, str(folder / EXPERIMENT)])
+    passed = str(folder / PASSED)
+    command = shlex.join([*runner, str(folder / EXPERIMENT), *(["--passed", passed] if gated else [])])
+    hub = _hub_folders() if settings.image else {}
     if array:
         command += (
             f' --shard "$SLURM_ARRAY_TASK_ID/{settings.tasks}" --shards {experiment.shards} --no-canary'
@@ -190,7 +215,7 @@ def batch_script(experiment: Experiment, folder: Path, *, canary: bool) -> str:
         "",
         f"cd {shlex.quote(str(Path.cwd()))} || exit 2",
         *(["export HF_HUB_OFFLINE=1"] if settings.offline else []),
-        *([f"export HF_HOME={shlex.quote(str(hub_home()))}"] if settings.image else []),
+        *(f"export {name}={shlex.quote(str(path))}" for name, path in hub.items()),
         *_setup(experiment),
         "",
         _BODY.format(
@@ -200,16 +225,14 @@ def batch_script(experiment: Experiment, folder: Path, *, canary: bool) -> str:
             job="${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID" if array else "$SLURM_JOB_ID",
             folder=shlex.quote(str(folder)),
             task="$SLURM_ARRAY_TASK_ID" if array else task,
+            gate=_GATE.format(passed=shlex.quote(passed)) if canary and gated else "",
         ),
     ]
     return "\n".join(lines)
 
 
 def _options(experiment: Experiment, *, array: bool) -> list[str]:
-    settings = experiment.slurm
-    gpus = settings.gpus
-    if gpus is None:
-        gpus = 0 if experiment.serve_cmd or experiment.base_url else 1
+    settings, gpus = experiment.slurm, gpus_of(experiment)
     limit = f"%{settings.parallel}" if settings.parallel else ""
     values = {
         "array": f"0-{settings.tasks - 1}{limit}" if array else None,

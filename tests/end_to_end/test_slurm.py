@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import shlex
 import signal
 import sys
@@ -85,14 +86,22 @@ def test_an_array_behind_its_canary_gives_the_answers_of_a_local_run(project, cl
     assert project.answers() == project.answers(project.folder / "local")
 
 
-@pytest.mark.parametrize("slurm", ["", 'image = "vllm.sif"'])
-def test_a_job_starts_vllm_by_default(project, slurm):
+@pytest.mark.parametrize(
+    ("slurm", "given"),
+    [
+        ("", "8 49152"),
+        ('image = "vllm.sif"\npartition = "small"', "4 16384"),
+        ('partition = "lean"', "8 24576"),
+    ],
+)
+def test_a_job_starts_vllm_by_default_with_what_its_partition_allows(project, slurm, given):
     """Stand-ins on the path take the place of vLLM and Apptainer."""
     programs = project.folder / "bin"
     programs.mkdir()
     server = script_server(project).format(port='"${@: -1}"')
+    note = "echo $(srun printenv SLURM_CPUS_ON_NODE) $SLURM_MEM_PER_NODE > given"
     bodies = {
-        "vllm": f'[ "$HF_HUB_OFFLINE" = 1 ] && exec {server} --model "$2"',
+        "vllm": f'{note}\n[ "$HF_HUB_OFFLINE" = 1 ] && exec {server} --model "$2"',
         "apptainer": 'touch contained; until [ "$1" = vllm ]; do shift; done; exec "$@"',
     }
     for name, body in bodies.items():
@@ -102,9 +111,50 @@ def test_a_job_starts_vllm_by_default(project, slurm):
     (project.folder / "vllm.sif").touch()
     (project.folder / "job.toml").write_text(f"[slurm]\n{slurm}\n")
     where = ["--host", "slurm", "--model", "org/model", "--out", project.run]
-    project.cliphive("run", "job.toml", *project.inputs, *where)
+    output = project.cliphive("run", "job.toml", *project.inputs, *where)
     assert len(project.answers()) == CLIPS * QUESTIONS
-    assert (project.folder / "contained").exists() == bool(slurm)
+    assert (project.folder / "contained").exists() == ("image" in slurm)
+    assert (project.folder / "given").read_text() == f"{given}\n"
+    assert ("set partition and memory in [slurm]" in output) == bool(slurm)
+
+
+def test_the_canary_alone_is_one_job_and_the_array_then_needs_no_other(project, cluster):
+    _, *flags = command(project, slurm="tasks = 2")
+    output = project.cliphive("canary", *flags)
+    assert "Canary, on clip" in output
+    assert "Projected for 4 clips" in output
+    assert (project.answers(), cluster.queue(), project.leases()) == ({}, {}, [])
+    assert "task canary ended with status 0" in project.cliphive("status", project.run)
+    project.cliphive("run", *flags)
+    assert len(project.answers()) == CLIPS * QUESTIONS
+    assert len(list(project.run.glob("logs/cliphive-*.log"))) == 3
+
+
+@pytest.mark.parametrize("tasks", [1, 2])
+def test_a_grid_with_one_unsound_cell_finishes_the_others_and_names_that_one(project, cluster, tasks):
+    run = command(project, slurm=f'tasks = {tasks}\n[grid]\nmodels = ["org/bad", "org/good"]')
+    refusal = {"containing": "What falls", "text": "I would rather not say."}
+    (project.folder / "bad.json").write_text(json.dumps({"faults": [refusal]}))
+    (project.folder / "good.json").write_text("{}")
+    server = [sys.executable, "-m", "cliphive.runner.testing"]
+    script = "--script $(basename {model}).json --model {model} --port {port}"
+    run[run.index("--serve-cmd") + 1] = f"echo {{model}} >> starts; {shlex.join(server)} {script}"
+    output = project.cliphive(*run, status=4)
+    print(output)
+    assert re.search(r'stopped early:\n  bad: The canary failed on clip \w+, at "', output)
+    assert "good:\n4 of 4 clips finished" in output
+    assert "  ok  " not in output
+    assert len(project.answers(project.run / "good")) == CLIPS * QUESTIONS
+    assert project.answers(project.run / "bad") == {}
+    assert (project.folder / "starts").read_text().count("org/bad") == 1
+    assert (cluster.queue(), project.leases()) == ({}, [])
+
+    if tasks > 1:  # once it is put right, only that cell is started
+        (project.folder / "bad.json").write_text("{}")
+        (project.folder / "starts").unlink()
+        project.cliphive(*run)
+        assert len(project.answers(project.run / "bad")) == CLIPS * QUESTIONS
+        assert set((project.folder / "starts").read_text().split()) == {"org/bad"}
 
 
 def test_a_failed_canary_leaves_nothing_pending(project, cluster):
@@ -219,6 +269,11 @@ def test_a_launcher_that_is_stopped_cancels_its_own_jobs_only(project, cluster, 
         finish(launcher, status)
     wait_for(lambda: not project.leases())
     assert list(cluster.queue()) == [bystander]
+
+
+def test_a_job_that_would_wait_for_ever_is_told_the_cure(project):
+    project.cliphive(*command(project, slurm='partition = "small"\nmemory = "24G"'), "--detach")
+    wait_for(lambda: "lower cpus, memory" in project.cliphive("status", project.run))
 
 
 def test_a_job_that_slurm_refuses_leaves_no_lease(project):

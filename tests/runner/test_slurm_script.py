@@ -1,15 +1,20 @@
 """The batch script and the experiment that it runs, without a cluster."""
 
 import json
+import re
 import shlex
 
 import pytest
 import trio
 
 from cliphive.contracts.errors import SetupError
+from cliphive.contracts.profile import Profile
 from cliphive.runner import Experiment
+from cliphive.runner.servers import launch_flags
 from cliphive.runner.slurm import job_states, launch
+from cliphive.runner.slurm.resources import with_resources
 from cliphive.runner.slurm.script import job_experiment
+from cliphive.serve.hosts.vllm import COMPACT_JSON
 
 
 @pytest.fixture
@@ -48,6 +53,64 @@ def test_a_container_gets_json_flags_intact(load, tmp_path, image, program):
     assert words[words.index("vllm") :][:3] == ["vllm", "serve", "org/model"]
     assert flag in words
     assert any(word.endswith(str(tmp_path / image)) for word in words)
+
+
+@pytest.mark.parametrize(
+    ("container", "folder_flag"), [("pyxis", "--container-workdir"), ("apptainer", "--pwd")]
+)
+async def test_a_container_finds_a_relative_model_and_the_hubs_cache(
+    load, tmp_path, monkeypatch, container, folder_flag
+):
+    for name in ("work", "model", "hub"):
+        (tmp_path / name).mkdir()
+    monkeypatch.chdir(tmp_path / "work")
+    monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "hub"))
+    experiment = load(model="../model", slurm={"image": "vllm/vllm-openai:v0.28.0", "container": container})
+    command = job_experiment(experiment).serve_cmd
+    for name in ("work", "model", "hub"):
+        assert f"{tmp_path / name}:{tmp_path / name}" in command
+    assert f"{folder_flag}={tmp_path / 'work'} " in command
+    assert "env PYTHONNOUSERSITE=1 vllm serve ../model " in command
+    assert bool(re.search("--container-writable.*--container-env=.*HF_HUB_CACHE", command)) == (
+        container == "pyxis"
+    )
+    assert f"export HF_HUB_CACHE={tmp_path / 'hub'}\n" in await script_of(experiment)
+
+
+@pytest.mark.parametrize("container", ["pyxis", "apptainer"])
+def test_the_flags_that_cliphive_adds_are_in_no_condition(load, container):
+    experiment = load(slurm={"image": "vllm/vllm-openai:v0.35.0", "container": container})
+    inside = job_experiment(experiment)
+    assert COMPACT_JSON in inside.serve_cmd
+    assert launch_flags(inside, Profile()) == launch_flags(experiment, Profile()) == ""
+
+
+@pytest.mark.parametrize(
+    ("settings", "asked"),
+    [
+        ({}, ["--cpus-per-task=8", "--mem=48G"]),
+        ({"slurm": {"gpus": "a100:2"}}, ["--cpus-per-task=16", "--mem=96G"]),
+        ({"slurm": {"cpus": 3, "options": ["--mem-bind=local"]}}, ["--cpus-per-task=3", "--mem=48G"]),
+        ({"slurm": {"options": ["--mem-per-gpu=9G", "-c 2"]}}, []),
+        ({"slurm": {"options": ["--exclusive"]}}, []),
+        ({"base_url": "http://127.0.0.1:1/v1"}, []),
+    ],
+)
+async def test_a_job_that_starts_vllm_asks_for_the_cpus_and_memory_left_open(load, settings, asked):
+    assert re.findall(r"#SBATCH (--(?:cpus-per-task|mem)=.*)", await script_of(load(**settings))) == asked
+
+
+@pytest.mark.parametrize(
+    ("accepts", "given", "lines"),
+    [
+        (lambda slurm: slurm.memory is None, (8, None), 1),  # a site that forbids --mem
+        (lambda slurm: False, (8, "48G"), 0),  # the nodes are down, say
+    ],
+)
+def test_only_what_slurm_refuses_is_given_up(load, accepts, given, lines):
+    said = []
+    slurm = with_resources(load(), lambda trial: accepts(trial.slurm), said.append).slurm
+    assert ((slurm.cpus, slurm.memory), len(said)) == (given, lines)
 
 
 @pytest.mark.parametrize(

@@ -54,10 +54,12 @@ def _configuration(home, node):
         "GresTypes": "gpu",
         "SchedulerParameters": "batch_sched_delay=0,sched_interval=1",
         "ReturnToService": 2,
-        "NodeName": f"{node} NodeAddr=127.0.0.1 CPUs=8 Gres=gpu:2",
+        "NodeName": f"{node} NodeAddr=127.0.0.1 CPUs=8 RealMemory=50000 Gres=gpu:2",
         "PartitionName": "test Nodes=ALL Default=YES State=UP",
     }
-    return "".join(f"{name}={value}\n" for name, value in settings.items())
+    limits = {"small": "MaxCPUsPerNode=5 MaxMemPerNode=20000", "lean": "MaxMemPerCPU=4000"}
+    more = "".join(f"PartitionName={name} Nodes=ALL State=UP {limit}\n" for name, limit in limits.items())
+    return "".join(f"{name}={value}\n" for name, value in settings.items()) + more
 
 
 class Cluster:
