@@ -20,10 +20,7 @@ Status = Literal[
     "format_error",
     "truncated",
     "provider_fail",
-    "withheld",
 ]
-MISSING: tuple[Status, ...] = ("provider_fail", "withheld")
-"""No answer of the model's. A resume asks a failed call again, and a withheld one never."""
 
 Parse = Literal["clean", "loose", "out_of_vocabulary", "truncated", "unparseable", "withheld"]
 
@@ -64,7 +61,7 @@ class Answer(Value, frozen=True, omit_defaults=True):
     value: str | None = None
     evidence: Span | None = None
     reason: str = ""
-    """The model's reason; for ``provider_fail`` and ``withheld``, the cause."""
+    """The model's reason; for ``provider_fail``, the cause."""
     votes: tuple[Reading, ...] = ()
     """One for each sample used; empty when no call was made or none succeeded."""
     probabilities: dict[str, float] | None = None
@@ -72,6 +69,13 @@ class Answer(Value, frozen=True, omit_defaults=True):
     findings: tuple[Finding, ...] = ()
     demoted_from: str | None = None
     """The value that validation turned into an abstention."""
+    withheld: bool = False
+    """It is a ``provider_fail`` because the provider kept the reply back. That is final."""
+
+    @property
+    def is_final(self) -> bool:
+        """False for a failed call, which a resume makes again."""
+        return self.status != "provider_fail" or self.withheld
 
     @property
     def item(self) -> Item:
@@ -87,7 +91,7 @@ class Answer(Value, frozen=True, omit_defaults=True):
 
 def submitted(answers: Iterable[Answer]) -> dict[Item, str]:
     """What the engine is told of each item. A failed call tells it nothing."""
-    return {answer.item: answer.submitted for answer in answers if answer.status != "provider_fail"}
+    return {answer.item: answer.submitted for answer in answers if answer.is_final}
 
 
 Outcome = Literal["finished", "failed", "unreadable", "set_aside"]

@@ -175,5 +175,5 @@ def end_record(result: ClipResult, seconds: float = 0.0) -> ClipRecord:
         seconds=round(seconds, 3),
         unused_calls=result.unused_calls,
         n_kept=result.n_kept,
-        withheld=next((answer.reason for answer in result.answers if answer.status == "withheld"), ""),
+        withheld=next((answer.reason for answer in result.answers if answer.withheld), ""),
     )

@@ -107,7 +107,7 @@ class Asker:
             data: dict[str, object] = {"question": answer.question, "party": answer.party}
             try:
                 draft = await self.vote(answer.item, swapped, answers[:turn], purpose="swap_check")
-                if draft.answer.status == "withheld":
+                if draft.answer.withheld:
                     raise CallError(draft.answer.reason, kind="refused")
             except CallError as error:
                 name, data = "swap_skipped", data | {"reason": str(error)}
@@ -124,6 +124,6 @@ class Asker:
 
         async with open_nursery() as nursery:
             for turn, answer in enumerate(answers):
-                was_answered = answer.votes and answer.status != "withheld"
+                was_answered = answer.votes and not answer.withheld
                 if was_answered and about_counterpart(answer, self.questions[answer.question]):
                     nursery.start_soon(ask_again, turn, answer)

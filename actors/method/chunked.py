@@ -94,7 +94,9 @@ def ended_well(reply: Reply) -> bool:
 
 
 async def _withheld(cause: str, item: Item) -> Answer:
-    return Answer(question=item.question, party=item.party, status="withheld", reason=cause)
+    return Answer(
+        question=item.question, party=item.party, status="provider_fail", reason=cause, withheld=True
+    )
 
 
 def read_kept(reply: Reply, shown: Sequence[float], start: float, end: float) -> Kept:

@@ -88,7 +88,7 @@ def letters(question: Question) -> dict[str, str]:
 def read_reply(reply: Reply, question: Question) -> Reading:
     """Tell clean, loose, out-of-vocabulary, truncated and unparseable replies apart. Never raises."""
     if reply.withheld:
-        return Reading(status="withheld", parse="withheld", reason=reply.withheld)
+        return Reading(status="provider_fail", parse="withheld", reason=reply.withheld)
     body = body_of(reply)
     as_asked = bool(reply.text.strip())
     found = [

@@ -31,7 +31,7 @@ def tally(item: Item, readings: Sequence[Reading], method: Method) -> Answer:
     if not cast:
         counts = Counter(each.status for each in readings)
         # A sample that was withheld might have been the usable one.
-        status = "withheld" if counts["withheld"] else counts.most_common(1)[0][0]
+        status = "provider_fail" if counts["provider_fail"] else counts.most_common(1)[0][0]
         chosen = next(each for each in readings if each.status == status)
     else:
         leader, count = cast.most_common(1)[0]
@@ -46,4 +46,5 @@ def tally(item: Item, readings: Sequence[Reading], method: Method) -> Answer:
         evidence=chosen.evidence,
         reason=chosen.reason,
         votes=tuple(readings),
+        withheld=chosen.parse == "withheld",
     )

@@ -103,7 +103,7 @@ class StoredRun:
 
 # Success outranks failure whichever shard's file holds it; otherwise the later record stands.
 def _answer_rank(record: AnswerRecord) -> tuple[bool, float]:
-    return record.answer.status != "provider_fail", record.at.timestamp()
+    return record.answer.is_final, record.at.timestamp()
 
 
 def _end_rank(record: ClipRecord) -> tuple[bool, float]:
@@ -113,7 +113,7 @@ def _end_rank(record: ClipRecord) -> tuple[bool, float]:
 def is_work(record: Record) -> bool:
     """Whether the record depends on the run's condition. A folder with none may take another condition."""
     if isinstance(record, AnswerRecord):
-        return record.answer.status != "provider_fail"
+        return record.answer.is_final
     return isinstance(record, CallRecord) or (isinstance(record, SceneRecord) and record.table is not None)
 
 
@@ -204,7 +204,7 @@ def read_run(
     known = {*ids, *manifest.clips}
     for clip in list(stored.clips.values()):
         if clip.finished:  # an item that once failed, and that the engine then never asked, is no gap
-            clip.latest = {item: r for item, r in clip.latest.items() if r.answer.status != "provider_fail"}
+            clip.latest = {item: r for item, r in clip.latest.items() if r.answer.is_final}
         elif clip.id not in known and clip.end is not None and clip.end.outcome == "unreadable":
             del stored.clips[clip.id]  # the user has taken the file away
     # A file that is there twice must not count twice.

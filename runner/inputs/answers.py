@@ -11,7 +11,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from ...actors.method.parse_answer import mentioned, read_reply, says_unsure
-from ...contracts.answers import ABSTENTIONS, MISSING, Status
+from ...contracts.answers import ABSTENTIONS, Status
 from ...contracts.errors import SetupError
 from ...contracts.gold import Columns, Gold, Row, Spelling
 from ...contracts.model import Reply
@@ -341,7 +341,7 @@ def _refuse_facts(rows: Sequence[Placed], reader: _Reader) -> None:
     signs: dict[str, str] = {}
     for name, pairs in columns.items():
         truth, options = [label.value for _, label in pairs if label.value], reader.options(pairs[0][0])
-        said = [each.row for each, _ in pairs if each.row.status not in (*ABSTENTIONS, *MISSING)]
+        said = [each.row for each, _ in pairs if each.row.status not in (*ABSTENTIONS, "provider_fail")]
         if all(each.row.value == label.value for each, label in pairs):
             signs[name] = "is just what gold has"
         elif options and 2 * sum(_is_listed(row.value or "", options) for row in said) < len(said):

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import NamedTuple, get_args
 
-from ...contracts.answers import MISSING, Span, Status
+from ...contracts.answers import Span, Status
 from ...contracts.gold import Row
 from ...contracts.questions import Item, Option, Party, Question
 from ...serve.names import (
@@ -47,11 +47,7 @@ _PARTIES: dict[str, Party | None] = {
 _STATUSES: dict[str, Status] = {name_key(status): status for status in get_args(Status)}
 # The three left out could be values of somebody's question, so they need the status column.
 _IN_PLACE_OF_A_VALUE: dict[str, Status] = {
-    **{
-        key: status
-        for key, status in _STATUSES.items()
-        if status not in ("observed", "truncated", "withheld")
-    },
+    **{key: status for key, status in _STATUSES.items() if status not in ("observed", "truncated")},
     "na": "not_applicable",
 }
 
@@ -265,9 +261,9 @@ def unique_rows(placed: Iterable[Placed]) -> list[Row]:
     for each in placed:
         row = each.row
         first = kept.setdefault((row.clip, row.item), each)
-        if first.row.status in MISSING:
+        if first.row.status == "provider_fail":
             kept[row.clip, row.item] = each
-        elif first is not each and row.status not in MISSING and _meaning(row) != _meaning(first.row):
+        elif first is not each and row.status != "provider_fail" and _meaning(row) != _meaning(first.row):
             party = f" ({row.party})" if row.party else ""
             raise each.entry.error(
                 f"clip {shown(row.clip)} has {shown(row.value or row.status)} for {shown(row.question)}"

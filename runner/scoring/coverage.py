@@ -85,7 +85,7 @@ def advice(facts: Facts, items: ItemScore, replies: ReplyScore) -> Iterator[str]
             "Accuracy is over the others, and its bounds allow for these."
             + ("" if facts.tree else " If an engine chose the questions, give it as --engine.")
         )
-    if withheld := [each for each in facts.answers if each.answer.status == "withheld"]:
+    if withheld := [each for each in facts.answers if each.answer.withheld]:
         clips = some(list(dict.fromkeys(each.clip for each in withheld)))
         cause = withheld[0].answer.reason or "Withheld by the provider."
         yield f"Missing, and not scored: {counted(len(withheld), 'answer')} of {clips}. {cause}"

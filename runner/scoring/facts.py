@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal, get_args
 
-from ...contracts.answers import ABSTENTIONS, MISSING, Answer, Outcome, Reading
+from ...contracts.answers import ABSTENTIONS, Answer, Outcome, Reading
 from ...contracts.engine import Verdict
 from ...contracts.gold import ClipGold, Gold, Row
 from ...contracts.questions import Item
@@ -14,9 +14,7 @@ from ...contracts.records import AnswerRecord, CallRecord, Manifest
 from ...serve.engine import DecisionTree
 from ..folder.read import StoredClip, StoredRun
 
-ItemState = Literal[
-    "correct", "wrong", "missed", "unfounded", "format_error", "truncated", "provider_fail", "withheld"
-]
+ItemState = Literal["correct", "wrong", "missed", "unfounded", "format_error", "truncated", "provider_fail"]
 """``missed``: the model abstained where gold has a value. ``unfounded``: the reverse."""
 ITEM_STATES: tuple[ItemState, ...] = get_args(ItemState)
 
@@ -44,7 +42,7 @@ def is_label(row: Row) -> bool:
 
 def item_state(answer: Answer | Reading, gold: Row) -> ItemState:
     """Any two abstentions agree, and an abstention is never a wrong value."""
-    if answer.status in ("format_error", "truncated", "provider_fail", "withheld"):
+    if answer.status in ("format_error", "truncated", "provider_fail"):
         return answer.status
     if answer.value == gold.value:
         return "correct"
@@ -119,12 +117,12 @@ class JudgedAnswer:
     @property
     def failed(self) -> bool:
         """Lost to infrastructure or withheld, and so no answer of the model's."""
-        return self.record.answer.status in MISSING
+        return self.record.answer.status == "provider_fail"
 
     @property
     def scored(self) -> bool:
         """Both the model and gold answered."""
-        return self.state not in (None, *MISSING)
+        return self.state not in (None, "provider_fail")
 
     @property
     def correct(self) -> bool:
@@ -181,7 +179,7 @@ class JudgedClip:
     @property
     def missing(self) -> int:
         """Labelled items that should have an answer, and have none."""
-        failed = sum(each.state in MISSING for each in self.answers)
+        failed = sum(each.state == "provider_fail" for each in self.answers)
         return failed + sum(why != "unneeded" for why in self.absent.values())
 
     @property

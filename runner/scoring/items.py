@@ -5,7 +5,6 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
-from ...contracts.answers import MISSING
 from ...contracts.base import Value
 from .facts import ITEM_STATES, Facts, JudgedAnswer, said
 from .rates import Accuracy, Interval, Rate, accuracy, bounds, rate
@@ -72,7 +71,7 @@ def item_accuracy(answers: Iterable[JudgedAnswer]) -> Accuracy:
 
 def score_items(facts: Facts) -> ItemScore:
     scored, right = facts.scored, item_accuracy(facts.scored)
-    others = [state for state in ITEM_STATES if state not in ("correct", *MISSING)]
+    others = [state for state in ITEM_STATES if state not in ("correct", "provider_fail")]
     absent = Counter(why for clip in facts.clips.values() for why in clip.absent.values())
     missing = sum(clip.missing for clip in facts.clips.values())
     return ItemScore(

@@ -185,7 +185,7 @@ def _as_stored(rows: Iterable[Row]) -> dict[str, StoredClip]:
         )
         latest[row.item] = AnswerRecord(clip=row.clip, turn=len(latest), answer=answer)
     for name, clip in clips.items():
-        failed = any(answer.status == "provider_fail" for answer in clip.answers)
+        failed = any(not answer.is_final for answer in clip.answers)
         clip.end = ClipRecord(clip=name, outcome="failed" if failed else "finished")
     return clips
 

@@ -51,7 +51,7 @@ def judge_clip(clip: StoredClip, gold: ClipGold, rules: Rules, *, omitted: bool 
     records = _as_walked(clip, walk) if walk else clip.turns
     excluded, target = _target(gold, labels, rules)
     needed = (record.answer for record in records if not walk or record.answer.item in walk.steps)
-    if (target.chart or target.share is not None) and any(each.status == "withheld" for each in needed):
+    if (target.chart or target.share is not None) and any(each.withheld for each in needed):
         excluded, target = "withheld", Target()  # the engine was told unknown, which the model never said
     judged = JudgedClip(
         stored=clip,

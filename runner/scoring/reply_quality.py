@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from ...actors.method.parse_text import repetition, was_cut
-from ...contracts.answers import MISSING, Answer, Parse, Reading
+from ...contracts.answers import Answer, Parse, Reading
 from ...contracts.base import Value
 from ...contracts.records import CallRecord
 from ..folder.read import StoredClip
@@ -69,7 +69,7 @@ class ReplyScore(Value, frozen=True):
 
 
 def _given(answer: Answer) -> list[Reading]:
-    return [vote for vote in answer.votes if vote.status != "withheld"]
+    return [vote for vote in answer.votes if vote.parse != "withheld"]
 
 
 def _samples(clip: StoredClip, answer: Answer) -> list[tuple[Parse, CallRecord | None]]:
@@ -93,7 +93,7 @@ def collision_claims(text: str) -> set[bool]:
 
 def _events(clip: StoredClip, *, from_run: bool) -> Iterator[tuple[str, bool]]:
     """Each observation about one clip, under the name of the rate that it belongs to."""
-    answers = [answer for answer in clip.answers if answer.status not in MISSING]
+    answers = [answer for answer in clip.answers if answer.status != "provider_fail"]
     claims: list[set[bool]] = []
     for answer in answers:
         # A file keeps only the outcome. In a run, an answer with no votes had no call.

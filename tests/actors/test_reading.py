@@ -254,7 +254,7 @@ def test_the_layout_of_json_is_no_repetition_but_a_loop_in_its_text_is(indent):
 
 
 def test_what_is_left_of_a_withheld_reply_is_no_answer():
-    assert read(RAIN, finish_reason="content_filter") == ("withheld", "withheld")
+    assert read(RAIN, finish_reason="content_filter") == ("provider_fail", "withheld")
 
 
 def test_reasoning_that_was_cut_or_that_a_reply_follows_is_never_the_answer():

@@ -162,7 +162,7 @@ def test_a_withheld_reply_is_missing_data_with_its_cause_and_is_final(place, cau
         assert cause in run(place, server)
     assert len(questions(server)) == 3 + 1
     first, *others = place.rows()
-    assert (first["status"], cause in first["reason"], len(others)) == ("withheld", True, 2)
+    assert (first["status"], cause in first["reason"], len(others)) == ("provider_fail", True, 2)
     assert cause in place.status()["withheld"]["clip00"]
     assert cause in place.cliphive("status", "run")[0]
     (place.folder / "answers.csv").write_text(place.cliphive("export", "run", "--format=csv")[0])
@@ -194,7 +194,7 @@ def test_readers_are_not_asked_about_a_video_whose_writer_was_withheld(place):
     place.furnish(clips=1, questions=2, strategy="chunked")
     with ScriptedServer(faults=[Fault(after=1, text="", finish_reason="content_filter")]) as server:
         run(place, server)
-    assert [row["status"] for row in place.rows()] == ["withheld"] * 2
+    assert [row["status"] for row in place.rows()] == ["provider_fail"] * 2
     assert [call.purpose for call in place.records(CallRecord)] == ["writer"]
 
 

@@ -55,7 +55,6 @@ const RESULTS = {
   format_error: ["format error", "odd"],
   truncated: ["truncated", "odd"],
   provider_fail: ["call failed", "void"],
-  withheld: ["withheld", "void"],
   observed: ["observed", "plain"],
   none: ["no candidates", "plain"],
   failed: ["failed", "void"],
