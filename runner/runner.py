@@ -24,7 +24,7 @@ from ..contracts.answers import ClipResult
 from ..contracts.base import Value
 from ..contracts.engine import Engine
 from ..contracts.errors import SetupError
-from ..contracts.events import Closed, Opened
+from ..contracts.events import Closed, Notice, Opened
 from ..contracts.hosts import Host
 from ..contracts.media import ClipInfo
 from ..contracts.records import Record
@@ -40,6 +40,11 @@ from .recording import RunFolder, open_folder
 from .servers import choose_host, open_server
 
 T = TypeVar("T")
+
+_NO_FRAME_LISTS = (
+    "This vLLM takes no frame lists, so frames go as images, which cost more tokens. "
+    "Start it with --trust-request-mm-kwargs."
+)
 
 
 @final
@@ -305,6 +310,9 @@ async def start_runner(
             may_bill=server.endpoint.may_bill,
         )
     )
+    wanted = folder.inputs.profile_for(plan.model).frames
+    if server.info.kind == "vllm" and plan.profile.frames != wanted and folder.shard is None:
+        recorder.event(Notice(message=_NO_FRAME_LISTS))
     before = server.limiter.statistics().waited
     try:
         async with open_nursery() as clips:

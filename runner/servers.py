@@ -165,7 +165,7 @@ def choose_host(
     index, count = experiment.slice
     log = None if run is None else run / "logs" / ("server.log" if count == 1 else f"server-{index}.log")
     if experiment.host == "slurm":
-        raise SetupError("Slurm launches whole runs, so only `cliphive run` takes it as a host.")
+        raise SetupError("Slurm launches whole runs, so only the command line takes it as a host.")
     if experiment.serve_cmd is not None:
         command = experiment.serve_cmd.replace("{model}", shlex.quote(model) if model else "{model}")
         return command_host(command, log=log, boot_timeout=boot_timeout, hidden=job_secrets(experiment))

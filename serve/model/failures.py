@@ -43,6 +43,11 @@ _WOULD_FAIL_AGAIN: tuple[tuple[str, FailureKind, str], ...] = (
         "Start vLLM with --allowed-local-media-path above the clips, or deliver files inline.",
     ),
     ("disabled by default", "refused", "Start vLLM with --trust-request-mm-kwargs."),
+    (
+        "failed to apply qwen3vlprocessor",
+        "refused",
+        "If no video gets through, transformers is too new for this vLLM (0.28 works with 5.15.1).",
+    ),
     ("greedy sampling", "refused", "Raise the temperature above 0, or use --n 1."),
     (
         "image input is not supported|not a multimodal model",

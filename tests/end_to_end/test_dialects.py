@@ -208,3 +208,18 @@ def test_a_request_that_a_filter_turned_away_does_not_void_the_spend_cap(place):
     with ScriptedServer(faults=faults) as server:
         run(place, server, "--spend-cap=1")
     assert (len(place.observed()), place.status()["usd_billed"]) == (2, 0.02)
+
+
+@pytest.mark.parametrize(("version", "said"), [("0.28.0", 0), ("0.35.0", 1)])
+def test_a_vllm_that_takes_no_frame_lists_is_named_once_with_its_flag(place, version, said):
+    place.furnish(clips=2, questions=1)
+    with ScriptedServer(kind="vllm", version=version, context=32768) as server:
+        output = place.run("--base-url", server.url, "--profile=qwen3-vl-8b", "--no-canary")
+    assert output.count("--trust-request-mm-kwargs") == said
+
+
+def test_a_processor_that_fails_names_the_transformers_version(place):
+    place.furnish(clips=1, questions=1)
+    body = json.dumps({"error": {"message": "Failed to apply Qwen3VLProcessor on data", "code": 400}})
+    with ScriptedServer(faults=[Fault(containing="What falls", status=400, body=body)]) as server:
+        assert "transformers is too new" in place.run("--base-url", server.url, status=4)
