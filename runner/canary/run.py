@@ -132,6 +132,8 @@ def _judge(
             "Lower --keep-bytes or --keep-frames, or set `context` in a profile."
         )
     sized = [*calls, probed.fullest] if probed.fullest else calls
+    # Under --monitor-rate, how many free tables are unusable is what the run measures.
+    table = None if plan.method.stage0_only and plan.method.monitor_rate else scene
     known, strict = has_formula(plan.profile), info.kind != "other"
     repeat, block_tokens = probed.repeat and probed.repeat.usage, info.block_tokens or _BLOCK_TOKENS
     found = [
@@ -141,7 +143,7 @@ def _judge(
         probed.arrival,
         counts.video_tokens(probed.video, flaw, known=known, strict=strict),
         checks.nothing_cut(calls, readings, scene, flaw),
-        checks.format_holds(calls, readings, scene, flaw),
+        checks.format_holds(calls, readings, table, flaw),
         checks.format_repeats(probed.again, flaw),
         counts.cache_hits(repeat, block_tokens, known=known, strict=strict),
     ]

@@ -160,7 +160,7 @@ def test_stage0_from_sends_no_scene_call(command, server):
         for request in server.requests
         if request.schema
     ]
-    assert set(schemas) == {"predicate"}
+    assert set(schemas) == {"predicate", "probe"}
     tables = [
         {id: clip.scene.table for id, clip in read_run(Path(run)).clips.items()} for run in ("scenes", "run")
     ]

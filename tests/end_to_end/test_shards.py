@@ -43,7 +43,7 @@ def test_shards_give_the_answers_of_one_process_within_one_budget(place):
     with ScriptedServer(delay=0.1) as server:
         place.run("--base-url", server.url, "--shards=2", "--concurrency=4")
         assert server.peak_in_flight <= 4
-        assert asked(server) == place.items + 1  # the canary's repeat
+        assert asked(server) == place.items + 1 + 3  # the canary's repeat, and its counts of tokens
         run(place, server, "--out=whole")
     assert place.rows() == place.rows("whole")
 

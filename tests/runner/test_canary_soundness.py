@@ -166,6 +166,8 @@ def test_a_model_with_no_usable_reply_fails(place, text, lenient):
 def test_a_run_of_tables_alone_fails_when_none_is_usable(place):
     server = ScriptedServer(faults=[Fault(text="Hm")])
     assert failed(canary(place, server, "--strategy=staged", "--stage0-only", status=4)) == [FORMAT]
+    measuring = "--strategy=staged", "--stage0-only", "--monitor-rate=1", "--out=free"
+    assert not failed(canary(place, ScriptedServer(faults=[Fault(text="Hm")]), *measuring))
 
 
 def test_one_wrong_word_for_the_only_question_is_no_verdict(place):
