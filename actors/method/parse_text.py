@@ -85,9 +85,10 @@ def body_of(reply: Reply) -> Body:
     body = _untagged(_WRAPPER.sub("", raw), cut=was_cut(reply), thought_over=bool(reply.reasoning))
     text = _BOX_EDGE.sub("", body.text).strip()
     boxes = tuple(_BOX.findall(body.text.rpartition("}")[2]))  # one inside an object is read with it
-    unsure = misplaced and not _BOX.search(raw) and "</answer>" not in raw
-    if unsure and "{" in text and not text.rstrip("` \n").endswith("}"):
-        text = ""  # the model went on after it, so that was a draft
+    unsure = misplaced and not raw.rstrip(". \n").endswith(("<|end_of_box|>", "</answer>"))
+    is_marked = bool(boxes) or "</answer>" in raw
+    if unsure and (is_marked or ("{" in text and not text.rstrip("` \n").endswith("}"))):
+        text, boxes = "", ()  # the model went on after it, so that was a draft
     return Body(text=text, cut=body.cut, boxes=boxes, unsure=unsure)
 
 

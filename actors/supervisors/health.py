@@ -103,7 +103,7 @@ class Health:
                 # A server that lists its model has booted, so it gets only as long as a running one.
                 late = now >= deadline or (described and now >= listed_at + self._stall + WARM_UP)
                 if described and error.kind != "connection":
-                    refusals += error.status not in (502, 503)  # these two are how a server says "loading"
+                    refusals += error.status not in (429, 502, 503)  # these say "later", and not "no"
                     if late or refusals >= 3 or not error.retryable:
                         return described
                 elif late and described:

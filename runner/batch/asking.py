@@ -14,6 +14,9 @@ from ..runner import Runner, analyze_all
 from ..shards import run_shards
 from .runs import Run
 
+_MOST_CANARY_CLIPS = 10
+"""A provider's filter may keep back the replies about several clips in a row."""
+
 
 class Watcher(Protocol):
     """Whoever shows one run as it goes."""
@@ -69,7 +72,8 @@ async def _canary(runner: Runner, clips: Sequence[ClipInfo], listener: Listener)
         except UnreadableClip as error:
             cause = str(error)
             continue
-        if not reports[-1].inconclusive or len(reports) == 2:
+        tries = sum(not report.withheld for report in reports)
+        if not reports[-1].inconclusive or tries == 2 or len(reports) == _MOST_CANARY_CLIPS:
             break
     if not reports:
         raise UnreadableClip(cause)

@@ -12,6 +12,7 @@ from ...contracts.records import CallRecord, FailureRecord, SceneRecord
 
 Result = Literal["ok", "warning", "failed", "not checked"]
 
+FITS = "prompt plus max_tokens fits"
 MOST_UNPARSEABLE = 0.2
 """A good set-up still garbles a reply now and then."""
 LOOPING = 0.3
@@ -53,7 +54,7 @@ def roles_accepted(calls: Sequence[CallRecord], failures: Sequence[FailureRecord
 
 def prompt_fits(calls: Sequence[CallRecord], refusal: str, context: int | None, longer_by: int) -> Check:
     """``longer_by`` is how many tokens the ledger's longest question has over the longest one asked."""
-    name = "prompt plus max_tokens fits"
+    name = FITS
     if refusal:
         return _check(name, "failed", refusal)
     sizes = [

@@ -48,15 +48,16 @@ def frames_arrive(rungs: Rungs, *, sure: bool) -> Check:
     added = total - of_most
     usual = (of_most - of_few) / (most - few) * (frames - most) if most > few else 0
     seen = f"{total:,} prompt tokens with {frames} frames and {of_most:,} with {most}"
+    label, of_frames = rungs.labels / frames, total - rungs.bare
+    # A count that goes by the bytes sent differs from frame to frame, and then only a free frame tells.
+    is_even = abs((of_few - rungs.bare) / few * (frames - most) - usual) <= _JITTER
     result: Result = "ok"
-    if added <= 0 or added < 0.9 * usual - _JITTER:
-        result = "failed" if sure and added <= max(0, usual / 2 - _JITTER) else "warning"
-        seen += f", so the server drops frames or tokens without saying so. {_LONGER_CONTEXT}"
-    elif total - rungs.bare <= rungs.labels:
+    if label < of_frames <= rungs.labels or (added > 0 and of_frames <= label):
         return uncounted("the server counts no tokens for frames")
-    elif total - of_few <= rungs.labels * (frames - few) / frames:
-        result = "warning"
-        seen += ", as if only one frame were counted. Check that the model takes several images."
+    if added <= 0 or added < 0.9 * usual - _JITTER or total - of_few <= label * (frames - few):
+        result = "failed" if sure and (is_even or added <= label * (frames - most)) else "warning"
+        drops = "drops" if result == "failed" else "may drop"
+        seen += f", so the server {drops} frames or tokens without saying so. {_LONGER_CONTEXT}"
     return Check(name=_ARRIVES, result=result, detail=seen)
 
 

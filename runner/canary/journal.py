@@ -13,11 +13,12 @@ from ...contracts.records import CallRecord
 
 
 class _Journal(FileRecorder):
-    """Replays the replies of a canary that was interrupted, each once. All else reaches the server."""
+    """Replays withheld replies, and once each those of an interrupted canary. All else is sent."""
 
-    def __init__(self, run_records: Path, condition: str, listener: Listener) -> None:
+    def __init__(self, main: Recorder, run_records: Path, condition: str, listener: Listener) -> None:
         run = run_records.parents[1]
         super().__init__(run / "logs" / f"canary-{run_records.name}", run / "media", None, listener)
+        self._main = main
         self._unjudged: dict[str, CallRecord] = {}
         is_ours = False
         for _, _, record in read_records(self.path):
@@ -32,7 +33,8 @@ class _Journal(FileRecorder):
         self.event(Opened(condition=condition))
 
     def recall(self, clip: str, key: str) -> CallRecord | None:
-        call = self._unjudged.pop(key, None)
+        kept = self._main.recall(clip, key)
+        call = kept if kept and kept.reply.withheld else self._unjudged.pop(key, None)
         return call and replace(call, clip="", reused_from=self.path.name)
 
 
@@ -41,5 +43,5 @@ def canary_journal(main: Recorder, condition: str, listener: Listener) -> Genera
     if main.path is None:
         yield Recorder(listener)
     else:
-        with closing(_Journal(main.path, condition, listener)) as journal:
+        with closing(_Journal(main, main.path, condition, listener)) as journal:
             yield journal

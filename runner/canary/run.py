@@ -45,6 +45,8 @@ class CanaryReport(Value, frozen=True):
     """What its calls were billed; NaN when someone else's server did not say."""
     inconclusive: bool = False
     """It failed for a reason that may pass, or may be this clip's alone."""
+    withheld: bool = False
+    """The provider kept back every reply about this clip."""
 
     @property
     def failures(self) -> list[Check]:
@@ -69,7 +71,9 @@ async def run_canary(
         report, of_clip = await _try(dataclasses.replace(context, recorder=recorder), plan, clip, records)
         kind = CanaryNotPassed if report.failures else CanaryPassed
         recorder.event(ended := kind(condition=condition, checks=report.checks), clip.id)
-    for record in () if report.failures else of_clip:
+    # What a provider withheld is final whatever the verdict, and is not asked for again.
+    withheld = [each for each in of_clip if isinstance(each, CallRecord) and each.reply.withheld]
+    for record in withheld if report.failures else of_clip:
         if isinstance(record, MediaRecord) or (
             isinstance(record, CallRecord) and main.recall(clip.id, record.key) is None
         ):
@@ -105,12 +109,15 @@ async def _try(
     readings = [vote for answer in result.answers for vote in answer.votes]
     given = sum(not each.call.reply.withheld for each in sent)
     is_unlucky = bool(sent) and given < _ENOUGH_REPLIES and not any(map(checks.is_usable, readings))
+    failed = {check.name for check in found if check.result == "failed"}
+    is_proven = bool(failed & {checks.FITS, probed.arrival.name})  # a smaller clip would only hide these
     report = CanaryReport(
         clip=clip.id,
         checks=found,
         seconds=seconds,
         usd=sum(map(dollars, of_clip)) if context.server.spend.is_known else math.nan,
-        inconclusive=result.retryable or (is_unlucky and any(check.result == "failed" for check in found)),
+        inconclusive=not is_proven and (result.retryable or (is_unlucky and bool(failed))),
+        withheld=bool(sent) and not given,
     )
     return report, of_clip
 

@@ -65,6 +65,8 @@ _UNWANTED = re.compile(
     r"|unrecogni[sz]ed|unexpected (keyword|field|param)|extra_forbidden|deprecated"
     r"|\bonly .{0,40}(default|allowed|supported)|strictly positive"
 )
+_LIST_OF_ACCEPTED = re.compile(r"\b(expected( one of)?|(supported|allowed|valid) \w+( are)?:?) [`'\"\[].*")
+_ABOUT_A_LIMIT = re.compile(r"max_tokens\W+(\w+ ){0,3}(below|above|under|over|(less|more|greater) than)\b.*")
 # A name with a number after it belongs to an echo of the request.
 _FIELD = re.compile(rf"""\b({"|".join([*AMENDABLE, *_TABLE.advice])})\b(?!\\?["']: ?\d)""")
 
@@ -75,6 +77,7 @@ def dialect_of_owner(owner: object) -> Dialect:
 
 def refused_fields(words: str, param: object) -> tuple[str, ...]:
     """The fields that an error turns down as such. A complaint that one is too large is not that."""
+    words = _ABOUT_A_LIMIT.sub("", _LIST_OF_ACCEPTED.sub("", words))
     if isinstance(param, str) and _FIELD.fullmatch(param):
         return (param,) if _UNWANTED.search(words) else ()
     sentences = filter(_UNWANTED.search, re.split(r"\.\s|\n", words))

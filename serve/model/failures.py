@@ -62,7 +62,7 @@ _FILTERED = re.compile(
     r"content.?(policy|filter|management)|data_inspection_failed|inappropriate content|prohibited_content"
     r"|\b(input|prompt|request|content|image)( \w+){0,2} flagged|requires moderation|moderation_blocked"
 )
-_FILTER_IS_DOWN = re.compile("unavailable|timed? ?out|filter_error")
+_FILTER_IS_DOWN = re.compile("unavailable|overloaded|try again|internal error|timed? ?out|filter_error")
 """What is withheld is never asked again, so a filter's own failure must not pass for its verdict."""
 
 _ERROR_TYPES = {"rate_limit_exceeded": 429, "insufficient_quota": 402, "invalid_api_key": 401}
@@ -99,11 +99,12 @@ class Failures:
             words = f"{words}: {fields['raw']}"
         quote = self._quote(str(words) if words else _visible_text(body))
         said = f"The model server answered {status}" + (f" ({quote})." if quote else ".")
+        is_verdict = status < 500 and bool(fields)  # not a fault of the filter's, nor a gateway's page
         status = _true_status(status, fields)
         evidence = f"{words} {fields.get('type')} {fields.get('code')} {fields.get('error_type')}"
         evidence = (evidence if words else quote)[:_LONGEST_READ].lower()
         if status not in (401, 402, 429):
-            if reply := _reply_in(evidence, quote):
+            if is_verdict and (reply := _reply_in(evidence, quote)):
                 error = CallError(said, kind="refused", status=status)
                 error.reply = reply
                 return error

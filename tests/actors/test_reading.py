@@ -235,6 +235,7 @@ def test_each_familys_markers_part_the_answer_from_a_draft(thinking, reply):
         ('{"status": "occluded", "value": "[rain]"}', "occluded"),
         (f"{RAIN} The car is at [10, 20].", "rain"),
         (f"{RAIN} So [snow].", "format_error"),
+        ("I cannot tell whether it is [rain] or snow.", "format_error"),
         ("Either [rain] or [snow].", "format_error"),
         ("It is [drizzle], a kind of rain.", "format_error"),
     ],
@@ -461,3 +462,9 @@ def test_a_questions_own_codes_and_labels_come_first(text, asked, status, value)
 def test_letters_as_benchmarks_dress_them(text, value):
     question = Question(id="q", text="Which?", options=tuple(Option(code=code) for code in "ABC"))
     assert read_reply(Reply(text=text), question).value == value
+
+
+@pytest.mark.parametrize("marked", ["<|begin_of_box|>rain<|end_of_box|>", "<answer>rain</answer>"])
+def test_a_marker_in_reasoning_counts_only_at_its_end(marked):
+    assert read("", reasoning=f"It is wet. {marked}")[0] == "rain"
+    assert read("", reasoning=f"Could it be {marked}? No, those are flakes.")[0] == "format_error"

@@ -71,8 +71,10 @@ def test_a_server_that_drops_the_oldest_frames_fails(place, frames_kept, with_pr
         (lambda text, images: min(1000, 400 + 430 * images), "failed"),
         (lambda text, images: text + 258 * min(images, 5), "failed"),
         (lambda text, images: text + 258 * ((images + 1) // 2), "failed"),
-        (lambda text, images: text + min(258 * images, 258 * 8 - 60), "warning"),
-        (lambda text, images: text + 258 * min(images, 1), "warning"),
+        (lambda text, images: text + min(258 * images, 258 * 8 - 60), "failed"),
+        (lambda text, images: text + 258 * min(images, 1), "failed"),
+        (lambda text, images: text + sum((900, 950, 800, 990, 870, 910, 940, 60)[:images]), "warning"),
+        (lambda text, images: -(-text // 16) * 16, "not checked"),
         (lambda text, images: text + 85 * images, "ok"),
         (lambda text, images: 400 + 85 * images, "ok"),
         (lambda text, images: text + (2900 if images == 1 else 729 * images), "ok"),
@@ -229,3 +231,30 @@ def test_writers_that_happen_to_be_brief_do_not_hide_an_overflow(place, kind, ch
     assert "--keep-bytes" in output
     cured = "--strategy=chunked", "--keep-bytes=2000", "--out=other"
     assert not failed(canary(place, ScriptedServer(kind=kind, context=3000), *cured))
+
+
+def test_a_smaller_clip_does_not_hide_that_the_worst_is_refused_for_its_length(place):
+    add_clip(place, "long", 60)
+    refusal = json.dumps({"error": {"message": "This model's maximum context length is 4096 tokens."}})
+
+    class Short(ScriptedServer):
+        def _fault_for(self, request):
+            is_refused = len(request.media) > 8 and "What falls" in request.question
+            return Fault(status=400, body=refusal) if is_refused else Fault()
+
+    assert "prompt plus max_tokens fits" in failed(canary(place, Short(), "--strategy=staged", status=4))
+
+
+def test_clips_that_a_filter_withholds_fail_no_canary_and_are_asked_once(place):
+    for seconds in (40, 60):
+        add_clip(place, f"long{seconds}", seconds)
+
+    class Filtering(ScriptedServer):
+        def _fault_for(self, request):
+            return Fault(text="", finish_reason="content_filter") if len(request.media) > 8 else Fault()
+
+    with Filtering() as server:
+        for verb in ("canary", "canary", "run"):
+            place.run("--base-url", server.url, verb=verb)
+    whole = [len(each.media) for each in server.requests if each.body.get("max_tokens") != 1]
+    assert [whole.count(frames) for frames in (20, 30)] == [3, 3]

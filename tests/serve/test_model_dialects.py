@@ -75,6 +75,8 @@ def test_openai_enforces_each_schema_that_it_can(schema, strict):
         ({"detail": [{"type": "extra_forbidden", "loc": ["body", "seed"]}]}, {"seed": ""}),
         (error("max_tokens is too large: 9000.", param="max_tokens", code="invalid_value"), {}),
         (error("temperature must be at most 2"), {}),
+        (error("unknown field `seed`, expected one of `max_tokens`, `temperature`"), {"seed": ""}),
+        (error("max_tokens below 16 is not supported"), {}),
         (error("Unsupported image in {'seed': 1, 'temperature': 0.0}"), {}),
         (error("Unsupported image. The seed was 1."), {}),
         (error("response_format is not supported"), {}),
@@ -89,9 +91,16 @@ def test_only_a_field_that_is_refused_as_such_is_amended(body, amendment):
     ("status", "message"),
     [
         (503, "The content filter is unavailable"),
+        (503, "The content filter service is busy"),
+        (500, "A fault in the content policy check"),
         (403, "Your account was flagged"),
         (429, "Content policy quota"),
     ],
 )
 def test_other_trouble_is_not_taken_for_a_withheld_reply(status, message):
     assert getattr(refusal(status, error(message)), "reply", None) is None
+
+
+def test_a_gateways_page_is_no_filters_verdict():
+    page = Failures("http://127.0.0.1/v1", None).refusal(403, b"<html>Blocked by the content filter</html>")
+    assert getattr(page, "reply", None) is None
