@@ -236,7 +236,7 @@ async def test_the_installed_vllm_tells_its_version_by_its_package(tmp_path, ech
         ("srun: error: gpu07: task 0: Out Of Memory", "raise memory"),
         ("Failed core proc(s): {'EngineCore': -9}", "raise memory"),
         ("The NVIDIA driver on your system is too old\nNo CUDA GPUs are available", "newer driver"),
-        ("OSError: [Errno 30] Read-only file system: '/root/.cache'", "VLLM_CACHE_ROOT"),
+        ("OSError: [Errno 30] Read-only file system: '/home/user/.cache'", "VLLM_CACHE_ROOT"),
         ("ValueError: Failed to apply Qwen3VLProcessor on data=", "transformers 5.15.1"),
     ],
 )
