@@ -40,7 +40,7 @@ ODD_VALUES = [
 
 
 def damaged(data: bytes, seed: int) -> bytes:
-    """``data`` with one to three faults: flipped, cut, spliced, repeated, nested, odd numbers or odd bytes."""
+    """``data`` with up to three faults: flipped, cut, spliced, repeated, nested, odd numbers or bytes."""
     rng = random.Random(seed)
     for _ in range(rng.choice([1, 1, 2, 3])):
         data = rng.choice(_FAULTS)(data, rng)
