@@ -1,11 +1,16 @@
 """Matching what a person typed, or a spreadsheet made of it, to what was meant."""
 
+import bisect
 import difflib
 import functools
 import math
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeVar
+
+T = TypeVar("T")
+Index = TypeVar("Index")
 
 _INVISIBLE = re.compile(r"[\0\u200b\u200e\u200f\u2060\ufeff]|\x1b\[[\d;]*m")
 _WHOLE_NUMBER = re.compile(r"(?:\+|(-))?(\d+|\d{1,3}(?:,\d{3})+)(?:\.0+|,0{1,2})?")
@@ -96,10 +101,49 @@ def suggestion(name: str, choices: Iterable[str]) -> str:
 
 def near_miss(name: str, choices: Iterable[str]) -> str | None:
     """The choice that ``name`` is probably a typo of. ``q12`` is no typo of ``q11``."""
-    key, digits = name_key(name)[:100], _digits(name)
-    by_key = {name_key(choice): choice for choice in choices if _digits(choice) == digits}
-    return next((by_key[close] for close in difflib.get_close_matches(key, by_key, n=1, cutoff=0.8)), None)
+    return typo_finder(choices)(name)
 
 
-def _digits(name: str) -> list[str]:
-    return [run.lstrip("0") for run in re.findall(r"\d+", name)]
+def typo_finder(choices: Iterable[str]) -> Callable[[str], str | None]:
+    """``near_miss`` for many names, each at a cost that does not grow with the choices.
+
+    A typo leaves the start or the end of a name alone, so the name sorts near its choice in one direction.
+    """
+    groups: dict[tuple[str, ...], dict[str, str]] = {}
+    for choice in choices:
+        groups.setdefault(_digits(choice), {})[name_key(choice)] = choice
+
+    @functools.cache
+    def in_order(digits: tuple[str, ...], direction: int) -> list[str]:
+        return sorted(key[::direction] for key in groups.get(digits, ()))
+
+    def find(name: str) -> str | None:
+        key, digits, near = name_key(name)[:100], _digits(name), set[str]()
+        for direction in (1, -1):
+            keys = in_order(digits, direction)
+            start = max(0, min(bisect.bisect(keys, key[::direction]) - 50, len(keys) - 100))
+            near.update(each[::direction] for each in keys[start : start + 100])
+        return next((groups[digits][each] for each in difflib.get_close_matches(key, near, 1, 0.8)), None)
+
+    return find
+
+
+def _digits(name: str) -> tuple[str, ...]:
+    return tuple(run.lstrip("0") for run in re.findall(r"\d+", name))
+
+
+def index_cache(build: Callable[[tuple[T, ...]], Index]) -> Callable[[tuple[T, ...]], Index]:
+    """``lru_cache`` for the index of a tuple. A long one is found by identity, as its hash takes as long."""
+    by_value = functools.lru_cache(maxsize=4096)(build)
+    by_identity: dict[int, tuple[tuple[T, ...], Index]] = {}
+
+    def index(items: tuple[T, ...]) -> Index:
+        if len(items) <= 8:
+            return by_value(items)
+        if (found := by_identity.get(id(items))) is None:
+            if len(by_identity) >= 4096:
+                by_identity.clear()
+            found = by_identity[id(items)] = items, by_value(items)  # kept, so that its id is not reused
+        return found[1]
+
+    return index

@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Iterable
+from collections import Counter
 from itertools import islice
 from string import ascii_uppercase
 
@@ -12,10 +12,12 @@ from msgspec.structs import replace
 from ...contracts.answers import ABSTENTIONS, Abstention, Parse, Reading, Span
 from ...contracts.model import Reply
 from ...contracts.questions import Option, Question
+from ...serve.names import index_cache
 from .parse_text import Body, Fields, as_fields, as_number, as_text, body_of, objects
 
 _VALUE_KEYS = ("value", "answer")
 _SEPARATORS = re.compile(r"[\s_-]+")
+_WORD = re.compile(r"[^\W_]+")
 _WRAPPING = " \t\r\n\"'`*()[]."
 _FIELD = re.compile(
     r"""(?:^|[{,]|(?<=["}] ))[ \t]{0,16}["']?(status|value|answer|reason)["']?[ \t]{0,4}:\s{0,16}"""
@@ -48,6 +50,23 @@ _ARTICLE = re.compile(r"(?<!\w)(?:A|I|a)(?= (?!or\b|and\b|is\b)[a-z])")
 _UNPARSEABLE = Reading(status="format_error", parse="unparseable")
 _OUT_OF_VOCABULARY = Reading(status="format_error", parse="out_of_vocabulary")
 _TRUNCATED = Reading(status="truncated", parse="truncated")
+
+
+class _Options:
+    """A question's options, indexed so that reading a reply does not go through them all."""
+
+    def __init__(self, options: tuple[Option, ...]) -> None:
+        self.labels = {option.code: option.label for option in reversed(options)}
+        self.codes = tuple(option.code for option in options)
+        self.by_code: dict[str, list[str]] = {}
+        self.by_label: dict[str, list[str]] = {}
+        for option in options:
+            self.by_code.setdefault(_fold(option.code), []).append(option.code)
+            for form in set(_labelled(option)):
+                self.by_label.setdefault(form, []).append(option.code)
+
+
+_indexed = index_cache(_Options)
 
 
 def read_answer(
@@ -144,7 +163,7 @@ def _from_fields(fields: Fields, question: Question, parse: Parse) -> Reading:
     value = next((fields[key] for key in _VALUE_KEYS if key in fields), None)
     name = _match(value, question)
     stated = _fold(as_text(status))
-    if stated in ABSTENTIONS and all(option.code != stated for option in question.options):
+    if stated in ABSTENTIONS and stated not in _indexed(question.options).labels:
         # The model said that it could not tell, so a value beside that is no observation.
         reading = _abstain(stated, parse if status == stated and value is None else "loose")
     elif status is not None and stated != "observed":
@@ -172,12 +191,13 @@ def _from_prose(text: str, question: Question) -> list[Reading]:
         return []
     reading = replace(_choice(name, question, "loose"), reason=as_text(text))
     # The option's own label may hold another code, or be "cannot tell".
-    label = next((option.label.rstrip(".") for option in question.options if option.code == name), "")
+    options = _indexed(question.options)
+    label = options.labels.get(name, "").rstrip(".")
     before, after = (
         re.sub(rf"(?<!\w){re.escape(label)}(?!\w)", "|", part, count=1, flags=re.I) if label else part
         for part in (text[: starts[-1]], text[starts[-1] :])
     )
-    rivals = mentioned(after, (option.code for option in question.options))
+    rivals = mentioned(after, options.codes)
     rivals.add(_match(text[clause.end() :].strip(_WRAPPING), question) or name)
     unsure = _CANNOT_TELL.search(before) or says_unsure(after)
     return [] if rivals != {name} or (unsure and reading.value is not None) else [reading]
@@ -187,16 +207,33 @@ def says_unsure(text: str) -> bool:
     return bool(_CANNOT_TELL.search(text) or _DOUBT.search(text))
 
 
-def mentioned(text: str, names: Iterable[str]) -> set[str]:
+def mentioned(text: str, names: tuple[str, ...]) -> set[str]:
     """The names that stand in the text as whole words, and not merely inside a longer one."""
     text = _ARTICLE.sub("", text)
     found: set[str] = set()
-    for name in sorted(names, key=len, reverse=True):
+    present, by_word = _words(text), _by_rarest_word(names)
+    places = (place for word in ("", *present) for place, own in by_word.get(word, ()) if own <= present)
+    for name in sorted((names[place] for place in sorted(places)), key=len, reverse=True):
         words = "[ _-]".join(map(re.escape, _SEPARATORS.split(name)))
         text, count = re.subn(rf"(?<![\w']){words}(?![\w'])", "|", text, flags=re.I if len(name) > 1 else 0)
         if count:
             found.add(name)
     return found
+
+
+def _words(text: str) -> set[str]:
+    return set(map(str.casefold, _WORD.findall(text)))
+
+
+@index_cache
+def _by_rarest_word(names: tuple[str, ...]) -> dict[str, list[tuple[int, set[str]]]]:
+    """Each name's place and words."""
+    words = list(map(_words, names))
+    counts = Counter(word for own in words for word in own)
+    index: dict[str, list[tuple[int, set[str]]]] = {}
+    for place, own in enumerate(words):
+        index.setdefault(min(own, key=counts.__getitem__, default=""), []).append((place, own))
+    return index
 
 
 def _fold(text: str) -> str:
@@ -211,12 +248,13 @@ def _match(value: object, question: Question) -> str | None:
     text = json.dumps(value) if isinstance(value, int | float) else value
     if not isinstance(text, str) or not text.strip():
         return None
-    if any(option.code == text for option in question.options):
+    options = _indexed(question.options)
+    if text in options.labels:
         return text
     folded = _fold(text)
     matches = (
-        [option.code for option in question.options if _fold(option.code) == folded]
-        or [option.code for option in question.options if folded.rstrip(".") in _labelled(option)]
+        options.by_code.get(folded)
+        or options.by_label.get(folded.rstrip("."))
         or [name for name in ABSTENTIONS if name == folded]
     )
     return matches[0] if len(matches) == 1 else None
@@ -233,7 +271,7 @@ def _labelled(option: Option) -> list[str]:
 
 
 def _choice(name: str, question: Question, parse: Parse) -> Reading:
-    if name in ABSTENTIONS and all(option.code != name for option in question.options):
+    if name in ABSTENTIONS and name not in _indexed(question.options).labels:
         return _abstain(name, parse)
     return Reading(status="observed", parse=parse, value=name)
 

@@ -6,8 +6,9 @@ from msgspec.structs import replace
 
 from ...contracts.answers import Answer, Finding
 from ...contracts.base import Value
-from ...contracts.questions import Question
+from ...contracts.questions import Option, Question
 from ...contracts.scene import Box, SceneTable
+from ...serve.names import index_cache
 from .parse_answer import mentioned
 from .rules import Action, Rules
 
@@ -76,9 +77,16 @@ def _findings(rules: Rules, **details: str) -> tuple[Finding, ...]:
     )
 
 
+@index_cache
+def _names(options: tuple[Option, ...]) -> tuple[tuple[str, ...], dict[str, str]]:
+    """Every label and code, and the code that each stands for."""
+    codes = {name: each.code for each in options for name in (each.label, each.code) if name}
+    return tuple(codes), codes
+
+
 def _names_other(answer: Answer, question: Question) -> str:
-    codes = {name: each.code for each in question.options for name in (each.label, each.code) if name}
-    named = {codes[name] for name in mentioned(answer.reason, codes)} if answer.reason else set[str]()
+    names, codes = _names(question.options)
+    named = {codes[name] for name in mentioned(answer.reason, names)} if answer.reason else set[str]()
     if named and answer.value not in named:
         return f"the reason names {', '.join(sorted(named))} and not {answer.value}"
     return ""

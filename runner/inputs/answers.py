@@ -35,7 +35,7 @@ from .rows import (
     unique_rows,
 )
 from .shapes import open_table
-from .spelling import Cell, Options, decide_spelling, find_option, kind_of, same_option, spelled
+from .spelling import Cell, Options, decide_spelling, find_option, is_listed, kind_of, same_option, spelled
 from .table import Table, typed_clip
 from .wide import question_columns
 
@@ -169,10 +169,14 @@ class _Reader:
         seen: dict[str, dict[str, None]] = {}
         for row in truth.values():
             seen.setdefault(row.question, {}).update({row.value: None} if row.value else {})
-        everywhere = {value for values in seen.values() for value in values}
-        self._inferred = {
-            name: _inferred(tuple(values), frozenset(everywhere)) for name, values in seen.items()
-        }
+        everywhere = frozenset(
+            value
+            for values in seen.values()
+            for value in values
+            if value.isdigit() or value.isascii()
+            if len(value) == 1
+        )
+        self._inferred = {name: _inferred(tuple(values), everywhere) for name, values in seen.items()}
 
     def options(self, placed: Placed) -> Options:
         return placed.options or self._inferred.get(placed.row.question, ())
@@ -222,12 +226,12 @@ def _inferred(values: tuple[str, ...], everywhere: frozenset[str]) -> Options:
     kinds = set(map(kind_of, values))
     codes = dict.fromkeys(values)
     if kinds == {"letter"} and all(value in ascii_uppercase for value in values):
-        last = max(value for value in everywhere if len(value) == 1 and value in ascii_uppercase)
+        last = max(value for value in everywhere if value in ascii_uppercase)
         codes = (
             dict.fromkeys(ascii_uppercase[: max(ascii_uppercase.index(last), 3) + 1]) if last < "K" else codes
         )
     elif kinds == {"number"} and all(len(value) == 1 for value in values):
-        codes = dict.fromkeys(sorted(value for value in everywhere if len(value) == 1 and value.isdigit()))
+        codes = dict.fromkeys(sorted(value for value in everywhere if value.isdigit()))
     elif (keys := set(map(value_key, values))) and keys < {"yes", "no"}:
         codes |= dict.fromkeys({"yes", "no"} - keys)
     return tuple(Option(code=code) for code in codes)
@@ -236,13 +240,12 @@ def _inferred(values: tuple[str, ...], everywhere: frozenset[str]) -> Options:
 def _is_other_value(text: str, options: Options, spelling: Spelling) -> bool:
     return (
         bool(_BARE_VALUE.fullmatch(text))
-        and any(kind_of(text) == kind_of(option.code) for option in spelled(options, spelling))
+        and kind_of(text) in spelled(options, spelling).kinds
         and _read(text, options, spelling)[0] == "format_error"
         and not (status_word(text) or says_unsure(text))
     )
 
 
-@functools.lru_cache(maxsize=2**14)
 def _read(text: str, options: Options, spelling: Spelling) -> tuple[Status, Option | None]:
     if option := find_option(text, options, spelling):
         return "observed", option
@@ -251,10 +254,8 @@ def _read(text: str, options: Options, spelling: Spelling) -> tuple[Status, Opti
     if word := status_word(text):
         return word, None
     seen = spelled(options, spelling)
-    reading = read_reply(Reply(text=text), Question(id="", text="", options=seen))
-    return reading.status, next(
-        (real for one, real in zip(seen, options, strict=False) if one.code == reading.value), None
-    )
+    reading = read_reply(Reply(text=text), Question(id="", text="", options=seen.options))
+    return reading.status, next(iter(seen.having("code", reading.value)), None)
 
 
 def _bind_prediction(items: Table, reader: _Reader) -> None:
@@ -279,7 +280,7 @@ def _bind_prediction(items: Table, reader: _Reader) -> None:
     def holds_answers(name: str) -> bool:
         said = zip(column(name, _ROWS_TRIED), reader.placed, strict=False)
         read = [
-            value is not None and _is_listed(value, reader.options(each))
+            value is not None and is_listed(value, reader.options(each))
             for (text, (_, value)), each in said
             if text
         ]
@@ -299,7 +300,7 @@ def _bind_prediction(items: Table, reader: _Reader) -> None:
     elif names and any(reader.labels) and repeats_gold(names[0]):
         # It may be the truth, and then a model's replies may be anywhere else, however unreadable.
         used = {*names, *items.column("clip"), *items.column("question"), *option_columns(items)}
-        spare = [name for name in spare_columns(items) if items.cells(name)]
+        spare = {name for name in spare_columns(items) if items.cells(name)}
         others = [name for name in items.names if name not in used and name not in items.column("status")]
         names += (n for n in others if (n in spare or holds_answers(n)) and not repeats_gold(n))
     elif names and names == items.named(["value"]):
@@ -307,10 +308,6 @@ def _bind_prediction(items: Table, reader: _Reader) -> None:
     elif names:
         names += filter(holds_answers, spare_columns(items))
     return items.bind("prediction", names)
-
-
-def _is_listed(value: str, options: Options) -> bool:
-    return any(option.code == value for option in options)
 
 
 def _by_label(text: str, label: Row, placed: Placed) -> bool:
@@ -324,7 +321,7 @@ def _row(placed: Placed, text: str, said: _Said) -> Row:
     stated = stated_status(entry, text)
     if stated and stated != "observed":
         # As in a reply, a value beside an abstention is no observation.
-        status, value = ("observed", stated) if _is_listed(stated, placed.options) else (stated, None)
+        status, value = ("observed", stated) if is_listed(stated, placed.options) else (stated, None)
     elif stated and not placed.options and status_word(text):
         status, value = stated, text
     if question and question.text and question.subject == "party" and row.party is None:
@@ -344,7 +341,7 @@ def _refuse_facts(rows: Sequence[Placed], reader: _Reader) -> None:
         said = [each.row for each, _ in pairs if each.row.status not in (*ABSTENTIONS, "provider_fail")]
         if all(each.row.value == label.value for each, label in pairs):
             signs[name] = "is just what gold has"
-        elif options and 2 * sum(_is_listed(row.value or "", options) for row in said) < len(said):
+        elif options and 2 * sum(is_listed(row.value or "", options) for row in said) < len(said):
             signs[name] = "mostly has values that gold lacks"
         elif len(set(truth)) > max(4, 0.75 * len(truth)) or [*map(kind_of, set(truth))].count("number") > 10:
             signs[name] = "has too many different values in gold"
@@ -366,8 +363,8 @@ def _refuse_unlisted(
     fix = "List the question's options in gold, under `options`, or score the file beside its run."
     or_else = f"{fix} To score it as it stands, {columns_lines('prediction_spelling', 'code')}"
     for each, text in () if table.columns.prediction_spelling else unread:
-        codes = [] if each.options or says_unsure(text) else [one.code for one in reader.options(each)]
-        kinds = set(map(kind_of, codes))
+        seen = spelled(() if each.options or says_unsure(text) else reader.options(each))
+        codes, kinds = seen.codes, seen.kinds
         if codes and (kind_of(text) not in kinds if "word" in kinds else not mentioned(text, codes)):
             raise each.entry.error(
                 f"{shown(text)} may be another way to name one of {listed(codes)}. {or_else}"

@@ -156,6 +156,8 @@ def _checked(data: object, room: int) -> object:
         return (
             data if data.isascii() else unicodedata.normalize("NFC", data.encode(errors="replace").decode())
         )
+    if isinstance(data, int) and data.bit_length() > 14_000:  # TOML's hexadecimals escape Python's own limit
+        raise ValueError
     if room < 0:
         raise RecursionError
     if is_mapping(data):

@@ -51,7 +51,8 @@ def load_gold(path: Path, columns: Columns | None = None, known: Known | None = 
     labels = [each for ranks in layers.values() for layer in ranks.values() for each in layer.rows]
     if known.questions and not known.hearsay:
         check_ids(labels, known, notes)
-    merged = {clip: _checked(clip, layers, known) for clip in sorted(layers)}
+    labelled = [clip for clip, ranks in layers.items() if list(ranks) != [Rank.OVERLAY]]
+    merged = {clip: _checked(clip, layers[clip], labelled, known) for clip in sorted(layers)}
     gold = {clip: one for clip, one in merged.items() if one != ClipGold()}
     if not gold:
         raise SetupError(f"{path} holds no gold. Give rows with a clip, a question and a value, or a chart.")
@@ -90,7 +91,7 @@ def _add(
     refuse_mistyped_fields(table)
     # Whatever else a batch's list has, it is about the batch.
     wide = question_columns(table, table.names if rank == Rank.BATCH else fact_columns(table))
-    refuse_unread(table, [*(wide or ()), *fact_columns(table)])
+    refuse_unread(table, {*(wide or ()), *fact_columns(table)})
     rest = dataclasses.replace(
         table, columns=replace(table.columns, ignore=(*table.columns.ignore, *(wide or ())))
     )
@@ -108,17 +109,14 @@ def _add(
     return bool(wide)
 
 
-def _checked(clip: str, layers: dict[str, dict[Rank, _Layer]], known: Known) -> ClipGold:
-    """A clip's gold, once the clip and its chart are seen to exist."""
-    ranks = layers[clip]
+def _checked(clip: str, ranks: dict[Rank, _Layer], labelled: Sequence[str], known: Known) -> ClipGold:
+    """A clip's gold, once the clip and its chart are seen to exist. ``labelled`` are gold's clips."""
     gold = _merged(ranks)
     entries = {name: entry for _, layer in sorted(ranks.items()) for name, (_, entry) in layer.facts.items()}
     if known.hearsay or clip not in known.clips.real:
         amends_nothing = list(ranks) == [Rank.OVERLAY] and gold.excluded and not (gold.chart or gold.answers)
-        labelled = (
-            [name for name, each in layers.items() if list(each) != [Rank.OVERLAY]] if amends_nothing else []
-        )
-        if labelled and entries["excluded"].table.columns.off_ledger == "refuse":
+        refuses = amends_nothing and entries["excluded"].table.columns.off_ledger == "refuse"
+        if labelled and refuses:
             hint = suggestion(clip, labelled)
             raise entries["excluded"].error(f"there is no clip {shown(clip)} to exclude. {hint} {or_skip()}")
     if not (known.charts.real and gold.chart) or (known.clips.real and clip not in known.clips.real):

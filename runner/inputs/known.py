@@ -1,6 +1,7 @@
 """What is known from elsewhere when a file is read."""
 
-from collections.abc import Iterable
+from collections import ChainMap
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from ...contracts.questions import Question
@@ -37,6 +38,6 @@ class Known:
         for question in self.questions:
             self._by_clip.setdefault(question.clip, {}).setdefault(question.id, question)
 
-    def questions_of(self, clip: str) -> dict[str, Question]:
-        own = self._by_clip.get(clip)
-        return self._by_clip[None] | own if own else self._by_clip[None]
+    def questions_of(self, clip: str) -> Mapping[str, Question]:
+        own, shared = self._by_clip.get(clip), self._by_clip[None]
+        return ChainMap(own, shared) if own and shared else own or shared

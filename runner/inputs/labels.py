@@ -1,12 +1,11 @@
 """Gold's answers, held against the questions."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
 from ...contracts.answers import ABSTENTIONS
-from ...contracts.errors import SetupError
 from ...contracts.gold import Row, Spelling
 from ...contracts.questions import Question
 from ...serve.names import as_text, listed, shown, suggestion, value_key
@@ -24,7 +23,7 @@ from .rows import (
     stated_status,
     status_word,
 )
-from .spelling import decide_spelling, find_option, kind_of, same_option
+from .spelling import decide_spelling, find_option, is_listed, kind_of, same_option
 from .table import Table
 
 
@@ -40,7 +39,7 @@ def read_labels(items: Table, notes: list[str]) -> list[Placed]:
         [(e.entry, text, e.options) for e, text in zip(placed, texts, strict=True)], "spelling"
     )
     labels: list[Placed] = []
-    skipped: list[str] = []
+    skipped, first = 0, ""
     for each, text in zip(placed, texts, strict=True):
         try:
             if row := _label(each, text, spelling):
@@ -48,14 +47,20 @@ def read_labels(items: Table, notes: list[str]) -> list[Placed]:
         except _OffLedger as error:
             if items.columns.off_ledger == "refuse":
                 raise each.entry.error(str(error)) from None
-            skipped.append(f"{each.entry.where}: {error}")
+            skipped, first = skipped + 1, first or f"{each.entry.where}: {error}"
     if skipped:
-        notes.append(f"Gold answers off the ledger, skipped: {len(skipped)}. First: {skipped[0]}")
+        notes.append(f"Gold answers off the ledger, skipped: {skipped}. First: {first}")
     return labels
 
 
-class _OffLedger(SetupError):
-    pass
+class _OffLedger(Exception):
+    """Its message is made only when it is shown, since finding the nearest value takes time."""
+
+    def __init__(self, message: Callable[[], str]) -> None:
+        self._message = message
+
+    def __str__(self) -> str:
+        return self._message()
 
 
 def _single_values(placed: Sequence[Placed]) -> list[str]:
@@ -87,7 +92,8 @@ def _refuse_rivals(items: Table, placed: Sequence[Placed]) -> None:
         return [value_key(as_text(each.entry.cells.get(name))) for name in among[:1] for each in placed]
 
     own, model = column(*names), column(*items.chosen("prediction"), *items.named(MODEL_NAMES))
-    values.update(value_key(option.code) for each in placed for option in each.options)
+    lists = {id(each.options): each.options for each in placed}.values()
+    values.update(value_key(option.code) for options in lists for option in options)
     for name in spare_columns(items) if names else ():
         cells = items.cells(name)
         if 3 * sum(value_key(cell) in values for cell in cells) > len(cells) and (
@@ -108,9 +114,9 @@ def _label(placed: Placed, text: str, spelling: Spelling) -> Row | None:
     if not (text or status) or status not in (None, "observed", *ABSTENTIONS):
         return None
     if question and question.text and question.subject == "party" and row.party is None:
-        raise _OffLedger(f"{shown(question.id)} is asked of each party. Give `self` or `other`.")
+        raise _OffLedger(lambda: f"{shown(row.question)} is asked of each party. Give `self` or `other`.")
     if status and status != "observed":
-        is_own = any(option.code == status for option in placed.options)
+        is_own = is_listed(status, placed.options)
         return replace(row, value=status) if is_own else replace(row, status=status)
     if option := find_option(text, placed.options, spelling):
         if (
@@ -120,16 +126,20 @@ def _label(placed: Placed, text: str, spelling: Spelling) -> Row | None:
             and not (option := same_option(option, own, question.options))
         ):
             raise _OffLedger(
-                f"its options are not those of the question {shown(row.question)}. Correct them."
+                lambda: f"its options are not those of the question {shown(row.question)}. Correct them."
             )
         return replace(row, value=option.code)
     if (word := status_word(text)) and (placed.options or not status):
         return replace(row, status=word) if word in ABSTENTIONS else None
     if placed.options:
-        names = [name for option in placed.options for name in (option.code, option.label) if name]
-        problem = "stands for several values" if names.count(text) > 1 else "is not a value"
-        raise _OffLedger(f"{shown(text)} {problem} of {shown(row.question)}. {suggestion(text, names)}")
+        raise _OffLedger(lambda: _no_value(text, placed))
     return replace(row, value=text)
+
+
+def _no_value(text: str, placed: Placed) -> str:
+    names = [name for option in placed.options for name in (option.code, option.label) if name]
+    problem = "stands for several values" if names.count(text) > 1 else "is not a value"
+    return f"{shown(text)} {problem} of {shown(placed.row.question)}. {suggestion(text, names)}"
 
 
 def check_ids(labels: Sequence[Placed], known: Known, notes: list[str]) -> None:
@@ -140,19 +150,20 @@ def check_ids(labels: Sequence[Placed], known: Known, notes: list[str]) -> None:
         if each.question is None and (each.row.clip in known.clips.real or not known.clips.real):
             strangers.setdefault(each.row.question, []).append(each)
     labelled = {each.row.question for each in labels}
-    unlabelled = [q for q in known.questions if q.clip is None and q.id not in labelled]
+    unlabelled: dict[str, list[tuple[Question, set[str]]]] = {}
+    for question in known.questions:
+        if question.clip is None and question.id not in labelled:
+            codes = {value_key(option.code) for option in question.options}
+            for code in codes:
+                unlabelled.setdefault(code, []).append((question, codes))
     for name, rows in strangers.items():
-        meant = next((question for question in unlabelled if _could_answer(rows, question)), None)
-        if meant and rows[0].entry.table.columns.off_ledger == "refuse":
+        values = {value_key(each.row.value) for each in rows if each.row.value}
+        fewest = min((unlabelled.get(value, ()) for value in values), key=len, default=())
+        refuses = rows[0].entry.table.columns.off_ledger == "refuse"
+        if refuses and (meant := next((question for question, codes in fewest if values <= codes), None)):
             raise rows[0].entry.error(
                 f"there is no question {shown(name)}, but its values are those of {shown(meant.id)}, which "
                 f"gold lacks. If it is that one, rename it. {or_skip()}"
             )
     if strangers:
         notes.append(f"Gold also answers {listed(strangers)}, which nobody asked.")
-
-
-def _could_answer(rows: Sequence[Placed], question: Question) -> bool:
-    codes = {value_key(option.code) for option in question.options}
-    values = {value_key(each.row.value) for each in rows if each.row.value}
-    return bool(values) and values <= codes

@@ -105,7 +105,8 @@ class Flattener:
         fields: list[str] = re.findall(r"\{(\w+)\}", step)
         if len(fields) < 2:
             return dict.fromkeys(fields, key)
-        cuts = re.finditer(re.escape(self.separator), key) if self.separator else ()
+        # No clip's id is longer than a path may be.
+        cuts = re.finditer(re.escape(self.separator), key) if self.separator and len(key) < 4096 else ()
         splits = [
             (key[: cut.start()], key[cut.end() :]) for cut in cuts if cut.start() > 0 and cut.end() < len(key)
         ]

@@ -1,10 +1,11 @@
 """Finding the clip, question or chart that a file names, and asking for a mapping when that fails."""
 
+import functools
 import json
 from collections.abc import Callable, Iterable, Sequence
 
 from ...contracts.errors import SetupError
-from ...serve.names import listed, shown, value_key
+from ...serve.names import listed, shown, typo_finder, value_key
 
 
 def columns_lines(setting: str, *choices: object) -> str:
@@ -41,6 +42,11 @@ class Matcher:
             return self.find(typed, "") is not None
         except SetupError:
             return True
+
+    @functools.cached_property
+    def near_miss(self) -> Callable[[str], str | None]:
+        """Gives the real name that a typed one is probably a typo of."""
+        return typo_finder(self.real)
 
     def _built(self) -> list[dict[str, list[str]]]:
         if not self._indexes:

@@ -5,6 +5,7 @@ import json
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
+from itertools import islice
 from typing import NamedTuple, get_args
 
 from ...contracts.answers import Span, Status
@@ -16,7 +17,6 @@ from ...serve.names import (
     as_truth,
     listed,
     name_key,
-    near_miss,
     shown,
     suggestion,
     value_key,
@@ -36,6 +36,7 @@ from .roles import (
     VALUE_FIELD,
 )
 from .table import Entry, Table, chosen_names, typed_clip
+from .tables import refuse_sparse
 from .wide import id_columns, split_item
 
 _NOTHING = ("", "na", "nan", "none", "null")
@@ -89,7 +90,7 @@ def item_table(table: Table, clips: Mapping[str, str], wide: Mapping[str, str] |
         implied = {**entry.implied, "clip": clips[typed_clip(entry)]}
         if wide is not None:
             shared = {name: entry.cells.get(name) for name in about_row if name not in wide}
-            cells = {question: entry.cells[name] for name, question in wide.items() if name in entry.cells}
+            cells = {wide[name]: cell for name, cell in entry.cells.items() if name in wide}
             records += _by_question(cells, table, Record(entry.where, shared, implied))
         elif is_mapping(answers := entry.get("answers")):
             records += _by_question(answers, table, Record(entry.where, {}, implied))
@@ -103,6 +104,7 @@ def item_table(table: Table, clips: Mapping[str, str], wide: Mapping[str, str] |
         else:
             records.append(Record(entry.where, entry.cells, implied))
     items = dataclasses.replace(table, records=records)
+    refuse_sparse(str(table.path), len(records), len(items.names), sum(len(each.cells) for each in records))
     items.bind("question", id_columns(items))
     items.refuse_typos("party", "status", *(() if items.column("question") else ["question"]))
     return items
@@ -160,7 +162,7 @@ def _question_id(entry: Entry) -> str:
     if entry.table.column("question") or "question" in entry.implied:
         return entry.required("question")
     known = entry.table.known
-    asked = list(known.questions_of(entry.text("clip")))
+    asked = list(islice(known.questions_of(entry.text("clip")), 2))
     if len(asked) > 1 and not known.hearsay:
         raise entry.missing("question")
     return asked[0] if len(asked) == 1 else ONLY_QUESTION
@@ -244,14 +246,17 @@ def refuse_mistyped_ids(placed: Sequence[Placed], known: Known) -> None:
         each for each in placed if each.question is None and each.entry.table.columns.off_ledger == "refuse"
     ]
     near = {
-        name: near_miss(name, known.ids.real)
-        for name in list({each.row.question: 0 for each in strangers})[:200]
+        name: known.ids.near_miss(name) for name in list({each.row.question: 0 for each in strangers})[:200]
     }
     for row, entry, *_ in strangers:
         meant = near.get(row.question)
-        if meant in known.questions_of(row.clip) and (row.party or (row.clip, meant) not in present):
+        if (
+            meant
+            and meant in known.questions_of(row.clip)
+            and (row.party or (row.clip, meant) not in present)
+        ):
             raise entry.error(
-                f"there is no question {shown(row.question)}. Did you mean {shown(meant or '')}? {or_skip()}"
+                f"there is no question {shown(row.question)}. Did you mean {shown(meant)}? {or_skip()}"
             )
 
 

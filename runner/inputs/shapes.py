@@ -178,5 +178,5 @@ def _filtered(table: Table) -> Table:
             if not kept:
                 hint = suggestion(text, table.cells(name))
                 raise table.error(f"{table.path}: no row has {shown(text)} under {shown(name)}. {hint}")
-            table.records = kept
+            table.keep(kept)
     return table

@@ -2,13 +2,13 @@
 
 import functools
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from string import ascii_uppercase
 from typing import Literal
 
 from ...contracts.gold import Spelling
 from ...contracts.questions import Option
-from ...serve.names import as_truth, shown, value_key
+from ...serve.names import as_truth, index_cache, shown, value_key
 from .matching import columns_lines
 from .table import Entry
 
@@ -24,9 +24,46 @@ def kind_of(text: str) -> Literal["number", "letter", "word"]:
     return "number" if re.fullmatch(r"-?[\d.]+", key) else "letter" if re.fullmatch("[a-z]", key) else "word"
 
 
-@functools.lru_cache(maxsize=2**14)
-def spelled(options: Options, spelling: Spelling) -> Options:
-    """The options as a file with this spelling knows them, so that no text stands for two of them."""
+class Spelled:
+    """Options as a file with one spelling knows them, indexed so that no cell goes through them all."""
+
+    def __init__(self, real: Options, spelling: Spelling) -> None:
+        self.options = _respelled(real, spelling)
+        self.codes = tuple(option.code for option in self.options)
+        self.kinds = set(map(kind_of, self.codes))
+        self._real: dict[tuple[str, object], list[Option]] = {}
+        for seen, option in zip(self.options, real, strict=False):
+            keys: dict[str, object] = {
+                "code": seen.code,
+                "loose code": value_key(seen.code),
+                "label": seen.label,
+                "loose label": value_key(seen.label),
+                "real label": value_key(option.label),
+                "truth": as_truth(option.code) if option.code.isalpha() else None,
+            }
+            for key in keys.items():
+                self._real.setdefault(key, []).append(option)
+
+    def having(self, what: str, key: object) -> Sequence[Option]:
+        """The real options."""
+        return self._real.get((what, key), ())
+
+
+@index_cache
+def _spellings(options: Options) -> Callable[[Spelling], Spelled]:
+    return functools.cache(functools.partial(Spelled, options))
+
+
+def spelled(options: Options, spelling: Spelling = "code") -> Spelled:
+    return _spellings(options)(spelling)
+
+
+def is_listed(code: str, options: Options) -> bool:
+    return bool(spelled(options).having("code", code))
+
+
+def _respelled(options: Options, spelling: Spelling) -> Options:
+    """No text stands for two of the result."""
     names = [option.label or option.code for option in options]
     if spelling == "letter":
         codes = list(ascii_uppercase)
@@ -47,21 +84,15 @@ def spelled(options: Options, spelling: Spelling) -> Options:
     )
 
 
-@functools.lru_cache(maxsize=2**14)
 def find_option(text: str, options: Options, spelling: Spelling = "code") -> Option | None:
     """The one option that the text spells: by code, by label, or as a spreadsheet's TRUE for yes."""
-    pairs, key = list(zip(spelled(options, spelling), options, strict=False)), value_key(text)
-    truth = as_truth(text) if key in ("true", "false") else None
+    having, key = spelled(options, spelling).having, value_key(text)
     found = (
-        [real for seen, real in pairs if seen.code == text]
-        or [real for seen, real in pairs if value_key(seen.code) == key]
-        or [real for seen, real in pairs if seen.label == text]
-        or [real for seen, real in pairs if value_key(seen.label) == key]
-        or [
-            real
-            for _, real in pairs
-            if real.code.isalpha() and truth is not None and as_truth(real.code) == truth
-        ]
+        having("code", text)
+        or having("loose code", key)
+        or having("label", text)
+        or having("loose label", key)
+        or (having("truth", key == "true") if key in ("true", "false") else ())
     )
     return found[0] if len(found) == 1 and text else None
 
@@ -112,8 +143,7 @@ def same_option(option: Option, own: Options, options: Options) -> Option | None
     """``option``, one of ``own``, among the same question's options from elsewhere, in whatever order."""
     if own == options:
         return option
-    by_label = [each for each in options if option.label and value_key(each.label) == value_key(option.label)]
-    if by_label:
+    if by_label := option.label and spelled(options).having("real label", value_key(option.label)):
         return option if option in by_label else by_label[0]
     by_code = find_option(option.code, options)
     if by_code and not (by_code.label and option.label):

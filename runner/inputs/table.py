@@ -5,6 +5,7 @@ import functools
 import math
 import os
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -123,12 +124,28 @@ class Table:
         return [name for name in names if name not in self.named(ROW_ID_NAMES)] or names
 
     def _side_by_side(self, one: str, other: str) -> Iterator[tuple[str, str]]:
-        both = (record.cells for record in self.records if one in record.cells and other in record.cells)
+        both = (cells for cells in self._rows_with.get(other, ()) if one in cells)
         return ((as_text(cells[one]), as_text(cells[other])) for cells in both)
 
     def cells(self, name: str) -> list[str]:
         """A column's filled cells."""
-        return [text for record in self.records if (text := as_text(record.cells.get(name)))]
+        return [text for cell in self.raw_cells(name) if (text := as_text(cell))]
+
+    def raw_cells(self, name: str) -> Iterator[object]:
+        return (cells[name] for cells in self._rows_with.get(name, ()))
+
+    @functools.cached_property
+    def _rows_with(self) -> dict[str, list[dict[str, object]]]:
+        rows: defaultdict[str, list[dict[str, object]]] = defaultdict(list)
+        for record in self.records:
+            for name in record.cells:
+                rows[name].append(record.cells)
+        return rows
+
+    def keep(self, records: Sequence[Record]) -> None:
+        """Drop the other records. The columns stay those of the whole file."""
+        self.records = records
+        vars(self).pop("_rows_with", None)
 
     def ambiguous(self, field: str, names: Sequence[str]) -> SetupError:
         what = {"value": "the right answer", "prediction": "the model's answer"}.get(field, f"the `{field}`")
@@ -240,7 +257,7 @@ def typed_clip(entry: Entry) -> str:
     if table.columns.clip_prefix:
         try:
             prefix = re.match(table.columns.clip_prefix, name)
-        except re.error as error:
+        except (re.error, OverflowError, RecursionError) as error:
             raise SetupError(f"`clip_prefix` is no regular expression ({error}). Correct it.") from error
         if prefix:
             is_url = "?" in prefix[0] or "://" in prefix[0]

@@ -13,8 +13,7 @@ from ...serve.names import name_key, shown, tidy
 
 HEADER_WITHIN = 100
 """How many filled rows may stand above the header."""
-UNSAVED = "#UNSAVED!"
-"""Stands for a workbook's formula that was saved with no value."""
+# `#UNSAVED!` is our own, for a workbook's formula that was saved with no value.
 _ERROR = re.compile(r"#(?:N/A|NAME\?|(?:UNSAVED|REF|VALUE|DIV/0|NUM|NULL|SPILL|CALC|ERROR)!)")
 
 _DELIMITERS = ",;\t|"
@@ -52,10 +51,19 @@ def clean_cell(text: str) -> str:
 
 def refuse_formula(cell: object, where: str, name: str) -> None:
     if isinstance(cell, str) and _ERROR.fullmatch(cell):
-        cause = "that was saved with no value" if cell == UNSAVED else f"that gave {cell}"
+        cause = "that was saved with no value" if cell == "#UNSAVED!" else f"that gave {cell}"
         raise SetupError(
             f"{where}: {shown(name)} holds a formula {cause}. Put a value there, "
             "or let a spreadsheet program work it out and save the file again."
+        )
+
+
+def refuse_sparse(source: str, rows: int, columns: int, written: int) -> None:
+    """Reading a table takes rows times columns, which must follow the cells that its file has."""
+    if rows * columns > max(10**6, 100 * written):
+        raise SetupError(
+            f"{source} has {columns:,} columns, and most rows lack most of them. The limit for a table of "
+            "over a million cells is 99 left out in 100. Remove the columns that are not needed."
         )
 
 
@@ -114,7 +122,7 @@ def rows_below(
 ) -> Rows:
     """Titles, comments and repeats of the header are passed over. Any other line is a row, or refused."""
     rows: Rows = []
-    names, earlier_header = header.cells, None
+    names, earlier_header, written = header.cells, None, len(header.cells)
     for place, name in enumerate(names, 1):
         refuse_formula(name, f"{source}, line {header.number}", f"column {place}")
     for line in lines:
@@ -143,6 +151,8 @@ def rows_below(
                 f"{len(names)}. Put quotes around a cell that holds the separator, or name its column."
             )
         else:
+            written += len(line.cells)
+            refuse_sparse(source, len(rows), len(names), written)
             rows.append((line.number, _named(line.cells, names, where)))
     return rows
 

@@ -1,9 +1,9 @@
 """Tables with a row a clip and a column a question."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
-from ...serve.names import listed, name_key, near_miss, shown, value_key
+from ...serve.names import listed, name_key, shown, value_key
 from ...serve.settings import is_list
 from .layouts import holds_objects
 from .matching import columns_lines
@@ -55,27 +55,28 @@ def question_columns(table: Table, other_uses: Sequence[str]) -> dict[str, str] 
     names = [name for name in table.names if name not in table.column("clip")]
     if by_pattern := _by_pattern(table, names):
         return by_pattern
-    asked = [name for name in names if _is_asked(name, table)]
+    asked = {name for name in names if _is_asked(name, table)}
     if not asked and _value_columns(table):
         return None
-    rest = [name for name in names if name not in (*asked, *other_uses) and table.is_spare(name)]
+    used = {*asked, *other_uses}
+    rest = [name for name in names if name not in used and table.is_spare(name)]
     rest = [name for name in rest if not (_is_other_side(name, asked, table) or _holds_regions(name, table))]
     if not table.known.ids.real:
         return {name: name for name in (() if other_uses else rest)}
     # A column that nobody asked about is a question if it is nearly one's id, or has a closed set of values.
     values = {value_key(cell) for name in asked for cell in table.cells(name)}
-    unasked = [
+    asked |= {
         name
         for name in rest
-        if near_miss(split_item(name, table)[0], table.known.ids.real)
+        if table.known.ids.near_miss(split_item(name, table)[0])
         or (not other_uses and (not asked or _is_closed(table.cells(name), values)))
-    ]
-    return {name: name for name in names if name in (*asked, *unasked)}
+    }
+    return {name: name for name in names if name in asked}
 
 
 def _holds_regions(name: str, table: Table) -> bool:
     """A list of objects, such as boxes drawn on the video, is no answer to a closed question."""
-    return any(is_list(cell := entry.cells.get(name)) and holds_objects(cell) for entry in table)
+    return any(is_list(cell) and holds_objects(cell) for cell in table.raw_cells(name))
 
 
 def refuse_unread(table: Table, read: Collection[str]) -> None:
@@ -102,11 +103,18 @@ def _by_pattern(table: Table, names: Sequence[str]) -> dict[str, str]:
     return {name: question for name, question in found.items() if before or after or _is_asked(name, table)}
 
 
-def _is_other_side(name: str, asked: Sequence[str], table: Table) -> bool:
+def _phrases(name: str) -> Iterator[tuple[str, str, str]]:
+    """Each run of whole words in a name, with the few that stand before it and after it."""
+    gaps = [match.start() for match in re.finditer(r"[\W_]", name)]
+    for start in (0, *(gap + 1 for gap in gaps[:16])):
+        for end in (*gaps[-16:], len(name)):
+            yield name[:start], name[start:end], name[end:]
+
+
+def _is_other_side(name: str, asked: Collection[str], table: Table) -> bool:
     """Whether a column such as ``weather_gt`` is for the other role. ``weather_v2`` is refused."""
-    for question in asked:
-        before, found, after = name.partition(question)
-        if not found or before[-1:].isalnum() or after[:1].isalnum():
+    for before, question, after in _phrases(name):
+        if question not in asked:
             continue
         if name_key(before + after) in map(name_key, OTHER_SIDE[table.role]):
             return True

@@ -1,24 +1,18 @@
 """Excel and OpenDocument workbooks, as tables."""
 
-import io
-import re
-import zipfile
-import zlib
+import json
+import subprocess
+import sys
 from collections.abc import Callable
 
 from ...contracts.errors import SetupError
+from ...serve.files import MAX_BYTES
 from ...serve.names import as_text, shown
+from . import unpack_workbook
 from .matching import columns_lines
-from .tables import HEADER_WITHIN, UNSAVED, Line, Rows, clean_cell, count_known, header_rank, rows_below
+from .tables import HEADER_WITHIN, Line, Rows, clean_cell, count_known, header_rank, rows_below
 
 SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
-
-_ERROR = re.compile(rb"""(<(?:\w+:)?c\s[^<>]*?\bt=["'])e(?=["'])""")
-_ODS_ERROR = re.compile(rb' office:string-value=""| calcext:value-type="error"')
-_NO_VALUE = re.compile(
-    rb"""<(\w+:|)c\b(?=[^<>]*?(\sr=["']\w+["'])|)([^<>]*+)>\s*+<\1f\b[^<>]*+(?:(?<=/)>|>[^<]*+</\1f>)\s*+"""
-    rb"(<\1v\s*/>|<\1v>0?</\1v>|)\s*+</\1c>"
-)
 
 
 def is_workbook(data: bytes) -> bool:
@@ -29,8 +23,7 @@ def parse_workbook(
     data: bytes, source: str, is_known: Callable[[str], bool] | None, sheet: str | None
 ) -> tuple[str, Rows]:
     """The name and rows of ``sheet``, or else of the only sheet that holds such a table."""
-    marked = _with_errors_as_text(data)
-    sheets = {name: lines for name, lines in _sheets(marked or data, source).items() if lines}
+    sheets, shows_errors = _sheets(data, source)
     headers = {
         name: max(lines[: HEADER_WITHIN + 1], key=lambda line: header_rank(line, is_known))
         for name, lines in sheets.items()
@@ -46,7 +39,7 @@ def parse_workbook(
     name = tables[0]
     source = f"{source}, sheet {shown(name)}"
     rows = rows_below(headers[name], sheets[name], source, is_known)
-    for number, row in () if marked else rows:
+    for number, row in () if shows_errors else rows:
         if blank := next((column for column, cell in row.items() if not cell), None):
             raise SetupError(
                 f"{source}, line {number}: {shown(blank)} is blank, and in this format a formula's error "
@@ -55,50 +48,24 @@ def parse_workbook(
     return name, rows
 
 
-def _with_errors_as_text(data: bytes) -> bytes | None:
-    """calamine reads a formula with an error or no saved value as blank. ``None`` for a binary format."""
-
-    def unsaved(cell: re.Match[bytes]) -> bytes:
-        tag, place, attributes, value = cell.groups(b"")
-        # A formula may really give empty text, or 0. XlsxWriter saves 0 for one that it has not worked out.
-        is_text = value and re.search(rb"""\bt=["']str""", attributes)
-        if is_text or (b"0" in value and not pending):
-            return cell[0]
-        return b'<%bc%b t="str"><%bv>%b</%bv></%bc>' % (tag, place, tag, UNSAVED.encode(), tag, tag)
-
-    copy = io.BytesIO()
+def _sheets(data: bytes, source: str) -> tuple[dict[str, list[Line]], bool]:
+    """The sheets that hold anything, and whether a formula's error can be told from a blank."""
+    command = [sys.executable, "-P", unpack_workbook.__file__, str(MAX_BYTES)]
     try:
-        with zipfile.ZipFile(io.BytesIO(data)) as old, zipfile.ZipFile(copy, "w") as new:
-            is_ods = "content.xml" in old.namelist()
-            pending = not is_ods and b'fullCalcOnLoad="1"' in old.read("xl/workbook.xml")
-            for name in dict.fromkeys(old.namelist()):
-                if is_ods:
-                    new.writestr(name, _ODS_ERROR.sub(b"", old.read(name)))
-                elif name.endswith((".xml", ".rels")):
-                    new.writestr(name, _NO_VALUE.sub(unsaved, _ERROR.sub(rb"\1str", old.read(name))))
-    except (zipfile.BadZipFile, zlib.error, KeyError, EOFError, RuntimeError, ValueError):
-        return None
-    return copy.getvalue()
-
-
-def _sheets(data: bytes, source: str) -> dict[str, list[Line]]:
-    from python_calamine import CalamineError, CalamineWorkbook
-
-    sheets: dict[str, list[Line]] = {}
-    try:
-        workbook = CalamineWorkbook.from_filelike(io.BytesIO(data))
-        for name in workbook.sheet_names:
-            sheet = workbook.get_sheet_by_name(name)
-            grid = [[clean_cell(as_text(cell)) for cell in row] for row in sheet.to_python(False)]
-            # A merged cell stands for each that it covers, unless it is a title, alone in its row.
-            for (top, left), (bottom, right) in sheet.merged_cell_ranges or ():
-                for row in grid[top : bottom + 1]:
-                    cell = grid[top][left : left + 1]
-                    width = len(row[left : right + 1]) if any(row[:left] + row[right + 1 :]) else 1
-                    row[left : left + width] = cell * width
-            sheets[name] = [Line(number, row) for number, row in enumerate(grid, 1) if any(row)]
-    except CalamineError as error:
+        unpacked = subprocess.run(command, input=data, capture_output=True, check=True)
+    except subprocess.CalledProcessError as error:
         raise SetupError(
-            f"{source} cannot be read as a workbook ({error}). Save it again with no password, or as CSV."
+            f"{source} cannot be read as a workbook within the limits of {unpack_workbook.MAX_MEMORY >> 30} "
+            f"GiB of memory and {unpack_workbook.MAX_SECONDS} s. {unpack_workbook.STRAY_CELLS}"
         ) from error
-    return sheets
+    except OSError as error:
+        raise SetupError(f"No process could start to read {source} ({error}). Save it as CSV.") from error
+    result = json.loads(unpacked.stdout)
+    if "problem" in result:
+        raise SetupError(f"{source} {result['problem']}")
+    sheets: dict[str, list[Line]] = {}
+    for name, grid in result["sheets"].items():
+        for number, row in enumerate(grid, 1):
+            if row.count("") < len(row) and any(cells := [clean_cell(as_text(cell)) for cell in row]):
+                sheets.setdefault(name, []).append(Line(number, cells))
+    return sheets, result["shows_errors"]

@@ -22,16 +22,18 @@ def find_cause(clip: JudgedClip, tree: DecisionTree | None) -> Cause | None:
 def _by_walking(clip: JudgedClip, suspects: list[JudgedAnswer], tree: DecisionTree) -> Cause | None:
     """Start from gold's labels, and put in the model's other answers one by one until the clip is lost."""
     labels = {row.item: said(row) for row in clip.gold.answers if is_label(row)}
-    if clip.target.is_lost(tree.walk(labels).verdict):
+    start = tree.walk(labels)
+    if clip.target.is_lost(start.verdict):
         return Cause("gold_or_rules")
     wrong = [each for each in suspects if each.label]
     unlabelled = [each for each in suspects if not each.label]
     # An unlabelled answer may be right, so it is blamed only where it is fatal among right ones.
     for order in (wrong, unlabelled + wrong):
-        answers = dict(labels)
+        answers, walk = dict(labels), start
         for each in order:
             answers[each.answer.item] = each.answer.submitted
-            if clip.target.is_lost(tree.walk(answers).verdict):
+            walk = tree.walk(answers) if each.answer.item in walk.steps else walk
+            if clip.target.is_lost(walk.verdict):
                 return Cause("answer", each)
     return None
 

@@ -7,6 +7,7 @@ from ...contracts.words import duration
 from ...serve.names import some
 from .comparison import Comparison, Grid, Pair, Side, letter, other_axes
 from .facts import OUTCOMES
+from .items import grouped
 from .layout import Block, Note, Table, dollars, fraction, percent, points, span
 from .rates import Accuracy, Difference, Rate
 from .report import warnings
@@ -145,13 +146,15 @@ def grid_blocks(grid: Grid) -> Iterator[Block]:
     """Model by strategy."""
     extra = other_axes(grid.grid)
     cells: dict[str, dict[str, list[str]]] = {}
+    # Different conditions are never pooled, so runs that would share a cell get rows of their own.
+    varied = {
+        model: [axis for axis in other_axes(rivals) if axis in extra]
+        for model, rivals in grouped(grid.grid, lambda side: str(side.condition.get("model"))).items()
+        if len({str(side.condition.get("strategy")) for side in rivals}) < len(rivals)
+    }
     for side in grid.grid:
         model, strategy = (str(side.condition.get(axis)) for axis in ("model", "strategy"))
-        # Different conditions are never pooled, so runs that would share a cell get rows of their own.
-        rivals = [s for s in grid.grid if str(s.condition.get("model")) == model]
-        if len({str(s.condition.get("strategy")) for s in rivals}) < len(rivals):
-            varied = [axis for axis in other_axes(rivals) if axis in extra]
-            model += "".join(f", {axis} {side.condition.get(axis)}" for axis in varied)
+        model += "".join(f", {axis} {side.condition.get(axis)}" for axis in varied.get(model, ()))
         if strategy in cells.get(model, ()):
             model += f", {side.source}"
         cells.setdefault(model, {})[strategy] = _cell(side)

@@ -51,6 +51,9 @@ class Judge:
         self._ids = str(ids) if isinstance(ids, str | Path) else None if ids is None else list(ids)
         self._paths = [source_path(path) for path in paths]
         self.manifests = [read_manifest(path) for path in self._paths if path.is_dir()]
+        self._clips = dict.fromkeys(
+            name for each in self.manifests for name in (*each.clips, *each.unreadable, *each.pending)
+        )
         self._own_versions: dict[Path, str] = {}
         self._stack = ExitStack()
 
@@ -132,7 +135,6 @@ class Judge:
         self, manifest: Manifest | None, tree: DecisionTree | None, clips: Iterable[StoredClip]
     ) -> Known:
         clips = list(clips)
-        names = [name for each in self.manifests for name in (*each.clips, *each.unreadable, *each.pending)]
         questions = [
             *(manifest.ledger.questions if manifest else ()),
             *(tree.ledger.questions if tree else ()),
@@ -140,7 +142,7 @@ class Judge:
         offered = {record.before for clip in clips for record in clip.latest.values() if record.turn == 0}
         charts = [*(tree.charts if tree else ()), *(chart for charts in offered for chart in charts)]
         folder = text_setting(manifest, "clips")
-        names += (clip.id for clip in clips)
+        names = [*self._clips, *(clip.id for clip in clips)]
         return Known(names, questions, folder=Path(folder) if folder else None, charts=charts)
 
     def _read_gold(self, manifest: Manifest | None, known: Known) -> Gold:
@@ -163,7 +165,7 @@ class Judge:
         return gold
 
     def _cut(self, facts: Facts, ids: str | Sequence[str]) -> Facts:
-        among = [*facts.clips, *facts.gold.clips, *self._known(None, None, ()).clips.real]
+        among = [*facts.clips, *facts.gold.clips, *self._clips]
         where = " and ".join(map(str, self._paths))
         chosen = set(select_clips(among, ids, where))
         return dataclasses.replace(

@@ -1,6 +1,6 @@
 """One clip held to its gold: the only place where an answer or a verdict is found right or wrong."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -44,7 +44,7 @@ class Rules:
 
 def judge_clip(clip: StoredClip, gold: ClipGold, rules: Rules, *, omitted: bool = False) -> JudgedClip:
     labels = {row.item: row for row in gold.answers if is_label(row)}
-    questions = rules.asked.questions_of(clip.id) if rules.asked else {}
+    questions = rules.asked.questions_of(clip.id) if rules.asked else dict[str, Question]()
     walk = (
         rules.tree.walk(submitted(clip.answers)) if rules.tree and rules.replays and clip.finished else None
     )
@@ -79,7 +79,7 @@ def _end(clip: StoredClip, rules: Rules) -> ClipEnd:
 
 
 def _judge_answer(
-    record: AnswerRecord, labels: dict[Item, Row], questions: dict[str, Question]
+    record: AnswerRecord, labels: dict[Item, Row], questions: Mapping[str, Question]
 ) -> JudgedAnswer:
     answer = record.answer
     label, question = labels.get(answer.item), questions.get(answer.question)

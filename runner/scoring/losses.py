@@ -74,8 +74,9 @@ def _rescues(clip: JudgedClip, tree: DecisionTree) -> list[Rescue]:
         tries += [(fatal.answer, option.code, False) for option in question.options]
     answers, was_lost = submitted(clip.stored.answers), clip.verdict and clip.target.is_lost(clip.verdict)
     rescues: list[Rescue] = []
+    walk = tree.walk(answers)
     for answer, value, labelled in tries:
-        after = tree.walk(answers | {answer.item: value}).verdict
+        after = (tree.walk(answers | {answer.item: value}) if answer.item in walk.steps else walk).verdict
         matched = clip.target.is_met(after)
         if matched or (was_lost and not clip.target.is_lost(after)):
             result = "match" if matched else "alive"

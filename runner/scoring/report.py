@@ -79,12 +79,14 @@ def _questions(questions: dict[str, QuestionScore], *, details: bool) -> Iterato
     yield rate_table("Questions, most errors first", *_head(rates, details=details))
     for name, _ in rates if details else ():
         matrix, impact = questions[name].confusion, questions[name].wrong_citing_impact
-        said = [*matrix, *sorted({value for row in matrix.values() for value in row} - matrix.keys())]
         rows = [
             (
                 truth,
                 fraction(row.get(truth, 0), sum(row.values())),
-                ", ".join(f"{value} {row[value]}" for value in said if value in row and value != truth),
+                ", ".join(
+                    f"{value} {row[value]}"
+                    for value in sorted(row.keys() - {truth}, key=lambda value: (value not in matrix, value))
+                ),
             )
             for truth, row in matrix.items()
         ]

@@ -31,6 +31,7 @@ class DecisionTree:
     def __init__(self, ledger: Ledger, evaluate: Callable[[Sequence[Submission]], Verdict]) -> None:
         self.ledger = ledger
         self.questions = {question.id: question for question in ledger.questions}
+        self._codes = {name: {each.code for each in one.options} for name, one in self.questions.items()}
         self._evaluate = evaluate
         self._root = _Node(evaluate([]))
 
@@ -45,7 +46,7 @@ class DecisionTree:
             return "the question is gone"
         if (item.party is not None) != (question.subject == "party"):
             return "it is no longer asked for each party" if item.party else "it is now asked for each party"
-        if value not in ABSTENTIONS and all(option.code != value for option in question.options):
+        if value not in ABSTENTIONS and value not in self._codes[item.question]:
             return "the value is gone"
         return None
 
