@@ -10,10 +10,12 @@ import msgspec
 from ..contracts.base import digest
 from ..contracts.calls import CallNeed
 from ..contracts.errors import AccessDenied, CallError, cause_chain
-from ..contracts.media import MediaSpec
+from ..contracts.events import JoltFound
+from ..contracts.media import ClipInfo, Jolt, MediaSpec
 from ..contracts.model import Completion, Request, Usage
 from ..contracts.profile import Profile
 from ..contracts.records import CallRecord, FailureRecord, Record
+from ..serve import video
 from ..serve.model.tokens import media_tokens, text_tokens
 from ..serve.retry import with_retries
 from .clock import ClipClock
@@ -90,6 +92,13 @@ class ClipCalls:
     async def record(self, record: Record) -> None:
         self.append(record)
         await anyio.lowlevel.checkpoint()
+
+    async def jolt(self, clip: ClipInfo, camera: int) -> Jolt:
+        jolt = self._context.recorder.recall_jolt(clip.sha256, camera) or await self._context.decoder.run(
+            clip.path, lambda: video.find_jolt(clip, camera), self._clock
+        )
+        await self.record(JoltFound(jolt=jolt, sha256=clip.sha256, camera=camera).record(self._clip))
+        return jolt
 
     async def sample(
         self, request: Request, media: MediaSpec | None, samples: range = range(1)

@@ -64,6 +64,8 @@ async def run_clip(plan: Plan, clip: ClipInfo, calls: Calls) -> ClipResult:
     A needed call that fails gives a ``failed`` result. Everything else is raised bare:
     ``UnreadableClip``, ``EngineError``, ``RunStopped`` and a strategy's own errors.
     """
+    if plan.uses_jolt:
+        clip = msgspec.structs.replace(clip, jolt=await calls.jolt(clip, plan.method.camera or 1))
     subject = Clip(plan, clip, calls)
     progress = subject.progress
     try:

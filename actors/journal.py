@@ -8,7 +8,8 @@ from pathlib import Path
 import msgspec
 
 from ..contracts.errors import SetupError, StorageError
-from ..contracts.events import ClipAdded, typed
+from ..contracts.events import ClipAdded, JoltFound, typed
+from ..contracts.media import Jolt
 from ..contracts.records import CallRecord, Record
 
 _decoder: msgspec.json.Decoder[Record] = msgspec.json.Decoder(Record)
@@ -89,6 +90,7 @@ class ReplyIndex:
             "PRAGMA journal_mode = OFF; PRAGMA cache_size = -512;"
             "CREATE TABLE calls (key, clip, file, start, end, PRIMARY KEY (key, clip)) WITHOUT ROWID;"
             "CREATE TABLE clips (id PRIMARY KEY, sha256) WITHOUT ROWID;"
+            "CREATE TABLE jolts (sha256, camera, borrowed, jolt, PRIMARY KEY (sha256, camera, borrowed));"
         )
 
     def close(self) -> None:
@@ -110,6 +112,14 @@ class ReplyIndex:
             self._run("INSERT OR IGNORE INTO calls VALUES (?, ?, ?, ?, ?)", row)
         elif isinstance(event := typed(record), ClipAdded) and not borrowed:
             self.claim(event.id, event.sha256)
+        elif isinstance(event, JoltFound):
+            row = (event.sha256, event.camera, borrowed, msgspec.json.encode(event.jolt))
+            self._run("INSERT OR IGNORE INTO jolts VALUES (?, ?, ?, ?)", row)
+
+    def find_jolt(self, sha256: str, camera: int) -> Jolt | None:
+        query = "SELECT jolt FROM jolts WHERE sha256 = ? AND camera = ? ORDER BY borrowed"
+        row = self._run(query, (sha256, camera)).fetchone()
+        return row and msgspec.json.decode(row[0], type=Jolt)
 
     def find(self, clip: str, key: str) -> CallRecord | None:
         """A borrowed reply comes with ``clip`` empty, as it is not in this run's journal yet."""

@@ -17,6 +17,7 @@ import msgspec
 
 from ..contracts.errors import CLOSED, RunStopped
 from ..contracts.events import Event
+from ..contracts.media import Jolt
 from ..contracts.records import CallRecord, Record
 from ..serve.files import storage_errors, write_atomically
 from .journal import ReplyIndex, whole_length
@@ -53,6 +54,9 @@ class Recorder:
 
     def recall(self, clip: str, key: str) -> CallRecord | None:
         """The reply already paid for under this key, if there is one."""
+        return None
+
+    def recall_jolt(self, sha256: str, camera: int) -> Jolt | None:
         return None
 
     def claim(self, clip: str, sha256: str) -> str:
@@ -125,6 +129,9 @@ class FileRecorder(Recorder):
 
     def recall(self, clip: str, key: str) -> CallRecord | None:
         return None if self._index is None else self._index.find(clip, key)
+
+    def recall_jolt(self, sha256: str, camera: int) -> Jolt | None:
+        return None if self._index is None else self._index.find_jolt(sha256, camera)
 
     def claim(self, clip: str, sha256: str) -> str:
         return clip if self._index is None else self._index.claim(clip, sha256)

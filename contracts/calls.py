@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Protocol
 
 from .base import Value
-from .media import MediaSpec
+from .media import ClipInfo, Jolt, MediaSpec
 from .model import Request
 from .records import CallRecord, Record
 
@@ -41,6 +41,10 @@ class Calls(Protocol):
         Media is decoded on first need and kept until ``release``. Raises ``ClipError`` once retries
         are spent, and ``RunStopped``.
         """
+        ...
+
+    async def jolt(self, clip: ClipInfo, camera: int) -> Jolt:
+        """As recorded, or else found now and recorded. Raises ``UnreadableClip``."""
         ...
 
     def spare(self) -> int:

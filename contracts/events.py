@@ -9,7 +9,7 @@ from typing import Any, Literal
 import msgspec
 
 from .base import Value
-from .media import ClipInfo
+from .media import ClipInfo, Jolt
 from .records import EventRecord, Record
 
 
@@ -92,6 +92,14 @@ class ClipAdded(ClipInfo, Event, frozen=True, tag_field="name", tag="clip_added"
     """A service's clips are not known when its manifest is written."""
 
 
+class JoltFound(Event, frozen=True, tag="jolt_found"):
+    """A resume takes it from here, since another machine's arithmetic might choose another frame."""
+
+    jolt: Jolt
+    sha256: str
+    camera: int = 1
+
+
 class CanaryEnded(Event, frozen=True):
     condition: str
     checks: tuple[Any, ...]
@@ -112,7 +120,7 @@ def _by_name(*kinds: type[Event]) -> dict[object, type[Event]]:
 _OF_A_RUN = _by_name(
     ServerStarting, ServerReady, ServerStopped, Opened, Closed, Stopped, Notice, Spent, InFlight, ShardEnded
 )
-_OF_A_CLIP = _by_name(ClipStarted, ClipAdded, CanaryPassed, CanaryNotPassed)
+_OF_A_CLIP = _by_name(ClipStarted, ClipAdded, JoltFound, CanaryPassed, CanaryNotPassed)
 
 
 def typed(record: Record) -> Event | Record:

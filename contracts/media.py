@@ -8,6 +8,10 @@ JPEG_QUALITY = 85
 
 MAX_GAP = 2.0
 """The most seconds that may go unseen, between two frames or in a damaged stretch. A crash takes longer."""
+BEFORE_JOLT = "before-jolt"
+"""The video form that shows one frame, and the name of that frame's window."""
+JOLT_LEAD = 0.4
+"""Seconds from that frame to the jolt, which itself comes a little after the contact."""
 OUT_OF_STEP = 0.5
 """Seconds by which a file's cameras may start and stop apart, and count as together."""
 
@@ -38,6 +42,16 @@ class Camera(Value, frozen=True):
         return not (self.hdr or self.restamped or self.untimed)
 
 
+class Jolt(Value, frozen=True):
+    """When the camera's motion changes most. If the camera car collides, that is the contact."""
+
+    time: float
+    strength: float
+    """The change in the picture's shift from frame to frame, in pixels of a frame 160 wide."""
+    weak: bool
+    """Ordinary driving shakes a camera as much, so this may be no contact."""
+
+
 class ClipInfo(Value, frozen=True, omit_defaults=True):
     """A readable clip, as measured rather than as its header claims."""
 
@@ -55,6 +69,8 @@ class ClipInfo(Value, frozen=True, omit_defaults=True):
     """The main camera's, as displayed: after rotation, with square pixels."""
     cameras: tuple[Camera, ...] = ()
     """The main one first. Empty for a file with one plain stream, which the fields above describe."""
+    jolt: Jolt | None = None
+    """Known only while the clip runs, and only under settings that use it."""
 
     @property
     def untimed(self) -> bool:

@@ -62,6 +62,10 @@ class Method(Settings, frozen=True):
     windows: Annotated[Literal["none", "auto"], Meta(description="Show each question its own window.")] = (
         "none"
     )
+    contact: Annotated[
+        Literal["model", "jolt"],
+        Meta(description="Whose contact time windows use: the scene table's, or the camera's jolt."),
+    ] = "model"
     window_seconds: Annotated[
         float, Meta(gt=0, le=3600, description="How long before contact the dense window begins.")
     ] = 2.0
@@ -76,9 +80,17 @@ class Method(Settings, frozen=True):
     monitor_rate: Annotated[float, Meta(ge=0, le=1, description="Share of calls left unconstrained.")] = 0.0
     stage0_only: Annotated[bool, Meta(description="Stop after the scene table.")] = False
     rules: Annotated[str | None, Meta(description="Stage 2 rules file.")] = None
-    order_check: Annotated[
-        float, Meta(ge=0, le=1, description="Share of answers asked again with their options reversed.")
-    ] = 0.0
+    order_check: (
+        Annotated[
+            float,
+            Meta(
+                ge=0,
+                le=1,
+                description="Share of answers asked again with the options reversed. Default: the profile's.",
+            ),
+        ]
+        | None
+    ) = None
     swap_check: Annotated[
         bool, Meta(description="Ask again with another vehicle named as the counterpart, and record changes.")
     ] = False

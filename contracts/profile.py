@@ -25,6 +25,7 @@ class Profile(Settings, frozen=True):
     temperature: float = 0.0
     vote_temperature: float = 0.7
     """Used in place of ``temperature`` when there are several samples and the user set none."""
+    order_check: Annotated[float, Meta(ge=0, le=1)] = 0.0
     brief: bool = False
     """Ask a small model for ``status`` and ``value`` alone, and for a shorter scene table."""
     lenient_canary: bool = False

@@ -72,7 +72,9 @@ class Experiment(Method, frozen=True):
         None
     )
 
-    video: Annotated[str, _help("full, frames-N or frames-Xfps. Default: the profile's.")] | None = None
+    video: (
+        Annotated[str, _help("full, frames-N, frames-Xfps or before-jolt. Default: the profile's.")] | None
+    ) = None
     prompts: Annotated[str, _help("Prompt variant, or your own template file.")] | None = None
     decoding: Annotated[Decoding, _help("How a reply is constrained.")] | None = None
     temperature: Annotated[float, _help("Sampling temperature.", ge=0, le=2)] | None = None

@@ -46,11 +46,12 @@ class Asker:
         return Answer(question=item.question, party=item.party, status=status, reason="No video shows this.")
 
     async def draft(
-        self, item: Item, view: View, earlier: Sequence[Answer], *, ahead: bool, check_order: bool
+        self, item: Item, view: View, earlier: Sequence[Answer] = (), *, ahead: bool = False
     ) -> Draft:
         draft = await self.vote(item, view, earlier, ahead=ahead)
-        rate = self.plan.method.order_check
-        if check_order and draft.answer.value is not None and self.plan.drawn(rate, self.clip, "order", item):
+        if draft.answer.value is not None and self.plan.drawn(
+            self.plan.order_check, self.clip, "order", item
+        ):
             again = await self.vote(item, view, earlier, ahead=ahead, purpose="order_check")
             return replace(draft, reversed=again.answer)
         return draft

@@ -68,11 +68,11 @@ class Clip:
         async def draft(item: Item, earlier: Sequence[Answer], ahead: bool) -> Draft:
             if ask is not None:
                 return Draft(answer=await ask(item))
-            return await self._asker.draft(item, view, earlier, ahead=ahead, check_order=validate)
+            return await self._asker.draft(item, view, earlier, ahead=ahead)
 
         def check(draft: Draft, earlier: Sequence[Answer]) -> Answer:
             if not validate:
-                return draft.answer
+                return validation.check_order(draft, self.plan.rules)
             question = self.questions[draft.answer.question]
             return validation.validate(draft, question, table, self.duration, earlier, self.plan.rules)
 
@@ -90,7 +90,8 @@ class Clip:
         times: Sequence[float] | None = None,
     ) -> Answer:
         """One item's answer, votes included. It is submitted only if ``interview`` gets it from ``ask=``."""
-        return (await self._asker.vote(item, _view(table, notes, times))).answer
+        draft = await self._asker.draft(item, _view(table, notes, times))
+        return validation.check_order(draft, self.plan.rules)
 
     def video(self, start: float = 0.0, end: float | None = None) -> MediaSpec:
         """The frames of a span, sampled as ``--video`` says."""

@@ -10,7 +10,7 @@ from ...contracts.base import digest
 from ...contracts.condition import Condition
 from ...contracts.media import JPEG_QUALITY, ClipInfo
 from ...contracts.method import Method
-from .fitting import needs_fitting
+from .fitting import is_as_given, needs_fitting
 from .plan import Plan
 
 _DECIDE_NOTHING = ("ask_ahead", "max_turns")
@@ -31,6 +31,7 @@ def condition_of(plan: Plan, clips: Collection[ClipInfo] = ()) -> dict[str, Any]
         **{name: getattr(profile, name) for name in _OF_THE_PROFILE},
         "strategy": "@".join(filter(None, (strategy.name, strategy.source_hash[:12]))),
         "fps": method.rate,
+        "order_check": plan.order_check,
         "frame_side": method.frame_side or profile.frame_side,
         "frame_formula": profile.formula,
         "jpeg_quality": JPEG_QUALITY,
@@ -45,10 +46,11 @@ def condition_of(plan: Plan, clips: Collection[ClipInfo] = ()) -> dict[str, Any]
         axes |= {"image_pixels": profile.image_pixels, "video_pixels": profile.video_pixels}
     # What the model has room for decides the frames of a long clip, and the length of a writer's notes.
     if not clips or any(needs_fitting(method, profile, clip) for clip in clips):
-        is_fixed = profile.fixed_frames or (profile.video == "full" and method.fps is not None)
-        axes["frame_count"] = "as given" if is_fixed else "fitted to the clip"
+        axes["frame_count"] = "as given" if is_as_given(method, profile) else "fitted to the clip"
     if strategy.shows == "chunks" or (clips and axes.get("frame_count") == "fitted to the clip"):
         axes["context"] = profile.context
+    if method.windows == "none":  # the jolt is then only recorded
+        del axes["contact"]
     idle = {*_DECIDE_NOTHING, *_without_effect(plan)}
     return msgspec.json.decode(msgspec.json.encode({a: v for a, v in axes.items() if a not in idle}))
 
@@ -117,7 +119,7 @@ def label(plan: Plan) -> str:
         f"{plan.prompts.label}_{method.language}_{plan.profile.decoding}": True,
         f"{method.frame_side}px": method.frame_side is not None,
         f"camera-{method.camera}": method.camera is not None,
-        "windows": method.windows == "auto",
+        "jolt-windows" if method.contact == "jolt" else "windows": method.windows == "auto",
         "burn-in": method.burn_in,
         f"monitor-{method.monitor_rate:g}": method.monitor_rate > 0,
         "stage0": method.stage0_only,

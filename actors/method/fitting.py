@@ -18,7 +18,7 @@ from ...contracts.method import Method
 from ...contracts.profile import Profile
 from ...serve.model.tokens import exact_size, frame_size, media_tokens, shrinks
 from ...serve.video.layout import full_size
-from ...serve.video.sampling import MAX_FRAMES, sample_times
+from ...serve.video.sampling import MAX_FRAMES, parse_form, sample_times
 
 LEAST_SIDE = 448
 """Pixels, on the longer side. Below it a signal lamp or a lane marking is lost."""
@@ -29,6 +29,12 @@ _SLOWEST_RATE = 10
 _USUAL_CONTEXT = 32_768
 _TEXT_TOKENS = 2048
 """Room for the system text, a scene table and a question."""
+
+
+def is_as_given(method: Method, profile: Profile) -> bool:
+    """Whether the frames' times stand, however long the clip."""
+    has_rate = profile.video == "full" and method.fps is not None
+    return profile.fixed_frames or has_rate or parse_form(profile.video).before_jolt
 
 
 def needs_fitting(method: Method, profile: Profile, clip: ClipInfo) -> bool:
@@ -47,7 +53,7 @@ class Fitting:
         """Raises ``DoesNotFit``."""
         method, profile = self.method, self.profile
         times = sample_times(profile.video, start, end, method.rate)
-        if profile.fixed_frames or (profile.video == "full" and method.fps):
+        if is_as_given(method, profile):
             return self.frames(times)
         # The times do not depend on --frame-side, so that size and rate can be changed apart.
         usual = Fitting(replace(method, frame_side=None), profile, self.clip)

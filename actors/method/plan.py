@@ -20,6 +20,7 @@ from ...contracts.profile import Profile
 from ...contracts.questions import Item, Ledger, Question
 from ...contracts.scene import SceneTable
 from ...serve.model.tokens import media_tokens, text_tokens
+from ...serve.video.sampling import parse_form
 from .parse_answer import choices, letters
 from .prompts import Prompts
 from .rules import Rules
@@ -93,6 +94,15 @@ class Plan:
     def model_key(self) -> str:
         """The model's part of every call key."""
         return digest(self.model, self.profile.deciding())
+
+    @property
+    def order_check(self) -> float:
+        return self.profile.order_check if self.method.order_check is None else self.method.order_check
+
+    @property
+    def uses_jolt(self) -> bool:
+        """Whether each clip needs its ``jolt``. Without it, only the frames' count and size hold."""
+        return self.method.contact == "jolt" or parse_form(self.profile.video).before_jolt
 
     def shows_whole(self, clip: ClipInfo) -> bool:
         """Whether anything is asked about all of the clip, and not only about parts of it."""

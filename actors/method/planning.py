@@ -79,9 +79,7 @@ def _refuse_conflicts(
     staged_only = {
         "--stage0-only": method.stage0_only,
         "--stage0-from": given_scenes,
-        "--windows auto": method.windows == "auto",
         "--swap-check": method.swap_check,
-        "--order-check": method.order_check > 0,
         "--rules": method.rules is not None,
     }
     for flag, used in staged_only.items():
@@ -93,7 +91,21 @@ def _refuse_conflicts(
     logprobs = profile.decoding == "logprobs"
     crowded = next((each.id for each in ledger.questions if len(choices(each)) > TOP_LOGPROBS), None)
     empty = next((each.id for each in ledger.questions if not each.options), None)
+    windows, one_frame = method.windows == "auto", parse_form(profile.video).before_jolt
+    part = next((each.id for each in ledger.questions if each.is_about_a_part), None)
     conflicts = {
+        "--windows auto does not apply to the frames that chunked keeps: use --strategy staged.": (
+            windows and strategy.shows == "chunks"
+        ),
+        f"--windows auto needs a contact time, and {strategy.name} has no scene table: "
+        "add --contact jolt, or use --strategy staged.": (
+            windows and method.contact == "model" and not strategy.has_table
+        ),
+        f"--video {profile.video} shows one frame, which rules out --windows auto and chunked.": (
+            one_frame and (windows or strategy.shows == "chunks")
+        ),
+        f"Question {part} is about a part of the clip, which --video {profile.video} may not show: "
+        "give another --video, such as frames-4.": one_frame and part,
         f"--n {method.n} at temperature 0 would buy one reply {method.n} times: raise --temperature.": (
             method.n > 1 and profile.temperature == 0
         ),

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from ...contracts.answers import Answer, Finding
+from ...contracts.answers import ABSTENTIONS, Answer, Finding
 from ...contracts.base import Value
 from ...contracts.questions import Option, Question
 from ...contracts.scene import Box, SceneTable
@@ -59,8 +59,18 @@ def validate(
         )
         if table and about_counterpart(answer, question):
             findings += check_table(table, duration, rules)
-        if any(finding.action == "demote" for finding in findings):
-            answer = replace(answer, status="unknown", value=None, demoted_from=answer.value)
+    return _with_findings(answer, findings)
+
+
+def check_order(draft: Draft, rules: Rules) -> Answer:
+    """The one check that applies with no Stage 2."""
+    findings = _findings(rules, order_sensitive=_order_sensitive(draft))
+    return _with_findings(draft.answer, findings) if findings else draft.answer
+
+
+def _with_findings(answer: Answer, findings: tuple[Finding, ...]) -> Answer:
+    if answer.value is not None and any(finding.action == "demote" for finding in findings):
+        answer = replace(answer, status="unknown", value=None, demoted_from=answer.value)
     return replace(answer, findings=findings)
 
 
@@ -155,6 +165,8 @@ def _against_earlier(answer: Answer, earlier: Sequence[Answer], rules: Rules) ->
 
 
 def _order_sensitive(draft: Draft) -> str:
-    if draft.reversed and draft.reversed.value not in (None, draft.answer.value):
-        return f"with the options reversed it is {draft.reversed.value}"
+    """A reply that cannot be read disagrees with nothing."""
+    again = draft.reversed
+    if again and again.status in ("observed", *ABSTENTIONS) and again.value != draft.answer.value:
+        return f"with the options reversed it is {again.value or again.status}"
     return ""

@@ -13,11 +13,11 @@ from msgspec.structs import replace
 
 from ...contracts.base import Value
 from ...contracts.errors import DoesNotFit, UnreadableClip
-from ...contracts.media import ClipInfo, MediaSpec
+from ...contracts.media import BEFORE_JOLT, JOLT_LEAD, ClipInfo, MediaSpec
 from ...contracts.method import Method
 from ...contracts.profile import Profile
 from ...contracts.questions import Question
-from ...serve.video.sampling import sample_times
+from ...serve.video.sampling import parse_form, sample_times
 from .fitting import Fitting
 
 Family = Literal["whole", "dense", "sharp"]
@@ -40,8 +40,13 @@ class Windows(Value, frozen=True):
         return "dense" if at_contact or _matches(question.id, self.method.dense_questions) else "whole"
 
     def around(self, clip: ClipInfo, family: Family, contact: float | None) -> MediaSpec:
-        """The family's window, or the whole clip when no contact is known to lie within it."""
+        """The family's window, or the whole clip when no contact is known to lie within it.
+
+        ``contact`` is the model's estimate, which the jolt replaces if the method says so.
+        """
         whole = self.whole(clip)
+        if self.method.contact == "jolt" and clip.jolt:
+            contact = None if clip.jolt.weak else clip.jolt.time
         if family == "whole" or contact is None or not 0 <= contact <= clip.duration:
             return whole
         before = self.method.window_seconds * (1 if family == "dense" else 2)
@@ -96,6 +101,9 @@ class Windows(Value, frozen=True):
                 raise DoesNotFit(
                     f"Camera {camera} of clip {clip.id} is off in the part {name}. Leave out --camera."
                 )
+        if clip.jolt and parse_form(self.profile.video).before_jolt:
+            time = min(max(start, round(clip.jolt.time - JOLT_LEAD, 6)), end)
+            return self.frames(clip, [time], BEFORE_JOLT)
         return replace(self._fitting(clip).span(start, end), window=name)
 
     def frames(self, clip: ClipInfo, times: Sequence[float], name: str) -> MediaSpec:

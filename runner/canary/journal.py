@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from ...actors.journal import read_records
 from ...actors.recorder import FileRecorder, Listener, Recorder
 from ...contracts.events import CanaryEnded, Opened, typed
+from ...contracts.media import Jolt
 from ...contracts.records import CallRecord
 
 
@@ -36,6 +37,9 @@ class _Journal(FileRecorder):
         kept = self._main.recall(clip, key)
         call = kept if kept and kept.reply.withheld else self._unjudged.pop(key, None)
         return call and replace(call, clip="", reused_from=self.path.name)
+
+    def recall_jolt(self, sha256: str, camera: int) -> Jolt | None:
+        return self._main.recall_jolt(sha256, camera)
 
 
 @contextmanager

@@ -43,6 +43,7 @@ class Witness:
     def __init__(self, sent: list[Sent], calls: Calls) -> None:
         self._sent, self._calls = sent, calls
         self.spare, self.release, self.record = calls.spare, calls.release, calls.record
+        self.jolt = calls.jolt
 
     async def sample(
         self, request: Request, media: MediaSpec | None, samples: range = range(1)

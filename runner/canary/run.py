@@ -20,7 +20,7 @@ from ...actors.recorder import Listener
 from ...contracts.answers import ClipResult
 from ...contracts.base import Value
 from ...contracts.errors import AccessDenied, UnreadableClip
-from ...contracts.events import CanaryNotPassed, CanaryPassed, Spent
+from ...contracts.events import CanaryNotPassed, CanaryPassed, JoltFound, Spent, typed
 from ...contracts.media import ClipInfo
 from ...contracts.model import ServerInfo
 from ...contracts.records import CallRecord, FailureRecord, MediaRecord, Record, SceneRecord
@@ -64,6 +64,8 @@ async def run_canary(
         records.append(record)
         if usd := dollars(record):  # at once, so that it counts however the canary ends
             main.event(Spent(usd=usd, estimated=False, call=True))
+        if isinstance(typed(record), JoltFound):  # it chooses the frames of the replies that the run adopts
+            main.append(record)
         listener(record)
 
     adopted: list[CallRecord | MediaRecord] = []

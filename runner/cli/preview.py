@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from ...actors.method.plan import Plan
 from ...contracts.errors import ClipError, SetupError
 from ...contracts.hosts import Endpoint
@@ -10,6 +12,7 @@ from ...contracts.media import Media
 from ...contracts.model import ServerInfo
 from ...contracts.questions import Item, Party
 from ...contracts.scene import SceneTable
+from ...serve import video
 from ...serve.model.client import ModelClient
 from ...serve.model.tokens import media_tokens
 from ...serve.names import suggestion
@@ -56,7 +59,10 @@ async def preview_call(
     address = provider.base_url if provider else "http://127.0.0.1/v1"
     client = ModelClient(Endpoint(base_url=address, model=plan.model), experiment.delivery)
     try:
-        request, spec = plan.preview(probe(paths[clip_id], clip_id), item, table)
+        clip = probe(paths[clip_id], clip_id)
+        if plan.uses_jolt:
+            clip = replace(clip, jolt=video.find_jolt(clip, plan.method.camera or 1))
+        request, spec = plan.preview(clip, item, table)
         body = client.preview(request, media := decode(spec), plan.profile, server)
         return Preview(body, media, media_tokens(plan.profile, spec), notes)
     except ClipError as error:

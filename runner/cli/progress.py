@@ -6,7 +6,7 @@ from rich.text import Text
 
 from ...actors.method.condition import idle_flags
 from ...actors.method.plan import Plan
-from ...contracts.events import Notice, ServerStopped, typed
+from ...contracts.events import JoltFound, Notice, ServerStopped, typed
 from ...contracts.records import CallRecord, ClipRecord, FailureRecord, MediaRecord, Record
 from ...contracts.words import counted, duration, plain
 from ..batch.runs import Run
@@ -70,6 +70,8 @@ class RunView:
                     self._terminal.warn(f"{self._prefix}Clip {record.clip} failed: {record.error}")
             case MediaRecord():
                 self._note_frames(record)
+            case JoltFound(jolt=jolt) if jolt.weak and stored.clip:
+                self._frames.weak_jolts.add(stored.clip)
             case FailureRecord(phase="server", kind="restart") | FailureRecord(phase="shard"):
                 self._terminal.warn(f"{self._prefix}{record.causes[0]}")
             case Notice():

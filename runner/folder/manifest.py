@@ -83,6 +83,8 @@ def _implied_axes(earlier: Manifest, plan: Plan) -> dict[str, object]:
     """What a run's settings tell of the axes that its stored condition may lack."""
     settings = earlier.experiment
     axes: dict[str, object] = {"camera": settings.get("camera")}
+    if settings.get("windows") == "auto":
+        axes["contact"] = "model"
     if plan.method.frame_side is not None:
         axes["frame_side"] = settings.get("frame_side")
     if ":" in (strategy := str(settings.get("strategy"))):
@@ -202,4 +204,8 @@ def _public_settings(experiment: Experiment, plan: Plan) -> dict[str, Any]:
         name: getattr(plan.profile, name)
         for name in ("video", "prompts", "decoding", "temperature", "max_tokens")
     }
-    return settings | resolved | {"model": plan.model, "profile": plan.profile.name}
+    return (
+        settings
+        | resolved
+        | {"order_check": plan.order_check, "model": plan.model, "profile": plan.profile.name}
+    )

@@ -10,8 +10,8 @@ import msgspec
 from ...actors.journal import read_records, record_files
 from ...contracts.answers import Answer
 from ...contracts.errors import SetupError
-from ...contracts.events import ClipAdded, Closed, Opened, typed
-from ...contracts.media import ClipInfo
+from ...contracts.events import ClipAdded, Closed, JoltFound, Opened, typed
+from ...contracts.media import ClipInfo, Jolt
 from ...contracts.questions import Item
 from ...contracts.records import (
     FORMAT_VERSION,
@@ -39,6 +39,8 @@ class StoredClip:
     id: str
     end: ClipRecord | None = None
     scene: SceneRecord | None = None
+    jolt: Jolt | None = None
+    """Only in a run whose settings use it."""
     latest: dict[Item, AnswerRecord] = field(default_factory=dict[Item, AnswerRecord])
     calls: dict[str, CallRecord] = field(default_factory=dict[str, CallRecord])
     media: dict[str, MediaRecord] = field(default_factory=dict[str, MediaRecord])
@@ -76,7 +78,9 @@ class StoredRun:
     def add(self, record: Record) -> None:
         if isinstance(record, EventRecord):
             self.events.append(record)
-            if isinstance(typed(record), ClipAdded):
+            if isinstance(event := typed(record), JoltFound) and record.clip:
+                self.clips.setdefault(record.clip, StoredClip(record.clip)).jolt = event.jolt
+            elif isinstance(event, ClipAdded):
                 info = msgspec.convert(record.data, ClipInfo)
                 self.manifest.clips[info.id] = info
                 self.clips.setdefault(info.id, StoredClip(info.id))

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from .cache import MediaCache
     from .clips import is_video, probe
     from .frames import decode
+    from .jolt import find_jolt
     from .pictures import probe_media
     from .playable import convert, copy_stream
     from .sheet import contact_sheet
@@ -20,6 +21,7 @@ __all__ = [
     "convert",
     "copy_stream",
     "decode",
+    "find_jolt",
     "is_video",
     "probe",
     "probe_media",
@@ -31,6 +33,7 @@ _HOMES = {
     "convert": "playable",
     "copy_stream": "playable",
     "decode": "frames",
+    "find_jolt": "jolt",
     "is_video": "clips",
     "probe": "clips",
     "probe_media": "pictures",

@@ -5,6 +5,7 @@ import re
 
 from ...contracts.base import Value
 from ...contracts.errors import SetupError
+from ...contracts.media import BEFORE_JOLT
 
 MAX_FRAMES = 768
 """The most frames in one request. A rate that would give more is lowered to give this many."""
@@ -17,6 +18,8 @@ class FrameSampling(Value, frozen=True):
 
     count: int | None = None
     rate: float | None = None
+    before_jolt: bool = False
+    """Its one frame is placed by the camera's jolt. ``sample_times``, which knows none, gives the middle."""
 
     @property
     def full(self) -> bool:
@@ -25,11 +28,13 @@ class FrameSampling(Value, frozen=True):
 
 def parse_form(video: str) -> FrameSampling:
     """Read a ``--video`` value. Raises ``SetupError``."""
-    match = _FORM.fullmatch(video.strip().lower())
+    if (name := video.strip().lower()) == BEFORE_JOLT:
+        return FrameSampling(count=1, before_jolt=True)
+    match = _FORM.fullmatch(name)
     if match is None:
         raise SetupError(
             f"{video!r} is not a video form; use full, a number of frames such as frames-8, "
-            "or a rate such as frames-2fps."
+            f"a rate such as frames-2fps, or {BEFORE_JOLT}."
         )
     form = FrameSampling(
         count=int(match["count"]) if match["count"] else None,
