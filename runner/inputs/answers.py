@@ -1,6 +1,7 @@
 """A file of a model's answers. Each is read as a reply to its question would be."""
 
 import functools
+import json
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -16,7 +17,7 @@ from ...contracts.errors import SetupError
 from ...contracts.gold import Columns, Gold, Row, Spelling
 from ...contracts.model import Reply
 from ...contracts.questions import Option, Question
-from ...serve.names import as_text, listed, name_key, shown, value_key
+from ...serve.names import as_text, listed, name_key, shown, some, value_key
 from .known import Known
 from .matching import columns_lines
 from .options import option_columns
@@ -114,7 +115,8 @@ def load_answers(
         each._replace(row=_row(each, text, one)) for each, text, one in zip(placed, texts, said, strict=True)
     ]
     if wide and gold.guessed_questions and not table.columns.prediction:
-        _refuse_facts(rows, reader)
+        is_alone = len({*wide, *filter(table.is_spare, table.names)}) == 1
+        _refuse_facts(rows, reader, is_settled=is_alone or bool(columns and columns.ignore))
     unread = [
         (e, text) for e, text in zip(rows, texts, strict=True) if e.row.status == "format_error" and text
     ]
@@ -329,8 +331,11 @@ def _row(placed: Placed, text: str, said: _Said) -> Row:
     return replace(row, status=status, value=value, evidence=evidence_of(entry))
 
 
-def _refuse_facts(rows: Sequence[Placed], reader: _Reader) -> None:
-    """Two tables with a row a clip may share a column that is no question, such as a length or an author."""
+def _refuse_facts(rows: Sequence[Placed], reader: _Reader, *, is_settled: bool) -> None:
+    """Two tables with a row a clip may share a column that is no question, such as a length or an author.
+
+    One with few values looks just like a question, so only the user, or its being alone, settles it.
+    """
     columns: dict[str, list[tuple[Placed, Row]]] = {}
     for each, label in zip(rows, reader.labels, strict=True):
         if label:
@@ -347,11 +352,19 @@ def _refuse_facts(rows: Sequence[Placed], reader: _Reader) -> None:
             signs[name] = "has too many different values in gold"
         elif name_key(name) in map(name_key, ABOUT_AN_ANSWER):
             signs[name] = "seems to describe an answer"
+    table = rows[0].entry.table
     if signs:
-        table, why = rows[0].entry.table, "; ".join(f"{shown(name)} {sign}" for name, sign in signs.items())
+        why = some([f"{shown(name)} {sign}" for name, sign in signs.items()], separator="; ")
         raise table.error(
-            f"{table.path} and gold share a column that may be no question: {why}. If it is none, "
-            f'{table.ignoring(*signs)}\n# prediction = "{{question}}"  # instead, if each is a question'
+            f"{table.path} and gold share {listed(columns, 100)}, and one may be no question: {why}. "
+            f"To pass over such columns, {table.ignoring(*signs)}\n"
+            '# prediction = "{question}"  # instead, if each is a question'
+        )
+    if columns and not is_settled:
+        raise table.error(
+            f"{table.path} and gold share {listed(columns, 100)}, and no file says which are questions. "
+            f"If each is one, {columns_lines('prediction', '{question}')}\n"
+            f"# ignore = {json.dumps(list(columns)[-1:], ensure_ascii=False)}  # instead: those that are not"
         )
 
 

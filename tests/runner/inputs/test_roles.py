@@ -180,6 +180,20 @@ def test_a_shared_column_that_is_no_question_is_not_scored(tmp_path, name, ours,
     assert scored(tmp_path, answers, gold, pasted(tmp_path, refusal.value)) == (3, 6)
 
 
+@pytest.mark.parametrize(("choice", "right"), [(0, (8, 12)), (1, (3, 6))])
+def test_a_shared_column_that_looks_like_a_question_is_not_taken_for_one(tmp_path, choice, right):
+    answers, gold = (
+        "clip,wet,camera\n" + "".join(f"c{n},{wet[n % 2]},{cell}\n" for n, cell in enumerate(cameras))
+        for wet, cameras in (
+            (["yes", "yes"], ["front", "rear"] * 3),
+            (["yes", "no"], ["front", "rear"] * 2 + ["rear"] * 2),
+        )
+    )
+    with pytest.raises(SetupError, match="share 'wet', 'camera', and no file says which") as refusal:
+        scored(tmp_path, answers, gold)
+    assert scored(tmp_path, answers, gold, pasted(tmp_path, refusal.value, choice)) == right
+
+
 def test_a_value_that_a_run_observed_is_not_taken_for_an_abstention(tmp_path):
     answers = table(value=[*TRUTH[:3], "occluded"], status=["observed"] * 4)
     with pytest.raises(SetupError, match="'occluded' may be an abstention, or an option"):
@@ -286,7 +300,8 @@ def test_a_questions_own_id_outranks_our_names_for_columns(tmp_path, name):
 
 def test_a_second_name_for_the_clip_column_hides_no_question(tmp_path):
     answers = "clip,file,weather,category\nc0,take,rain,car\nc1,take,snow,car\n"
-    assert scored(tmp_path, answers, "clip,weather,category\nc0,rain,car\nc1,rain,bus\n") == (2, 4)
+    columns = saved(tmp_path, "c.toml", 'prediction = "{question}"')
+    assert scored(tmp_path, answers, "clip,weather,category\nc0,rain,car\nc1,rain,bus\n", columns) == (2, 4)
 
 
 def test_a_party_column_holds_for_every_question_in_its_row(tmp_path):

@@ -1,18 +1,19 @@
 """However a known file's columns are shuffled, renamed and added to, it gets its score or a refusal.
 
-Two things are never done, since no reader could see through them: giving noise a name that the real column
-could have while the real one has an unheard-of name, and giving two tables with a row a clip the same
-unheard-of column with different contents, which can be just what a question looks like.
+One thing is never done, since no reader could see through it: giving noise a name that the real column
+could have while the real one has an unheard-of name.
 """
 
 import csv
 import json
 import random
+import re
 from collections import Counter
 
 import pytest
 
 from cliphive.contracts.errors import SetupError
+from cliphive.contracts.gold import Columns
 from cliphive.runner import score
 
 VOCABULARIES = [
@@ -115,16 +116,18 @@ def trial(seed, folder):
         else:
             tables[role] = long_table(chance, role, real, others, len(questions) == 1)
     gold, answers = tables.values()
-    if all(len(next(iter(table.values()))) == len(clips) for table in tables.values()):
-        shared = (gold.keys() & answers.keys()) - {*CLIP_NAMES, *questions, *map(str.upper, questions)}
-        if any(gold[name] != answers[name] for name in shared - {*QUESTION_NAMES, *VAGUE, "value"}):
-            return trial(f"{seed} again", folder)
-        if chance.random() < 0.15:
-            gold["seconds"] = answers["seconds"] = [str(chance.randint(5, 60)) for _ in clips]
+    is_wide = all(len(next(iter(table.values()))) == len(clips) for table in tables.values())
+    if is_wide and chance.random() < 0.15:
+        gold["seconds"] = answers["seconds"] = [str(chance.randint(5, 60)) for _ in clips]
+    files = written(chance, answers, folder / "a"), written(chance, gold, folder / "g")
     try:
-        items = score(written(chance, answers, folder / "a"), written(chance, gold, folder / "g")).items
-    except SetupError:
-        return "refused"
+        items = score(*files).items
+    except SetupError as error:
+        # This is the only refusal that can be settled without knowing the study, if it names its questions.
+        named = re.findall(r"'(\w+)'", str(error).partition(", and no file says which are questions")[0])
+        if "no file says" not in str(error) or not set(map(str.lower, named)) <= set(questions):
+            return "refused"
+        items = score(*files, columns=Columns(prediction="{question}")).items
     right = sum(model[item] == truth[item] for item in truth), len(truth)
     if (items.correct, items.total) == right:
         return "scored"
