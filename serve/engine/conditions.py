@@ -5,7 +5,7 @@ Any list of conditions comes down to a list of ways, of which one must hold. A t
 brings that question's precondition with it, so a way names everything that has to be asked, and
 the engine needs no logic beyond sets.
 
-The price is that ways multiply. Real rulebooks have a few for each chart; ``MAX_WAYS`` refuses
+The price is that ways multiply. Real rulebooks have a few for each chart; the limits here refuse
 one that would take long to load.
 """
 
@@ -22,6 +22,9 @@ from .rulebook import Chart, RuleQuestion
 
 Way = dict[Item, frozenset[str]]
 MAX_WAYS = 256
+"""Of one chart or precondition."""
+MAX_STEPS = 5_000_000
+"""Of a whole rulebook. A step is one test in one way, or as much memory."""
 
 _PARTIES: tuple[Party, ...] = ("self", "other")
 _OPPOSITE: dict[Party, Party] = {"self": "other", "other": "self"}
@@ -37,10 +40,9 @@ class _Test:
     negated: bool
 
 
-def _same_name(name: str, names: Iterable[str]) -> str | None:
+def _composed(name: str) -> str:
     """Editors on macOS may save the same Hangul composed in one place and decomposed in another."""
-    wanted = unicodedata.normalize("NFC", name.strip())
-    return next((known for known in names if unicodedata.normalize("NFC", known) == wanted), None)
+    return unicodedata.normalize("NFC", name)
 
 
 class Conditions:
@@ -48,6 +50,13 @@ class Conditions:
 
     def __init__(self, questions: Iterable[RuleQuestion]) -> None:
         self._questions = {question.question_id: question for question in questions}
+        self._by_name = {_composed(name): question for name, question in reversed(self._questions.items())}
+        self._codes = {
+            name: {_composed(code): code for code in reversed(question.codes)}
+            for name, question in self._questions.items()
+        }
+        self._others: dict[tuple[str, frozenset[str]], frozenset[str]] = {}
+        self._steps = 0
         self.opens: dict[Item, list[Way]] = {}
         """The ways in which each item comes to be asked."""
         self._closes: dict[Item, list[Way]] = {}
@@ -81,14 +90,22 @@ class Conditions:
             raise SetupError(f"{where} has no conditions. List them under `when`.")
         ways: list[Way] = [{}]
         for clause in clauses:
-            cases = [case for test in clause for case in self._cases(test, roles, flip=role_a == "other")]
-            ways = _both(ways, [way for holds, _ in cases for way in holds], where)
+            cases = (case for test in clause for case in self._cases(test, roles, flip=role_a == "other"))
+            ways = self._both(ways, [way for case in cases for way in self._ways(*case)], where)
         if not ways:
             raise SetupError(
                 f"{where} can never hold: its conditions contradict each other or a precondition. "
                 "Correct or remove one."
             )
         return ways
+
+    def spend(self, steps: int) -> None:
+        self._steps += steps
+        if self._steps > MAX_STEPS:
+            raise SetupError(
+                f"its conditions multiply out to more than the limit of {MAX_STEPS:,} tests. "
+                "Use fewer any_of, (any) and preconditions."
+            )
 
     def _add(self, item: Item, clauses: list[list[_Test]]) -> None:
         where = f"the precondition of {item.question}"
@@ -97,10 +114,10 @@ class Conditions:
         closes: list[Way] = []
         for clause in clauses:
             cases = [case for test in clause for case in self._cases(test, roles, flip=False)]
-            opens = _both(opens, [way for holds, _ in cases for way in holds], where)
+            opens = self._both(opens, [way for case in cases for way in self._ways(*case)], where)
             all_fail: list[Way] = [{}]
-            for _, fails in cases:
-                all_fail = _both(all_fail, fails, where)
+            for about, values, negated in cases:
+                all_fail = self._both(all_fail, self._ways(about, values, not negated), where)
             closes += all_fail
         if not opens:
             raise SetupError(f"{where} can never hold, so the question is never asked. Correct it.")
@@ -108,20 +125,46 @@ class Conditions:
 
     def _cases(
         self, test: _Test, roles: Mapping[str | None, Party], *, flip: bool
-    ) -> list[tuple[list[Way], list[Way]]]:
-        """For each item that a test may be about: the ways in which it holds, and those in which it fails."""
-        question = test.question
-        flips = (question.flip_map if flip else None) or {}
+    ) -> list[tuple[Item, frozenset[str], bool]]:
+        """Each item that a test may be about, with the values named and whether the test is negated."""
+        flips = (test.question.flip_map if flip else None) or {}
         named = frozenset(flips.get(value, value) for value in test.values)
-        rest = frozenset(question.codes) - named
-        cases: list[tuple[list[Way], list[Way]]] = []
-        for party in _PARTIES if test.who == "any" else (roles.get(test.who),):
-            item = Item(question=question.question_id, party=party)
-            equal = [{**way, item: named} for way in self.opens[item]]
-            # A question that does not arise has none of its values.
-            unequal = [{**way, item: rest} for way in self.opens[item] if rest] + self._closes[item]
-            cases.append((unequal, equal) if test.negated else (equal, unequal))
-        return cases
+        parties = _PARTIES if test.who == "any" else (roles.get(test.who),)
+        return [
+            (Item(question=test.question.question_id, party=each), named, test.negated) for each in parties
+        ]
+
+    def _ways(self, item: Item, values: frozenset[str], negated: bool) -> list[Way]:
+        """The ways in which the item has one of the values or, if ``negated``, has none."""
+        if negated:
+            if (key := (item.question, values)) not in self._others:
+                self._others[key] = frozenset(self._questions[item.question].codes) - values
+                self.spend(len(self._others[key]) // 2)
+            values = self._others[key]
+        ways = [{**way, item: values} for way in self.opens[item] if values]
+        # A question that does not arise has none of its values.
+        ways += self._closes[item] if negated else ()
+        self.spend(sum(map(len, ways)))
+        return ways
+
+    def _both(self, left: list[Way], right: list[Way], where: str) -> list[Way]:
+        """The ways in which one of ``left`` and one of ``right`` hold together."""
+        ways: dict[frozenset[tuple[Item, frozenset[str]]], Way] = {}
+        for one in left:
+            self.spend(len(one) * len(right) + sum(map(len, right)))
+            for another in right:
+                way = one | another
+                for item in one.keys() & another.keys():
+                    way[item] = one[item] & another[item]
+                    self.spend(len(way[item]) // 2)
+                if all(way.values()):
+                    ways[frozenset(way.items())] = way
+                if len(ways) > MAX_WAYS:
+                    raise SetupError(
+                        f"{where} has more than {MAX_WAYS} combinations of alternatives. "
+                        "Use fewer any_of and (any), or split it."
+                    )
+        return list(ways.values())
 
     def _parse(self, given: str | tuple[str, ...], roles: tuple[str, ...], where: str) -> list[list[_Test]]:
         clauses: list[list[_Test]] = []
@@ -140,7 +183,7 @@ class Conditions:
             )
         name, who, operator, values = match.groups()
         name = name.strip()
-        question = self._questions.get(name) or self._questions.get(_same_name(name, self._questions) or "")
+        question = self._questions.get(name) or self._by_name.get(_composed(name))
         if question is None:
             raise SetupError(
                 f"{where} names the unknown question {name!r}. {suggestion(name, self._questions)}"
@@ -153,24 +196,8 @@ class Conditions:
             raise SetupError(f"{where}: {name} is not a party question. Remove ({who}).")
         codes: set[str] = set()
         for value in values.split("|"):
-            if (code := _same_name(value, question.codes)) is None:
+            if (code := self._codes[question.question_id].get(_composed(value.strip()))) is None:
                 hint = suggestion(value.strip(), question.codes)
                 raise SetupError(f"{where}: {name} has no value {value.strip()!r}. {hint}")
             codes.add(code)
         return _Test(question, role, frozenset(codes), negated=operator == "!=")
-
-
-def _both(left: list[Way], right: list[Way], where: str) -> list[Way]:
-    """The ways in which one of ``left`` and one of ``right`` hold together."""
-    ways: dict[frozenset[tuple[Item, frozenset[str]]], Way] = {}
-    for one in left:
-        for another in right:
-            way = one | {item: values & one.get(item, values) for item, values in another.items()}
-            if all(way.values()):
-                ways[frozenset(way.items())] = way
-            if len(ways) > MAX_WAYS:
-                raise SetupError(
-                    f"{where} has more than {MAX_WAYS} combinations of alternatives. "
-                    "Use fewer any_of and (any), or split it."
-                )
-    return list(ways.values())

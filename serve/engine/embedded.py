@@ -4,17 +4,19 @@ Each way in which a chart can hold, under each assignment of its roles, is one b
 An answer clears the bits that it contradicts, so a turn costs a few hundred integer operations.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from ...contracts.answers import ABSTENTIONS
 from ...contracts.engine import State, Submission, Verdict
-from ...contracts.errors import EngineError
+from ...contracts.errors import EngineError, SetupError
 from ...contracts.questions import Item, Ledger
 from .conditions import Conditions, Way
 from .rulebook import Rulebook, build_ledger, check_rulebook
 
 _LIKELY = 6
+MAX_CANDIDATES = 100_000
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,7 @@ class EmbeddedEngine:
 
         bits = {item: 1 << index for index, item in enumerate(options)}
         self._candidates: list[_Candidate] = []
-        tests: dict[Item, list[tuple[int, frozenset[str]]]] = {item: [] for item in options}
+        tests: dict[Item, dict[frozenset[str], list[int]]] = {item: {} for item in options}
         for chart in rulebook.charts:
             a, b = chart.ratio
             for way, ratio in [
@@ -61,22 +63,43 @@ class EmbeddedEngine:
                 *((way, (b, a)) for way in conditions.of_chart(chart, "other")),
             ]:
                 for item, values in way.items():
-                    tests[item].append((1 << len(self._candidates), values))
+                    tests[item].setdefault(values, []).append(len(self._candidates))
                 items = sum(bits[item] for item in way)
                 self._candidates.append(_Candidate(chart.chart, ratio, chart.priority, items))
+            if len(self._candidates) > MAX_CANDIDATES:
+                raise SetupError(
+                    f"its charts have more than the limit of {MAX_CANDIDATES // 2:,} combinations of "
+                    "alternatives in all. Use fewer any_of and (any)."
+                )
         self._everyone = (1 << len(self._candidates)) - 1
         self._columns = {
-            item: _Column(
-                bits[item],
-                tested_by=sum(bit for bit, _ in tests[item]),
-                survivors={
-                    option.code: self._everyone
-                    - sum(bit for bit, values in tests[item] if option.code not in values)
-                    for option in options[item]
-                },
-            )
+            item: self._column(bits[item], {option.code for option in options[item]}, tests[item], conditions)
             for item in options
         }
+
+    def _column(
+        self, bit: int, codes: set[str], tests: Mapping[frozenset[str], list[int]], conditions: Conditions
+    ) -> _Column:
+        """``tests`` has the candidates that allow each set of values.
+
+        Most values are named by no test, so they share one mask, and any other is an exception to it.
+        """
+        strict: list[int] = []
+        exceptions: dict[str, list[int]] = {}
+        for values, candidates in tests.items():
+            is_strict = 2 * len(values) <= len(codes)
+            strict += candidates if is_strict else ()
+            for code in values if is_strict else codes - values:
+                conditions.spend(len(candidates) // 8)
+                exceptions.setdefault(code, []).extend(candidates)
+        conditions.spend(len(exceptions) * len(self._candidates) // 512)
+        usual = self._everyone ^ _mask(strict)
+        return _Column(
+            bit,
+            tested_by=_mask([index for candidates in tests.values() for index in candidates]),
+            survivors=dict.fromkeys(codes, usual)
+            | {code: usual ^ _mask(each) for code, each in exceptions.items()},
+        )
 
     async def ledger(self) -> Ledger:
         return self.snapshot
@@ -145,7 +168,7 @@ class EmbeddedEngine:
         if not met:
             return alive
         floor = max(met)
-        return sum(1 << index for index, candidate in candidates.items() if candidate.priority >= floor)
+        return _mask([index for index, candidate in candidates.items() if candidate.priority >= floor])
 
     def _worth_asking(self, alive: int, given: Mapping[Item, str], seen: Mapping[Item, str]) -> list[Item]:
         """Items that some candidate still tests, the most discriminating first; ties in ledger order."""
@@ -174,7 +197,12 @@ def _holds(way: Way, values: Mapping[Item, str]) -> bool:
 
 def _ones(mask: int) -> Iterator[int]:
     """The positions of the bits that are set."""
-    while mask:
-        lowest = mask & -mask
-        yield lowest.bit_length() - 1
-        mask ^= lowest
+    return (match.start() for match in re.finditer("1", f"{mask:b}"[::-1]))
+
+
+def _mask(positions: Collection[int]) -> int:
+    """The integer with these bits set."""
+    data = bytearray(max(positions, default=0) // 8 + 1)
+    for position in positions:
+        data[position // 8] |= 1 << position % 8
+    return int.from_bytes(data, "little")

@@ -82,8 +82,8 @@ class Rulebook(Settings, frozen=True):
 
 def check_rulebook(rulebook: Rulebook) -> None:
     """Raise ``SetupError`` for any fault outside the conditions, which are checked as they are compiled."""
-    ids = [question.question_id for question in rulebook.questions]
-    _refuse_repeats(ids, "question")
+    ids = dict.fromkeys(question.question_id for question in rulebook.questions)
+    _refuse_repeats((question.question_id for question in rulebook.questions), "question")
     _refuse_repeats((chart.chart for chart in rulebook.charts), "chart")
     for question in rulebook.questions:
         _check_question(question)
@@ -104,10 +104,10 @@ def _refuse_repeats(names: Iterable[str], kind: str) -> None:
 
 
 def _check_question(question: RuleQuestion) -> None:
-    name, codes = f"question {question.question_id}", question.codes
+    name, codes = f"question {question.question_id}", dict.fromkeys(question.codes)
     if not codes:
         raise SetupError(f"{name} has no values. List the answers that it may take.")
-    _refuse_repeats(codes, f"{name}: value")
+    _refuse_repeats(question.codes, f"{name}: value")
     if reserved := [code for code in codes if code in ABSTENTIONS]:
         raise SetupError(f"{name} lists {reserved[0]!r}, an abstention that every question has. Remove it.")
     flips = question.flip_map or {}
