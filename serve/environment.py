@@ -2,6 +2,7 @@
 
 import io
 import os
+from collections import ChainMap
 from collections.abc import Generator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -9,8 +10,11 @@ from typing import NamedTuple
 
 from ..contracts.errors import SetupError
 from .files import read_text
+from .names import shown
 
 _DOTENV = Path(".env")
+_MAX_VALUE = 100_000
+"""Characters. No program can be started with a much longer variable."""
 
 _KEYS_OF_ADDRESS = {
     "OPENAI_BASE_URL": ("OPENAI_API_KEY",),
@@ -93,9 +97,20 @@ def _read_dotenv() -> dict[str, str]:
     if not (os.path.isfile(_DOTENV) and _DOTENV.stat().st_size):  # noqa: PTH113 (it never raises)
         return {}
     from dotenv.main import DotEnv
+    from dotenv.variables import parse_variables
 
-    values = DotEnv(None, stream=io.StringIO(read_text(_DOTENV)), override=False).dict()
-    return {name: value for name, value in values.items() if value is not None}
+    # The library's own expansion has no limit, and copies the environment for each line.
+    values: dict[str, str] = {}
+    known = ChainMap(os.environ, values)
+    for name, value in DotEnv(None, stream=io.StringIO(read_text(_DOTENV))).parse():
+        if value is None:
+            continue
+        parts = [part.resolve(known) for part in parse_variables(value)]
+        if "=" in name or sum(map(len, parts)) > _MAX_VALUE:
+            fault = "has = in its name" if "=" in name else f"is past the limit of {_MAX_VALUE:,} characters"
+            raise SetupError(f"{_DOTENV}: the variable {shown(name)} {fault}. Correct or remove it.")
+        values[name] = "".join(parts)
+    return values
 
 
 def _become(variables: Mapping[str, str]) -> None:

@@ -64,13 +64,14 @@ def is_readable_file(path: str | Path) -> bool:
 
 def read_bytes(path: Path) -> bytes:
     if (files := _files.get()) is None:
-        return _read_from_disk(path)
+        return read_from_disk(path)
     if (name := os.path.abspath(path)) not in files:  # noqa: PTH100
-        files[name] = _read_from_disk(path)
+        files[name] = read_from_disk(path)
     return files[name]
 
 
-def _read_from_disk(path: Path) -> bytes:
+def read_from_disk(path: Path) -> bytes:
+    """The file as it is now, within the limit on its size. Raises ``SetupError``."""
     try:
         with Path(path).open("rb") as file:
             # A pipe has no size, so the read is capped as well.

@@ -1,6 +1,5 @@
 """The Stage 2 rules file."""
 
-import tomllib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Literal
@@ -9,9 +8,9 @@ import msgspec
 
 from ...contracts.answers import Answer
 from ...contracts.base import Settings
-from ...contracts.errors import SetupError
 from ...contracts.questions import Party
 from ...serve.settings import convert
+from ...serve.syntax import parse_toml
 
 DEFAULT_RULES = Path(__file__).with_name("rules.toml")
 
@@ -70,9 +69,4 @@ class Rules(Settings, frozen=True):
 
 def load_rules(path: str | None, read: Callable[[Path], str]) -> Rules:
     text = read(Path(path).expanduser()) if path else DEFAULT_RULES.read_text(encoding="utf-8")
-    try:
-        return convert(tomllib.loads(text), Rules, f"The rules file {path}")
-    except tomllib.TOMLDecodeError as error:
-        raise SetupError(
-            f"{path} is no rules file: {error}. Start from a copy of {DEFAULT_RULES}."
-        ) from error
+    return convert(parse_toml(text, Path(path or DEFAULT_RULES)), Rules, f"The rules file {path}")

@@ -25,6 +25,7 @@ from ...contracts.records import (
     Record,
     SceneRecord,
 )
+from ...serve.files import read_from_disk
 from .money import Money
 
 MANIFEST = "manifest.json"
@@ -149,7 +150,8 @@ class _Versioned(msgspec.Struct):
 def read_manifest(run: Path) -> Manifest:
     path = run / MANIFEST
     try:
-        text = path.read_bytes()
+        path.stat()  # so that a missing one is explained below
+        text = read_from_disk(path)
         version = msgspec.json.decode(text, type=_Versioned).format_version
         if version > FORMAT_VERSION:
             raise SetupError(
@@ -166,7 +168,7 @@ def read_manifest(run: Path) -> Manifest:
             f"one of the runs in it, such as {inner[0]}" if inner else "the folder that `cliphive run` wrote"
         )
         raise SetupError(f"{run} is not a run folder: it has no {MANIFEST}. Give {fix}.") from error
-    except (OSError, msgspec.MsgspecError, ValueError) as error:
+    except (OSError, msgspec.MsgspecError, ValueError, RecursionError) as error:
         raise SetupError(f"{path} cannot be read ({error}). Restore it from a copy.") from error
 
 

@@ -102,8 +102,10 @@ def _main(max_bytes: int) -> None:
     except MemoryError:
         raise
     except BaseException as error:  # a panic in the library is no Exception
-        fix = "Save it again with no password, or as CSV."
-        result = {"problem": f"cannot be read as a workbook ({str(error)[:200]}). {fix}"}
+        result = {
+            "problem": f"cannot be read as a workbook ({str(error)[:200]}). Save it again with no password "
+            f"and within the limit of {MAX_CELLS:,} cells, with none far outside the table, or as CSV."
+        }
     sys.stdout.write(json.dumps(result, default=str))
 
 

@@ -123,8 +123,8 @@ def _side(path: Path, score: Score) -> Side:
     )
 
 
-def disagreements(a: JudgedClip, b: JudgedClip, *, gold: bool = True) -> list[Literal["items", "verdicts"]]:
-    """Where two tries at a clip differ. With gold, only in what moves a figure: two wrong answers agree."""
+def disagreements(*tries: JudgedClip, gold: bool = True) -> list[Literal["items", "verdicts"]]:
+    """Where tries at a clip differ. With gold, only in what moves a figure: two wrong answers agree."""
 
     def items(clip: JudgedClip) -> dict[object, object]:
         if gold:
@@ -136,13 +136,12 @@ def disagreements(a: JudgedClip, b: JudgedClip, *, gold: bool = True) -> list[Li
             return {"outcome": clip.outcome, "exact": clip.exact_ratio, "reversed": clip.reversed}
         return {"verdict": clip.verdict and (clip.verdict.state, clip.verdict.chart, share_of(clip.verdict))}
 
-    def differ(first: dict[object, object], second: dict[object, object]) -> bool:
-        return any(
-            None not in (value, second.get(key)) and value != second[key] for key, value in first.items()
-        )
+    def differ(view: Callable[[JudgedClip], dict[object, object]]) -> bool:
+        pairs = {(key, value) for clip in tries for key, value in view(clip).items() if value is not None}
+        return len(pairs) > len(dict(pairs))
 
-    found: list[Literal["items", "verdicts"]] = ["items"] if differ(items(a), items(b)) else []
-    return [*found, "verdicts"] if differ(verdict(a), verdict(b)) else found
+    found: list[Literal["items", "verdicts"]] = ["items"] if differ(items) else []
+    return [*found, "verdicts"] if differ(verdict) else found
 
 
 def _pair(a: Facts, b: Facts, scores: tuple[Score, Score], by: str | None) -> Pair:

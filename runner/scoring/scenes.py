@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from itertools import pairwise
 
-from ...actors.method.clip import SCENE_REFUSED
 from ...actors.method.validation import never_moves
 from ...contracts.base import Value
 from ...contracts.scene import Box, SceneTable
@@ -85,7 +84,7 @@ def scene_checks(table: SceneTable | None, gold: SceneTable) -> dict[str, bool]:
 
 
 def was_refused(clip: StoredClip) -> bool:
-    return clip.scene is not None and any(finding.rule == SCENE_REFUSED for finding in clip.scene.findings)
+    return clip.scene is not None and clip.scene.refusal is not None
 
 
 def score_scenes(facts: Facts) -> SceneScore | None:

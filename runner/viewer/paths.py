@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterable
+from itertools import groupby
 from pathlib import PurePosixPath
 from typing import Any, cast
 
@@ -55,5 +56,11 @@ class PathHider:
         return data
 
 
-def _any_of(texts: Iterable[str]) -> str:
-    return "|".join(map(re.escape, sorted(texts, key=len, reverse=True)))
+def _any_of(texts: Iterable[str], depth: int = 40) -> str:
+    """A pattern for the longest. It is a tree, so that matching does not try each of thousands in turn."""
+    texts = sorted(set(texts), reverse=True)
+    if len(texts) == 1 or not depth:
+        return "|".join(map(re.escape, texts))
+    shared = os.path.commonprefix(texts)  # noqa: RUF071 (by character)
+    groups = groupby((text[len(shared) :] for text in texts), key=lambda rest: rest[:1])
+    return f"{re.escape(shared)}(?:{'|'.join(_any_of(group, depth - 1) for _, group in groups)})"

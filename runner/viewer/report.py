@@ -4,11 +4,11 @@ import os
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import combinations
 from pathlib import Path
 from typing import TypeVar
 
 from ...actors.journal import record_files
+from ...contracts.condition import varied_axes
 from ...contracts.errors import SetupError
 from ...contracts.gold import Columns
 from ...contracts.words import counted
@@ -18,7 +18,7 @@ from ..scoring.comparison import disagreements
 from ..scoring.facts import Facts, JudgedClip, said
 from ..scoring.items import confusion, grouped, item_accuracy
 from ..scoring.judge import NO_GOLD, Judge
-from ..scoring.sources import differing_axes, named_sources, source_path
+from ..scoring.sources import named_sources, source_path
 from ..scoring.verdicts import score_verdicts
 from .details import Details
 from .media import MediaFiles, leads_out
@@ -68,9 +68,10 @@ def build_report(
     blocks: dict[str, object] = {f"clip-{number}": details.of(name) for number, name in enumerate(names)}
     blocks["texts"] = list(details.texts)
     blocks |= {f"timeline-{n}": timeline(facts.run, names) for n, facts in enumerate(judged) if facts.run}
+    axes = varied_axes([manifest.condition for manifest in manifests])
     index: dict[str, object] = {
         "runs": [
-            _run_summary(label, facts, judged) for label, facts in zip(named.values(), judged, strict=True)
+            _run_summary(label, facts, axes) for label, facts in zip(named.values(), judged, strict=True)
         ],
         "clips": [{"id": shown_as[name], **_clip_summary(name, judged)} for name in names],
         "gold": judged[0].gold.version,
@@ -150,18 +151,16 @@ def _read(
         return [judge.read(path) for path in paths], no_gold
 
 
-def _run_summary(label: str, facts: Facts, judged: Sequence[Facts]) -> dict[str, object]:
+def _run_summary(label: str, facts: Facts, axes: Sequence[str]) -> dict[str, object]:
     manifest = facts.manifest
     # Questions that differ by clip share an id at most, so a matrix of them would mean nothing.
     per_clip = questions_per_clip(facts)
     by_question = grouped(facts.scored, lambda each: each.answer.question)
-    axes = {
-        axis: pair[0] for other in judged for axis, pair in differing_axes(manifest, other.manifest).items()
-    }
+    condition = manifest.condition if manifest else {}
     return {
         "label": label,
         "condition": manifest.condition_id if manifest else "",
-        "axes": dict(sorted(axes.items())),
+        "axes": {axis: condition[axis] for axis in axes if axis in condition},
         "timeline": facts.run is not None,
         "accuracy": item_accuracy(facts.scored),
         "missing": sum(clip.missing for clip in facts.clips.values()),
@@ -180,7 +179,7 @@ def _clip_summary(name: str, judged: Sequence[Facts]) -> dict[str, object]:
     present = [clip for clip in clips if clip is not None]
     answers = [each for clip in present for each in clip.answers]
     has_gold = bool(judged[0].gold.version)
-    differences = {kind for a, b in combinations(present, 2) for kind in disagreements(a, b, gold=has_gold)}
+    differences = disagreements(*present, gold=has_gold)
     excluded = next((clip.excluded for clip in present if clip.excluded), None)
     flags = {
         "disagree": bool(differences),

@@ -1,6 +1,5 @@
 """Finds a model's profile among the user's files and the built-in ones, and checks that it can work."""
 
-import tomllib
 from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -15,6 +14,7 @@ from ...contracts.profile import Count, Profile
 from ..files import read_unfenced
 from ..names import did_you_mean, name_key
 from ..settings import convert
+from ..syntax import MAX_DEPTH, parse_toml
 
 _BUILT_IN = Path(__file__).parent / "builtin"
 
@@ -110,10 +110,7 @@ def _locate(name: str, files: list[Path], folder: Path) -> Path:
 
 
 def _read(path: Path) -> dict[str, Any]:
-    try:
-        return tomllib.loads(read_unfenced(path).replace("\xa0", " "))  # as pasted from a web page
-    except (ValueError, RecursionError) as error:
-        raise SetupError(f"The profile {path} is not TOML: {error}; correct the file.") from error
+    return parse_toml(read_unfenced(path).replace("\xa0", " "), path)  # as pasted from a web page
 
 
 class _ProfileFile(Profile, frozen=True):
@@ -130,6 +127,8 @@ def _load(path: Path, files: list[Path], children: tuple[Path, ...] = ()) -> Pro
         parent = _locate(own.extends, [file for file in files if file.resolve() not in chain], path.parent)
         if parent.resolve() in chain:
             raise SetupError(f"The profile {path} extends itself; remove one `extends`.")
+        if len(chain) > MAX_DEPTH:
+            raise SetupError(f"The profile {path} is past the limit of {MAX_DEPTH} `extends`; merge some.")
         base = _load(parent, files, chain)
         if parent.stem != path.stem:  # only a file of the same name takes its parent's place
             base = msgspec.structs.replace(base, name=path.stem, matches=())
@@ -180,6 +179,6 @@ def _flags_problem(profile: Profile) -> str | None:
         if value.startswith("{"):
             try:
                 msgspec.json.decode(value)
-            except msgspec.DecodeError:
+            except (msgspec.DecodeError, RecursionError):
                 return f"{value} in vllm_args is not JSON; wrap it in single quotes to keep its double ones"
     return None

@@ -166,7 +166,7 @@ async def test_the_default_rules_fit_the_sample_ledger_and_pass_its_gold(autojum
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("version = ", " is no rules file"),
+        ("version = ", " is not valid TOML"),
         ("[actions]", ": missing `version`"),
         ('version = 1\n[actions]\nrepetitoin = "flag"', ", `actions`: 'repetitoin' is not a setting"),
     ],

@@ -148,7 +148,7 @@ def test_a_profile_by_path_keeps_none_of_its_parents_matches():
     [
         ("max_token = 5", "mine.toml: 'max_token' is not a setting. Did you mean 'max_tokens'"),
         ("max_tokens = 0", "max_tokens"),
-        ("max_tokens = ", "not TOML"),
+        ("max_tokens = ", "not valid TOML"),
         ('extends = "mine.toml"', "extends itself"),
         ('extends = "molmo"', "Did you mean 'molmo2-8b'"),
         ('extends = "gone.toml"', "does not exist"),

@@ -11,9 +11,9 @@ from msgspec import Meta
 from cliphive.contracts.base import Settings
 from cliphive.contracts.errors import SetupError
 from cliphive.runner.inputs import find_clips, read_document, read_text
-from cliphive.runner.inputs.documents import MAX_DEPTH
 from cliphive.serve.files import MAX_BYTES
 from cliphive.serve.settings import convert
+from cliphive.serve.syntax import MAX_DEPTH
 
 KOREAN = "차로를 바꾸었습니까?\n똠방각하\n"
 QUESTION = "question_id,text,values\nweather,{},rain|snow\n"
