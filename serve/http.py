@@ -24,6 +24,8 @@ KEEP_ALIVE = 2.5
 
 CLOSE_TIMEOUT = 5.0
 LARGEST_RESPONSE = 32 * 2**20
+MOST_VALUES = 500_000
+"""In one JSON document. Parsing holds the event loop, for a time that follows their number."""
 _PIECE = 2**18
 
 
@@ -53,7 +55,11 @@ class Unpacker:
     def __init__(self, headers: MutableMapping[str, str], limit: int) -> None:
         packed = headers.pop("Content-Encoding", "").strip().lower() in ("gzip", "x-gzip", "deflate")
         self._zlib = zlib.decompressobj(zlib.MAX_WBITS + 32) if packed else None  # 32: with either header
-        self._room = self._wire_room = limit
+        self._limit = self._room = self._wire_room = limit
+
+    def renew(self) -> None:
+        """Count from nothing again."""
+        self._room = self._wire_room = self._limit
 
     def feed(self, chunk: bytes) -> Iterator[bytes]:
         """Raises ``TooLarge``. What cannot be unpacked is passed on, for its reader to refuse."""
@@ -63,14 +69,21 @@ class Unpacker:
             piece, chunk, full = chunk, b"", False
             if self._zlib is not None:
                 try:
-                    piece = self._zlib.decompress(piece, _PIECE)
-                    chunk, full = self._zlib.unconsumed_tail, len(piece) == _PIECE
+                    # After its end, zlib would copy all that it has been fed, each time.
+                    piece = b"" if self._zlib.eof else self._zlib.decompress(piece, _PIECE)
+                    if not self._zlib.eof:
+                        chunk, full = self._zlib.unconsumed_tail, len(piece) == _PIECE
                 except zlib.error:
                     self._zlib = None
             self._room -= len(piece)
             if min(self._room, self._wire_room) < 0:
                 raise TooLarge
             yield piece
+
+
+def has_too_many_values(document: bytes, most: int = MOST_VALUES) -> bool:
+    """A quick count, which is never too low."""
+    return len(document) > most and sum(map(document.count, (b",", b"[", b"{"))) > most
 
 
 def is_loopback(url: str) -> bool:

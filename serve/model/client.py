@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
@@ -23,13 +24,14 @@ from ...contracts.model import (
     Usage,
 )
 from ...contracts.profile import Profile
-from ..http import Route, reading
+from ..http import LARGEST_RESPONSE, Route, TooLarge, Unpacker, reading
 from ..video.identity import unchanged
 from . import bodies
 from .attachments import EncodedMedia, MediaParts, encode_file, encode_frames
 from .delivery import Courier
 from .dialects import DIALECTS, PLAIN, Dialect
-from .failures import Failures
+from .failures import Failures, out_of_files
+from .memory import Claim, Reserve, allowance
 from .probes import Probes, release
 from .profiles import as_served
 from .providers import normal_url, provider_at
@@ -37,6 +39,8 @@ from .responses import ResponseReader
 from .uploads import is_miss, send_once
 
 if TYPE_CHECKING:
+    import httpx2
+
     from .transport import Transport
 
 _GENERIC = Profile()
@@ -59,6 +63,7 @@ class ModelClient:
         self._failures = Failures(self._base_url, self._api_key, endpoint.secrets)
         self._probes = Probes(self._base_url, self._api_key, self._route, self._failures)
         self._courier = Courier(delivery)
+        self._reserve = Reserve()
         self._transport: Transport | None = None
         self._loading = anyio.Lock()
         self._model = endpoint.model
@@ -109,8 +114,8 @@ class ModelClient:
         async def send(form: MediaParts, on_accepted: Callable[[], None] | None = None) -> Completion:
             stream = self._always_stream or on_accepted is not None
             sent, body = self._compose(request, media, form, profile, n=n, slot=slot, stream=stream)
-            answer = await self._post(body, on_accepted)
-            return msgspec.structs.replace(answer, replies=answer.replies[:n], sent=sent)
+            answer = await self._post(body, request, n, on_accepted)
+            return msgspec.structs.replace(answer, sent=sent)
 
         try:
             if media.named and await self._may_name(media, media.named, profile):
@@ -169,27 +174,61 @@ class ModelClient:
         plain = {"model": model} | bodies.sampling(request, n, stream=stream)
         return self._dialect.fields(plain, profile, slot, self._server.amended)
 
-    async def _post(self, body: Sequence[bytes], on_accepted: Callable[[], None] | None = None) -> Completion:
+    async def _post(
+        self, body: Sequence[bytes], request: Request, n: int, on_accepted: Callable[[], None] | None = None
+    ) -> Completion:
         transport = self._transport or await self._load_transport()
-        reader = None
-        try:
-            async with transport.post(body) as response:
-                if on_accepted:
-                    on_accepted()
-                streamed = "event-stream" in response.headers.get("Content-Type", "")
-                reader = ResponseReader(self._failures, streamed=streamed)
-                async with reading(response.aiter_bytes()) as chunks:
-                    async for chunk in chunks:
-                        if reader.feed(chunk) and reader.error is None:
-                            self.last_heard = anyio.current_time()
-            replies, usage = reader.finish()
-        except (CallError, AccessDenied) as error:
-            if reader is None:
+        reader, cut, allowed = None, None, allowance(request, n)
+        with Claim(self._reserve, allowed) as claim:
+            try:
+                async with transport.post(body) as response:
+                    if on_accepted and response.is_success:
+                        on_accepted()
+                    reader = ResponseReader(
+                        self._failures,
+                        streamed="event-stream" in response.headers.get("Content-Type", ""),
+                        n=n,
+                        allowed=allowed,
+                        status=response.status_code,
+                        retry_after=None if response.is_success else response.headers.get("Retry-After"),
+                    )
+                    await self._receive(response, reader, claim, allowed + LARGEST_RESPONSE)
+            except CallError as error:
+                if reader is None:
+                    raise
+                cut = error
+            except anyio.get_cancelled_exc_class():
+                # A cancelled scope raises again at the next await, so what is whole can be recorded first.
+                # Native asyncio cancellation comes only once, and must pass.
+                if reader is not None and anyio.current_effective_deadline() == -math.inf:
+                    with suppress(CallError, AccessDenied):
+                        return self._completion(reader, CallError("It was cancelled.", kind="timeout"))
                 raise
-            reader.discard()
-            first = reader.error or error  # a stream may be cut once it has told of its error
-            first.usage = reader.usage or first.usage
-            raise first from first.__cause__
+            return self._completion(reader, cut)
+
+    async def _receive(
+        self, response: "httpx2.Response", reader: ResponseReader, claim: Claim, limit: int
+    ) -> None:
+        """Read while that is worth it. ``limit`` is on the bytes that may come while no sample grows."""
+        unpacker, patience = Unpacker(response.headers, limit), reader.patience
+        try:
+            with anyio.CancelScope(deadline=anyio.current_time() + patience) as scope:
+                async with reading(response.aiter_raw()) as chunks:
+                    async for chunk in chunks:
+                        for position, piece in enumerate(unpacker.feed(chunk)):
+                            if position:  # one small chunk may unpack into very many pieces
+                                await anyio.lowlevel.checkpoint()
+                            if reader.feed(piece):
+                                self.last_heard = anyio.current_time()
+                                unpacker.renew()
+                            if patience != (patience := reader.patience):
+                                scope.deadline = anyio.current_time() + patience
+                            await claim.grow_to(reader.held)
+        except TooLarge:
+            raise self._failures.unusable(f"over {limit >> 20} MiB that held no reply") from None
+
+    def _completion(self, reader: ResponseReader, cut: CallError | None) -> Completion:
+        replies, usage = reader.finish(cut)
         self.last_heard = anyio.current_time()
         return Completion(replies=replies, usage=usage, sent=(), model=reader.model)
 
@@ -203,7 +242,10 @@ class ModelClient:
 
         async with self._loading:
             if self._transport is None:
-                self._transport = await anyio.to_thread.run_sync(load, abandon_on_cancel=True)
+                try:
+                    self._transport = await anyio.to_thread.run_sync(load, abandon_on_cancel=True)
+                except OSError as error:
+                    raise out_of_files(error) or error from None
             return self._transport
 
     async def _may_name(self, media: EncodedMedia, named: MediaParts, profile: Profile) -> bool:
@@ -221,7 +263,7 @@ class ModelClient:
     async def _refusal_of(self, body: Sequence[bytes]) -> CallError | None:
         """A passing failure proves nothing, so it is raised. A 500 is how a server meets what it lacks."""
         try:
-            await self._post(body)
+            await self._post(body, _HELLO, 1)
         except CallError as error:
             if error.retryable and error.status != 500:
                 raise

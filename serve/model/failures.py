@@ -1,7 +1,11 @@
 """The one error taxonomy: a status, a body and a finish reason become retry, fail this call, or stop."""
 
+import errno
+import os
 import re
+import socket
 from collections.abc import Iterable
+from itertools import islice
 from typing import cast
 
 import msgspec
@@ -9,7 +13,7 @@ import msgspec
 from ...contracts.errors import AccessDenied, CallError, FailureKind
 from ...contracts.model import Reply
 from ..echoes import Hider
-from ..http import parse_retry_after
+from ..http import has_too_many_values, parse_retry_after
 from ..secrets import hide_address, in_address, in_environment, looks_random
 from .dialects import AMENDABLE, advice, amendment, refused_fields
 from .providers import provider_at
@@ -126,13 +130,14 @@ class Failures:
         )
 
     def unreachable(self, error: BaseException) -> CallError:
+        if ours := out_of_files(error):
+            return ours
         while (cause := error.__cause__) and (str(cause) or not str(error)):
             error = cause
         cause = self._quote(str(error)) or type(error).__name__
-        is_ours = "Too many open files" in cause
-        fix = "Raise `ulimit -n`, or lower --concurrency." if is_ours else "Check that it is running there."
         return CallError(
-            f"The connection to the model server at {self._base_url} failed ({cause}). {fix}",
+            f"The connection to the model server at {self._base_url} failed ({cause}). "
+            "Check that it is running there.",
             kind="connection",
         )
 
@@ -184,6 +189,25 @@ class Failures:
         return words if len(words) <= _LONGEST_QUOTE else words[:_LONGEST_QUOTE] + "…"
 
 
+def out_of_files(error: BaseException) -> CallError | None:
+    """Our own fault, if that lies behind the error. Its kind has the limiter send fewer calls at once."""
+    links: list[BaseException] = [error]
+    for link in islice(links, 100):  # the HTTP libraries wrap it, in groups too, and hide some causes
+        if isinstance(link, socket.gaierror):  # a resolver that cannot open its files calls the name unknown
+            try:
+                os.close(os.open(os.devnull, os.O_RDONLY))
+            except OSError as cause:
+                links.append(cause)
+        if isinstance(link, OSError) and link.errno in (errno.EMFILE, errno.ENFILE):
+            return CallError(
+                "This machine has too many files open to call the model server. "
+                "Raise `ulimit -n`, or lower --concurrency.",
+                kind="overloaded",
+            )
+        links += filter(None, [link.__cause__ or link.__context__, *getattr(link, "exceptions", ())])
+    return None
+
+
 def _reply_in(evidence: str, quote: str) -> Reply | None:
     if _FILTERED.search(evidence) and not _FILTER_IS_DOWN.search(evidence):
         return Reply(text="", finish_reason="content_filter", refusal=quote)
@@ -201,7 +225,7 @@ def _names_a_missing_model(status: int, evidence: str) -> bool:
 def _error_fields(body: bytes) -> dict[str, object]:
     """The fields of an error in any of the servers' formats, flattened; empty when it is not JSON."""
     try:
-        value: object = msgspec.json.decode(body)
+        value: object = None if has_too_many_values(body) else msgspec.json.decode(body)
     except (ValueError, RecursionError):
         return {}
     fields: dict[str, object] = {}

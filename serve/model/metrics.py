@@ -1,13 +1,18 @@
 """Reads vLLM's and llama-server's ``/metrics``."""
 
-import math
 import re
 from collections import Counter
+from itertools import islice
 
 from prometheus_client.parser import text_string_to_metric_families
 from prometheus_client.samples import Sample
 
 from ...contracts.model import Load
+from .usage import LARGEST_FIGURE
+
+_MOST_LINES = 512
+_LONGEST_LINE = 4096
+"""The parser is slow, and holds the event loop. vLLM has six such lines for each engine."""
 
 _FIELDS = {
     "vllm:num_requests_running": "running",
@@ -43,9 +48,11 @@ def read_cache_size(page: str) -> tuple[int | None, int | None]:
 
 def _samples(page: str, *names: str) -> list[Sample]:
     """Nearly all of a page is histograms, so only the lines wanted go to the parser."""
-    lines = re.findall(rf"\n((?:{'|'.join(names)})[ {{].*)", "\n" + page)
+    found = re.finditer(rf"\n((?:{'|'.join(names)})[ {{].*)", "\n" + page)
+    lines = [line[1] for line in islice(found, _MOST_LINES) if len(line[1]) <= _LONGEST_LINE]
     try:
         families = list(text_string_to_metric_families("\n".join(lines)))
-    except (ValueError, IndexError):
+    except (ValueError, IndexError, OverflowError):
         return []
-    return [sample for family in families for sample in family.samples if math.isfinite(sample.value)]
+    samples = (sample for family in families for sample in family.samples)
+    return [sample for sample in samples if sample.name in names and 0 <= sample.value <= LARGEST_FIGURE]

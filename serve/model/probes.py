@@ -2,6 +2,8 @@
 
 import math
 import re
+from collections.abc import AsyncGenerator
+from contextlib import asynccontextmanager
 from typing import Any, TypeVar, cast
 
 import anyio
@@ -10,17 +12,28 @@ import msgspec
 
 from ...contracts.errors import CallError
 from ...contracts.model import Load, ServerInfo
-from ..http import CLOSE_TIMEOUT, LARGEST_RESPONSE, Route, TooLarge, Unpacker, reading, user_agent
+from ..http import (
+    CLOSE_TIMEOUT,
+    LARGEST_RESPONSE,
+    Route,
+    TooLarge,
+    Unpacker,
+    has_too_many_values,
+    reading,
+    user_agent,
+)
 from .dialects import dialect_of_owner
 from .failures import Failures
 from .metrics import read_cache_size, read_load
 from .providers import provider_at
+from .usage import LARGEST_FIGURE
 
 _T = TypeVar("_T")
 
 _REMOTE_PAUSE = 30.0
 """Seconds for which a remote server's model list, which may be large and rate-limited, proves it alive."""
 
+_MOST_SLOTS = 4096
 _ABSENT = (301, 302, 303, 307, 308, 400, 401, 403, 404, 405, 410, 501)
 
 
@@ -53,8 +66,20 @@ class _Props(msgspec.Struct):
 
 def release(server: ServerInfo) -> tuple[int, ...]:
     """Major and minor version; ``()``, which sorts before all, when it is not known."""
-    match = re.match(r"v?(\d+)\.(\d+)", server.version or "")
+    match = re.match(r"v?(\d{1,9})\.(\d{1,9})", server.version or "")
     return tuple(map(int, match.groups())) if match else ()
+
+
+def _count(value: object, most: int = LARGEST_FIGURE) -> int | None:
+    """A figure that no server could mean counts as not given."""
+    return value if type(value) is int and 0 < value <= most else None
+
+
+def _parsed(body: bytes, shape: Any) -> object:
+    try:
+        return None if has_too_many_values(body) else msgspec.json.decode(body, type=shape)
+    except (ValueError, RecursionError):
+        return None
 
 
 def _repository(root: str) -> str:
@@ -81,10 +106,9 @@ class Probes:
         status, body = await self._get(self._models_url)
         if status != 200:
             raise self._failures.refusal(status, body)
-        try:
-            found = msgspec.json.decode(body, type=_Models | list[_Listed])
-        except (ValueError, RecursionError):
-            raise self._failures.unusable("something that is not a list of models", body) from None
+        found = cast("_Models | list[_Listed] | None", _parsed(body, _Models | list[_Listed]))
+        if found is None:
+            raise self._failures.unusable("something that is not a list of models", body)
         self._seen_up = True
         self._listed_at = anyio.current_time()
         listed = found if isinstance(found, list) else found.data or []
@@ -102,21 +126,20 @@ class Probes:
             self._failures.key_hider.hide(each.id) if each.id == used else hide(each.id) for each in listed
         )
         facts: dict[str, Any] = {"models": tuple(ids)}
-        if isinstance(chosen.max_model_len, int):
-            facts["context"] = chosen.max_model_len
+        facts["context"] = _count(chosen.max_model_len)
         if dialect.name == "vllm" and (version := await self._document("/version", _Version)):
             kv_tokens, block_tokens = read_cache_size(await self._metrics_page())
             facts |= {"kind": "vllm", "version": hide(version.version), "max_n": dialect.max_n}
-            facts |= {"kv_tokens": kv_tokens, "block_tokens": block_tokens}
+            facts |= {"kv_tokens": _count(kv_tokens), "block_tokens": _count(block_tokens)}
             facts["weights"] = hide(_repository(chosen.root)) if isinstance(chosen.root, str) else None
         elif dialect.name == "llama" and (props := await self._document("/props", _Props)):
             facts |= {
                 "kind": "llama",
                 "version": props.build_info and hide(props.build_info),
-                "slots": props.total_slots,
+                "slots": _count(props.total_slots, _MOST_SLOTS),
                 "weights": props.model_path and hide(props.model_path.rpartition("/")[2]),
             }
-            facts["context"] = props.default_generation_settings.n_ctx
+            facts["context"] = _count(props.default_generation_settings.n_ctx)
         return ServerInfo(**facts)
 
     async def alive(self) -> bool:
@@ -127,8 +150,8 @@ class Probes:
             if not self._route.is_loopback and anyio.current_time() < self._listed_at + _REMOTE_PAUSE:
                 return True
             status, _ = await self._get(self._models_url)
-        except CallError:
-            return False
+        except CallError as error:  # we could not ask, or it said too much
+            return error.kind != "connection"
         # Any answer of the server's own is a sign of life; these are a proxy's, for a dead address.
         if status in (404, 502, 521, 522, 523):
             return False
@@ -160,10 +183,7 @@ class Probes:
         status, body = await self._optional(path) or (200, b"")
         if status != 200:
             raise self._failures.refusal(status, body)
-        try:
-            return msgspec.json.decode(body, type=shape)
-        except (ValueError, RecursionError):
-            return None
+        return cast("_T | None", _parsed(body, shape))
 
     async def _optional(self, path: str) -> tuple[int, bytes] | None:
         """``None`` for a route that the server lacks, which is then never asked for again."""
@@ -178,19 +198,31 @@ class Probes:
 
     async def _get(self, url: str) -> tuple[int, bytes]:
         """Probes are rare, so each has a connection of its own, which no cancellation can leave stuck."""
-        transport = httpx.AsyncHTTPTransport(verify=self._route.tls, proxy=self._route.proxy, trust_env=False)
-        body = bytearray()
+        body, status = bytearray(), 200
         try:
-            response = await transport.handle_async_request(httpx.Request("GET", url, headers=self._headers))
-            unpacker = Unpacker(response.headers, LARGEST_RESPONSE)
-            async with reading(response.aiter_bytes()) as chunks:
-                async for chunk in chunks:
-                    body += b"".join(unpacker.feed(chunk))
+            async with self._connection() as transport:
+                request = httpx.Request("GET", url, headers=self._headers)
+                response = await transport.handle_async_request(request)
+                status, unpacker = response.status_code, Unpacker(response.headers, LARGEST_RESPONSE)
+                async with reading(response.aiter_bytes()) as chunks:
+                    async for chunk in chunks:
+                        for piece in unpacker.feed(chunk):
+                            body += piece
+            return status, bytes(body)
         except TooLarge:
+            if status != 200:
+                return status, bytes(body)
             raise self._failures.unusable(f"a page of over {LARGEST_RESPONSE >> 20} MiB") from None
         except (httpx.HTTPError, httpx.InvalidURL, OSError) as error:
             raise self._failures.unreachable(error) from self._failures.hider.fit_cause(error)
         finally:
+            body.clear()  # an error's traceback would keep it
+
+    @asynccontextmanager
+    async def _connection(self) -> AsyncGenerator[httpx.AsyncHTTPTransport]:
+        transport = httpx.AsyncHTTPTransport(verify=self._route.tls, proxy=self._route.proxy, trust_env=False)
+        try:
+            yield transport
+        finally:
             with anyio.move_on_after(CLOSE_TIMEOUT, shield=True):
                 await transport.aclose()
-        return response.status_code, bytes(body)

@@ -1,16 +1,33 @@
-"""Reads a chat completion, whole or streamed. A status of 200 proves nothing."""
+"""Reads a chat completion, whole or streamed. A status of 200 proves nothing.
+
+A sample that has its finish reason is paid for, so it is kept whatever comes after it.
+"""
 
 import json
 import math
 from dataclasses import dataclass, field
+from itertools import takewhile
 
 import msgspec
 
 from ...contracts.errors import AccessDenied, CallError
 from ...contracts.model import Reply, Usage
+from ..http import LARGEST_RESPONSE, MOST_VALUES, has_too_many_values
 from .failures import Failures
+from .framing import EventStream, WholeBody
 from .usage import read_usage
 
+USAGE_WAIT = 2.0
+"""Seconds for which a stream is read after its last sample or its error, since its bill comes last."""
+END_WAIT = 0.25
+"""Seconds for which the end of a body is awaited, only so that its connection can be used again."""
+REFUSAL_WAIT = 10.0
+"""Seconds for which the body of an error status is awaited."""
+LONGEST_OVERRUN = 4 * 2**20
+"""The bytes by which a sample may pass ``max_tokens``, which some servers ignore: about a million tokens."""
+
+_MOST_CHOICES = 256
+_MOST_LOGPROBS = 256
 _NOT_ANSWERS = ("abort", "error")
 
 
@@ -63,131 +80,203 @@ _decode_body = msgspec.json.Decoder(_Body, strict=False).decode
 
 @dataclass
 class _Draft:
-    text: list[str] = field(default_factory=list[str])
-    reasoning: list[str] = field(default_factory=list[str])
-    refusal: list[str] = field(default_factory=list[str])
+    text: bytearray = field(default_factory=bytearray)
+    reasoning: bytearray = field(default_factory=bytearray)
+    refusal: bytearray = field(default_factory=bytearray)
     logprobs: tuple[tuple[str, float], ...] | None = None
     finish_reason: str | None = None
 
+    @property
+    def written(self) -> int:
+        return len(self.text) + len(self.reasoning) + len(self.refusal)
+
 
 class ResponseReader:
-    """Takes a response's bytes as they come. A stream is read past an error, since its bill comes last."""
+    """Takes a response's bytes as they come, for a request of ``n`` samples that allows so many bytes."""
 
-    def __init__(self, failures: Failures, *, streamed: bool) -> None:
-        self._failures = failures
-        self._streamed = streamed
-        self._unread = bytearray()
+    def __init__(
+        self,
+        failures: Failures,
+        *,
+        streamed: bool,
+        n: int,
+        allowed: int,
+        status: int = 200,
+        retry_after: str | None = None,
+    ) -> None:
+        self._failures, self._n, self._allowed = failures, n, allowed
+        self._refused = None if 200 <= status < 300 else (status, retry_after)
+        self._streamed = streamed and not self._refused
+        self._framing = EventStream() if self._streamed else WholeBody()
         self._drafts: dict[int, _Draft] = {}
-        self.usage: Usage | None = None
+        self._kept = 0
+        self._finishes_early = False
+        """The server has written on after a finish reason, so only the stream's end shows a sample whole."""
+        self._stray = b""
+        self._error: CallError | AccessDenied | None = None
+        """The first one that the response has held. No sample grows after it, since text may be missing."""
+        self._usage: Usage | None = None
         self.model: str | None = None
-        self.error: CallError | AccessDenied | None = None
-        """The first one that the response has held."""
+
+    @property
+    def held(self) -> int:
+        """Bytes in memory."""
+        return self._kept + len(self._framing.unread)
+
+    @property
+    def patience(self) -> float:
+        """For how many seconds the rest of the response is worth waiting."""
+        if self._framing.is_over:
+            return END_WAIT
+        if self._refused:
+            return REFUSAL_WAIT
+        finished = sum(draft.finish_reason is not None for draft in self._drafts.values())
+        return USAGE_WAIT if self._error or (finished >= self._n and not self._finishes_early) else math.inf
 
     def feed(self, data: bytes) -> bool:
-        """True when the data held part of a reply, and not just a comment to keep the line open."""
-        self._unread += data
-        if not self._streamed or b"\n" not in data:
-            return False
-        *lines, self._unread = self._unread.split(b"\n")
-        events = [bytes(line[5:].strip()) for line in lines if line.startswith(b"data:")]
-        for event in events:
-            if event and event != b"[DONE]":
-                self._take(event)
-        return bool(events)
+        """True when a sample has grown. Comments, padding and empty events are no progress."""
+        before = self._kept
+        for document in self._framing.feed(data):
+            self._take(document)
+        return self._kept > before and self._error is None
 
-    def discard(self) -> None:
-        """An error's traceback may keep this reader alive for long."""
-        self._unread.clear()
-        self._drafts.clear()
+    def finish(self, cut: CallError | None = None) -> tuple[tuple[Reply, ...], Usage]:
+        """The first samples, as far as they are whole. ``cut`` is why the response ended early, if it did.
 
-    def finish(self) -> tuple[tuple[Reply, ...], Usage]:
-        """Raises ``CallError`` or ``AccessDenied``."""
-        if self._streamed:
-            self.feed(b"\n")
-        else:
-            self._take(bytes(self._unread))
-        if self.error is not None:
-            raise self.error
-        if not self._drafts:
-            raise self._failures.unusable("a reply with no choices", bytes(self._unread))
-        # Position decides a sample's seed, so one that failed takes the whole request with it.
-        return tuple(
-            self._reply(self._drafts[index]) for index in sorted(self._drafts)
-        ), self.usage or Usage()
+        Raises ``CallError`` or ``AccessDenied`` when there is none.
+        """
+        told = self._error
+        replies, flaw = self._replies(was_cut=cut is not None)
+        # A cut explains a broken last document, but not what the server has said.
+        error = told or (self._error if self._refused else cut or self._error)
+        if replies:
+            return replies, self._usage or (error and error.usage) or Usage()
+        error = error or self._failures.unusable(flaw, self._stray)
+        error.usage = self._usage or error.usage
+        raise error from error.__cause__
+
+    def _replies(self, *, was_cut: bool) -> tuple[tuple[Reply, ...], str]:
+        """With what ended them. It empties the reader, which an error's traceback may keep alive for long."""
+        for document in self._framing.rest():
+            self._take(document)
+        drafts, self._drafts = self._drafts, {}
+        if self._finishes_early and (was_cut or self._error) and not self._framing.is_over:
+            drafts.clear()
+        # Position decides a sample's seed, so those after a missing one cannot be used.
+        indices = sorted(drafts) if len(drafts) >= self._n else takewhile(drafts.__contains__, range(self._n))
+        replies: list[Reply] = []
+        for draft in [drafts[index] for index in indices][: self._n]:
+            if draft.finish_reason in _NOT_ANSWERS:
+                return tuple(replies), f"a reply that it gave up on (finish reason {draft.finish_reason})"
+            if draft.finish_reason is None and (self._streamed or not draft.written):
+                return tuple(replies), "a reply that ends with no finish reason"
+            replies.append(self._reply(draft))
+        return tuple(replies), "a reply with no choices"
 
     def _take(self, data: bytes) -> None:
         try:
-            body = self._decode(data)
-            if body.model and isinstance(body.model, str) and self.model is None:
-                self.model = self._failures.key_hider.hide(body.model)
-            if body.usage:
-                self.usage = read_usage(body.usage)
-            self._take_choices(body, data)
+            if self._refused:
+                raise self._failures.refusal(self._refused[0], data, self._refused[1])
+            if data == b"[DONE]" and self._streamed:
+                self._framing.is_over = True
+            elif self._streamed and b"{" not in data and b'"' not in data:  # such as "ping"
+                self._stray = data[:1000] or self._stray
+            else:
+                self._take_body(self._decode(data), data)
         except (CallError, AccessDenied) as error:
-            self.error = self.error or error
+            error.__traceback__ = error.__context__ = None  # they hold the whole document
+            self._error = self._error or error
 
-    def _take_choices(self, body: _Body, data: bytes) -> None:
+    def _take_body(self, body: _Body, data: bytes) -> None:
+        if body.model and isinstance(body.model, str) and self.model is None:
+            self.model = self._failures.key_hider.hide(body.model[:1000])
+        if body.usage:
+            self._usage = read_usage(body.usage)
+        if self._error or (self._streamed and self._framing.is_over):
+            return
         if body.error or body.kind == "error":
             raise self._failures.refusal(200, data)
-        for position, choice in enumerate(body.choices or ()):
+        for position, choice in enumerate((body.choices or [])[:_MOST_CHOICES]):
             if choice.error:
                 raise self._failures.refusal(200, msgspec.json.encode({"error": choice.error}))
             if self._streamed:
-                _extend(self._drafts.setdefault(choice.index or 0, _Draft()), choice)
+                self._extend(choice.index or 0, choice)
             elif choice.message or _filtered(choice):
                 index = position if choice.index is None or choice.index in self._drafts else choice.index
-                _extend(self._drafts.setdefault(index, _Draft()), choice)
+                self._extend(index, choice)
+
+    def _extend(self, index: int, choice: _Choice) -> None:
+        if (draft := self._drafts.get(index)) is None:
+            if len(self._drafts) >= _MOST_CHOICES:
+                return
+            draft = self._drafts[index] = _Draft()
+        before = draft.written
+        if message := choice.message or choice.delta:
+            _write(draft, message)
+        if grown := draft.written - before:
+            self._finishes_early |= draft.finish_reason is not None
+            self._kept += grown
+        if choice.logprobs and choice.logprobs.content and draft.logprobs is None:
+            # The chosen token is not used without its rivals: alone, it would look certain.
+            draft.logprobs = tuple(
+                (token.token, token.logprob)
+                for token in (choice.logprobs.content[0].top_logprobs or [])[:_MOST_LOGPROBS]
+                if token.logprob is not None and math.isfinite(token.logprob)
+            )
+            self._kept += sum(len(token) for token, _ in draft.logprobs)
+        if choice.finish_reason:
+            self._kept += draft.finish_reason is None
+            if self._finishes_early or draft.finish_reason is None:
+                draft.finish_reason = choice.finish_reason[:200]
+            draft.finish_reason = _filtered(choice) or draft.finish_reason  # a filter's verdict may come late
+        if self._kept > (most := self._allowed + min(self._n * LONGEST_OVERRUN, LARGEST_RESPONSE)):
+            del self._drafts[index]
+            raise self._failures.unusable(f"a reply of over {most >> 20} MiB, far past max_tokens")
 
     def _decode(self, data: bytes) -> _Body:
+        if has_too_many_values(data, MOST_VALUES + self._allowed):
+            raise self._failures.unusable("far more JSON than was asked for", data)
         try:
             return _decode_body(data)
         except (ValueError, RecursionError):
             pass
         # Valid UTF-8 and strict JSON are too much to ask: a reply can be cut inside a character, and a
-        # log-probability can be -Infinity.
+        # log-probability can be -Infinity. What follows a whole body is no part of it.
         try:
-            value = json.loads(data.decode("utf-8-sig", errors="replace"))
-            text = json.dumps(value, ensure_ascii=False).encode(errors="replace")
-            return msgspec.convert(json.loads(text), _Body, strict=False)
+            text = data.decode("utf-8-sig", errors="replace")
+            value = json.loads(text) if self._streamed else json.JSONDecoder().raw_decode(text)[0]
+            clean = json.dumps(value, ensure_ascii=False).encode(errors="replace")
+            return msgspec.convert(json.loads(clean), _Body, strict=False)
         except (ValueError, RecursionError):
             raise self._failures.unusable("something that is not a chat completion", data) from None
 
     def _reply(self, draft: _Draft) -> Reply:
-        text, reasoning, reason = "".join(draft.text), "".join(draft.reasoning), draft.finish_reason
-        if reason in _NOT_ANSWERS:
-            raise self._failures.unusable(f"a reply that it gave up on (finish reason {reason})")
-        if reason is None and (self._streamed or not (text or reasoning or any(draft.refusal))):
-            raise self._failures.unusable("a reply that ends with no finish reason")
-        hide = self._failures.reply_hider.hide
+        hide, text = self._failures.reply_hider.hide, draft.text.decode()
         return Reply(
             text=hide(text),
-            reasoning=hide(reasoning),
-            finish_reason=hide(reason or "stop"),
+            reasoning=hide(draft.reasoning.decode()),
+            finish_reason=hide(draft.finish_reason or "stop"),
             logprobs=tuple((hide(token), logprob) for token, logprob in draft.logprobs or ()),
-            refusal="" if text.strip() else hide("".join(draft.refusal)),
+            refusal="" if text.strip() else hide(draft.refusal.decode()),
         )
 
 
 def _filtered(choice: _Choice) -> str | None:
     """Its finish reason, if that says that the reply was withheld."""
-    reasons = map(str, (choice.finish_reason, choice.native_finish_reason))
+    reasons = (
+        each[:200] for each in (choice.finish_reason, choice.native_finish_reason) if isinstance(each, str)
+    )
     return next((reason for reason in reasons if Reply(text="", finish_reason=reason).withheld), None)
 
 
-def _extend(draft: _Draft, choice: _Choice) -> None:
-    if message := choice.message or choice.delta:
-        content = message.content or ""
-        for part in [_Part(text=content)] if isinstance(content, str) else content:
-            (draft.reasoning if part.type in ("thinking", "reasoning") else draft.text).append(part.text)
-            draft.refusal.append(part.refusal)
-        draft.reasoning.append(message.reasoning or message.reasoning_content or "")
-        draft.refusal.append(message.refusal or "")
-    if choice.logprobs and choice.logprobs.content and draft.logprobs is None:
-        # The chosen token is not used without its rivals: alone, it would look certain.
-        draft.logprobs = tuple(
-            (token.token, token.logprob)
-            for token in choice.logprobs.content[0].top_logprobs or ()
-            if token.logprob is not None and math.isfinite(token.logprob)
-        )
-    if choice.finish_reason:
-        draft.finish_reason = _filtered(choice) or choice.finish_reason
+def _write(draft: _Draft, message: _Message) -> None:
+    if isinstance(message.content, str):
+        draft.text += message.content.encode()
+    else:
+        for part in message.content or ():
+            (draft.reasoning if part.type in ("thinking", "reasoning") else draft.text).extend(
+                part.text.encode()
+            )
+            draft.refusal += part.refusal.encode()
+    draft.reasoning += (message.reasoning or message.reasoning_content or "").encode()
+    draft.refusal += (message.refusal or "").encode()

@@ -14,7 +14,7 @@ import httpx2
 import openai
 
 from ...contracts.model import Usage
-from ..http import CLOSE_TIMEOUT, KEEP_ALIVE, LARGEST_RESPONSE, Route, TooLarge, Unpacker, reading, user_agent
+from ..http import CLOSE_TIMEOUT, KEEP_ALIVE, Route, reading, user_agent
 from .failures import Failures
 
 _SLICE = 256 * 1024
@@ -46,28 +46,24 @@ class Transport:
 
     @asynccontextmanager
     async def post(self, body: Sequence[bytes]) -> AsyncGenerator[httpx2.Response]:
-        """Send the pieces as one body, and yield a successful response as soon as its headers are in."""
+        """Send the pieces as one body, and yield the response, of any status, once its headers are in."""
         headers = self._headers | {"content-length": str(sum(map(len, body)))}
         try:
-            response = await self._client.post(
-                self._url,
-                cast_to=httpx2.Response,
-                content=_Slices(body),
-                options={"headers": headers, "follow_redirects": False},
-                stream=True,
-            )
+            try:
+                response = await self._client.post(
+                    self._url,
+                    cast_to=httpx2.Response,
+                    content=_Slices(body),
+                    options={"headers": headers, "follow_redirects": False},
+                    stream=True,
+                )
+            except _Refused as refused:
+                response = refused.response
             async with aclosing(response):
                 yield response
-        except openai.APIStatusError as error:
-            refused = error.response
-            raise self._failures.refusal(
-                refused.status_code, refused.content, refused.headers.get("Retry-After")
-            ) from None  # the package's own message has the whole body, key and all
-        except _TooLarge:
-            raise self._failures.unusable(f"a reply of over {LARGEST_RESPONSE >> 20} MiB") from None
         except (openai.APIConnectionError, httpx2.HTTPError, OSError) as error:
             failure = self._failures.unreachable(error)
-            if not isinstance(error.__cause__ or error, _NOT_SENT):
+            if failure.kind == "connection" and not isinstance(error.__cause__ or error, _NOT_SENT):
                 failure.usage = Usage()
             raise failure from self._failures.hider.fit_cause(error)
 
@@ -96,6 +92,8 @@ class _Pool(httpx2.AsyncBaseTransport):
             await self._release(connection, False)
             raise
         response.stream = _ResponseBody(response, partial(self._release, connection))
+        if not response.is_success:
+            raise _Refused(response)
         return response
 
     async def aclose(self) -> None:
@@ -135,27 +133,25 @@ class _Pool(httpx2.AsyncBaseTransport):
             self._open.discard(connection)
 
 
-class _TooLarge(openai.OpenAIError):
-    """The package lets its own errors through unchanged."""
+class _Refused(openai.OpenAIError):
+    """Carries an error response past the package, which would read and parse all of it."""
+
+    def __init__(self, response: httpx2.Response) -> None:
+        self.response = response
 
 
 class _ResponseBody(httpx2.AsyncByteStream):
-    """Limits a response's size. Closing it releases its connection, once."""
+    """Closing it releases its connection, once."""
 
     def __init__(self, response: httpx2.Response, release: Callable[[bool], Awaitable[None]]) -> None:
         self._stream = cast("httpx2.AsyncByteStream", response.stream)
-        self._unpacker = Unpacker(response.headers, LARGEST_RESPONSE)
         self._release = release
         self._reusable = self._released = False
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         async with reading(self._stream) as chunks:
             async for chunk in chunks:
-                try:
-                    for piece in self._unpacker.feed(chunk):
-                        yield piece
-                except TooLarge:
-                    raise _TooLarge from None
+                yield chunk
         await self._stream.aclose()
         self._reusable = True
 

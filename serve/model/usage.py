@@ -1,11 +1,13 @@
 """Reads what a server counted for one request, whether or not its reply can be used."""
 
-import math
 from typing import TypeVar, cast
 
 import msgspec
 
 from ...contracts.model import Usage
+
+LARGEST_FIGURE = 10**15
+"""No server means more, and sums of such figures still fit a record."""
 
 _T = TypeVar("_T", int, float)
 
@@ -35,4 +37,4 @@ def _figure(kind: type[_T], fields: object, name: str) -> _T | None:
         figure = msgspec.convert(value, kind, strict=False)
     except msgspec.ValidationError:
         return None
-    return figure if 0 <= figure < math.inf else None
+    return figure if 0 <= figure <= LARGEST_FIGURE else None

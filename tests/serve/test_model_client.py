@@ -217,12 +217,12 @@ async def test_a_silence_limit_streams_and_accepts_a_whole_reply_too():
         (Fault(nth=1, drop=True), "connection"),
         (Fault(nth=1, body="<html>"), "bad_response"),
         (Fault(nth=1, body='data: {"error": {"code": 502}}\n\n'), "server_error"),
-        (Fault(nth=1, text="x" * 2000), "bad_response"),
-        (Fault(nth=1, status=500, body="x" * 2000), "bad_response"),
+        (Fault(nth=1, text="x" * 200_000), "bad_response"),
+        (Fault(nth=1, status=500, body="x" * 200_000), "server_error"),
     ],
 )
 async def test_a_failure_is_one_attempt_and_spoils_no_later_call(fault, kind, monkeypatch):
-    monkeypatch.setattr("cliphive.serve.model.transport.LARGEST_RESPONSE", 1000)
+    monkeypatch.setattr("cliphive.serve.model.client.LARGEST_RESPONSE", 1000)
     with ScriptedServer(faults=[fault]) as server:
         async with connect(server.url) as model:
             with pytest.raises(CallError) as caught:

@@ -28,9 +28,9 @@ def encode(body):
     return body if isinstance(body, bytes) else (body if isinstance(body, str) else json.dumps(body)).encode()
 
 
-def read(body, step=7):
+def read(body, step=7, n=1):
     data = encode(body)
-    reader = ResponseReader(FAILURES, streamed=data.startswith((b"data:", b":")))
+    reader = ResponseReader(FAILURES, streamed=data.startswith((b"data:", b":")), n=n, allowed=0)
     for start in range(0, len(data), step):
         reader.feed(data[start : start + step])
     return reader.finish()
@@ -149,7 +149,7 @@ def test_odd_replies_are_kept(body, expected):
 
 @pytest.mark.parametrize("server", ["vllm", "llama"])
 def test_recorded_replies(server):
-    replies, _ = read(WIRE[f"{server}/n3"]["response"])
+    replies, _ = read(WIRE[f"{server}/n3"]["response"], n=3)
     assert len({reply.text for reply in replies}) == 3
     (reply,), _ = read(WIRE[f"{server}/logprobs"]["response"])
     assert (len(reply.logprobs), reply.logprobs[0][0]) == (5, reply.text)

@@ -1,9 +1,11 @@
 """Seeded damage, for the tests which show that no input crashes or hangs a parser."""
 
 import copy
+import os
 import random
 import re
 
+SEEDS = range(int(os.environ.get("CLIPHIVE_SEEDS", 400)))
 DEEP = 5000
 """Past Python's limit on recursion."""
 
