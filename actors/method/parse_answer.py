@@ -116,7 +116,8 @@ def read_reply(reply: Reply, question: Question) -> Reading:
         if (fields := _answer_fields(outer))
     ] or _salvaged(body, question)
     prose = _BOXED.sub(r"answer: \1", body.text) if len(set(_BOXED.findall(body.text))) == 1 else body.text
-    boxed = (_named(box, question) for box in body.boxes if not (body.cut or says_unsure(body.text)))
+    stands = body.boxes and not (body.cut or says_unsure(body.text))
+    boxed = (_named(box, question) for box in (body.boxes if stands else ()))
     found[:0] = [_choice(name, question, "loose") for name in boxed if name]
     if body.unsure and prose == body.text and not _named(prose, question):
         prose = ""

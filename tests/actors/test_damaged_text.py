@@ -4,6 +4,7 @@ import json
 
 import msgspec
 
+from cliphive.actors.method import parse_answer
 from cliphive.actors.method.parse_answer import read_answer
 from cliphive.actors.method.parse_scene import read_scene
 from cliphive.actors.method.parse_text import repetition
@@ -67,6 +68,13 @@ def test_answers():
             assert all(0 <= share <= 1 for share in (odds or {}).values())
             parses.add(reading.parse)
     assert parses == {"clean", "loose", "truncated", "unparseable", "out_of_vocabulary"}
+
+
+def test_the_text_is_searched_once_however_many_boxes_it_has(monkeypatch):
+    searched = []
+    monkeypatch.setattr(parse_answer, "says_unsure", searched.append)
+    reply = Reply(text="<|begin_of_box|>rain<|end_of_box|>" * 100)
+    assert (read_answer(reply, QUESTION, lettered=False)[0].value, len(searched)) == ("rain", 1)
 
 
 def test_scene_tables():
