@@ -39,7 +39,7 @@ def locking(path: Path, patience: float) -> Generator[bool]:
             file, give_up = stack.enter_context(path.open("ab")), time.monotonic() + patience
             while True:
                 if (held := _try_lock(file, fcntl.LOCK_EX)) is None:
-                    held = _claim(_holder_file(path), stack)
+                    held = _claim(holder_file(path), stack)
                 if held or time.monotonic() >= give_up:
                     break
                 time.sleep(0.02)
@@ -52,10 +52,10 @@ def is_locked(path: Path) -> bool:
             free = _try_lock(file, fcntl.LOCK_SH)
     except OSError:
         return False
-    return _has_holder(_holder_file(path)) if free is None else not free
+    return _has_holder(holder_file(path)) if free is None else not free
 
 
-def _holder_file(path: Path) -> Path:
+def holder_file(path: Path) -> Path:
     return path.with_name(f".{path.name}.holder")
 
 

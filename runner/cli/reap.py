@@ -6,6 +6,7 @@ from contextlib import suppress
 import anyio
 
 from ...contracts.errors import CliphiveError, NotEnded
+from ...serve.blocking import run_blocking
 from ...serve.hosts import leases
 from ...serve.hosts.runpod.ending import end_abandoned
 from ..slurm.commands import SlurmError
@@ -14,8 +15,8 @@ from ..slurm.jobs import end_leased, forget_ended
 
 async def reap_abandoned(say: Callable[[str], None], *, dry_run: bool = False) -> None:
     """End every abandoned lease's pod or jobs. Raises ``NotEnded`` after trying them all, if any is left."""
-    abandoned = leases.abandoned()
-    names = {lease.name for lease in abandoned}
+    abandoned = await run_blocking(leases.abandoned)
+    done: list[str] = []
     failures: list[str] = []
 
     async def end(lease: leases.Lease) -> None:
@@ -23,32 +24,35 @@ async def reap_abandoned(say: Callable[[str], None], *, dry_run: bool = False) -
             if isinstance(lease, leases.PodLease):
                 await end_abandoned(lease)
             else:
-                await anyio.to_thread.run_sync(end_leased, lease)
+                await run_blocking(end_leased, lease)
         except NotEnded as error:
             failures.append(str(error))
         except (CliphiveError, OSError) as error:
             failures.append(f"The {lease} may still be running. {error}")
         else:
-            say(f"Ended the {lease}.")
+            done.append(f"Ended the {lease}.")
 
     if dry_run:
-        for lease in abandoned:
-            say(f"Would end the {lease}.")
+        done += (f"Would end the {lease}." for lease in abandoned)
     else:
         async with anyio.create_task_group() as nursery:
             for lease in abandoned:
                 nursery.start_soon(end, lease)
         with suppress(SlurmError):
-            await anyio.to_thread.run_sync(forget_ended)
-    if not abandoned:
-        say("Nothing is abandoned.")
+            await run_blocking(forget_ended)
+    await run_blocking(_report, say, done, {lease.name for lease in abandoned})
+    if failures:
+        raise NotEnded("\n".join(failures))
+
+
+def _report(say: Callable[[str], None], done: list[str], abandoned: set[str]) -> None:
+    for line in done if abandoned else ["Nothing is abandoned."]:
+        say(line)
     for lease in leases.current():
-        if lease.name not in names:
+        if lease.name not in abandoned:
             say(f"Left alone: the {lease}, {'detached' if lease.detached else f'in use on {lease.machine}'}.")
     for path in leases.damaged():
         say(f"{path} is not a readable lease. Look for a pod or job named {path.stem}, then delete the file.")
-    if failures:
-        raise NotEnded("\n".join(failures))
 
 
 def reap(*, dry_run: bool = False) -> None:

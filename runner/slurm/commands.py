@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,7 +14,7 @@ from ...contracts.errors import SetupError
 _USERS_DEFAULTS = re.compile(
     r"SQUEUE_|SCANCEL_|SLURM_CLUSTERS|SBATCH_(CLUSTERS|WAIT$|ARRAY_INX|SIGNAL|NO_REQUEUE)"
 )
-_COMMAND_SECONDS = 60.0
+_COMMAND_SECONDS = 60
 _TOO_LARGE = re.compile(
     r"PartitionConfig|PartitionTimeLimit|BadConstraints|MaxMemPerLimit|Max\w+Per(Job|Node)"
 )
@@ -52,27 +53,31 @@ def _run(
     # These are a user's defaults, which would hide our jobs from us, or outrank our script.
     environment = {k: v for k, v in os.environ.items() if not _USERS_DEFAULTS.match(k)}
     try:
-        done = subprocess.run(
+        process = subprocess.Popen(
             command,
-            input=stdin,
-            capture_output=True,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
             text=True,
             errors="replace",
             env=environment | dict(env or {}),
-            timeout=_COMMAND_SECONDS,
             start_new_session=True,  # Ctrl-C must not cut a submission or a cancellation short
         )
     except OSError as error:
         raise SlurmError(
             f"{command[0]} cannot be run here ({error.strerror}). Use a login node of the cluster."
         ) from error
-    except subprocess.TimeoutExpired as error:
-        raise NoAnswer(
-            f"{command[0]} gave no answer in {_COMMAND_SECONDS:g} s. Try again when Slurm is back."
-        ) from error
-    if done.returncode:
-        raise SlurmError(f"{command[0]} failed ({' '.join(done.stderr.split()) or done.returncode}).")
-    return done
+    with process:
+        for second in range(_COMMAND_SECONDS):  # counted, so that a pause of our own takes just one
+            with suppress(subprocess.TimeoutExpired):
+                output, errors = process.communicate(None if second else stdin, timeout=1)
+                if process.returncode:
+                    raise SlurmError(
+                        f"{command[0]} failed ({' '.join(errors.split()) or process.returncode})."
+                    )
+                return subprocess.CompletedProcess(command, 0, output, errors)
+        process.kill()
+    raise NoAnswer(f"{command[0]} gave no answer in {_COMMAND_SECONDS} s. Try again when Slurm is back.")
 
 
 def _config() -> str:

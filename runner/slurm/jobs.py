@@ -13,6 +13,8 @@ from .commands import Job, SlurmError
 _END_SECONDS = 90.0
 """Slurm itself gives a job 30 s, by default, before it kills it."""
 _SUBMISSION_SECONDS = 10.0
+_LONGEST_ROUND = 30.0
+"""More than this between two looks at the queue is put down to a pause of our own, as by Ctrl-Z."""
 
 
 def submissions(run: Path) -> list[Path]:
@@ -48,12 +50,14 @@ def end_jobs(names: Collection[str], *, look_for: float = 0.0) -> list[str]:
 
     The queue is watched for at least ``look_for`` seconds. Blocking; raises ``NotEnded``.
     """
-    began = time.monotonic()
+    began = looked = time.monotonic()
+    waited = 0.0
     found: set[str] = set()
-    while True:
+    cause = "it is still in the queue"
+    while waited < _END_SECONDS:
         try:
             jobs = commands.queued(names)
-            if not jobs and time.monotonic() - began >= look_for:
+            if not jobs and looked - began >= look_for:
                 return sorted(found)
             cause = "it is still in the queue"
             found |= {job.id.partition("_")[0] for job in jobs}
@@ -63,10 +67,9 @@ def end_jobs(names: Collection[str], *, look_for: float = 0.0) -> list[str]:
             cause = str(error).rstrip(".")
             if isinstance(error.__cause__, OSError):
                 break
-        waited = time.monotonic() - began
-        if waited >= _END_SECONDS:
-            break
         time.sleep(0.3 + waited / 10)
+        waited += min(time.monotonic() - looked, _LONGEST_ROUND)
+        looked = time.monotonic()
     how = (
         f"scancel {' '.join(sorted(found))}"
         if found

@@ -7,17 +7,21 @@ import socket
 import subprocess
 import sys
 import tempfile
+import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
+from typing import IO
 
 import anyio
 import anyio.lowlevel
 
 from ...contracts.errors import NotEnded, SetupError
+from ..blocking import clean_up, run_blocking
 from ..echoes import spellings
 from ..secrets import SHORTEST, in_environment, in_fields
 from . import guardian
+from .waits import make_or_discard, time_limit
 
 GRACE = 3.0
 """Seconds between SIGTERM and SIGKILL."""
@@ -35,6 +39,7 @@ class Guarded:
     ``secrets`` or those of its environment. Raises ``SetupError`` if it cannot start.
     A missing program shows as exit status 127. ``cleanup`` is a command that ends what no signal
     reaches, such as a container. The guardian may run it more than once.
+    The constructor blocks while it opens files; ``start_guarded`` keeps that off the event loop.
     """
 
     def __init__(
@@ -54,16 +59,18 @@ class Guarded:
         self._answer = b""
         self._silent = self._stopped = False
         self._last_output = ""
+        self._mark = f"CLIPHIVE_TREE_{os.urandom(8).hex()}"
+        self._reading = threading.Lock()
         try:
             with ExitStack() as files:
                 if log is None:
-                    self._log = files.enter_context(tempfile.TemporaryFile())
+                    self._log = files.enter_context(_nameless_file())
                     fcntl.fcntl(self._log, fcntl.F_SETFL, os.O_APPEND)
                 else:
                     log.parent.mkdir(parents=True, exist_ok=True)
                     self._log = files.enter_context(log.open("a+b"))
                 self._log_start = os.fstat(self._log.fileno()).st_size
-                self._notes = files.enter_context(tempfile.TemporaryFile()).fileno()
+                self._notes = files.enter_context(_nameless_file()).fileno()
                 guardian.write_notes(
                     self._notes,
                     command=list(command),
@@ -71,6 +78,7 @@ class Guarded:
                         each for secret in hidden if len(secret) >= SHORTEST for each in spellings(secret)
                     ],
                     grace=grace,
+                    mark=self._mark,
                     cleanup=list(cleanup),
                     limit=None if log else 4 * _TAIL,
                 )
@@ -98,12 +106,26 @@ class Guarded:
         return int(self._answer) if self._answer.strip(b"-\n").isdigit() else -signal.SIGKILL
 
     def output(self) -> str:
-        """The last 256 KiB that this run of the command wrote. It can still be read after ``stop``."""
+        """The last 256 KiB that this run of the command wrote. Blocking, until ``stop``."""
         if not self._stopped:
-            with suppress(OSError):
-                start = max(self._log_start, os.fstat(self._log.fileno()).st_size - _TAIL)
-                self._last_output = os.pread(self._log.fileno(), _TAIL, start).decode(errors="replace")
+            self._read_log()
         return self._last_output
+
+    async def read_output(self) -> str:
+        """The same, or what was last read if the log's disk hangs."""
+        if not self._stopped:
+            await clean_up(self._read_log)
+        return self._last_output
+
+    def _read_log(self, *, close: bool = False) -> None:
+        if not self._reading.acquire(timeout=_CONFIRM):
+            return
+        with ExitStack() as after, suppress(OSError, ValueError):
+            after.callback(self._reading.release)
+            if close:
+                after.push(self._files)
+            start = max(self._log_start, os.fstat(self._log.fileno()).st_size - _TAIL)
+            self._last_output = os.pread(self._log.fileno(), _TAIL, start).decode(errors="replace")
 
     def hurry(self) -> None:
         """End the tree now, with no grace period. ``stop`` still has to confirm it."""
@@ -113,7 +135,7 @@ class Guarded:
         """End the tree and confirm that. Cancellation waits for it. Raises ``NotEnded``."""
         with anyio.CancelScope(shield=True):
             self._tell(guardian.STOP)
-            with anyio.move_on_after(self._grace + _CONFIRM):
+            async with time_limit(self._grace + _CONFIRM):
                 await _until(self._guardian_is_done)
             left = {} if self._answer or self._stopped else await self._sweep()
             if left:
@@ -123,26 +145,33 @@ class Guarded:
                     f"`kill -9 {pids}`."
                 )
             if not self._stopped:
-                self.output()
                 self._stopped = self._silent = True
-                self._files.close()
+                self._socket.close()
                 # Collected only now: until then no other process can get its id, which names the session.
                 self._guardian.kill()
-            with anyio.move_on_after(_CONFIRM):
+                await clean_up(lambda: self._read_log(close=True))
+            async with time_limit(_CONFIRM):
                 await _until(lambda: self._guardian.poll() is not None)
+
+    def discard(self) -> None:
+        """End a command that nobody will ``stop``. Blocking."""
+        self.hurry()
+        with self._files, suppress(subprocess.TimeoutExpired):
+            self._guardian.wait(_CONFIRM)
 
     async def _sweep(self) -> guardian.Roster:
         """Do the work of a guardian that is dead or stuck, and return the survivors."""
-        left: guardian.Roster = {}
-        with suppress(OSError, ValueError):
-            left = dict(guardian.read_notes(self._notes).get("tree", ()))
-        deadline = anyio.current_time() + _CONFIRM
-        while not self._stopped and (left := guardian.find_tree(self._guardian.pid, left)):
-            if anyio.current_time() > deadline:
-                return left
-            guardian.signal_all(left, signal.SIGKILL)
-            await anyio.sleep(_POLL)
-        return {}
+        noted: guardian.Roster = {}
+        await clean_up(lambda: noted.update(guardian.noted_tree(self._notes)))
+        left = dict(noted)
+        async with time_limit(_CONFIRM):
+            while not self._stopped and (
+                left := await run_blocking(guardian.find_leftovers, self._guardian.pid, left, self._mark)
+            ):
+                guardian.signal_all(left, signal.SIGKILL)
+                await anyio.sleep(_POLL)
+            return {}
+        return left
 
     def _tell(self, message: bytes) -> None:
         with suppress(OSError):
@@ -158,6 +187,18 @@ class Guarded:
                 pass
             self._silent = True
         return True
+
+
+async def start_guarded(make: Callable[[], Guarded]) -> Guarded:
+    """Call ``make`` in a thread. If this is cancelled, the command ends as soon as it has begun."""
+    return await make_or_discard(make, Guarded.discard)
+
+
+def _nameless_file() -> IO[bytes]:
+    """In memory where it can be, since ending a container takes a command, which must not need a disk."""
+    if hasattr(os, "memfd_create"):
+        return os.fdopen(os.memfd_create("cliphive"), "r+b")
+    return tempfile.TemporaryFile()
 
 
 def describe_exit(status: int) -> str:

@@ -8,13 +8,17 @@ remembering the descendants that it has seen.
 Standard input is a socket to the runner. End of file (the runner is dead) or ``STOP`` ends the tree
 with a grace period, and ``HURRY`` without. Its one answer, once the tree is gone, is a line with
 the command's exit status. The command and the secrets to hide come in a nameless file, the notes, which
-it then overwrites with the members of the tree.
+it then overwrites with the members of the tree. Only threads write to files, since a disk may hang.
+
+If the guardian is killed, a shell that it left, the backstop, ends the tree. It goes by the notes, and by
+a variable with a random name that the command and its descendants inherit, the mark.
 
 This file runs as a script with no site packages, so it imports only the standard library.
 """
 
 import json
 import os
+import queue
 import select
 import signal
 import subprocess
@@ -33,8 +37,8 @@ Roster = dict[int, str]
 
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 _LONGEST_LINE = 1 << 16
-# Its input ends only if the guardian is killed. It then cleans up, and kills its own process group.
-_BACKSTOP = 'read -r _; "$@"; kill -9 0'
+# Its input ends only if the guardian is killed.
+_BACKSTOP = 'trap "" TERM; read -r _; "$1" -I -S "$2" --sweep "$3" "$4" "$5"; shift 5; "$@"; kill -9 0'
 
 
 class Process(NamedTuple):
@@ -67,13 +71,29 @@ def table_from_ps() -> dict[int, Process]:
     return table
 
 
-def find_tree(guardian: int, known: Roster) -> Roster:
-    """The living members of a guardian's session and of ``known``, and all of their descendants."""
+def find_tree(guardian: int, known: Roster, mark: str = "") -> Roster:
+    """The living members of a guardian's session and of ``known``, those marked, and their descendants."""
     table = table_from_proc() if sys.platform == "linux" else table_from_ps()
     found = {pid for pid, row in table.items() if row.session == guardian or known.get(pid) == row.started}
+    found |= {pid for pid in table if mark and _is_marked(pid, mark)}
     while more := {pid for pid, row in table.items() if row.parent in found} - found:
         found |= more
     return {pid: table[pid].started for pid in found - {guardian}}
+
+
+def find_leftovers(guardian: int, known: Roster, mark: str) -> Roster:
+    """For whoever does a dead guardian's work. The mark comes last, as a stuck process may hang it."""
+    for each in ("", mark):
+        tree = find_tree(guardian, known, each)
+        if tree := {pid: at for pid, at in tree.items() if pid not in (os.getpid(), os.getppid())}:
+            return tree
+    return {}
+
+
+def _is_marked(pid: int, mark: str) -> bool:
+    with suppress(OSError), open(f"/proc/{pid}/environ", "rb") as file:  # noqa: PTH123
+        return f"{mark}=1".encode() in file.read().split(b"\0")
+    return False
 
 
 def signal_all(roster: Roster, number: int) -> None:
@@ -88,6 +108,12 @@ def write_notes(notes: int, **fields: object) -> None:
 
 def read_notes(notes: int) -> dict[str, Any]:
     return json.loads(os.pread(notes, os.fstat(notes).st_size, 0).partition(b"\n")[0])
+
+
+def noted_tree(notes: int) -> Roster:
+    with suppress(OSError, ValueError):
+        return dict(read_notes(notes).get("tree", ()))
+    return {}
 
 
 def _prctl() -> Callable[[int, int], object]:
@@ -128,21 +154,33 @@ def _clean_up(command: list[str]) -> None:
             subprocess.run(command, stdin=null, stdout=null, stderr=null, timeout=CLEANUP_SECONDS)
 
 
-def _start_backstop(group: int, cleanup: list[str]) -> subprocess.Popen[bytes] | None:
+def _start_backstop(group: int, notes: int, mark: str, cleanup: list[str]) -> subprocess.Popen[bytes] | None:
     """A shell in the command's process group, for when runner and guardian are killed together."""
-    null = subprocess.DEVNULL
+    null, sweep = subprocess.DEVNULL, [sys.executable, __file__, str(notes), str(os.getpid()), mark]
     with suppress(OSError):
-        command = ["/bin/sh", "-c", _BACKSTOP, "backstop", *cleanup]
-        return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=null, stderr=null, process_group=group)
+        command = ["/bin/sh", "-c", _BACKSTOP, "backstop", *sweep, *cleanup]
+        return subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=null, stderr=null, pass_fds=[notes], process_group=group
+        )
     return None
 
 
+def _sweep(notes: int, guardian: int, mark: str) -> None:
+    """For the backstop: kill a dead guardian's tree."""
+    tree = noted_tree(notes)
+    for _ in range(40):
+        if not (tree := find_leftovers(guardian, tree, mark)):
+            return
+        signal_all(tree, signal.SIGKILL)
+        time.sleep(0.05)
+
+
 class _Guardian:
-    def __init__(self, runner: int, notes: int) -> None:
+    def __init__(self, runner: int) -> None:
         self.status: int | None = None
         self._child = 0
         self._runner = runner
-        self._notes = notes
+        self._to_note = queue.SimpleQueue[Roster]()
         self._roster: Roster = {}
         self._listening = [0]
         self._asked = self._hurried = False
@@ -151,6 +189,13 @@ class _Guardian:
         signal.set_wakeup_fd(wakeup_end, warn_on_full_buffer=False)
         for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(number, lambda number, frame: None)
+
+    def keep_notes(self, notes: int) -> None:
+        """Leave a note of the tree, in case we are killed."""
+        while True:
+            roster = self._to_note.get()
+            with suppress(OSError):
+                write_notes(notes, tree=list(roster.items()))
 
     def watch(self, child: int) -> None:
         """Until the command ends, or we are told to end it, or the runner is gone."""
@@ -163,14 +208,16 @@ class _Guardian:
             self._look()
             self._reap()
 
-    def end(self, grace: float, cleanup: list[str]) -> None:
-        """SIGTERM, then SIGKILL for as long as anything is left."""
+    def end(self, grace: float, cleanup: list[str], backstop: int | None) -> None:
+        """SIGTERM, then SIGKILL for as long as anything is left. The backstop goes last."""
         for number in (signal.SIGTERM, signal.SIGCONT):
             signal_all(self._look(), number)
         deadline, pause = time.monotonic() + grace, 0.005
         while self._look() or self._reap():
-            if self._hurried or time.monotonic() > deadline:
+            if not (others := {pid: at for pid, at in self._roster.items() if pid != backstop}):
                 signal_all(self._roster, signal.SIGKILL)
+            elif self._hurried or time.monotonic() > deadline:
+                signal_all(others, signal.SIGKILL)
                 _clean_up(cleanup)  # a client that runs as root ends only when its container does
             self._wait(pause)
             pause = min(pause * 2, 0.1)
@@ -191,13 +238,11 @@ class _Guardian:
                 self._listening = []
 
     def _look(self) -> Roster:
-        """Find the tree, and leave a note of it for the runner in case we are killed."""
         roster = find_tree(os.getpid(), self._roster)
         self._wait(0)  # where that ran ps, its SIGCHLD must not cut the next wait short
         if roster != self._roster:
             self._roster = roster
-            with suppress(OSError):
-                write_notes(self._notes, tree=list(roster.items()))
+            self._to_note.put(roster)
         return roster
 
     def _reap(self) -> bool:
@@ -219,10 +264,11 @@ def main(notes: int, runner: int) -> None:
     job = read_notes(notes)
     prctl = _prctl()
     prctl(_PR_SET_CHILD_SUBREAPER, 1)
-    guardian = _Guardian(runner, notes)
+    guardian = _Guardian(runner)
     try:
         child = subprocess.Popen(
             job["command"],
+            env=os.environ | {job["mark"]: "1"},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -233,7 +279,8 @@ def main(notes: int, runner: int) -> None:
         print(f"{job['command'][0]}: cannot be started: {error.strerror}", flush=True)
         _answer(127)
         return
-    _backstop = _start_backstop(child.pid, job["cleanup"])  # the name keeps its pipe open
+    backstop = _start_backstop(child.pid, notes, job["mark"], job["cleanup"])
+    threading.Thread(target=guardian.keep_notes, args=(notes,), daemon=True).start()
     secrets = sorted((os.fsencode(secret) for secret in job["secrets"]), key=len, reverse=True)
     copier = threading.Thread(target=_copy_output, args=(child.stdout, secrets, job["limit"]), daemon=True)
     copier.start()
@@ -242,10 +289,13 @@ def main(notes: int, runner: int) -> None:
     finally:
         # Workers whose server has died have nothing left to finish.
         grace = job["grace"] if guardian.status is None else min(job["grace"], 0.5)
-        guardian.end(grace, job["cleanup"])
+        guardian.end(grace, job["cleanup"], backstop.pid if backstop else None)
     copier.join(1)
     _answer(guardian.status)
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    if sys.argv[1] == "--sweep":
+        _sweep(int(sys.argv[2]), int(sys.argv[3]), sys.argv[4])
+    else:
+        main(*map(int, sys.argv[1:]))

@@ -4,32 +4,42 @@ A lease is written before its pod or job is created, and removed once that is co
 owner holds a file lock on it, which the kernel drops however the owner dies, so no process id is
 ever trusted. Locks may not reach across machines that share a home folder, so an owner also
 touches its lease now and then, and another machine's lease is abandoned only once that has stopped.
+
+The folder may be on a network disk that hangs, so all here is blocking unless it is ``async``.
 """
 
-import fcntl
+import errno
+import json
 import os
 import re
 import secrets
 import socket
 import subprocess
 import sys
+import threading
 import time
-from collections.abc import Generator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Generator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO, Generic, TypeVar
+from typing import Generic, TypeVar
 
+import anyio
 import msgspec
 import platformdirs
 
 from ...contracts.base import Value
-from ...contracts.errors import SetupError
+from ...contracts.errors import SetupError, StorageError
+from ..blocking import GRACE, run_blocking
 from ..environment import sources
+from ..locks import holder_file, is_locked, locking
+from .waits import make_or_discard
 
 STALE_SECONDS = 900.0
+_LOCK_SECONDS = 30.0
 
-# A shell costs nothing while it waits. Its input ends when the owner dies, and only then is Python started.
-_WATCH = 'trap "" HUP INT TERM; read -r _ || exec "$@"'
+# A shell costs nothing while it waits. It hears each version of the lease, so that ending needs no disk.
+# Its input ends when the owner dies, and only then is Python started.
+_WATCH = 'trap "" HUP INT TERM; while read -r line; do export CLIPHIVE_LEASE="$line"; done; exec "$@"'
 
 
 class _Lease(Value, frozen=True, tag_field="kind"):
@@ -99,6 +109,11 @@ def read(name: str) -> Lease | None:
     return lease if lease.name == name else None
 
 
+def watched() -> Lease:
+    """For the program that a watcher runs: the lease, as its owner last told it."""
+    return msgspec.json.decode(os.environ["CLIPHIVE_LEASE"], type=Lease)
+
+
 def _names() -> list[str]:
     return sorted(path.stem for path in folder().glob("*.json"))
 
@@ -139,19 +154,18 @@ def _has_owner(lease: Lease) -> bool:
         fresh = time.time() - path_of(lease.name).stat().st_mtime < STALE_SECONDS
         if fresh and not _is_from_here(lease):
             return True
-        with _lock_of(lease.name).open("rb") as lock:
-            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        _lock_of(lease.name).open("rb").close()
     except FileNotFoundError:
         return not path_of(lease.name).exists()  # released a moment ago
-    except OSError:  # locked, or there is no telling
+    except OSError:  # there is no telling
         return True
-    return False
+    return is_locked(_lock_of(lease.name)) or not path_of(lease.name).exists()
 
 
 def remove(lease: Lease) -> None:
     """Forget a lease. Only for one whose pod or jobs are confirmed ended."""
-    path_of(lease.name).unlink(missing_ok=True)
-    _lock_of(lease.name).unlink(missing_ok=True)
+    for path in (path_of(lease.name), lock := _lock_of(lease.name), holder_file(lock)):
+        path.unlink(missing_ok=True)
 
 
 @contextmanager
@@ -159,19 +173,33 @@ def _writing() -> Generator[None]:
     try:
         folder().mkdir(parents=True, exist_ok=True, mode=0o700)
         yield
-    except OSError as error:
+    except (OSError, StorageError) as error:
+        cause = error if isinstance(error, OSError) else error.__cause__
         raise SetupError(
-            f"A lease cannot be written in {folder()} ({error.strerror}). "
-            "Set XDG_STATE_HOME to a writable folder on a file system with locks."
+            f"A lease cannot be written in {folder()} ({getattr(cause, 'strerror', cause)}). "
+            "Set XDG_STATE_HOME to a writable folder."
         ) from error
 
 
 @contextmanager
-def exclusively() -> Generator[None]:
-    """Keep other launches from reading and adding to the leases meanwhile. Never await inside."""
-    with _writing(), (folder() / "launch.lock").open("ab") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+def _holding(lock: Path) -> Generator[None]:
+    with _writing(), locking(lock, _LOCK_SECONDS) as held:
+        if not held:
+            raise SetupError(
+                f"Another cliphive has held {lock} for {_LOCK_SECONDS:g} s. Continue or end it if it is "
+                "paused, and try again."
+            )
         yield
+
+
+def exclusively() -> AbstractContextManager[None]:
+    """Keep other launches from reading and adding to the leases meanwhile."""
+    return _holding(folder() / "launch.lock")
+
+
+async def hold(lease: L, *, ender: str) -> "Holder[L]":
+    """If this is cancelled, no lease or watcher is left."""
+    return await make_or_discard(lambda: Holder(lease, ender=ender), Holder[L].release)
 
 
 class Holder(Generic[L]):
@@ -183,23 +211,27 @@ class Holder(Generic[L]):
     def __init__(self, lease: L, *, ender: str) -> None:
         self.lease: L = lease
         self._helpers: list[subprocess.Popen[bytes]] = []
-        with _writing():
-            self._lock: BinaryIO = _lock_of(lease.name).open("ab")
-            try:
-                fcntl.flock(self._lock, fcntl.LOCK_EX)
-                self.update(hardware=_hardware() if _is_from_here(lease) else "")
-                end = [sys.executable, "-P", "-m", ender, lease.name]
+        self._lock = ExitStack()
+        self._disk = threading.Lock()
+        """Held by the one thread that is writing, or is stuck at it."""
+        self._released = False
+        try:
+            self._lock.enter_context(_holding(_lock_of(lease.name)))
+            end = [sys.executable, "-P", "-m", ender, lease.name]
+            with _writing():
                 watcher = self._start("/bin/sh", "-c", _WATCH, "watcher", *end)
-                if sys.platform == "darwin":
-                    with suppress(OSError):
-                        self._start("caffeinate", "-i", "-w", str(watcher))
-            except BaseException:
-                self.release()
-                raise
+            self.update(hardware=_hardware() if _is_from_here(lease) else "")
+            if sys.platform == "darwin":
+                with suppress(OSError):
+                    self._start("caffeinate", "-i", "-w", str(watcher))
+        except BaseException:
+            self.release()
+            raise
 
     def _start(self, *command: str) -> int:
         helper = subprocess.Popen(
             command,
+            bufsize=0,
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
@@ -209,32 +241,71 @@ class Holder(Generic[L]):
         self._helpers.append(helper)
         return helper.pid
 
+    def change(self, **changes: object) -> None:
+        """Change the lease in memory only. It does not block."""
+        self.lease = msgspec.structs.replace(self.lease, **changes)
+
     def update(self, **changes: object) -> None:
         """Change the lease; it is on disk, whole, when this returns."""
-        self.lease = msgspec.structs.replace(self.lease, **changes)
+        self.change(**changes)
+        self.save()
+
+    def save(self) -> None:
+        for watcher in self._helpers[:1]:
+            with suppress(OSError, ValueError):  # it has been killed
+                assert watcher.stdin is not None
+                watcher.stdin.write(json.dumps(msgspec.to_builtins(self.lease)).encode() + b"\n")
         path = path_of(self.lease.name)
         with _writing():
-            with path.with_suffix(".new").open("wb") as draft:
-                draft.write(msgspec.json.encode(self.lease))
-                draft.flush()
-                os.fsync(draft.fileno())
-            path.with_suffix(".new").replace(path)
+            if not self._disk.acquire(timeout=_LOCK_SECONDS):
+                raise OSError(errno.ETIMEDOUT, "its disk hangs")
+            try:
+                with path.with_suffix(".new").open("wb") as draft:
+                    draft.write(msgspec.json.encode(self.lease))
+                    draft.flush()
+                    os.fsync(draft.fileno())
+                path.with_suffix(".new").replace(path)
+            finally:
+                self._disk.release()
+            if self._released:  # while this write was stuck
+                remove(self.lease)
 
-    def beat(self) -> None:
+    async def note(self, **changes: object) -> None:
+        """Change the lease, and save it if the disk allows. The name that is on disk finds what it is for."""
+        self.change(**changes)
+        await _briefly(self.save)
+
+    async def beat(self) -> None:
         """Show other machines that the owner lives."""
-        with suppress(OSError):
-            os.utime(path_of(self.lease.name))
+
+        def touch() -> None:
+            if self._disk.acquire(blocking=False):
+                with suppress(OSError):
+                    os.utime(path_of(self.lease.name))
+                self._disk.release()
+
+        await _briefly(touch)
 
     def release(self) -> None:
         """What it stood for has ended."""
+        self._released = True
+        self._end_helpers()
         with suppress(OSError):  # a lease left behind costs one needless look by `cliphive reap`
             remove(self.lease)
         self.leave()
 
     def leave(self) -> None:
         """Stop owning and watching the lease, and leave it on disk."""
+        self._end_helpers()
+        with suppress(SetupError):
+            self._lock.close()
+
+    def _end_helpers(self) -> None:
         while self._helpers:
-            helper = self._helpers.pop()
-            helper.kill()
-            helper.communicate()
-        self._lock.close()
+            with self._helpers.pop() as helper:
+                helper.kill()
+
+
+async def _briefly(write: Callable[[], None]) -> None:
+    with suppress(SetupError), anyio.move_on_after(GRACE):
+        await run_blocking(write)

@@ -11,16 +11,17 @@ from pathlib import Path
 from string import Template
 
 import anyio
-import anyio.lowlevel
 
 from ...contracts.errors import NotEnded, SetupError
 from ...contracts.hosts import Endpoint
+from ..blocking import run_blocking
 from ..environment import sources
 from ..secrets import HIDDEN_SETTINGS, in_fields, in_shell_text, in_value, in_words
 from .containers import label_containers
-from .guarded import Guarded, describe_exit
+from .guarded import Guarded, describe_exit, start_guarded
 from .guardian import CLEANUP_SECONDS
 from .startup import explain_log
+from .waits import time_limit
 
 BOOT_TIMEOUT = 900.0
 PORT = "{port}"
@@ -68,16 +69,16 @@ class ProcessHost:
         self._hurried = self._stopping = False
 
     async def prepare(self) -> None:
-        _require_program(self._command[0])
+        await run_blocking(_require_program, self._command[0])
 
     async def start(self) -> Endpoint:
         self._port = _free_port()
-        self._launch()
-        words = self._words()
+        hidden, words = await run_blocking(self._secrets), self._words()
+        await self._launch()
         return Endpoint(
             base_url=f"http://127.0.0.1:{self._port}/v1",
             api_key=self._key,
-            secrets=self._secrets(),
+            secrets=hidden,
             model=self._model,
             max_sequences=_number(words, "--max-num-seqs"),
             max_batched_tokens=_number(words, "--max-num-batched-tokens"),
@@ -91,11 +92,10 @@ class ProcessHost:
 
     async def restart(self) -> None:
         await self.stop()
-        await anyio.lowlevel.checkpoint()  # stop is shielded, and a cancelled restart must launch nothing
-        self._launch()
+        await self._launch()
 
     async def explain(self) -> str:
-        return explain_log(self._server.output() if self._server else "", self._status)
+        return explain_log(await self._server.read_output() if self._server else "", self._status)
 
     def hurry(self) -> None:
         self._hurried = True
@@ -122,12 +122,18 @@ class ProcessHost:
         found = {*self._given_secrets, *in_words(self._words()), *in_value("", used), *in_fields(self._env)}
         return tuple(sorted(found - {self._model}))
 
-    def _launch(self) -> None:
+    async def _launch(self) -> None:
         command = [word.replace(PORT, str(self._port)) for word in self._command]
-        self._stopping, self._status = False, None
-        self._server = Guarded(
-            command, env=self._environment(), log=self._log, secrets=self._secrets(), cleanup=self._cleanup
+        self._server = await start_guarded(
+            lambda: Guarded(
+                command,
+                env=self._environment(),
+                log=self._log,
+                secrets=self._secrets(),
+                cleanup=self._cleanup,
+            )
         )
+        self._stopping, self._status = False, None
 
 
 class _ShellHost(ProcessHost):
@@ -157,7 +163,7 @@ class _ShellHost(ProcessHost):
         # Anything less plain is left to the shell, whose complaint then shows in the log.
         plain = re.fullmatch(r"[\w./+-]+", program) and not _SHELL_WORDS.fullmatch(program)
         if plain and not any(word.startswith("PATH=") for word in self._split):
-            _require_program(program)
+            await run_blocking(_require_program, program)
         if trouble := await self._kill_containers():  # there are none yet, so this only lists
             raise SetupError(
                 "--serve-cmd starts a container, but containers cannot be listed, so it could not be ended; "
@@ -187,13 +193,15 @@ class _ShellHost(ProcessHost):
         """What went wrong, if anything did."""
         if not self._cleanup:
             return None
-        killer = Guarded(self._cleanup, env=self._environment(), secrets=self._secrets(), grace=0)
-        try:
-            with anyio.move_on_after(CLEANUP_SECONDS):
-                return explain_log(killer.output()) if await killer.wait() else None
-            return f"It took over {CLEANUP_SECONDS:g} s."
-        finally:
-            await killer.stop()
+        async with time_limit(CLEANUP_SECONDS):
+            killer = await start_guarded(
+                lambda: Guarded(self._cleanup, env=self._environment(), secrets=self._secrets(), grace=0)
+            )
+            try:
+                return explain_log(await killer.read_output()) if await killer.wait() else None
+            finally:
+                await killer.stop()
+        return f"It took over {CLEANUP_SECONDS:g} s."
 
     def _words(self) -> list[str]:
         return self._split
@@ -270,7 +278,7 @@ def _require_program(program: str) -> None:
 
 
 async def _closes(port: int) -> bool:
-    with anyio.move_on_after(_PORT_CLOSE_SECONDS):
+    async with time_limit(_PORT_CLOSE_SECONDS):
         while True:
             try:
                 await (await anyio.connect_tcp("127.0.0.1", port)).aclose()

@@ -23,7 +23,7 @@ RUNNER = """
 import os, signal, sys, time
 from cliphive.serve.hosts.guarded import Guarded
 signal.signal(signal.SIGINT, lambda *_: print(flush=True))
-child = Guarded(sys.argv[2:], grace=0.2)
+child = Guarded(sys.argv[2:], grace=1000 if sys.argv[1] == "patient" else 0.2)
 if sys.argv[1] == "fork" and not os.fork():
     sys.stdin.read()
     os._exit(0)
@@ -51,6 +51,12 @@ def bystander(tmp_path_factory):
 def start_runner(mode, folder):
     command = [sys.executable, "-c", RUNNER, mode, *stubborn.command(folder)]
     return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True)
+
+
+def change_guardian(monkeypatch, folder, code):
+    run = f"runpy.run_path({guardian.__file__!r}, {{}}, '__main__')"
+    (folder / "changed.py").write_text(f"import os, runpy, sys, time\n{code}\n{run}")
+    monkeypatch.setattr(guardian, "__file__", str(folder / "changed.py"))
 
 
 async def output_of(code, **options):
@@ -107,18 +113,45 @@ async def test_the_tree_ends_after_the_runner_is_killed(tmp_path, mode, kill):
         await until(lambda: not survivors(tree), 10)
 
 
-async def test_the_commands_process_group_ends_when_runner_and_guardian_are_both_killed(tmp_path):
-    with start_runner("plain", tmp_path) as runner:
+@pytest.mark.parametrize("while_ending", [False, True])
+async def test_the_tree_ends_when_runner_and_guardian_are_both_killed(tmp_path, while_ending):
+    with start_runner("patient", tmp_path) as runner:
         tree = await started(tmp_path)
         its_guardian = psutil.Process(int(runner.stdout.readline()))
         await until(lambda: any("backstop" in child.cmdline() for child in its_guardian.children()))
+        tree |= {str(child.pid): child for child in its_guardian.children()}
+        if while_ending:
+            runner.kill()
+            await until(lambda: not is_running(tree["plain"]))
         its_guardian.kill()
         runner.kill()
-    try:
-        await until(lambda: survivors(tree) == ["session", "daemon"], 10)
-    finally:
-        for name in survivors(tree):
-            tree[name].kill()
+    await until(lambda: not survivors(tree), 30)
+
+
+async def test_a_worker_that_a_killed_guardian_never_saw_is_found_by_its_mark(tmp_path, monkeypatch):
+    change_guardian(monkeypatch, tmp_path, "os.pwrite = lambda *_: None")
+    child = Guarded(stubborn.command(tmp_path))
+    tree = await started(tmp_path)
+    its_guardian = psutil.Process(child._guardian.pid)
+    await until(lambda: any("backstop" in child.cmdline() for child in its_guardian.children()))
+    its_guardian.kill()
+    await until(lambda: not survivors(tree), 30)
+    await child.stop()
+
+
+async def test_the_tree_ends_while_every_write_to_a_disk_hangs(tmp_path, monkeypatch):
+    hang = (
+        "write = os.write; os.write = os.pwrite = lambda fd, *data: time.sleep(150 * fd) or write(fd, *data)"
+    )
+    change_guardian(monkeypatch, tmp_path, hang)
+    child = Guarded(stubborn.command(tmp_path), log=tmp_path / "log", grace=0.2)
+    tree = await started(tmp_path)
+    os.kill(child._guardian.pid, signal.SIGTERM)
+    with anyio.fail_after(30):
+        assert await child.wait() == 0
+    assert survivors(tree) == []
+    await child.stop()
+    assert child.output() == ""
 
 
 async def test_nothing_is_left_of_a_runner_killed_during_start_up(tmp_path):
@@ -165,6 +198,9 @@ async def test_survivors_are_named_and_a_later_stop_tries_again(tmp_path, monkey
     child = Guarded(stubborn.command(tmp_path))
     tree = await started(tmp_path)
     await noted(child, tree)
+    for process in psutil.Process(child._guardian.pid).children():
+        if "backstop" in process.cmdline():
+            process.kill()
     os.kill(child._guardian.pid, signal.SIGKILL)
     await child.wait()
     with monkeypatch.context() as patch:
@@ -179,11 +215,7 @@ async def test_survivors_are_named_and_a_later_stop_tries_again(tmp_path, monkey
 @pytest.mark.skipif(not os.access("/bin/ps", os.X_OK), reason="needs ps")
 async def test_without_proc_or_a_subreaper_only_a_daemon_escapes(tmp_path, monkeypatch):
     """The code for macOS, run here."""
-    script = (
-        f"import runpy, sys; sys.platform = 'other'; runpy.run_path({guardian.__file__!r}, {{}}, '__main__')"
-    )
-    (tmp_path / "elsewhere.py").write_text(script)
-    monkeypatch.setattr(guardian, "__file__", str(tmp_path / "elsewhere.py"))
+    change_guardian(monkeypatch, tmp_path, "sys.platform = 'other'")
     child = Guarded(stubborn.command(tmp_path), grace=0)
     tree = await started(tmp_path)
     daemon = tree.pop("daemon")

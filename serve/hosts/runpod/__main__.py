@@ -1,6 +1,4 @@
-"""What a lease's watcher runs when the runner has died: delete the pod of the lease named."""
-
-import sys
+"""What a lease's watcher runs when the runner has died: delete the pod of its lease."""
 
 import anyio
 
@@ -10,5 +8,5 @@ from .ending import end_abandoned
 # Nobody is waiting, and a laptop's network may need a while to come back.
 _PATIENCE = 300.0
 
-if isinstance(lease := leases.read(sys.argv[1]), leases.PodLease):
+if isinstance(lease := leases.watched(), leases.PodLease):
     anyio.run(end_abandoned, lease, _PATIENCE)

@@ -6,8 +6,10 @@ import time
 import anyio
 
 from ....contracts.errors import NotEnded
+from ...blocking import clean_up, run_blocking
 from .. import leases
 from ..leases import PodLease
+from ..waits import time_limit
 from .api import ApiError, PodApi
 from .request import api_url
 
@@ -26,8 +28,9 @@ async def end_pod(api: PodApi, lease: PodLease, patience: float) -> None:
     cause = "RunPod did not answer"
     pause = 0.25
     hidden_until = anyio.current_time() + max(0.0, lease.hidden_until - time.time())
-    with anyio.move_on_at(max(anyio.current_time() + patience, hidden_until + 5)) as limit:
+    async with time_limit(max(patience, hidden_until + 5 - anyio.current_time())) as left:
         while True:
+            conclusive = anyio.current_time() >= hidden_until
             refused: ApiError | None = None
             for pod_id in sorted(undeleted):
                 try:
@@ -47,12 +50,12 @@ async def end_pod(api: PodApi, lease: PodLease, patience: float) -> None:
                 cause = str(refused or "it is still listed")
                 found, undeleted = True, listed
                 if not listed <= known:
-                    limit.deadline = anyio.current_time() + patience
+                    left.seconds = patience
                     known |= listed
                     continue
             elif refused:  # a list that lags proves nothing against a delete that failed
                 cause = str(refused)
-            elif found or anyio.current_time() >= hidden_until:
+            elif found or conclusive:
                 if found or api.account == lease.account or time.time() > lease.ends_at:
                     return
                 cause = "it was rented with another key than this one, which does not see it"
@@ -77,9 +80,9 @@ def _how_to_end(lease: PodLease, ids: list[str], cause: str) -> str:
 
 async def end_abandoned(lease: PodLease, patience: float = 30.0) -> None:
     """End the pod of a lease that has no owner, then remove the lease."""
-    api = PodApi(lease.api_url)
+    api = await run_blocking(PodApi, lease.api_url)
     if api.account != lease.account and lease.api_url != api_url():
         cause = f"it was rented at {lease.api_url}, and the key that is set now is another server's"
         raise NotEnded(_how_to_end(lease, [lease.pod_id] if lease.pod_id else [], cause))
     await end_pod(api, lease, patience)
-    leases.remove(lease)
+    await clean_up(lambda: leases.remove(lease))

@@ -19,6 +19,7 @@ from ....contracts.errors import NotEnded, ServerLost, SetupError
 from ....contracts.hosts import Endpoint
 from ....contracts.pods import PodSettings
 from ....contracts.profile import Profile
+from ...blocking import clean_up, run_blocking
 from ...secrets import in_environment, in_value, in_words
 from .. import leases
 from ..leases import Holder, PodLease
@@ -77,7 +78,7 @@ class RunPodHost:
         self._log: list[LogLine] = []
         self._old_lines: set[LogLine] = set()
         self._last_running: Pod | None = None
-        self._restarting_until = 0.0
+        self._restarting_until = self._last_look = 0.0
         self._crashed = False
 
     def _notice(self, text: str) -> None:
@@ -98,10 +99,10 @@ class RunPodHost:
             self._notice(f"Already on this RunPod account, and left alone: {len(pods)} pod(s): {shown}.")
         self._catalog = await self._api.prices(settings.cloud)
         price = self._price(settings.gpus[0])
-        seconds = self._allowed_seconds(price)
+        seconds = await run_blocking(self._allowed_seconds, price)
         async with self._api.client() as client:
             is_public = await request.check_weights(client, self._model, settings, self._notice)
-        self._hub_token = "" if is_public else request.token_for_pod(settings)
+        self._hub_token = "" if is_public else await run_blocking(request.token_for_pod, settings)
         self._notice(
             f"{settings.gpu_count} x {settings.gpus[0]} costs ${price - self._disk_price:.2f} an hour"
             f"{'' if settings.gpus[0] in self._catalog else ' (assumed)'}, and {settings.disk_gb} GB of disk "
@@ -117,7 +118,7 @@ class RunPodHost:
     async def _end_earlier_pods(self) -> None:
         """A killed try at this run may have left one, and a resume must not make it two."""
         run = str(self._run.absolute()) if self._run else None
-        for lease in leases.abandoned() if run else ():
+        for lease in await run_blocking(leases.abandoned) if run else ():
             if isinstance(lease, PodLease) and lease.run == run:
                 self._notice(f"Ending the abandoned {lease} first.")
                 await end_abandoned(lease, self._settings.delete_seconds)
@@ -138,15 +139,15 @@ class RunPodHost:
     async def start(self) -> Endpoint:
         run = str(self._run.absolute()) if self._run else None
         lease = PodLease(api_url=self._api.url, account=self._api.account, run=run, may_exist=False)
-        self._holder = holder = Holder(lease, ender=__name__.rpartition(".")[0])
+        self._holder = holder = await leases.hold(lease, ender=__name__.rpartition(".")[0])
         gpu, pod = await self._rent(holder)
         self._pod_id = pod.id
         self.usd_per_hour = self._with_disk(pod.cost) if pod.cost else holder.lease.usd_per_hour
         planned = holder.lease.usd_per_hour
-        holder.update(pod_id=pod.id, usd_per_hour=self.usd_per_hour)
+        await holder.note(pod_id=pod.id, usd_per_hour=self.usd_per_hour)
         self._notice(f"Rented pod {pod.id} ({gpu}) at ${self.usd_per_hour:.2f} an hour, with its disk.")
         if self.usd_per_hour > planned:
-            holder.update(seconds=self._allowed_seconds(self.usd_per_hour))
+            await holder.note(seconds=await run_blocking(self._allowed_seconds, self.usd_per_hour))
         return Endpoint(
             base_url=request.proxy_url(pod.id) + "/v1",
             api_key=self._server_key,
@@ -182,7 +183,7 @@ class RunPodHost:
                     "or set capacity_seconds or a lower min_cuda in [runpod]; if not, the reason given names "
                     "a setting to change."
                 )
-            holder.beat()
+            await holder.beat()
             await anyio.sleep(10 * self._settings.poll_seconds)
 
     def _plan(self, holder: Holder[PodLease], gpu: str) -> dict[str, object]:
@@ -221,8 +222,8 @@ class RunPodHost:
                 pause = max(pause, error.retry_after or 0.0)
             if anyio.current_time() - pinged >= ping_seconds:
                 pinged = anyio.current_time()
-                holder.beat()
                 await self._ping()
+                await holder.beat()
             await anyio.sleep(min(pause, ping_seconds))
 
     async def _look(self, holder: Holder[PodLease]) -> str | None:
@@ -238,7 +239,7 @@ class RunPodHost:
             )
             return f"is gone: pod {self._pod_id} was deleted {why}"
         if holder.lease.hidden_until:
-            holder.update(hidden_until=0.0)
+            await holder.note(hidden_until=0.0)
         self.usd_per_hour = self._with_disk(pod.cost) if pod.cost else self.usd_per_hour
         if pod.status in ("EXITED", "ERROR"):
             return f"has ended: pod {pod.id} is {pod.status}"
@@ -248,6 +249,8 @@ class RunPodHost:
             self._last_running = pod
         elif anew:  # each restart is reported once
             self._last_running = None
+        # It started anew at some time since the last look, which a pause may have put long ago.
+        since, self._last_look = self._last_look, anyio.current_time()
         for entry in (entry for entry in self._log if entry not in self._old_lines):
             if entry.source == "system" and _NO_CONTAINER.search(entry.line):
                 return f"never ran: RunPod cannot start the container of pod {pod.id}"
@@ -255,7 +258,7 @@ class RunPodHost:
                 self._crashed = True
                 status = entry.line.partition(EXITED)[2].strip()
                 return f"exited with status {status}" if status else "crashed while starting"
-        if anew and anyio.current_time() >= self._restarting_until:
+        if anew and since >= self._restarting_until:
             self._crashed = True
             return f"crashed: the container of pod {pod.id} started anew"
         return None
@@ -303,9 +306,9 @@ class RunPodHost:
                 if holder.lease.may_exist:
                     await end_pod(self._api, holder.lease, self._settings.delete_seconds)
             except NotEnded:
-                holder.leave()
+                await clean_up(holder.leave)
                 raise
-        holder.release()
+        await clean_up(holder.release)
         self._holder = None
         self.usd_per_hour = 0.0
         if self._pod_id:

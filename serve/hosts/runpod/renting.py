@@ -9,8 +9,10 @@ import anyio
 import tenacity
 
 from ....contracts.errors import SetupError
+from ...blocking import run_blocking
 from ...retry import ATTEMPTS, with_retries
 from ..leases import Holder, PodLease
+from ..waits import time_limit
 from .api import REQUEST_SECONDS, ApiError, NotSent, Pod, PodApi
 
 _DOUBTFUL_CREATES = 2
@@ -51,21 +53,29 @@ def _had_no_effect(error: ApiError) -> bool:
 async def create_once(
     api: PodApi, holder: Holder[PodLease], body: Callable[[], dict[str, object]], listing_seconds: float
 ) -> Pod:
-    """Create the lease's pod. Whenever this is interrupted, the lease says how long to look for it."""
+    """Create the lease's pod, with the request that ``body`` blocks to make.
+
+    Whenever this is interrupted, the lease says how long to look for the pod.
+    """
 
     async def attempt() -> Pod:
-        request, may_have_existed = body(), holder.lease.may_exist
-        holder.update(hidden_until=time.time() + REQUEST_SECONDS + listing_seconds, may_exist=True)
-        hidden = listing_seconds
+        request, may_have_existed = await run_blocking(body), holder.lease.may_exist
+        holder.change(hidden_until=time.time() + REQUEST_SECONDS + listing_seconds, may_exist=True)
+        may_be_made = False
         try:
-            return await api.create(request)
+            await run_blocking(holder.save)
+            may_be_made = True
+            pod = await api.create(request)
+            holder.change(pod_id=pod.id)
+            return pod
         except ApiError as error:
-            if _had_no_effect(error) or not error.in_doubt:
-                hidden = 0.0
-                holder.update(may_exist=may_have_existed)
+            may_be_made = error.in_doubt and not _had_no_effect(error)
             raise
         finally:
-            holder.update(hidden_until=time.time() + hidden)
+            await holder.note(
+                may_exist=may_be_made or may_have_existed,
+                hidden_until=time.time() + (listing_seconds if may_be_made else 0.0),
+            )
 
     doubts = 0
     while True:
@@ -85,7 +95,7 @@ async def create_once(
 
 async def _find(api: PodApi, lease: PodLease) -> Pod | None:
     """The pod of that name, or ``None`` once a list that would have shown it does not."""
-    with anyio.move_on_after(lease.hidden_until - time.time() + 2 * REQUEST_SECONDS):
+    async with time_limit(lease.hidden_until - time.time() + 2 * REQUEST_SECONDS):
         while True:
             conclusive = time.time() >= lease.hidden_until
             with suppress(ApiError):

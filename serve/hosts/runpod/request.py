@@ -11,6 +11,7 @@ import httpx
 
 from ....contracts.errors import SetupError
 from ....contracts.pods import PodSettings
+from ...blocking import run_blocking
 from ...environment import sources
 from . import in_pod
 
@@ -73,7 +74,7 @@ async def check_weights(
     offline = os.environ.get("HF_HUB_OFFLINE", "").lower() in ("1", "true", "yes", "on")
     if offline or "HF_TOKEN" in settings.env or not re.fullmatch(r"[\w.-]+/[\w.-]+", model):
         return False
-    token = _hub_token()
+    token = await run_blocking(_hub_token)
     hub = (os.environ.get("HF_ENDPOINT") or "https://huggingface.co").rstrip("/")
     try:
         with anyio.fail_after(5):
