@@ -1,6 +1,7 @@
 """One clip's calls: replayed from the journal, or sent through the limiter and recorded."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import AsyncGenerator, Iterator, Sequence
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
 
@@ -10,20 +11,22 @@ import msgspec
 from ..contracts.base import digest
 from ..contracts.calls import CallNeed
 from ..contracts.errors import AccessDenied, CallError, cause_chain
-from ..contracts.events import JoltFound
+from ..contracts.events import JoltFound, typed
 from ..contracts.media import ClipInfo, Jolt, MediaSpec
 from ..contracts.model import Completion, Request, Usage
 from ..contracts.profile import Profile
-from ..contracts.records import CallRecord, FailureRecord, Record
+from ..contracts.records import CallRecord, FailureRecord, Record, SceneRecord
 from ..serve import video
 from ..serve.model.tokens import media_tokens, text_tokens
 from ..serve.retry import with_retries
 from .clock import ClipClock
 from .frames import ClipFrames, Decoder
-from .limiter import Seat
+from .index import jolt_key, refusal_key
+from .limiter import Permit, Seat
 from .recorder import Listener, Recorder
 from .supervisors.availability import DRAIN_SECONDS
 from .supervisors.pod import Server
+from .supervisors.suspects import Call
 from .tasks import Turns, open_nursery
 
 
@@ -94,9 +97,12 @@ class ClipCalls:
         await anyio.lowlevel.checkpoint()
 
     async def jolt(self, clip: ClipInfo, camera: int) -> Jolt:
-        jolt = self._context.recorder.recall_jolt(clip.sha256, camera) or await self._context.decoder.run(
-            clip.path, lambda: video.find_jolt(clip, camera), self._clock
-        )
+        kept = await self._context.recorder.recall(self._clip, jolt_key(clip.sha256, camera))
+        if kept is not None and isinstance(event := typed(kept), JoltFound):
+            jolt = event.jolt
+        else:
+            find = partial(video.find_jolt, clip, camera)
+            jolt = await self._context.decoder.run(clip.path, find, self._clock)
         await self.record(JoltFound(jolt=jolt, sha256=clip.sha256, camera=camera).record(self._clip))
         return jolt
 
@@ -121,10 +127,14 @@ class ClipCalls:
     async def _recall(
         self, request: Request, media: MediaSpec | None, keys: dict[int, str]
     ) -> dict[int, CallRecord]:
-        recalled = ((index, self._context.recorder.recall(self._clip, key)) for index, key in keys.items())
-        found = {index: record for index, record in recalled if record is not None}
-        if found:
-            await anyio.lowlevel.checkpoint()
+        recall = partial(self._context.recorder.recall, self._clip)
+        recalled = {index: await recall(key) for index, key in keys.items()}
+        found = {index: record for index, record in recalled.items() if isinstance(record, CallRecord)}
+        # The one failure that is replayed: a table now would change each prompt whose reply is paid for.
+        if request.purpose == "scene" and not found:
+            scene = await recall(refusal_key(self._clip))
+            if isinstance(scene, SceneRecord):
+                raise CallError(scene.refusal or "", kind="refused")
         # A borrowed reply is copied here with its frames, so that this folder stands alone.
         borrowed = [index for index, record in found.items() if record.clip != self._clip]
         if borrowed and media is not None:
@@ -148,7 +158,9 @@ class ClipCalls:
     async def _send(self, group: _Samples, found: dict[int, CallRecord]) -> None:
         need = self._need(group)
         try:
-            await with_retries(lambda: self._attempt(group, need, found), partial(self._failed, group))
+            with self._context.server.suspects.watching(self._clip) as call:
+                attempt = partial(self._attempt, group, need, call, found)
+                await with_retries(attempt, partial(self._failed, group))
         except CallError as error:
             group.error = error
             self._failed(group, error, None)
@@ -168,7 +180,22 @@ class ClipCalls:
             sequences=len(group.samples),
         )
 
-    async def _attempt(self, group: _Samples, need: CallNeed, found: dict[int, CallRecord]) -> None:
+    @asynccontextmanager
+    async def _cleared(self, need: CallNeed, call: Call) -> AsyncGenerator[Permit]:
+        """Wait until the limiter, the spend cap, the disk and the server all allow one attempt."""
+        server = self._context.server
+        while True:
+            async with self._seat.call(need) as permit, server.spend.paying():
+                await server.availability.wait_open()
+                await self._context.recorder.check()
+                if server.availability.is_open and server.suspects.may_send(call):
+                    yield permit
+                    return
+            await server.suspects.wait_turn(call)
+
+    async def _attempt(
+        self, group: _Samples, need: CallNeed, call: Call, found: dict[int, CallRecord]
+    ) -> None:
         server = self._context.server
         request = msgspec.structs.replace(group.request, seed=group.request.seed + group.samples.start)
         group.attempts += 1
@@ -176,13 +203,13 @@ class ClipCalls:
         attachment = None if group.media is None else await self._frames.attachment(group.media)
         queued = anyio.current_time()
         with self._clock.counting("queued"):
-            async with self._seat.call(need) as permit, server.spend.paying():
-                await server.availability.wait_open()
+            async with self._cleared(need, call) as permit:
                 sent = anyio.current_time()
                 group.queue_seconds += sent - queued
                 try:
                     with (
                         self._clock.counting("served"),
+                        server.suspects.flight(call),
                         server.availability.flight(self._context.call_timeout),
                     ):
                         completion = await server.model.complete(

@@ -8,7 +8,15 @@ import msgspec
 
 from ..contracts.answers import Answer, ClipResult
 from ..contracts.calls import Calls
-from ..contracts.errors import CallError, ClipError, CliphiveError, EngineError, UnreadableClip, cause_chain
+from ..contracts.errors import (
+    CallError,
+    ClipError,
+    CliphiveError,
+    EngineError,
+    SetAside,
+    UnreadableClip,
+    cause_chain,
+)
 from ..contracts.events import ClipStarted
 from ..contracts.media import ClipInfo
 from ..contracts.records import AnswerRecord, FailureRecord, Record, end_record
@@ -45,6 +53,7 @@ async def clip_actor(
         calls = ClipCalls(context, clip.id, seat, ClipClock(scope), listen)
         calls.append(ClipStarted().record(clip.id))
         try:
+            await context.recorder.flush()  # if the clip kills this process, that record names it
             result = await _run_until_deadline(plan, clip, through(calls), scope, deadline)
         except Exception as caught:  # a bug in a user's strategy or engine costs its clip alone
             error = _bare(caught)
@@ -53,6 +62,10 @@ async def clip_actor(
             failure, result = _failure(clip.id, error)
             result = msgspec.structs.replace(result, answers=tuple(answers[turn] for turn in sorted(answers)))
             calls.append(failure)
+        finally:
+            cause = context.server.suspects.release(clip.id)
+    if cause is not None and result.outcome == "failed":
+        result = msgspec.structs.replace(result, outcome="set_aside", error=cause, retryable=False)
     calls.append(end_record(result, anyio.current_time() - began))
     await context.recorder.flush()
     return result
@@ -119,6 +132,8 @@ def _failure(clip: str, error: BaseException) -> tuple[FailureRecord, ClipResult
             failure = FailureRecord(clip=clip, phase="decode", kind="unreadable", causes=causes)
         case EngineError():
             failure = FailureRecord(clip=clip, phase="engine", kind="engine", causes=causes)
+        case SetAside():
+            failure = FailureRecord(clip=clip, phase="call", kind="set_aside", causes=causes)
         case _OutOfTime():
             failure = FailureRecord(clip=clip, phase="call", kind="timeout", causes=causes)
         case _:

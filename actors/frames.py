@@ -1,18 +1,22 @@
 """One clip's media: decoded on first need, recorded, encoded once, and shared by its calls."""
 
+import errno
+import hashlib
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Generator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TypeVar
 
 import anyio
 
-from ..contracts.errors import UnreadableClip
+from ..contracts.errors import RunStopped, UnreadableClip
 from ..contracts.media import Media, MediaSpec
 from ..contracts.model import Attachment, Model
 from ..contracts.profile import Profile
 from ..contracts.records import MediaRecord
-from .clock import ClipClock
+from ..serve.blocking import in_thread
+from .clock import ClipClock, time_limit
 from .recorder import Recorder
 from .tasks import Turns
 
@@ -32,12 +36,28 @@ class Decoder:
         clock = clock or ClipClock(anyio.CancelScope())
         with clock.counting("queued"):
             async with self.threads:
-                with clock.counting("served"), anyio.move_on_after(self.timeout):
-                    own_thread = anyio.CapacityLimiter(1)
-                    return await anyio.to_thread.run_sync(work, abandon_on_cancel=True, limiter=own_thread)
+                with clock.counting("served"), _naming_the_file_limit():
+                    async with time_limit(self.timeout):
+                        return await in_thread(work)
         raise UnreadableClip(
             f"Reading {path} did not end within {self.timeout:g} s. Re-encode the file, or raise --stall."
         )
+
+
+@contextmanager
+def _naming_the_file_limit() -> Generator[None]:
+    try:
+        yield
+    except (UnreadableClip, OSError) as error:
+        cause: BaseException | None = error
+        while cause is not None and getattr(cause, "errno", None) not in (errno.EMFILE, errno.ENFILE):
+            cause = cause.__cause__ or cause.__context__
+        if cause is None:
+            raise
+        raise RunStopped(
+            "Too many files are open to read a clip. Raise `ulimit -n` or lower --concurrency, then run the "
+            "same command to resume."
+        ) from cause
 
 
 class ClipFrames:
@@ -75,6 +95,7 @@ class ClipFrames:
         except UnreadableClip as error:
             self._unreadable[spec.key] = str(error)
             raise
+        await self._recorder.store_frames(dict(zip(record.files, media.jpegs, strict=True)))
         self._tell(record)
         return media
 
@@ -90,6 +111,6 @@ class ClipFrames:
             times=media.times,
             width=spec.width,
             height=spec.height,
-            files=self._recorder.store_frames(media.jpegs),
+            files=tuple(hashlib.sha256(jpeg).hexdigest()[:32] + ".jpg" for jpeg in media.jpegs),
             seconds=seconds,
         )

@@ -1,28 +1,36 @@
 """The only writer of one process's records.
 
-A record is handed to the kernel at once, with no ``await`` in between, so neither cancellation nor
-``kill -9`` can lose a reply that has arrived. Waiting for the disk is then shared: one ``fsync``
-covers every record written before it began.
+A record goes to a writer thread at once, with no ``await`` in between, so no cancellation can lose a reply
+that has arrived, and a stuck disk holds up no event loop. Waiting for the disk is then shared: one
+``fsync`` covers every record appended before it began.
 """
 
-import hashlib
 import json
+import math
 import os
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+import threading
+from collections import deque
+from collections.abc import Callable, Generator, Mapping
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
+from typing import TypeVar
 
 import anyio
 import msgspec
 
-from ..contracts.errors import CLOSED, RunStopped
+from ..contracts.errors import CLOSED, RunStopped, StorageError
 from ..contracts.events import Event
-from ..contracts.media import Jolt
-from ..contracts.records import CallRecord, Record
+from ..contracts.records import Record
+from ..serve.blocking import Worker, in_thread
 from ..serve.files import storage_errors, write_atomically
-from .journal import ReplyIndex, whole_length
+from .index import ReplyIndex
+from .journal import whole_length
 
+T = TypeVar("T")
 Listener = Callable[[Record], object]
+
+CHECK_EVERY = 1.0
+"""Seconds for which a record file that took a flush is trusted to take more."""
 
 
 class Recorder:
@@ -37,111 +45,188 @@ class Recorder:
             listener(record)
 
     async def flush(self) -> None:
-        """Wait until all that was appended is on disk."""
+        """Wait until all that was appended is on disk. Raises ``StorageError``."""
+
+    async def check(self) -> None:
+        """Raises ``StorageError`` if a reply could not be kept now. Call it before buying one."""
 
     def event(self, event: Event, clip: str | None = None) -> None:
         self.note(event.record(clip))
 
     def note(self, record: Record) -> None:
-        """Append a record that nothing depends on, so that a full disk cannot get in the way of clean-up."""
+        """Append a record that nothing depends on, even if the recorder may be closed."""
         with suppress(RunStopped):
             self.append(record)
 
-    @property
-    def path(self) -> Path | None:
-        """Its record file."""
+    async def recall(self, clip: str, key: str) -> Record | None:
+        """The reply already paid for under this key, or another record that ``ReplyIndex`` finds."""
         return None
 
-    def recall(self, clip: str, key: str) -> CallRecord | None:
-        """The reply already paid for under this key, if there is one."""
-        return None
+    async def reload(self) -> None:
+        """Recall what other processes have recorded in the folder, too. No clip may be under way."""
 
-    def recall_jolt(self, sha256: str, camera: int) -> Jolt | None:
-        return None
-
-    def claim(self, clip: str, sha256: str) -> str:
+    async def claim(self, clip: str, sha256: str) -> str:
         """An id for this content that no other content has in the journal."""
         return clip
 
-    def store_frames(self, jpegs: Sequence[bytes]) -> tuple[str, ...]:
-        """Keep frames by content hash and return their file names. Blocking."""
-        return tuple(hashlib.sha256(jpeg).hexdigest()[:32] + ".jpg" for jpeg in jpegs)
+    async def store_frames(self, jpegs: Mapping[str, bytes]) -> None:
+        """Keep frames under these file names."""
 
 
 class FileRecorder(Recorder):
-    """Appends to ``path``, which the caller has locked. Without an ``index`` it replays nothing."""
+    """Appends to ``path``, which the caller has locked. Opening and closing it are blocking.
 
-    def __init__(self, path: Path, media: Path, index: ReplyIndex | None, listener: Listener | None) -> None:
+    Without an ``index`` it replays nothing. A disk that takes over ``patience`` seconds counts as stuck.
+    """
+
+    def __init__(
+        self,
+        path: Path,
+        index: ReplyIndex | None = None,
+        listener: Listener | None = None,
+        patience: float = math.inf,
+    ) -> None:
         super().__init__(listener)
-        self._path = path
-        self._media = media
-        self._index = index
-        self._thread = anyio.CapacityLimiter(1)
+        self.path, self._run, self._index, self.patience = path, path.parent.parent, index, patience
+        self._unwritten = deque[bytes]()
+        self._appended = self._flushed = 0
+        self._writing = threading.Lock()
         self._flushing: anyio.Event | None = None
+        self._failure: StorageError | None = None
+        self._checked_at = -math.inf
+        self._is_closed = False
         with storage_errors(path):
-            path.parent.mkdir(parents=True, exist_ok=True)
+            path.parent.mkdir(exist_ok=True)
             self._file = path.open("ab", buffering=0)
-            self._length = self._flushed = whole_length(path)
+            self._length = whole_length(path)
             self._file.truncate(self._length)  # a torn line would swallow the next record
         with suppress(OSError):  # some file systems cannot
             _sync_folder(path.parent)
-
-    @property
-    def path(self) -> Path:
-        return self._path
+        self._writer = Worker("recorder")
 
     def close(self) -> None:
-        self._file.close()
+        self._is_closed = True
+        self._writer.finish()
+        with suppress(StorageError, OSError), self._file:
+            self._sync(self._flushed < self._appended)
 
     def append(self, record: Record) -> None:
-        if self._file.closed:
+        if self._is_closed:
             raise RunStopped(CLOSED)
-        line = _encode(record) + b"\n"
-        with storage_errors(self._path):
-            try:
-                written = 0
-                while written < len(line):
-                    written += self._file.write(line[written:])
-            except OSError:
-                self._file.truncate(self._length)
-                raise
-        start, self._length = self._length, self._length + len(line)
+        self._unwritten.append(_encode(record) + b"\n")
+        self._appended += 1
+        self._writer.submit(self._try_to_write)
         if self._index is not None:
-            self._index.add(record, self._path, start, self._length)
+            self._index.expect(record)
         super().append(record)
 
     async def flush(self) -> None:
-        target = self._length
-        while self._flushed < target and not self._file.closed:
-            if self._flushing is not None:
-                await self._flushing.wait()
-                continue
-            self._flushing, length = anyio.Event(), self._length
+        target = self._appended
+        while self._flushed < target and not self._is_closed:
+            await self._flush_once()
+
+    async def check(self) -> None:
+        if anyio.current_time() >= self._checked_at + CHECK_EVERY and not self._is_closed:
+            await self._flush_once()
+
+    async def recall(self, clip: str, key: str) -> Record | None:
+        if (index := self._index) is None or not index.may_hold(key):
+            return None
+
+        def find() -> Record | None:
+            self._write()
+            return index.find(clip, key, self.path)
+
+        return await self._on_disk(find)
+
+    async def reload(self) -> None:
+        if (index := self._index) is not None:
+            await self._on_disk(lambda: index.load(self._run))
+
+    async def claim(self, clip: str, sha256: str) -> str:
+        index = self._index
+        return clip if index is None else await self._on_disk(lambda: index.claim(clip, sha256))
+
+    async def store_frames(self, jpegs: Mapping[str, bytes]) -> None:
+        def store() -> None:
+            self._sync(False)  # or a folder that was deleted would be made again
+            for name, jpeg in jpegs.items():
+                with storage_errors(path := self._run / "media" / name):
+                    if not path.exists():
+                        write_atomically(path, jpeg)
+
+        await self._on_disk(store)
+
+    async def _flush_once(self) -> None:
+        """Make a flush, or share the outcome of the one that is under way."""
+        if self._flushing is not None:
+            await self._flushing.wait()
+        else:
+            self._flushing, self._failure, appended = anyio.Event(), None, self._appended
             try:
-                with storage_errors(self._path):
-                    await anyio.to_thread.run_sync(
-                        os.fsync, self._file.fileno(), limiter=self._thread, abandon_on_cancel=True
-                    )
-                self._flushed = length
+                await self._on_disk(lambda: self._sync(self._flushed < appended))
+                self._flushed, self._checked_at = appended, anyio.current_time()
+            except StorageError as error:
+                self._failure, self._checked_at = error, -math.inf
             finally:
                 self._flushing.set()
                 self._flushing = None
+        if self._failure is not None:
+            raise StorageError(str(self._failure)) from self._failure.__cause__
 
-    def recall(self, clip: str, key: str) -> CallRecord | None:
-        return None if self._index is None else self._index.find(clip, key)
+    async def _on_disk(self, work: Callable[[], T]) -> T:
+        for _ in range(2):  # twice, so that a pause of the whole process is not taken for a stuck disk
+            with anyio.move_on_after(self.patience / 2):
+                return await in_thread(work)
+        raise StorageError(
+            f"The disk that holds {self._run} has not answered for {self.patience:g} s. Once it is back, run "
+            "the same command to resume; if it is only slow, raise --stall."
+        )
 
-    def recall_jolt(self, sha256: str, camera: int) -> Jolt | None:
-        return None if self._index is None else self._index.find_jolt(sha256, camera)
+    def _try_to_write(self) -> None:
+        with suppress(StorageError):  # the records wait, and the next flush tries again
+            self._write()
 
-    def claim(self, clip: str, sha256: str) -> str:
-        return clip if self._index is None else self._index.claim(clip, sha256)
+    def _write(self) -> None:
+        with self._writing, storage_errors(self.path):
+            if not (count := len(self._unwritten)) or self._file.closed:
+                return
+            lines = [self._unwritten.popleft() for _ in range(count)]
+            data, written = b"".join(lines), 0
+            try:
+                while written < len(data):
+                    written += self._file.write(data[written:])
+            except OSError:
+                written = data.rfind(b"\n", 0, written) + 1
+                self._unwritten.appendleft(data[written:])
+                self._file.truncate(self._length + written)
+                raise
+            finally:
+                self._length += written
 
-    def store_frames(self, jpegs: Sequence[bytes]) -> tuple[str, ...]:
-        names = super().store_frames(jpegs)
-        for name, jpeg in zip(names, jpegs, strict=True):
-            if not (self._media / name).exists():
-                write_atomically(self._media / name, jpeg)
-        return names
+    def _sync(self, to_disk: bool) -> None:
+        """Write what waits, and see that the file is still the one that a resume would read."""
+        self._write()
+        length = self._length
+        with storage_errors(self.path), suppress(FileNotFoundError, NotADirectoryError):
+            if self._file.closed:
+                return
+            if to_disk:
+                os.fsync(self._file.fileno())
+            ours = os.fstat(self._file.fileno())
+            if os.path.samestat(ours, self.path.stat()) and ours.st_size >= length:
+                return
+        raise StorageError(
+            f"{self.path} was deleted, moved or replaced during the run, so no more replies are bought. "
+            "Put the folder back if you can, then run the same command."
+        )
+
+
+@contextmanager
+def recording_to(path: Path) -> Generator[Recorder]:
+    """For a last word, once the runner's own recorder is closed. Blocking."""
+    with closing(FileRecorder(path)) as recorder:
+        yield recorder
 
 
 def _encode(record: Record) -> bytes:

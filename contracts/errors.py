@@ -6,12 +6,14 @@
     ├─ SetupError             refused before any work; fix the input (exit 2)
     ├─ ClipError              this clip cannot finish now; the others go on
     │  ├─ UnreadableClip
+    │  ├─ SetAside
     │  ├─ CallError
     │  └─ EngineError
     ├─ RunStopped             no clip can go on; what is recorded resumes (exit 3)
     │  ├─ ServerLost
     │  │  └─ ServerNotReady
     │  ├─ AccessDenied
+    │  ├─ NoProgress
     │  ├─ DataVersionChanged
     │  ├─ StorageError
     │  ├─ SpendCapReached
@@ -72,6 +74,10 @@ class DoesNotFit(ClipError):
     """The clip cannot be shown to the model whole, or not as the settings ask."""
 
 
+class SetAside(ClipError):
+    """The clip takes the server down, so it is left for a later try."""
+
+
 class CallError(ClipError):
     """A request to the model failed. This is never the model's mistake."""
 
@@ -115,12 +121,16 @@ class AccessDenied(RunStopped):
     """Both as for ``CallError``."""
 
 
+class NoProgress(RunStopped):
+    """Every clip fails, since something that they all need is down."""
+
+
 class DataVersionChanged(RunStopped):
     """The engine's ledger is not the one that the run began with."""
 
 
 class StorageError(RunStopped):
-    """Records cannot be written, as when the disk is full."""
+    """Records cannot be written, as when the disk is full or stuck, or the run folder is gone."""
 
 
 class SpendCapReached(RunStopped):

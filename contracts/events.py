@@ -59,6 +59,12 @@ class Notice(Event, frozen=True, tag="notice"):
     message: str
 
 
+class Suspected(Event, frozen=True, tag="suspected"):
+    """The server was lost while it worked on these clips."""
+
+    clips: tuple[str, ...]
+
+
 class Spent(Event, frozen=True, tag="spend"):
     """Dollars that no call's record holds."""
 
@@ -66,6 +72,10 @@ class Spent(Event, frozen=True, tag="spend"):
     estimated: bool
     call: bool = False
     """They are the price of one call."""
+
+
+class Unpriced(Event, frozen=True, tag="unpriced"):
+    """A call that may be billed ended before any price was known. It counts at the run's highest price."""
 
 
 class InFlight(Event, frozen=True, tag="in_flight"):
@@ -118,7 +128,18 @@ def _by_name(*kinds: type[Event]) -> dict[object, type[Event]]:
 
 
 _OF_A_RUN = _by_name(
-    ServerStarting, ServerReady, ServerStopped, Opened, Closed, Stopped, Notice, Spent, InFlight, ShardEnded
+    ServerStarting,
+    ServerReady,
+    ServerStopped,
+    Opened,
+    Closed,
+    Stopped,
+    Notice,
+    Suspected,
+    Spent,
+    Unpriced,
+    InFlight,
+    ShardEnded,
 )
 _OF_A_CLIP = _by_name(ClipStarted, ClipAdded, JoltFound, CanaryPassed, CanaryNotPassed)
 

@@ -15,6 +15,9 @@ from .scene import SceneTable
 
 FORMAT_VERSION = 1
 
+SCENE_REFUSED = "scene_refused"
+"""The finding on a scene record whose request the server refused, so that the model never saw it."""
+
 
 def utc_now() -> datetime:
     return datetime.now(UTC)
@@ -94,6 +97,11 @@ class SceneRecord(_Record, frozen=True, tag="scene"):
     findings: tuple[Finding, ...] = ()
     call: str | None = None
     """``None`` when the table came from another run or from gold."""
+
+    @property
+    def refusal(self) -> str | None:
+        """Why the server refused the request or withheld its reply, if it did."""
+        return next((each.detail for each in self.findings if each.rule == SCENE_REFUSED), None)
 
 
 class AnswerRecord(_Record, frozen=True, tag="answer"):

@@ -106,6 +106,9 @@ class Experiment(Method, frozen=True):
     restart_window: Annotated[float, Meta(gt=0)] = 3600
     """In a service, ``restarts`` are allowed within any span of this many seconds."""
 
+    quick_look: bool = False
+    """For the samples: the embedded default is asked directly, about the frame before the jolt."""
+
     engine_mapping: EngineMapping = EngineMapping()
     delivery: Delivery = Delivery()
     runpod: PodSettings = PodSettings()
@@ -138,6 +141,16 @@ class Experiment(Method, frozen=True):
     def save(self, path: Path) -> None:
         """Write it as JSON, which ``load`` reads back."""
         write_atomically(path, msgspec.json.format(msgspec.json.encode(self)))
+
+    @property
+    def is_quick_look(self) -> bool:
+        names_a_model = self.model or self.base_url or self.serve_cmd or self.grid != Grid()
+        return self.quick_look and not names_a_model and self.host in (None, "local")
+
+    @property
+    def disk_patience(self) -> float:
+        """Seconds for reading one video, or for one write to the run folder."""
+        return max(self.stall, 20.0)
 
     @property
     def slice(self) -> tuple[int, int]:
@@ -192,6 +205,11 @@ def find_experiment(source: str) -> Path:
 
 _AXES = {"model": "models", "strategy": "strategies", "prompts": "prompts"}
 _PATHS = ("clips", "questions", "gold", "reuse", "stage0_from", "control", "rules")
+_ASK_FOR_MORE = {
+    *("clips", "profile", "strategy", "windows", "fps", "send_file"),
+    *("stage0_only", "stage0_from", "swap_check", "rules"),
+}
+"""The flags that a quick look would overrule, or could not follow."""
 _NAMES_OR_FILES = ("ids", "engine", "profile", "prompts", "columns", "model")
 
 
@@ -249,6 +267,8 @@ def _drop_overridden(stored: dict[str, object], flags: dict[str, object], *, bui
     ):  # its gold is for its own clips and questions
         for name in ("gold", "gates", *(("description",) if "clips" in flags else ())):
             stored.pop(name, None)
+    if _ASK_FOR_MORE & flags.keys():
+        stored.pop("quick_look", None)
     grid = stored.get("grid")
     if isinstance(grid, Grid):
         fixed = {

@@ -3,8 +3,8 @@
 import hashlib
 import os
 import unicodedata
-from collections.abc import AsyncGenerator
-from contextlib import AsyncExitStack, asynccontextmanager
+from collections.abc import AsyncGenerator, Generator
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import cast
@@ -19,14 +19,13 @@ from ..actors.tasks import Turns
 from ..contracts.errors import QueueFull, SetupError, UnreadableClip
 from ..contracts.events import ClipAdded
 from ..contracts.media import ClipInfo
+from ..serve.blocking import entering
 from ..serve.hosts.local.files import cache_folder
 from ..serve.spool import Spool
 from .experiment import Experiment
 
 ClipSource = str | os.PathLike[str] | bytes | bytearray | memoryview | ClipInfo
 """A path, a file's content, or a clip that a batch has measured and put in its manifest."""
-
-SHORTEST_DECODE_TIMEOUT = 20.0
 
 
 def new_decoder(experiment: Experiment) -> Decoder:
@@ -36,7 +35,7 @@ def new_decoder(experiment: Experiment) -> Decoder:
     cache = MediaCache(cache_folder() / "frames" if stores else None, experiment.cache_mb * 2**20)
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     threads = anyio.CapacityLimiter(min(max(2, cores), 16))
-    return Decoder(cache.get, threads, max(experiment.stall, SHORTEST_DECODE_TIMEOUT))
+    return Decoder(cache.get, threads, experiment.disk_patience)
 
 
 class Intake:
@@ -55,11 +54,12 @@ class Intake:
         async with AsyncExitStack() as stack:
             await self._enqueue(wait)
             stack.callback(self.queue.release)
+            await recorder.check()
             if isinstance(clip, ClipInfo):
                 yield clip
                 return
             info = await self._probe(clip, clip_id, stack)
-            info = msgspec.structs.replace(info, id=recorder.claim(info.id, info.sha256))
+            info = msgspec.structs.replace(info, id=await recorder.claim(info.id, info.sha256))
             if self._experiment.out is not None:  # so the second of two replays, and does not pay
                 await stack.enter_async_context(self._under_way.taking(info.id))
             added = ClipAdded(**msgspec.structs.asdict(info)).record(info.id)
@@ -90,15 +90,17 @@ class Intake:
         if isinstance(clip, str | os.PathLike):
             path = Path(clip).absolute()
             return await decoder.run(str(path), partial(probe, path, clip_id or self._name_of(path)))
-        path, name = await anyio.to_thread.run_sync(self._hold, clip, stack)
+        path, name = await stack.enter_async_context(entering(self._holding(clip)))
         try:
             return await decoder.run(str(path), partial(probe, path, clip_id or name))
         except UnreadableClip as error:  # the message may be shown to whoever uploaded it
             raise UnreadableClip(str(error).replace(str(path), f"Clip {clip_id or name}")) from None
 
-    def _hold(self, content: bytes | bytearray | memoryview, stack: AsyncExitStack) -> tuple[Path, str]:
-        """A file that lasts as long as the stack, and the content's name. Blocking."""
-        return stack.enter_context(self._spool.holding(content)), hashlib.sha256(content).hexdigest()[:16]
+    @contextmanager
+    def _holding(self, content: bytes | bytearray | memoryview) -> Generator[tuple[Path, str]]:
+        """A file with the content, and the content's name. Blocking."""
+        with self._spool.holding(content) as path:
+            yield path, hashlib.sha256(content).hexdigest()[:16]
 
     def _name_of(self, path: Path) -> str:
         root = self._experiment.clips

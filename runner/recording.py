@@ -1,13 +1,11 @@
 """A run folder that is open for writing: locked, with its manifest up to date and its replies indexed."""
 
-from collections.abc import AsyncGenerator
-from contextlib import ExitStack, asynccontextmanager, closing
+from collections.abc import AsyncGenerator, Generator
+from contextlib import asynccontextmanager, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-import anyio
-
-from ..actors.journal import ReplyIndex
+from ..actors.index import ReplyIndex
 from ..actors.logs import logged
 from ..actors.method.condition import condition_id, condition_of
 from ..actors.method.plan import Plan
@@ -17,6 +15,7 @@ from ..contracts.condition import MODEL_AXES
 from ..contracts.errors import SetupError
 from ..contracts.events import Notice
 from ..contracts.model import ServerInfo
+from ..serve.blocking import entering, run_blocking
 from .experiment import Experiment
 from .folder.locks import holding_records
 from .folder.manifest import ClipList, condition_changes, update_manifest
@@ -36,8 +35,16 @@ class RunFolder:
     index: ReplyIndex | None = None
     shard: int | None = None
 
-    def accept(self, plan: Plan, server: ServerInfo) -> str:
-        """Take the plan as the run's, now that its server has spoken. Gives the condition's id. Blocking."""
+    async def accept(self, plan: Plan, server: ServerInfo) -> str:
+        """Take the plan as the run's, now that its server has spoken. Gives the condition's id."""
+        await self.recorder.check()  # the folder may have gone while the server booted
+        notices: list[str] = []
+        condition = await run_blocking(self._accept, plan, server, notices)
+        for notice in notices:
+            self.recorder.event(Notice(message=notice))
+        return condition
+
+    def _accept(self, plan: Plan, server: ServerInfo, notices: list[str]) -> str:
         experiment = self.inputs.experiment
         if experiment.out is None or self.index is None:
             return condition_id(plan, condition_of(plan))
@@ -54,7 +61,7 @@ class RunFolder:
             # Equal calls have equal keys whoever answered them, so that is compared here.
             changes = condition_changes(read_manifest(reused), plan, server=server)
             if reasons := [changes[axis] for axis in MODEL_AXES if axis in changes]:
-                self.recorder.event(Notice(message=f"No reply of {reused} is reused: {'; '.join(reasons)}."))
+                notices.append(f"No reply of {reused} is reused: {'; '.join(reasons)}.")
             else:
                 self.index.load(reused, borrowed=True)
         return manifest.condition_id
@@ -74,22 +81,24 @@ async def open_folder(
     inputs: Inputs, clips: ClipList, listener: Listener | None, shard: int | None = None
 ) -> AsyncGenerator[RunFolder]:
     """Raises ``SetupError`` if another runner has it, or it was made under another condition."""
+    async with entering(_opened(inputs, clips, logged(inputs.experiment.out, listener), shard)) as folder:
+        yield folder
+
+
+@contextmanager
+def _opened(inputs: Inputs, clips: ClipList, listener: Listener, shard: int | None) -> Generator[RunFolder]:
     experiment = inputs.experiment
-    listener = logged(experiment.out, listener)
     if experiment.out is None:
         if experiment.reuse is not None:
             raise SetupError("reuse copies borrowed replies into a run folder, so it needs out too.")
-        await anyio.to_thread.run_sync(expected_plan, inputs, None)
+        expected_plan(inputs, None)
         yield RunFolder(inputs, clips, Recorder(listener))
         return
     run = Path(experiment.out)
-
-    def open_files(stack: ExitStack) -> RunFolder:
-        expected_plan(inputs, existing_manifest(run))  # refusals come before anything is made in the folder
-        if reused := _reused_run(experiment):
-            read_manifest(reused)
-        path = stack.enter_context(holding_records(run, experiment.slice, shard))
-        index = stack.enter_context(closing(ReplyIndex()))
+    expected_plan(inputs, existing_manifest(run))  # refusals come before anything is made in the folder
+    if reused := _reused_run(experiment):
+        read_manifest(reused)
+    with holding_records(run, experiment.slice, shard) as path, closing(ReplyIndex()) as index:
         manifest = existing_manifest(run)
         for clip in manifest.clips.values() if manifest else ():
             index.claim(clip.id, clip.sha256)
@@ -98,16 +107,8 @@ async def open_folder(
             update_manifest(
                 run, experiment, expected_plan(inputs, manifest), clips, inputs.questions.rulebook
             )
-        recorder = stack.enter_context(closing(FileRecorder(path, run / "media", index, listener)))
-        return RunFolder(inputs, clips, recorder, index, shard)
-
-    with ExitStack() as stack:
-        folder = await anyio.to_thread.run_sync(open_files, stack)
-        try:
-            yield folder
-        finally:
-            with anyio.move_on_after(5, shield=True):
-                await folder.recorder.flush()
+        with closing(FileRecorder(path, index, listener, experiment.disk_patience)) as recorder:
+            yield RunFolder(inputs, clips, recorder, index, shard)
 
 
 def _reused_run(experiment: Experiment) -> Path | None:

@@ -3,7 +3,7 @@
 import dataclasses
 import inspect
 import math
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -28,6 +28,7 @@ from ..contracts.events import Closed, Notice, Opened
 from ..contracts.hosts import Host
 from ..contracts.media import ClipInfo
 from ..contracts.records import Record
+from ..serve.blocking import run_blocking
 from ..serve.secrets import hide_address
 from .canary.run import CanaryReport, run_canary
 from .experiment import Experiment
@@ -264,14 +265,14 @@ async def open_runner(
             open_folder(inputs, ClipList(), on_record) as folder,  # the recorder
         ):
             earlier = [Path(experiment.out)] if experiment.out and experiment.spend_cap else []
-            spend = folder.new_spend(spent := await anyio.to_thread.run_sync(money_of, *earlier))
-            place = host or await anyio.to_thread.run_sync(
+            spend = folder.new_spend(spent := await run_blocking(money_of, *earlier))
+            place = host or await run_blocking(
                 choose_host, experiment, inputs.profile_for(None), None, spent.total
             )
             async with open_server(  # the pod supervisor, its health supervisor, and the rent meter
                 place, experiment, folder.recorder, spend, model=inputs.model, profile_of=inputs.profile_for
             ) as server:
-                plan = await anyio.to_thread.run_sync(make_plan, inputs, server.endpoint.model, server.info)
+                plan = await run_blocking(make_plan, inputs, server.endpoint.model, server.info)
                 async with start_runner(plan, server, folder) as runner:  # the clip actors, and their calls
                     task_status.started(runner)
                     await anyio.sleep_forever()
@@ -289,7 +290,7 @@ async def start_runner(
 ) -> AsyncGenerator[Runner]:
     """A runner on a server that is ready. Leaving the block cancels its clips, and leaves the server up."""
     experiment, recorder = folder.inputs.experiment, folder.recorder
-    condition = await anyio.to_thread.run_sync(folder.accept, plan, server.info)
+    condition = await folder.accept(plan, server.info)
     server.availability.forget_refusal()
     context = RunContext(
         server=server,
@@ -322,18 +323,3 @@ async def start_runner(
         now = server.limiter.statistics()
         waited = {limit: seconds - before.get(limit, 0) for limit, seconds in now.waited.items()}
         recorder.event(Closed(peak_in_flight=now.peak_in_flight, waited=waited))
-
-
-async def analyze_all(runner: Runner, clips: Sequence[ClipInfo], at_once: int) -> None:
-    """Analyze each clip, then once more those that failed for a reason that may have passed."""
-
-    async def work(queue: Iterator[ClipInfo], again: list[ClipInfo]) -> None:
-        for clip in queue:
-            if (await runner.analyze(clip)).retryable:
-                again.append(clip)
-
-    for _ in range(2):
-        queue, workers, clips = iter(clips), min(len(clips), at_once), list[ClipInfo]()
-        async with open_nursery() as nursery:
-            for _ in range(workers):
-                nursery.start_soon(work, queue, clips)

@@ -2,6 +2,7 @@
 
 import resource
 import shlex
+import sys
 import time
 from collections.abc import AsyncGenerator, Callable
 from contextlib import asynccontextmanager, suppress
@@ -21,6 +22,7 @@ from ..contracts.hosts import Endpoint, Host
 from ..contracts.media import Media
 from ..contracts.model import Delivery, Model, ServerInfo
 from ..contracts.profile import Profile
+from ..serve.blocking import in_thread
 from ..serve.environment import sources
 from ..serve.hosts.attached import AttachedHost
 from ..serve.hosts.flags import deciding_flags
@@ -36,6 +38,7 @@ from .private import job_secrets
 DESCRIBE_TIMEOUT = 5.0
 OPEN_FILES = 10_240
 """The most that every macOS grants."""
+_OWN_FILES = 32
 _CLIENT_MODULES = ("..serve.model.client", "..serve.model.transport", "httpcore", "httpcore2")
 """The last two are what the HTTP libraries would import with their first connection."""
 
@@ -59,7 +62,7 @@ async def open_server(
     """
     check_delivery(experiment.delivery)
     _allow_open_files()
-    probe = await anyio.to_thread.run_sync(_load_video)
+    probe = await in_thread(_load_video)
     supervisor = PodSupervisor(
         host=host,
         connect=partial(_connect, experiment.delivery),
@@ -85,7 +88,7 @@ async def open_server(
 async def _connect(delivery: Delivery, endpoint: Endpoint) -> AsyncGenerator[Model]:
     # This takes a second or more, so it happens while the server boots and before any timer starts.
     for module in _CLIENT_MODULES:
-        await anyio.to_thread.run_sync(import_module, module, __package__, abandon_on_cancel=True)
+        await in_thread(partial(import_module, module, __package__))
     async with open_model(endpoint, delivery) as model:
         yield model
 
@@ -109,10 +112,15 @@ def _load_video() -> Media:
 
 def _budget(experiment: Experiment, share: float, endpoint: Endpoint, info: ServerInfo) -> Budget:
     media_bytes = experiment.media_mb * 2**20
+    # Each call in flight takes an open file, and the records and the videos need theirs.
+    files, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    most = int(max(files - _OWN_FILES, 1) / share) if 0 <= files < OPEN_FILES else sys.maxsize
     if (fixed := experiment.concurrency) is not None:
-        return Budget(sequences=fixed, fixed=True, slots=info.slots, media_bytes=media_bytes, share=share)
+        return Budget(
+            sequences=min(fixed, most), fixed=True, slots=info.slots, media_bytes=media_bytes, share=share
+        )
     return Budget(
-        sequences=endpoint.max_sequences,
+        sequences=min(endpoint.max_sequences, most) if endpoint.max_sequences else None,
         kv_tokens=info.kv_tokens,
         block_tokens=info.block_tokens,
         batched_tokens=endpoint.max_batched_tokens,
@@ -172,6 +180,8 @@ def choose_host(
     if provider := attached_provider(experiment):
         return AttachedHost(provider.base_url, provider.api_key, boot_timeout)
     if experiment.host in (None, "local"):
+        if experiment.send_file:
+            raise SetupError("The embedded model's server takes no video files. Leave out --send-file.")
         return LocalHost(model, log=log, report=report, boot_timeout=boot_timeout, context=profile.context)
     if model is None:
         raise SetupError(f"--host {experiment.host} needs --model, such as Qwen/Qwen3-VL-8B-Instruct.")

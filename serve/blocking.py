@@ -33,7 +33,7 @@ async def run_blocking(function: Callable[P, T], *args: P.args, **kwargs: P.kwar
             running.release()
 
     try:
-        return await _in_thread(call)
+        return await in_thread(call)
     except anyio.get_cancelled_exc_class():
         if not running.acquire(blocking=False):
             await clean_up(partial(running.acquire, timeout=GRACE))
@@ -43,7 +43,7 @@ async def run_blocking(function: Callable[P, T], *args: P.args, **kwargs: P.kwar
 async def clean_up(function: Callable[[], object], seconds: float = GRACE) -> None:
     """Call a function in a thread, even when cancelled, and wait that long for it at most."""
     with anyio.move_on_after(seconds, shield=True):
-        await _in_thread(function)
+        await in_thread(function)
 
 
 @asynccontextmanager
@@ -56,7 +56,8 @@ async def entering(manager: AbstractContextManager[T]) -> AsyncGenerator[T]:
         await clean_up(stack.close)
 
 
-async def _in_thread(function: Callable[[], T]) -> T:
+async def in_thread(function: Callable[[], T]) -> T:
+    """Call a function in a thread, which a cancellation leaves behind at once."""
     # With a limiter of its own, so that threads stuck on one disk take no room from the others.
     return await anyio.to_thread.run_sync(function, abandon_on_cancel=True, limiter=anyio.CapacityLimiter(1))
 

@@ -8,7 +8,7 @@ from ...contracts.errors import CallError, ClipError
 from ...contracts.media import ClipInfo, MediaSpec
 from ...contracts.model import Reply
 from ...contracts.questions import Item, Question
-from ...contracts.records import EventRecord, SceneRecord
+from ...contracts.records import SCENE_REFUSED, EventRecord, SceneRecord
 from ...contracts.scene import SceneTable
 from . import validation
 from .asking import Asker
@@ -17,9 +17,6 @@ from .parse_scene import read_scene
 from .plan import Plan, View
 from .schemas import Schema
 from .validation import Draft
-
-SCENE_REFUSED = "scene_refused"
-"""The finding on a scene record whose request the server refused, so that the model never saw it."""
 
 
 class Clip:

@@ -4,6 +4,7 @@ import copy
 import math
 from collections.abc import Generator
 from contextlib import contextmanager
+from typing import NoReturn
 
 import anyio
 
@@ -12,6 +13,7 @@ from ...contracts.model import Usage
 
 DRAIN_SECONDS = 5.0
 """How long replies on their way are awaited once a run must stop. They are paid for."""
+TICK = 0.5
 
 
 class Availability:
@@ -24,11 +26,14 @@ class Availability:
         """Attempts that ended with no reply."""
         self.complaint: str | None = None
         """Why a caller gave up on the server: a shard saw it freeze, or another model answered."""
+        self.awake = 0.0
+        """Seconds, counted in ticks, so that Ctrl-Z, a laptop's sleep or a busy loop is blamed on no one."""
         self._open = False
         self._error: RunStopped | None = None
         self._error_until = -math.inf
         self._cause = ""
-        self._flights: set[anyio.CancelScope] = set()
+        self._flights: dict[anyio.CancelScope, float] = {}
+        """When each times out, by ``awake``."""
         self._changed = anyio.Event()
 
     @property
@@ -38,6 +43,14 @@ class Availability:
     @property
     def is_open(self) -> bool:
         return self._open
+
+    async def keep_time(self) -> NoReturn:
+        while True:
+            await anyio.sleep(TICK)
+            self.awake += TICK
+            for flight, limit in self._flights.items():
+                if self.awake > limit:
+                    flight.cancel()
 
     def open(self) -> None:
         self._open, self._error, self._error_until, self.complaint = True, None, -math.inf, None
@@ -71,16 +84,24 @@ class Availability:
             if self._open:
                 return
             await self._changed.wait()
+        await self._drain()
+        raise copy.copy(error) from error.__cause__  # one instance would gather every caller's traceback
+
+    async def stop_calls(self, error: RunStopped) -> None:
+        """The run is about to stop. Refuse new calls for a while, and await the replies on their way."""
+        self.fail(error, seconds=2 * DRAIN_SECONDS)
+        await self._drain()
+
+    async def _drain(self) -> None:
         with anyio.move_on_after(DRAIN_SECONDS):
             while self._flights:
                 await self._changed.wait()
-        raise copy.copy(error) from error.__cause__  # one instance would gather every caller's traceback
 
     @contextmanager
     def flight(self, timeout: float) -> Generator[None]:
         """Wraps one attempt. Raises ``CallError`` if it times out, or if the server is lost meanwhile."""
-        scope = anyio.CancelScope(deadline=anyio.current_time() + timeout)
-        self._flights.add(scope)
+        scope, limit = anyio.CancelScope(), self.awake + timeout
+        self._flights[scope] = limit
         try:
             with scope:
                 yield
@@ -88,11 +109,11 @@ class Availability:
             self.failures += 1
             raise
         finally:
-            self._flights.discard(scope)
+            del self._flights[scope]
             if not self._flights:
                 self._notify()
         if scope.cancelled_caught:
-            if anyio.current_time() >= scope.deadline:
+            if self.awake > limit:
                 raise CallError(f"No reply came within {timeout:g} s; raise --call-timeout.", kind="timeout")
             error = CallError(f"The call was abandoned because the server {self._cause}.", kind="connection")
             error.usage = Usage()

@@ -20,12 +20,12 @@ from ...contracts.hosts import Host
 from ...contracts.media import Media
 from ...contracts.model import Attachment, Completion, Load, Model, Reply, Request, ServerInfo, Usage
 from ...contracts.profile import Profile
+from ..clock import time_limit
 from ..tasks import open_nursery
-from .availability import Availability
+from .availability import TICK, Availability
 
 T = TypeVar("T")
 
-TICK = 0.5
 PROBE_TIMEOUT = 3.0
 DESCRIBE_TIMEOUT = 15.0
 QUIET_BEFORE_PROBING = 2.0
@@ -60,12 +60,15 @@ class Health:
         on_usage: Callable[[Usage], None],
     ) -> Ready | str:
         """Wait until a request with media gets through. Returns what went wrong, if it never does."""
-        return await _first(self._host.wait_exit, partial(self._boot, media, profile_of, on_usage))
+        return await self._watch(partial(self._boot, media, profile_of, on_usage))
 
     async def wait_trouble(self, on_load: Callable[[Load], None]) -> str:
         """Wait until the server is dead or frozen, and say which."""
         read_metrics = partial(self._read_metrics, on_load)
-        return await _first(self._host.wait_exit, self._wait_silent, self._wait_frozen, read_metrics)
+        return await self._watch(self._wait_silent, self._wait_frozen, read_metrics)
+
+    async def _watch(self, *watchers: Callable[[], Awaitable[T]]) -> T | str:
+        return await _first(self._host.wait_exit, self._availability.keep_time, *watchers)
 
     async def _boot(
         self,
@@ -73,7 +76,7 @@ class Health:
         profile_of: Callable[[ServerInfo], Profile],
         on_usage: Callable[[Usage], None],
     ) -> Ready | str:
-        deadline = anyio.current_time() + self._host.boot_timeout
+        deadline = self._availability.awake + self._host.boot_timeout
         pause, refusals, listed_at = 0.05, 0, math.inf
         while True:
             described = None
@@ -82,8 +85,8 @@ class Health:
                 if media is None:
                     return Ready(info)
                 described, attachment = Ready(info), await self._model.attach(media, profile)
-                listed_at = min(listed_at, anyio.current_time())
-                with anyio.move_on_after(self._stall + WARM_UP):
+                listed_at = min(listed_at, self._availability.awake)
+                async with time_limit(self._stall + WARM_UP):
                     completion = await self._probe(info, attachment, profile, on_usage)
                     return Ready(info, completion.model or "")
                 return self._frozen()
@@ -99,7 +102,7 @@ class Health:
                 on_usage(error.usage or Usage())
                 if self._amended_for(error):
                     continue
-                now, cause = anyio.current_time(), str(error).rstrip(".")
+                now, cause = self._availability.awake, str(error).rstrip(".")
                 # A server that lists its model has booted, so it gets only as long as a running one.
                 late = now >= deadline or (described and now >= listed_at + self._stall + WARM_UP)
                 if described and error.kind != "connection":
@@ -148,7 +151,6 @@ class Health:
     async def _wait_frozen(self) -> str:
         quiet, progress = 0.0, self._progress()
         while quiet < self._stall:
-            # Counting ticks, not the clock, keeps a laptop's sleep or a busy loop from looking like a stall.
             await anyio.sleep(TICK)
             if self._availability.complaint is not None:
                 return self._availability.complaint
@@ -161,7 +163,7 @@ class Health:
     async def _wait_silent(self) -> str:
         """Probes only when calls fail or wait, so that an idle or healthy server is left in peace."""
         failures, down_since = self._availability.failures, None
-        while down_since is None or anyio.current_time() - down_since < self._patience:
+        while down_since is None or self._availability.awake - down_since < self._patience:
             progress = self._progress()
             await anyio.sleep(QUIET_BEFORE_PROBING if down_since is None else TICK)
             failed = failures != (failures := self._availability.failures)
@@ -171,7 +173,7 @@ class Health:
                 alive = True  # too busy to answer is not dead
                 with anyio.move_on_after(PROBE_TIMEOUT):
                     alive = await self._model.alive()
-                down_since = None if alive else down_since or anyio.current_time()
+                down_since = None if alive else down_since or self._availability.awake
         return "stopped answering"
 
     async def _read_metrics(self, on_load: Callable[[Load], None]) -> str:

@@ -1,7 +1,7 @@
 """The pod supervisor: starts a host, keeps its server up, and always ends it."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 
@@ -18,7 +18,7 @@ from ...contracts.errors import (
     ServerNotReady,
     SetupError,
 )
-from ...contracts.events import Notice, ServerReady, ServerStarting, ServerStopped
+from ...contracts.events import Notice, ServerReady, ServerStarting, ServerStopped, Suspected
 from ...contracts.hosts import Endpoint, Host
 from ...contracts.media import Media
 from ...contracts.model import Model, ServerInfo
@@ -31,11 +31,14 @@ from ..recorder import Recorder
 from .availability import Availability
 from .health import Health
 from .spend import Spend
+from .suspects import Suspects
 
 LOCAL_PATIENCE = 3.0
 PROXY_PATIENCE = 60.0
 """Behind a proxy, silence is more often the network's fault than the server's."""
 RECOVERY_PAUSE = 2.0
+SHORTEST_OUTAGE = 60.0
+"""Restarts in a row share one boot timeout, or this many seconds if that is more."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,6 +51,7 @@ class Server:
     model: Model
     limiter: Limiter
     availability: Availability
+    suspects: Suspects
     spend: Spend
     report_to: Callable[[Recorder], None]
     """Send its events and its rent to another recorder from now on."""
@@ -113,6 +117,7 @@ class PodSupervisor:
             model=model,
             limiter=Limiter(self.budget(endpoint, info)),
             availability=availability,
+            suspects=Suspects(),
             spend=self.spend,
             report_to=self._report_to,
         )
@@ -137,25 +142,40 @@ class PodSupervisor:
         return replace(info, answers_as=None if answered in (asked, "") else answered)
 
     async def _keep_up(self, server: Server, health: Health) -> None:
-        availability, restarts = server.availability, deque[float]()
+        availability = server.availability
+        # Losses that are traced to a clip have a budget of their own.
+        restarts, culprits = (_Allowance(self.restarts, self.restart_window) for _ in range(2))
         while True:
             trouble = await health.wait_trouble(server.limiter.observe)
             availability.close(trouble)
-            in_a_row = 0
-            while trouble:
-                # Slow boots can outlast the window, and must not keep calls waiting for ever.
-                if in_a_row < self.restarts and self._may_restart(restarts):
-                    in_a_row += 1
-                    self._record("restart", f"The server {trouble}.")
-                    trouble = await self._restart() or await self._wait_back(server, health)
-                    continue
-                in_a_row = 0
-                cause = f"{trouble}, and --restarts {self.restarts} is used up"
-                availability.fail(ServerLost(await self._lost(server.endpoint, cause)))
+            clips, culprit = server.suspects.server_lost(trouble)
+            if clips:
+                self.recorder.event(Suspected(clips=tuple(clips)))
+            if culprit is not None and culprits.take():
+                restarts.give_back()  # the one that made it a suspect
+                trouble = await self._restart(server, health, trouble)
+            while trouble := trouble and await self._bring_back(server, health, trouble, restarts):
+                availability.fail(ServerLost(await self._lost(server.endpoint, trouble, clips)))
                 # A batch ends here. A service lives on, until the server is back or may be restarted.
-                while trouble and not self._may_restart(restarts.copy()):
+                while True:
                     await anyio.sleep(RECOVERY_PAUSE)
-                    trouble = await self._wait_back(server, health)
+                    if not (trouble := await self._wait_back(server, health)) or restarts.left():
+                        break
+
+    async def _bring_back(
+        self, server: Server, health: Health, trouble: str, restarts: "_Allowance"
+    ) -> str | None:
+        """Restart it until it is ready. Gives the reason for giving up."""
+        give_up = server.availability.awake + max(self.host.boot_timeout, SHORTEST_OUTAGE)
+        for _ in range(self.restarts):  # slow boots can outlast the window
+            if not restarts.take():
+                break
+            if (latest := await self._restart(server, health, trouble)) is None:
+                return None
+            trouble = latest
+            if server.availability.awake >= give_up:
+                return f"{trouble} after a restart"
+        return f"{trouble}, and --restarts {self.restarts} is used up"
 
     async def _wait_back(self, server: Server, health: Health) -> str | None:
         """Wait until the same model is ready again. Gives what went wrong, if it is not."""
@@ -182,21 +202,14 @@ class PodSupervisor:
     def _patience(self, endpoint: Endpoint) -> float:
         return max(min(PROXY_PATIENCE, self.stall) if endpoint.silence_limit else 0, LOCAL_PATIENCE)
 
-    def _may_restart(self, restarts: deque[float]) -> bool:
-        now = anyio.current_time()
-        while restarts and restarts[0] <= now - self.restart_window:
-            restarts.popleft()
-        if len(restarts) >= self.restarts:
-            return False
-        restarts.append(now)
-        return True
-
-    async def _restart(self) -> str | None:
+    async def _restart(self, server: Server, health: Health, trouble: str) -> str | None:
+        """Gives what went wrong, if it is not ready again."""
+        self._record("restart", f"The server {trouble}.")
         try:
             await self.host.restart()
         except CliphiveError as error:
             return f"could not be restarted ({error})"
-        return None
+        return await self._wait_back(server, health)
 
     async def _stop(self) -> None:
         try:
@@ -206,14 +219,37 @@ class PodSupervisor:
             raise
         self.recorder.event(ServerStopped())
 
-    async def _lost(self, endpoint: Endpoint, trouble: str) -> str:
+    async def _lost(self, endpoint: Endpoint, trouble: str, clips: Sequence[str] = ()) -> str:
         address = hide_address(endpoint.base_url)
-        message = f"The model server at {address} {trouble}. {await self.host.explain()}".strip()
+        work = f"It was working on {some(clips)}, which a resume takes last. " if clips else ""
+        message = f"The model server at {address} {trouble}. {work}{await self.host.explain()}".strip()
         self._record("lost", message)
         return message
 
     def _record(self, kind: str, message: str) -> None:
         self.recorder.note(FailureRecord(phase="server", kind=kind, causes=(message,)))
+
+
+class _Allowance:
+    """So many within any span of ``window`` seconds."""
+
+    def __init__(self, most: int, window: float) -> None:
+        self._most, self._window, self._taken = most, window, deque[float]()
+
+    def left(self) -> int:
+        while self._taken and self._taken[0] <= anyio.current_time() - self._window:
+            self._taken.popleft()
+        return self._most - len(self._taken)
+
+    def take(self) -> bool:
+        if not self.left():
+            return False
+        self._taken.append(anyio.current_time())
+        return True
+
+    def give_back(self) -> None:
+        if self._taken:
+            self._taken.pop()
 
 
 def _dialect_notice(info: ServerInfo) -> str:

@@ -1,7 +1,8 @@
 """The shard supervisor: waits for one shard process, never for the server, and restarts it within a budget.
 
 When a shard dies, the clips that it was working on are suspects. They run again one at a time, so a
-second death names the culprit, which is set aside while the other clips finish.
+second death names the culprit, which is set aside while the other clips finish. When the server is lost,
+the shard is ended, and goes on without those clips: they are handed back.
 """
 
 from collections import Counter
@@ -13,8 +14,9 @@ import anyio
 
 from ...contracts.answers import ClipResult, Outcome
 from ...contracts.errors import CliphiveError, CostUnknown, RunStopped, ServerLost, SpendCapReached
-from ...contracts.events import ClipStarted, ShardEnded, ShardEndReason, typed
+from ...contracts.events import ClipStarted, ShardEnded, ShardEndReason, Suspected, typed
 from ...contracts.records import ClipRecord, FailureRecord, end_record
+from ...serve.blocking import GRACE, in_thread, run_blocking
 from ...serve.hosts.guarded import Guarded, describe_exit
 from ..journal import Tail
 from ..recorder import Listener, Recorder
@@ -55,7 +57,7 @@ class _Life:
 class ShardSupervisor:
     name: str
     launch: Callable[[Sequence[str], bool], Guarded]
-    """Starts a process on these clips; if the flag is set, it takes one at a time."""
+    """Starts a process on these clips; if the flag is set, it takes one at a time. Blocking."""
     records: Path
     """The file that the process appends to."""
     availability: Availability
@@ -64,9 +66,10 @@ class ShardSupervisor:
     stall: float
     restarts: int
 
-    async def run(self, clips: Sequence[str]) -> None:
-        """Returns when each clip has ended or the restarts are spent. Raises what stops the whole run."""
-        waiting, suspects = list(clips), list[str]()
+    async def run(self, clips: Sequence[str]) -> list[str]:
+        """Returns the clips that it hands back, once the others have ended. Raises what stops the run."""
+        waiting: list[str] = list(clips)
+        suspects, handed_back = list[str](), list[str]()
         deaths = Counter[bool]()  # those that name a culprit have a budget of their own
         while waiting or suspects:
             await self.availability.wait_open()
@@ -75,9 +78,14 @@ class ShardSupervisor:
             waiting = [clip for clip in waiting if clip not in life.ended]
             suspects = [clip for clip in suspects if clip not in life.ended]
             if life.exit_event is not None and life.exit_event.reason == "done":
-                waiting, suspects = (waiting, []) if singly else ([], [])
+                waiting, suspects = waiting if singly else list[str](), list[str]()
             elif life.exit_event is not None:
                 self._pass_on(life.exit_event, generation)
+                if life.working_on:
+                    self.recorder.event(Suspected(clips=tuple(sorted(life.working_on))))
+                handed_back += sorted(life.working_on)
+                waiting = [clip for clip in waiting if clip not in life.working_on]
+                suspects = [clip for clip in suspects if clip not in life.working_on]
             else:
                 deaths[singly and bool(life.working_on)] += 1
                 self._note("died", f"Shard {self.name} {life.death}.")
@@ -94,36 +102,52 @@ class ShardSupervisor:
                     cause = f"Shard {self.name} {life.death}, and --restarts {self.restarts} is used up."
                     for clip in (*suspects, *waiting):
                         self._end(clip, "failed", f"{cause} See its log in the run's logs folder.")
-                    return
+                    break
+        return handed_back
 
     async def _live(self, clips: Sequence[str], singly: bool) -> _Life:
-        life, tail = _Life(), Tail(self.records)
-        beat, quiet, limit = self._heartbeat(), 0.0, START_UP_SECONDS
-        process = self.launch(clips, singly)
+        life, generation = _Life(), self.availability.generation
+        tail, beat = await run_blocking(lambda: (Tail(self.records), self._heartbeat()))
+        quiet, limit, launched = 0.0, START_UP_SECONDS, list[Guarded]()
         try:
+            await run_blocking(lambda: launched.append(self.launch(clips, singly)))
             while not life.death:
                 with anyio.move_on_after(TICK):
-                    await self.availability.wait_open()  # raises once the server is lost for good
-                    life.death = describe_exit(await process.wait())
+                    await self.availability.wait_open()  # raises once the run must stop
+                    life.death = describe_exit(await launched[0].wait())
+                if self._is_lost(generation):
+                    break
                 quiet += TICK
-                if beat != (beat := self._heartbeat()) or not self.availability.is_open:
+                if beat != (beat := await run_blocking(self._heartbeat)):
                     quiet = 0.0
-                if self._follow(tail, life):
+                if await self._follow(tail, life):
                     limit = max(self.stall, SHORTEST_SILENCE)
                 if quiet > limit and not life.death:
                     life.death = f"hung for {limit:g} s"
-                    process.hurry()
+                    launched[0].hurry()
+        except ServerLost:
+            pass  # it is raised again, once the clips under way are on record
         finally:
-            await process.stop()
-            self._follow(tail, life)
+            for process in launched:
+                await process.stop()
+            with anyio.move_on_after(GRACE, shield=True):
+                await self._follow(tail, life)
+        await self._follow(tail, life)
+        if life.exit_event is None and self._is_lost(generation):
+            life.exit_event = ShardEnded(reason="server_lost")
         return life
+
+    def _is_lost(self, generation: int) -> bool:
+        return not self.availability.is_open or self.availability.generation != generation
 
     def _heartbeat(self) -> int:
         return self.records.stat().st_mtime_ns if self.records.exists() else 0
 
-    def _follow(self, tail: Tail, life: _Life) -> bool:
+    async def _follow(self, tail: Tail, life: _Life) -> bool:
         """Take in the shard's new records, and say whether it has begun a clip."""
-        for record in tail.read():
+        records, end = await in_thread(tail.peek)
+        tail.offset = end  # only now, so that a cancellation skips no record
+        for record in records:
             self.listener(record)
             match typed(record):
                 case ClipRecord(clip=clip, retryable=retryable):
@@ -140,8 +164,7 @@ class ShardSupervisor:
     def _pass_on(self, event: ShardEnded, generation: int) -> None:
         if event.reason != "server_lost":
             raise _ERRORS.get(event.reason, RunStopped)(event.message)
-        # Otherwise it has been dealt with.
-        if self.availability.is_open and self.availability.generation == generation:
+        if not self._is_lost(generation):  # otherwise it is being dealt with
             self.availability.complain(
                 f"froze or stopped answering: shard {self.name} saw no progress "
                 "(if it is only slow, raise --stall)"

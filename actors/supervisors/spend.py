@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 import anyio
 
 from ...contracts.errors import CostUnknown, SpendCapReached
-from ...contracts.events import InFlight, Spent
+from ...contracts.events import InFlight, Spent, Unpriced
 from ...contracts.model import Usage
 from ...contracts.pods import RESERVE
 from ..recorder import Recorder
@@ -32,7 +32,7 @@ class Spend:
         self._cap = cap
         self._limit = math.inf if cap is None else cap * (1 - RESERVE)
         self.highest_price = highest_price or None
-        self._unpriced = self._unpriced_failures = 0
+        self._unpriced = self._unpriced_on_record = self._unpriced_failures = 0
         self._priceless = False
         self._paying = 0
         self._most_in_flight = 0.0
@@ -66,7 +66,7 @@ class Spend:
             self._learn_price(0.0)
         else:
             self._priceless = self.highest_price is None
-            self.charge_abandoned()
+            self._estimate()
 
     def charge_failed(self, usage: Usage) -> None:
         """A reply that cannot be used is billed like any other."""
@@ -85,6 +85,12 @@ class Spend:
 
     def charge_abandoned(self) -> None:
         """A call whose cost we were not told counts at the highest price seen, once there is one."""
+        if self.highest_price is None and self.needs_prices:  # this try may end before it sees a price
+            self._recorder.event(Unpriced())
+            self._unpriced_on_record += 1
+        self._estimate()
+
+    def _estimate(self) -> None:
         if self.highest_price is None:
             self._unpriced += 1
         else:
@@ -92,8 +98,9 @@ class Spend:
 
     def _learn_price(self, usd: float) -> None:
         self.highest_price = max(self.highest_price or 0.0, usd)
-        self._add(self._unpriced * self.highest_price, estimated=True)
-        self._unpriced = 0
+        self.spent += self._unpriced_on_record * self.highest_price
+        self._add((self._unpriced - self._unpriced_on_record) * self.highest_price, estimated=True)
+        self._unpriced = self._unpriced_on_record = 0
 
     def _add(self, usd: float, *, estimated: bool, call: bool = False) -> None:
         if usd:

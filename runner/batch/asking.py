@@ -1,5 +1,6 @@
 """One run on a ready server: the canary, then the clips, in this process or in shards."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Protocol
 
@@ -10,9 +11,10 @@ from ...contracts.media import ClipInfo
 from ...contracts.records import Record, end_record
 from ..canary.run import CanaryReport
 from ..canary.worst import burden
-from ..runner import Runner, analyze_all
-from ..shards import run_shards
+from ..runner import Runner
+from .passes import analyze_all
 from .runs import Run
+from .shards import run_shards
 
 _MOST_CANARY_CLIPS = 10
 """A provider's filter may keep back the replies about several clips in a row."""
@@ -39,7 +41,7 @@ async def ask_clips(runner: Runner, run: Run, watcher: Watcher, *, canary_only: 
     if canary_only or not (experiment.no_canary or run.canary_passed):
         clips = list(run.clips.readable.values()) if canary_only else todo
         try:
-            report = await _canary(runner, clips, watcher.canary_record)
+            report = await _canary(runner, clips, run.losses, watcher.canary_record)
         except UnreadableClip as error:  # a run goes on, to name each such clip, and it makes no call
             if canary_only:
                 raise SetupError(f"No clip can be decoded. {error}") from error
@@ -56,17 +58,24 @@ async def ask_clips(runner: Runner, run: Run, watcher: Watcher, *, canary_only: 
         return
     for clip, cause in run.clips.unreadable.items():
         runner.context.recorder.append(end_record(ClipResult(clip=clip, outcome="unreadable", error=cause)))
+    # A clip that the server was lost on goes last, and from the second time alone, so that it stops no other.
+    by_losses = sorted(todo, key=lambda clip: run.losses[clip.id])
+    never, once, often = ([clip for clip in by_losses if min(run.losses[clip.id], 2) == n] for n in range(3))
     if experiment.shards > 1:
-        await run_shards(runner, run.inputs, todo, watcher.record)
+        once = await run_shards(runner, run.inputs, never, watcher.record) + once
     else:
-        await analyze_all(runner, todo, experiment.queue)
+        await analyze_all(runner, never, experiment.queue, experiment.stall)
+    await analyze_all(runner, once, experiment.queue, experiment.stall)
+    await analyze_all(runner, often, 1, experiment.stall)
 
 
-async def _canary(runner: Runner, clips: Sequence[ClipInfo], listener: Listener) -> CanaryReport:
+async def _canary(
+    runner: Runner, clips: Sequence[ClipInfo], losses: Counter[str], listener: Listener
+) -> CanaryReport:
     """The worst case goes first. One clip's bad luck is no fault."""
     cause = ""
     reports: list[CanaryReport] = []
-    for clip in sorted(clips, key=lambda clip: burden(runner.plan, clip), reverse=True):
+    for clip in sorted(clips, key=lambda clip: (-losses[clip.id], burden(runner.plan, clip)), reverse=True):
         try:
             reports.append(await runner.canary(clip, on_record=listener))
         except UnreadableClip as error:

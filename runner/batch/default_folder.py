@@ -5,13 +5,13 @@ import re
 from pathlib import Path
 from typing import Any
 
-import anyio
 import msgspec
 
 from ...actors.method.condition import condition_of
 from ...contracts.base import digest
 from ...contracts.errors import SetupError
 from ...contracts.records import Manifest
+from ...serve.blocking import run_blocking
 from ...serve.video.identity import file_hash
 from ..experiment import Experiment
 from ..folder.manifest import condition_changes
@@ -26,8 +26,8 @@ RUNS = Path("runs")
 async def default_folder(experiment: Experiment, cells: dict[str, Inputs], clips: dict[str, Path]) -> Path:
     """The latest under ``./runs`` with these conditions and clips, or else a new one."""
     name = re.sub(r"[^\w.-]+", "-", experiment.name)
-    earlier = sorted(RUNS.glob(f"{name}-{'[0-9a-f]' * 6}"), key=lambda folder: -folder.stat().st_mtime)
-    for folder in earlier:
+    earlier = RUNS.glob(f"{name}-{'[0-9a-f]' * 6}")
+    for folder in await run_blocking(lambda: sorted(earlier, key=lambda each: -each.stat().st_mtime)):
         if await _holds(folder, cells, clips):
             return folder.absolute()
     # A new name comes from the settings alone, so that slices which start together choose the same.
@@ -36,7 +36,7 @@ async def default_folder(experiment: Experiment, cells: dict[str, Inputs], clips
     mark = digest(conditions, settings, experiment.clips, sorted(clips) if experiment.ids else None)
     for attempt in itertools.count():
         folder = RUNS / f"{name}-{digest(mark, attempt)[:6]}"
-        if not runs_in(folder) or await _holds(folder, cells, clips):
+        if not await run_blocking(runs_in, folder) or await _holds(folder, cells, clips):
             return folder.absolute()
     raise AssertionError("unreachable")
 
@@ -54,14 +54,12 @@ async def other_model(experiment: Experiment, earlier: Manifest) -> str | None:
 
 
 async def _holds(folder: Path, cells: dict[str, Inputs], clips: dict[str, Path]) -> bool:
-    begun = {name: cell for name, cell in cells.items() if (folder / name / MANIFEST).exists()}
+    begun = await run_blocking(lambda: [name for name in cells if (folder / name / MANIFEST).exists()])
     try:
-        for name, cell in begun.items():
-            earlier = read_manifest(folder / name)
-            is_same = await anyio.to_thread.run_sync(
-                _is_same_run, earlier, cell, clips, abandon_on_cancel=True
-            )
-            if not is_same or await other_model(cell.experiment, earlier):
+        for name in begun:
+            earlier = await run_blocking(read_manifest, folder / name)
+            is_same = await run_blocking(_is_same_run, earlier, cells[name], clips)
+            if not is_same or await other_model(cells[name].experiment, earlier):
                 return False
     except SetupError:  # these settings cannot even work with that run's model
         return False

@@ -2,8 +2,8 @@
 
 import itertools
 from collections import deque
-from collections.abc import AsyncGenerator, Callable
-from contextlib import AbstractContextManager, AsyncExitStack, asynccontextmanager, closing, suppress
+from collections.abc import AsyncGenerator, Callable, Sequence
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple, Protocol
@@ -11,7 +11,7 @@ from typing import NamedTuple, Protocol
 import anyio
 from msgspec.structs import replace
 
-from ...actors.recorder import FileRecorder
+from ...actors.recorder import CHECK_EVERY, recording_to
 from ...actors.supervisors.pod import Server
 from ...actors.supervisors.spend import cap_reached
 from ...actors.tasks import open_nursery
@@ -27,6 +27,7 @@ from ...contracts.errors import (
 )
 from ...contracts.events import Stopped
 from ...contracts.hosts import Host
+from ...serve.blocking import run_blocking
 from ..folder.locks import holding_records
 from ..folder.manifest import ClipList, update_manifest
 from ..folder.money import Money
@@ -44,7 +45,7 @@ _INTERRUPTED = "It was interrupted. The same command resumes."
 class Display(Protocol):
     """Whoever shows the runs."""
 
-    def watching(self, run: Run) -> AbstractContextManager[Watcher]: ...
+    def watching(self, run: Run) -> AbstractAsyncContextManager[Watcher]: ...
 
     def problem(self, label: str, error: CliphiveError) -> None: ...
 
@@ -58,7 +59,7 @@ class _Opened(NamedTuple):
 class BatchLoop:
     batch: Batch
     new_host: Callable[[Run, float], Host]
-    """Also takes the dollars spent so far."""
+    """Also takes the dollars spent so far. Blocking."""
     display: Display
     canary_only: bool = False
     passed: list[str] = field(default_factory=list[str])
@@ -78,7 +79,7 @@ class BatchLoop:
                     else:
                         await self._run_model(deque(runs))
         except SpendCapReached as error:
-            raise self._for_the_whole_cap(error) from error.__cause__
+            raise await self._for_the_whole_cap(error) from error.__cause__
         worst = max(self._statuses, default=0)
         return 3 if worst == 2 and 0 in self._statuses else worst
 
@@ -90,15 +91,17 @@ class BatchLoop:
         """The pipeline of ``open_runner``, with the server kept from one run to the next."""
         host: Host | None = None
         server: Server | None = None
+        folders = deque[RunFolder](maxlen=1)
         # The last run's folder outlasts the server, so that it gets the server's end and its last rent.
         async with AsyncExitStack() as open_run, AsyncExitStack() as serving:
             while await self._skip_finished(runs):
                 run, opened = runs.popleft(), None
                 try:
-                    host = host or self.new_host(run, self._spent().total)
+                    host = host or await run_blocking(self.new_host, run, (await self._spent()).total)
                     folder, watcher = opened = await self._open_next(run, open_run, server)
-                    server = server or await serving.enter_async_context(self._serving(host, run, folder))
-                    plan = make_plan(run.inputs, server.endpoint.model, server.info)
+                    folders.append(folder)
+                    server = server or await serving.enter_async_context(self._serving(host, run, folders))
+                    plan = await run_blocking(make_plan, run.inputs, server.endpoint.model, server.info)
                     async with start_runner(plan, server, folder) as runner:
                         watcher.started(runner)
                         await ask_clips(runner, run, watcher, canary_only=self.canary_only)
@@ -128,48 +131,50 @@ class BatchLoop:
     @asynccontextmanager
     async def _opening(self, run: Run) -> AsyncGenerator[_Opened]:
         """Shows the run, opens its folder, and leaves there the reason for any stop."""
-        with self.display.watching(run) as watcher:
-            async with AsyncExitStack() as stack:
-                try:
-                    folder = await stack.enter_async_context(
-                        open_folder(run.inputs, run.clips, watcher.record)
-                    )
-                except StorageError as error:
-                    raise SetupError(str(error)) from error
-                try:
-                    yield _Opened(folder, watcher)
-                except CliphiveError as error:
-                    folder.recorder.event(Stopped(message=str(self._for_the_whole_cap(error))))
-                    raise
-                except anyio.get_cancelled_exc_class():
-                    folder.recorder.event(Stopped(message=_INTERRUPTED))
-                    raise
+        async with self.display.watching(run) as watcher, AsyncExitStack() as stack:
+            try:
+                folder = await stack.enter_async_context(open_folder(run.inputs, run.clips, watcher.record))
+            except StorageError as error:
+                raise SetupError(str(error)) from error
+            try:
+                yield _Opened(folder, watcher)
+            except CliphiveError as error:
+                folder.recorder.event(Stopped(message=str(await self._for_the_whole_cap(error))))
+                raise
+            except anyio.get_cancelled_exc_class():
+                folder.recorder.event(Stopped(message=_INTERRUPTED))
+                raise
 
     @asynccontextmanager
-    async def _serving(self, host: Host, run: Run, folder: RunFolder) -> AsyncGenerator[Server]:
-        inputs, spent = run.inputs, await anyio.to_thread.run_sync(self._spent)
+    async def _serving(self, host: Host, run: Run, folders: Sequence[RunFolder]) -> AsyncGenerator[Server]:
+        """The server is held only while the last of ``folders``, the one in use, can take replies."""
+
+        async def watch_folder() -> None:
+            while True:
+                await anyio.sleep(CHECK_EVERY)
+                await folders[-1].recorder.check()
+
+        inputs, folder = run.inputs, folders[-1]
         # A batch has an end, so its restarts are counted over all of it.
         limits = replace(run.experiment, restart_window=run.experiment.deadline)
-        spend = folder.new_spend(spent)
-        async with open_server(
-            host,
-            limits,
-            folder.recorder,
-            spend,
-            model=inputs.model,
-            profile_of=inputs.profile_for,
-        ) as server:
-            yield server
+        spend = folder.new_spend(await self._spent())
+        async with open_nursery() as nursery:
+            nursery.start_soon(watch_folder)
+            async with open_server(
+                host, limits, folder.recorder, spend, model=inputs.model, profile_of=inputs.profile_for
+            ) as server:
+                yield server
+            nursery.cancel_scope.cancel()
 
     async def _skip_finished(self, runs: deque[Run]) -> bool:
         """Show the runs at the head that need no server, and say whether any other is left."""
         while runs and not (runs[0].todo or (self.canary_only and runs[0].clips.readable)):
             run = runs.popleft()
-            with self.display.watching(run):
+            async with self.display.watching(run):
                 # With nothing to ask, the folder must still learn of unreadable files that came or went.
                 if run.clips.unreadable or (run.manifest and run.manifest.unreadable):
                     rulebook = run.inputs.questions.rulebook
-                    await anyio.to_thread.run_sync(
+                    await run_blocking(
                         update_manifest, run.folder, run.experiment, run.plan, run.clips, rulebook
                     )
             await self._conclude(run, runs)
@@ -177,7 +182,9 @@ class BatchLoop:
 
     async def _conclude(self, run: Run, runs: deque[Run]) -> None:
         """Note whether the run is complete, and put its next round at the head of ``runs``."""
-        is_complete = self.canary_only or not (run.clips.unreadable or (run.todo and _unfinished(run)))
+        is_complete = self.canary_only or not (
+            run.clips.unreadable or (run.todo and await run_blocking(_unfinished, run))
+        )
         self._statuses.append(0 if is_complete else 3)
         try:
             if not self.canary_only and (following := await self._next_round(run)):
@@ -192,11 +199,14 @@ class BatchLoop:
         from ..scoring.rounds import clips_to_retry
 
         *earlier, folder = (run.folder.with_name(f"round-{each + 1}") for each in range(number + 1))
-        # A round that has begun keeps its clips, whatever a resumed earlier round has put right since.
-        begun = (folder / MANIFEST).exists()
-        wrong = set(
-            read_run(folder, calls=False, answers=False).clips if begun else clips_to_retry(earlier, gold)
-        )
+
+        def clips_of_round() -> set[str]:
+            """A round that has begun keeps its clips, whatever a resumed earlier one has put right since."""
+            if (folder / MANIFEST).exists():
+                return set(read_run(folder, calls=False, answers=False).clips)
+            return set(clips_to_retry(earlier, gold))
+
+        wrong = await run_blocking(clips_of_round)
         clips = {clip: info for clip, info in self.batch.clips.readable.items() if clip in wrong}
         inputs = run.inputs.changed(out=str(folder), seed=run.experiment.seed + 1, no_canary=True)
         label = folder.relative_to(self.batch.folder).as_posix()
@@ -209,27 +219,33 @@ class BatchLoop:
             opened.folder.recorder.event(Stopped(message=str(error)))
             opened.watcher.failed()
 
-    def _spent(self) -> Money:
+    async def _spent(self) -> Money:
         """By all the batch's runs, if that matters."""
-        return money_of(*(runs_in(self.batch.folder) if self.batch.experiment.spend_cap else ()))
+        if not self.batch.experiment.spend_cap:
+            return Money()
+        return await run_blocking(lambda: money_of(*runs_in(self.batch.folder)))
 
-    def _for_the_whole_cap(self, error: CliphiveError) -> CliphiveError:
+    async def _for_the_whole_cap(self, error: CliphiveError) -> CliphiveError:
         """A slice or a shard knows only its own part of the cap."""
         if isinstance(error, SpendCapReached) and not isinstance(error, CostUnknown):
-            return cap_reached(self._spent().total, self.batch.experiment.spend_cap)
+            return cap_reached((await self._spent()).total, self.batch.experiment.spend_cap)
         return error
 
 
 def _unfinished(run: Run) -> bool:
-    return not set(read_run(run.folder, calls=False, answers=False).unfinished).isdisjoint(run.clips.own)
+    try:
+        stored = read_run(run.folder, calls=False, answers=False)
+    except SetupError as error:  # it was sound when the work began, so this is no refusal
+        raise StorageError(str(error)) from error
+    return not set(stored.unfinished).isdisjoint(run.clips.own)
 
 
 def note_stop(folder: Path, slice: tuple[int, int], message: str) -> None:
-    """Leave a reason in a run folder that is closed, for whoever did not see the terminal."""
+    """Leave a reason in a run folder that is closed, for whoever did not see the terminal. Blocking."""
     if (folder / MANIFEST).exists():
         with (
             suppress(CliphiveError),
             holding_records(folder, slice) as path,
-            closing(FileRecorder(path, folder / "media", None, None)) as recorder,
+            recording_to(path) as recorder,
         ):
             recorder.event(Stopped(message=message))

@@ -2,6 +2,7 @@
 
 import itertools
 import re
+from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import partial
@@ -13,10 +14,12 @@ from ...actors.method.plan import Plan
 from ...actors.tasks import open_nursery
 from ...contracts.engine import Engine, Submission
 from ...contracts.errors import EngineError, SetupError, UnreadableClip
-from ...contracts.events import CanaryEnded, CanaryPassed, typed
+from ...contracts.events import CanaryEnded, CanaryPassed, Suspected, typed
 from ...contracts.gold import Gold
 from ...contracts.media import ClipInfo
 from ...contracts.records import Manifest
+from ...serve.blocking import run_blocking
+from ...serve.model.delivery import check_size
 from ..canary.worst import speaks_for
 from ..experiment import Experiment
 from ..folder.manifest import ClipList, check_resume, clip_order, slice_of
@@ -44,7 +47,9 @@ class Run:
     """As far as it is known before the server has spoken."""
     clips: ClipList
     todo: list[ClipInfo]
-    """The readable clips that are not finished yet."""
+    """The readable clips that are not finished yet. Those that have failed before come last."""
+    losses: Counter[str]
+    """How often the server was lost while it worked on each clip."""
     manifest: Manifest | None
     """From an earlier try."""
     canary_passed: bool
@@ -92,12 +97,10 @@ async def plan_batch(
     paths = {clip: path for clip, path in paths.items() if None in asked or clip in asked}
     cells = await _cells(inputs)
     for cell in cells.values():  # the quick checks come before the slow one
-        make_plan(cell)
+        await run_blocking(make_plan, cell)
     gold = await gold_of(experiment, inputs.files, inputs.questions, paths)
     root = Path(experiment.out) if experiment.out else await default_folder(experiment, cells, paths)
-    existing_manifest(root)
-    _check_layout(root, root / next(iter(cells)))
-    earlier = next(filter(None, (existing_manifest(root / name) for name in cells)), None)
+    earlier = await run_blocking(_earlier_manifest, root, list(cells))
     clips = measured or await measure_clips(experiment, paths, earlier)
     kept = [name for name in cells if only is None or name in only]
     runs = [await plan_run(cells[name].changed(out=str(root / name)), name, clips) for name in kept]
@@ -106,31 +109,44 @@ async def plan_batch(
 
 async def plan_run(inputs: Inputs, label: str, clips: ClipList) -> Run:
     experiment, folder = inputs.experiment, Path(inputs.experiment.out or "")
-    old = existing_manifest(folder)
+    old, losses = await run_blocking(existing_manifest, folder), Counter[str]()
     plan, todo, passed = expected_plan(inputs, old), list(clips.readable.values()), False
     if old is not None:
-        is_same, answered = check_resume(folder, old, experiment, plan, clips), FramesAnswered()
+        is_same = await run_blocking(check_resume, folder, old, experiment, plan, clips)
+        answered = FramesAnswered()
         engine = None if inputs.questions.rulebook else inputs.questions.engine  # a rulebook has a hash
-        stored = read_run(folder, calls=False, answers=bool(engine), on_record=lambda _, r: answered.add(r))
+        stored = await run_blocking(
+            read_run, folder, calls=False, answers=bool(engine), on_record=lambda _, r: answered.add(r)
+        )
         if engine is not None:
             await _check_same_verdicts(stored, engine)
-        answered.check_same(folder, plan, clips.readable)
+        await run_blocking(answered.check_same, folder, plan, clips.readable)
         finished = stored.clips.keys() - stored.unfinished
-        todo = [clip for clip in todo if clip.id not in finished]
+        tried = {clip.id for clip in stored.clips.values() if clip.end}
+        todo = sorted((clip for clip in todo if clip.id not in finished), key=lambda clip: clip.id in tried)
         proof = None
         for record in sorted(stored.events, key=lambda record: record.at):
             if isinstance(event := typed(record), CanaryEnded) and event.condition == old.condition_id:
                 proof = record.clip if isinstance(event, CanaryPassed) else None  # the latest decides
+            elif isinstance(event, Suspected):
+                losses.update(event.clips)
         passed = is_same and speaks_for(plan, stored, proof, todo)
         if finished and not todo and (other := await other_model(experiment, old)):
             raise SetupError(
                 f"{folder} was finished by {old.condition['model']}, but the server now has {other}. "
                 f"Give a new --out to ask that model, or see the results with `cliphive view {folder}`."
             )
-    check_fit(plan, todo)
-    check_rulebook(folder, old, inputs.questions.rulebook, plan.ledger)
+    await run_blocking(check_fit, plan, todo)
+    await run_blocking(check_rulebook, folder, old, inputs.questions.rulebook, plan.ledger)
     return Run(
-        inputs=inputs, label=label, plan=plan, clips=clips, todo=todo, manifest=old, canary_passed=passed
+        inputs=inputs,
+        label=label,
+        plan=plan,
+        clips=clips,
+        todo=todo,
+        losses=losses,
+        manifest=old,
+        canary_passed=passed,
     )
 
 
@@ -164,7 +180,10 @@ async def measure_clips(experiment: Experiment, paths: dict[str, Path], earlier:
     async def work() -> None:
         for clip in queue:
             try:
-                readable[clip] = await decoder.run(str(paths[clip]), partial(probe, paths[clip], clip))
+                info = await decoder.run(str(paths[clip]), partial(probe, paths[clip], clip))
+                if experiment.send_file and not info.cameras:
+                    check_size(experiment.delivery, info)
+                readable[clip] = info
             except UnreadableClip as error:
                 unreadable[clip] = str(error)
 
@@ -203,10 +222,12 @@ async def _cells(inputs: Inputs) -> dict[str, Inputs]:
     return cells
 
 
-def _check_layout(root: Path, first: Path) -> None:
-    """Earlier runs at another depth would be hidden, and paid for again."""
-    if (earlier := runs_in(root)) and len(earlier[0].parts) != len(first.parts):
+def _earlier_manifest(root: Path, cells: list[str]) -> Manifest | None:
+    """Of any cell. Earlier runs at another depth are refused: they would be hidden, and paid for again."""
+    existing_manifest(root)
+    if (earlier := runs_in(root)) and len(earlier[0].parts) != len((root / cells[0]).parts):
         raise SetupError(
             f"{root} was made with another [grid] or --rounds, and holds {earlier[0].name}. "
             f"Give a new --out; --reuse {earlier[0]} keeps that run's replies."
         )
+    return next(filter(None, (existing_manifest(root / name) for name in cells)), None)

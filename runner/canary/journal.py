@@ -2,23 +2,21 @@
 
 from collections.abc import Generator
 from contextlib import closing, contextmanager
-from pathlib import Path
 
 from msgspec.structs import replace
 
 from ...actors.journal import read_records
 from ...actors.recorder import FileRecorder, Listener, Recorder
 from ...contracts.events import CanaryEnded, Opened, typed
-from ...contracts.media import Jolt
-from ...contracts.records import CallRecord
+from ...contracts.records import CallRecord, EventRecord, Record
 
 
 class _Journal(FileRecorder):
-    """Replays withheld replies, and once each those of an interrupted canary. All else is sent."""
+    """Replays jolts, withheld replies, and once each those of an interrupted canary. All else is sent."""
 
-    def __init__(self, main: Recorder, run_records: Path, condition: str, listener: Listener) -> None:
-        run = run_records.parents[1]
-        super().__init__(run / "logs" / f"canary-{run_records.name}", run / "media", None, listener)
+    def __init__(self, main: FileRecorder, condition: str, listener: Listener) -> None:
+        path = main.path.parents[1] / "logs" / f"canary-{main.path.name}"
+        super().__init__(path, None, listener, main.patience)
         self._main = main
         self._unjudged: dict[str, CallRecord] = {}
         is_ours = False
@@ -31,21 +29,20 @@ class _Journal(FileRecorder):
                     self._unjudged.setdefault(call.key, call)
                 case _:
                     pass
-        self.event(Opened(condition=condition))
 
-    def recall(self, clip: str, key: str) -> CallRecord | None:
-        kept = self._main.recall(clip, key)
-        call = kept if kept and kept.reply.withheld else self._unjudged.pop(key, None)
+    async def recall(self, clip: str, key: str) -> Record | None:
+        if isinstance(kept := await self._main.recall(clip, key), EventRecord):
+            return kept
+        is_withheld = isinstance(kept, CallRecord) and kept.reply.withheld
+        call = kept if is_withheld else self._unjudged.pop(key, None)
         return call and replace(call, clip="", reused_from=self.path.name)
-
-    def recall_jolt(self, sha256: str, camera: int) -> Jolt | None:
-        return self._main.recall_jolt(sha256, camera)
 
 
 @contextmanager
 def canary_journal(main: Recorder, condition: str, listener: Listener) -> Generator[Recorder]:
-    if main.path is None:
-        yield Recorder(listener)
-    else:
-        with closing(_Journal(main, main.path, condition, listener)) as journal:
+    """Blocking. Begin its records with ``Opened``."""
+    if isinstance(main, FileRecorder):
+        with closing(_Journal(main, condition, listener)) as journal:
             yield journal
+    else:
+        yield Recorder(listener)

@@ -20,10 +20,11 @@ from ...actors.recorder import Listener
 from ...contracts.answers import ClipResult
 from ...contracts.base import Value
 from ...contracts.errors import AccessDenied, UnreadableClip
-from ...contracts.events import CanaryNotPassed, CanaryPassed, JoltFound, Spent, typed
+from ...contracts.events import CanaryNotPassed, CanaryPassed, JoltFound, Opened, Spent, typed
 from ...contracts.media import ClipInfo
 from ...contracts.model import ServerInfo
 from ...contracts.records import CallRecord, FailureRecord, MediaRecord, Record, SceneRecord
+from ...serve.blocking import entering
 from ...serve.model.tokens import has_formula, text_tokens
 from ..folder.money import dollars
 from . import checks, counts
@@ -68,16 +69,19 @@ async def run_canary(
             main.append(record)
         listener(record)
 
-    adopted: list[CallRecord | MediaRecord] = []
-    with canary_journal(main, condition, listen) as recorder:
+    adopted: list[Record] = []
+    async with entering(canary_journal(main, condition, listen)) as recorder:
+        recorder.event(Opened(condition=condition))
         report, of_clip = await _try(dataclasses.replace(context, recorder=recorder), plan, clip, records)
         kind = CanaryNotPassed if report.failures else CanaryPassed
         recorder.event(ended := kind(condition=condition, checks=report.checks), clip.id)
     # What a provider withheld is final whatever the verdict, and is not asked for again.
     withheld = [each for each in of_clip if isinstance(each, CallRecord) and each.reply.withheld]
     for record in withheld if report.failures else of_clip:
-        if isinstance(record, MediaRecord) or (
-            isinstance(record, CallRecord) and main.recall(clip.id, record.key) is None
+        if (
+            isinstance(record, MediaRecord)
+            or (isinstance(record, SceneRecord) and record.refusal)  # the replies that follow rest on it
+            or (isinstance(record, CallRecord) and await main.recall(clip.id, record.key) is None)
         ):
             main.append(record)
             adopted.append(record)
@@ -118,7 +122,8 @@ async def _try(
         checks=found,
         seconds=seconds,
         usd=sum(map(dollars, of_clip)) if context.server.spend.is_known else math.nan,
-        inconclusive=not is_proven and (result.retryable or (is_unlucky and bool(failed))),
+        inconclusive=not is_proven
+        and (result.retryable or result.outcome == "set_aside" or (is_unlucky and bool(failed))),
         withheld=bool(sent) and not given,
     )
     return report, of_clip

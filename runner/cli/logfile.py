@@ -4,7 +4,10 @@ import logging
 import time
 from collections.abc import Generator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
+
+from ...serve.blocking import Worker
 
 
 class _Appender(logging.Handler):
@@ -12,19 +15,23 @@ class _Appender(logging.Handler):
 
     def __init__(self, path: Path) -> None:
         super().__init__()
-        self._path = path
+        self._path, self.writer = path, Worker("log")
         self.formatter = logging.Formatter("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%dT%H:%M:%SZ")
         self.formatter.converter = time.gmtime
 
     def emit(self, record: logging.LogRecord) -> None:
+        self.writer.submit(partial(self._append, self.format(record)))
+
+    def _append(self, line: str) -> None:
         with suppress(OSError):
             self._path.parent.mkdir(exist_ok=True)
             with self._path.open("a", encoding="utf-8", errors="backslashreplace") as file:
-                file.write(self.format(record) + "\n")
+                file.write(line + "\n")
 
 
 @contextmanager
 def logging_to(path: Path) -> Generator[None]:
+    """Leaving it is blocking."""
     logger, handler = logging.getLogger("cliphive"), _Appender(path)
     level = logger.level
     logger.setLevel(logging.INFO)
@@ -34,3 +41,4 @@ def logging_to(path: Path) -> Generator[None]:
     finally:
         logger.removeHandler(handler)
         logger.setLevel(level)
+        handler.writer.finish()

@@ -61,6 +61,10 @@ def verdicts(run: Run) -> Iterator[RenderableType]:
             causes.setdefault(f"{_state(clip)}: {cause}", []).append(clip.id)
         elif clip.end and clip.end.withheld:
             causes.setdefault(f"finished with answers missing. {clip.end.withheld}", []).append(clip.id)
+        elif clip.scene and (cause := clip.scene.refusal):
+            causes.setdefault(f"finished with no scene table, as its call was refused. {cause}", []).append(
+                clip.id
+            )
     for cause, ids in list(causes.items())[:MOST_ROWS]:
         names = ", ".join(ids[:20]) + (f" and {len(ids) - 20} more" if len(ids) > 20 else "")
         yield Text(plain(f"{names} {cause}"), style="yellow")

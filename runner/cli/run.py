@@ -2,6 +2,8 @@
 
 import dataclasses
 import math
+import sys
+import time
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -10,8 +12,9 @@ import anyio
 from cyclopts import Parameter
 from msgspec.structs import replace
 
-from ...contracts.errors import DeadlineReached, SetupError
+from ...contracts.errors import CliphiveError, DeadlineReached, SetupError
 from ...contracts.hosts import Host
+from ...serve.blocking import clean_up, entering, run_blocking
 from ...serve.hosts import leases
 from ..batch.loop import BatchLoop, note_stop
 from ..batch.runs import Batch, Run, plan_batch
@@ -22,6 +25,7 @@ from ..servers import choose_host
 from ..slurm import gate, launch
 from .flags import with_settings
 from .logfile import logging_to
+from .output import queued_output
 from .signals import run_until_signalled
 from .terminal import Terminal
 
@@ -61,7 +65,22 @@ def execute(
         raise SetupError(
             "--dry-run and --detach go with --host slurm. To check a run first, use `cliphive doctor`."
         )
-    experiment = restored(experiment)  # in a Slurm job
+    deadline = time.monotonic() + experiment.deadline
+    with queued_output() as output:
+        try:
+            # ``restored`` is for a Slurm job.
+            status = _execute(restored(experiment), canary_only, dry_run, detach, passed)
+        except CliphiveError as error:
+            print(f"cliphive: {error}", file=sys.stderr)
+            status = error.exit_status
+        if status < 128:  # not after a signal
+            output.wait_until = deadline
+    return status
+
+
+def _execute(
+    experiment: Experiment, canary_only: bool, dry_run: bool, detach: bool, passed: Path | None
+) -> int:
     hosts: list[Host] = []
     ended: list[Batch] = []
     terminal = Terminal(canary_only=canary_only)
@@ -79,23 +98,29 @@ def execute(
 
     async def run_here(batch: Batch) -> int:
         gate_file = passed if canary_only else None
-        own = dataclasses.replace(batch, runs=gate.unproven(batch.runs)) if gate_file else batch
+        own = (
+            dataclasses.replace(batch, runs=await run_blocking(gate.unproven, batch.runs))
+            if gate_file
+            else batch
+        )
         loop = BatchLoop(batch=own, new_host=new_host, display=terminal, canary_only=canary_only)
-        with logging_to(batch.folder / "logs" / "runner.log"):
+        async with entering(logging_to(batch.folder / "logs" / "runner.log")):
             status = await loop.run()
         if gate_file:
-            gate.open_gate(gate_file, batch.runs, loop.passed)
+            await run_blocking(gate.open_gate, gate_file, batch.runs, loop.passed)
         return status
 
     async def work() -> int:
-        if abandoned := leases.abandoned():
-            names = "; ".join(map(str, abandoned))
-            terminal.warn(f"Abandoned, and perhaps still running: {names}. End them with `cliphive reap`.")
         batch, files = None, Files()
         with anyio.move_on_after(experiment.deadline) as scope:
+            if abandoned := await run_blocking(leases.abandoned):
+                names = "; ".join(map(str, abandoned))
+                terminal.warn(
+                    f"Abandoned, and perhaps still running: {names}. End them with `cliphive reap`."
+                )
             paths = await clip_paths(experiment, files)
             async with open_inputs(experiment, paths, files) as inputs:
-                only = gate.admitted(passed) if passed and not canary_only else None
+                only = await run_blocking(gate.admitted, passed) if passed and not canary_only else None
                 batch = await plan_batch(inputs, paths, only=only)
                 terminal.introduce(batch)
                 if experiment.host == "slurm":
@@ -110,7 +135,7 @@ def execute(
             return status
         error = DeadlineReached(f"The deadline of {experiment.deadline:g} s has passed. Run again to resume.")
         if batch is not None:
-            note_stop(batch.folder, experiment.slice, str(error))
+            await clean_up(partial(note_stop, batch.folder, experiment.slice, str(error)))
         raise error
 
     with terminal:
@@ -122,10 +147,11 @@ def execute(
 
 async def _submit(batch: Batch, terminal: Terminal, *, dry_run: bool, detach: bool) -> int:
     experiment, canary_only = batch.experiment, terminal.canary_only
-    if pipe := next((path for path in batch.inputs.files.contents if not Path(path).is_file()), None):
+    pipes = (path for path in batch.inputs.files.contents if not Path(path).is_file())
+    if pipe := await run_blocking(lambda: next(pipes, None)):
         raise SetupError(f"{pipe} is a pipe, which a Slurm job cannot read. Save it as a file.")
     status = 3 if batch.clips.unreadable else 0
-    if experiment.slurm.tasks > 1 and not gate.unproven(batch.runs):
+    if experiment.slurm.tasks > 1 and not await run_blocking(gate.unproven, batch.runs):
         experiment = replace(experiment, no_canary=True)
     if dry_run or canary_only or experiment.rounds > 1 or any(run.todo for run in batch.runs):
         say = partial(print, flush=True)
@@ -133,5 +159,5 @@ async def _submit(batch: Batch, terminal: Terminal, *, dry_run: bool, detach: bo
         if dry_run or detach or canary_only:
             return status
     for run in batch.runs:
-        terminal.show_results(run)
+        await run_blocking(terminal.show_results, run)
     return status

@@ -1,6 +1,7 @@
 """Runs a command on trio, and turns signals into an orderly stop."""
 
 import os
+import select
 import signal
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -54,7 +55,8 @@ def _insist_on(number: int) -> None:
     def give_up(_: int, frame: FrameType | None) -> None:
         where = f" in {frame.f_code.co_filename}, line {frame.f_lineno}" if frame else ""
         with suppress(OSError):
-            os.write(2, os.fsencode(f"cliphive: The run was blocked{where}. The same command resumes.\n"))
+            if select.select([], [2], [], 0)[1]:
+                os.write(2, os.fsencode(f"cliphive: The run was blocked{where}. The same command resumes.\n"))
         os._exit(128 + number)
 
     def handle(_: int, frame: FrameType | None) -> None:

@@ -1,12 +1,13 @@
 """What ``run`` and ``canary`` show of a batch."""
 
-from collections.abc import Generator
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncGenerator
+from contextlib import asynccontextmanager, suppress
 
 from rich.text import Text
 
 from ...contracts.errors import CliphiveError, NotEnded, SetupError
 from ...contracts.words import counted, plain, short_path
+from ...serve.blocking import run_blocking
 from ..batch.runs import STOPPED_EARLY, Batch, Run
 from . import results
 from .console import Screen
@@ -36,8 +37,8 @@ class Terminal(Screen):
         self.say(f"{label}: {error}", "red")
         self._problems += (f"  {label}: {error}".splitlines()[0].removesuffix(" Its log ends:"),)
 
-    @contextmanager
-    def watching(self, run: Run) -> Generator[RunView]:
+    @asynccontextmanager
+    async def watching(self, run: Run) -> AsyncGenerator[RunView]:
         view = RunView(self, run)
         if run.label:
             self.say(f"Starting {run.label}", "bold")
@@ -51,7 +52,7 @@ class Terminal(Screen):
         except BaseException as error:
             view.finish(stopped=True, server_ended=not isinstance(error, NotEnded))
             raise
-        view.finish(stopped=False, server_ended=True)
+        await run_blocking(view.finish, stopped=False, server_ended=True)  # it reads the folder
 
     def show_results(self, run: Run) -> None:
         if run.label:

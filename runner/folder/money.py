@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from ...contracts.events import Closed, InFlight, Opened, Spent, typed
+from ...contracts.events import Closed, InFlight, Opened, Spent, Unpriced, typed
 from ...contracts.records import CallRecord, Record
 
 
@@ -11,8 +11,6 @@ class Money:
     """Give it the records of one file after another."""
 
     billed: float = 0.0
-    estimated: float = 0.0
-    """For rented time, and for calls whose cost was not told."""
     in_flight: float = 0.0
     """Under a cap, the most that may be billed for calls of runners that are at work or were killed."""
     highest_price: float = 0.0
@@ -21,6 +19,8 @@ class Money:
     """Some call has stated its cost, so those that did not could be estimated."""
     unpriced: int = 0
     """Requests that someone else's server answered without stating a cost."""
+    _estimated: float = 0.0
+    _awaiting_price: set[object] = field(default_factory=set[object])
     _may_bill: bool = False
     _in_flight_now: float = 0.0
     _seen: set[object] = field(default_factory=set[object])
@@ -29,6 +29,11 @@ class Money:
     @property
     def is_known(self) -> bool:
         return self.priced or not self.unpriced
+
+    @property
+    def estimated(self) -> float:
+        """For rented time, and for calls whose cost was not told."""
+        return self._estimated + len(self._awaiting_price) * self.highest_price
 
     @property
     def total(self) -> float:
@@ -40,6 +45,8 @@ class Money:
                 self._may_bill, self._in_flight_now = server == "other" if may_bill is None else may_bill, 0.0
             case InFlight(usd=usd):
                 self._hold(usd)
+            case Unpriced():
+                self._awaiting_price.add(record.at)
             case Closed():
                 self._hold(0.0)
             case Spent(usd=usd, estimated=estimated, call=call):
@@ -59,7 +66,7 @@ class Money:
             return
         self._seen.add(mark)
         if estimated:
-            self.estimated += usd
+            self._estimated += usd
         else:
             self.billed += usd
         if is_call:

@@ -33,6 +33,14 @@ def check_delivery(delivery: Delivery) -> None:
         raise SetupError("Delivery through S3 needs boto3; run `pip install '.[s3]'` in cliphive's clone.")
 
 
+def check_size(delivery: Delivery, clip: ClipInfo) -> None:
+    if delivery.files == "inline" and clip.size > _LARGEST_INLINE:
+        raise UnreadableClip(
+            f"{clip.path} is over {_LARGEST_INLINE >> 20} MiB, too large to send inline; "
+            'send frames instead, or set files = "file" or "s3" under [delivery].'
+        )
+
+
 class Courier:
     """Blocking, for worker threads."""
 
@@ -50,11 +58,7 @@ class Courier:
         try:
             if self._delivery.files == "s3":
                 return self._presign(clip, path, media_type).encode()
-            if clip.size > _LARGEST_INLINE:
-                raise UnreadableClip(
-                    f"{path} is over {_LARGEST_INLINE >> 20} MiB, too large to send inline; "
-                    'send frames instead, or set files = "file" or "s3" under [delivery].'
-                )
+            check_size(self._delivery, clip)
             return f"data:{media_type};base64,".encode() + base64.b64encode(path.read_bytes())
         except OSError as error:
             raise UnreadableClip(f"{path} cannot be read: {error.strerror}; put it back.") from error

@@ -3,13 +3,15 @@
 import errno
 import io
 import os
+import shutil
 from contextlib import closing, contextmanager
 
 import anyio
 import pytest
 from msgspec.structs import asdict
 
-from cliphive.actors.journal import ReplyIndex, Tail
+from cliphive.actors.index import ReplyIndex
+from cliphive.actors.journal import Tail
 from cliphive.actors.recorder import FileRecorder
 from cliphive.actors.tasks import open_nursery
 from cliphive.contracts.errors import RunStopped, SetupError, StorageError
@@ -36,14 +38,15 @@ def journal(run):
 def recording(run):
     with closing(ReplyIndex()) as index:
         index.load(run)
-        with closing(FileRecorder(journal(run), run / "media", index, None)) as recorder:
+        with closing(FileRecorder(journal(run), index)) as recorder:
             yield recorder
 
 
 async def test_writers_share_syncs_and_each_waits_for_its_own(tmp_path, monkeypatch, autojump_clock):
     on_disk = []
 
-    async def slow_sync(function, number, **options):
+    async def slow_sync(function, **options):
+        function()
         covered = {record.key for record in records_in(tmp_path)}
         await anyio.sleep(1)
         on_disk.append(covered)
@@ -69,12 +72,14 @@ async def test_a_flush_syncs_only_when_something_is_new(tmp_path, no_threads, au
         recorder.append(call("k"))
         await recorder.flush()
         await recorder.flush()
+        await recorder.check()
     assert len(no_threads) == 1
 
 
-def test_a_line_torn_at_any_byte_costs_that_record_alone(tmp_path, no_threads):
+async def test_a_line_torn_at_any_byte_costs_that_record_alone(tmp_path, no_threads, autojump_clock):
     with recording(tmp_path) as recorder:
         recorder.append(call("kept"))
+        await recorder.flush()
         start = journal(tmp_path).stat().st_size
         recorder.append(call("torn"))
     whole = journal(tmp_path).read_bytes()
@@ -82,9 +87,9 @@ def test_a_line_torn_at_any_byte_costs_that_record_alone(tmp_path, no_threads):
     for end in range(start, len(whole)):
         journal(tmp_path).write_bytes(whole[:end])
         with recording(tmp_path) as recorder:
-            assert recorder.recall("a", "torn") is None
+            assert await recorder.recall("a", "torn") is None
             recorder.append(call("next"))
-            assert recorder.recall("a", "next").key == "next"
+            assert (await recorder.recall("a", "next")).key == "next"
         assert [record.key for record in records_in(tmp_path)] == ["kept", "next"]
 
 
@@ -97,41 +102,74 @@ def test_damage_in_the_middle_names_file_and_line(tmp_path):
         pass
 
 
-def test_a_full_disk_leaves_no_part_of_a_record(tmp_path):
+async def test_a_full_disk_leaves_no_part_of_a_record_and_keeps_the_reply_for_later(tmp_path):
     class Filling(io.FileIO):
         room = 20
 
         def write(self, data):
             if not self.room:
-                self.room = 10**6
                 raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
             self.room -= (written := super().write(data[: self.room]))
             return written
 
     with recording(tmp_path) as recorder:
-        recorder.close()
-        recorder._file = Filling(journal(tmp_path), "ab")
-        with pytest.raises(StorageError, match="No space left"):
-            recorder.append(call("lost"))
+        recorder._file.close()
+        recorder._file = file = Filling(journal(tmp_path), "ab")
+        recorder.append(call("held"))
+        for step in (recorder.flush, recorder.check):
+            with pytest.raises(StorageError, match="No space left"):
+                await step()
+        assert journal(tmp_path).read_bytes() == b""
+        file.room = 10**6
+        await recorder.check()
         recorder.append(call("later"))
-        assert (recorder.recall("a", "lost"), recorder.recall("a", "later").key) == (None, "later")
-    assert [record.key for record in records_in(tmp_path)] == ["later"]
+        assert (await recorder.recall("a", "held")).key == "held"
+    assert [record.key for record in records_in(tmp_path)] == ["held", "later"]
 
 
-def test_two_copies_of_a_video_each_replay_their_own_reply(tmp_path):
+@pytest.mark.parametrize("how", ["deleted", "moved", "replaced", "emptied"])
+async def test_a_record_file_that_a_resume_would_not_read_stops_the_buying(how, tmp_path):
+    (run := tmp_path / "run").mkdir()
+    with recording(run) as recorder:
+        recorder.append(call("k"))
+        await recorder.flush()
+        if how == "emptied":
+            journal(run).write_bytes(b"")
+        else:
+            run.rename(tmp_path / "old")
+        if how == "replaced":
+            shutil.copytree(tmp_path / "old", run)
+        if how == "deleted":
+            shutil.rmtree(tmp_path / "old")
+        recorder.append(call("next"))
+        for step in (recorder.flush, recorder.check, lambda: recorder.store_frames({"a.jpg": b""})):
+            with pytest.raises(StorageError, match="deleted, moved or replaced"):
+                await step()
+    assert not (run / "media").exists()
+
+
+async def test_a_new_call_is_not_looked_up_on_disk(tmp_path, monkeypatch):
+    with recording(tmp_path) as recorder:
+        for number in range(2000):
+            recorder.append(call(f"old {number}"))
+        monkeypatch.setattr(ReplyIndex, "find", None)
+        assert not any([await recorder.recall("a", f"new {number}") for number in range(2000)])
+
+
+async def test_two_copies_of_a_video_each_replay_their_own_reply(tmp_path):
     with recording(tmp_path) as recorder:
         recorder.append(call("k", "rain", clip="a"))
         recorder.append(call("k", "snow", clip="b"))
     with recording(tmp_path) as recorder:
-        assert [recorder.recall(clip, "k").reply.text for clip in "ab"] == ["rain", "snow"]
-        assert recorder.recall("c", "k") is None
+        assert [(await recorder.recall(clip, "k")).reply.text for clip in "ab"] == ["rain", "snow"]
+        assert await recorder.recall("c", "k") is None
 
 
-def test_a_name_stays_with_its_first_content(tmp_path):
+async def test_a_name_stays_with_its_first_content(tmp_path):
     with recording(tmp_path) as recorder:
         recorder.append(ClipAdded(**asdict(CLIP) | {"id": "a", "sha256": "1" * 64}).record("a"))
     with recording(tmp_path) as recorder:
-        assert [recorder.claim("a", digit * 64) for digit in "21"] == ["a-22222222", "a"]
+        assert [await recorder.claim("a", digit * 64) for digit in "21"] == ["a-22222222", "a"]
 
 
 def test_a_file_name_that_is_not_utf8_can_be_quoted(tmp_path):
@@ -140,12 +178,12 @@ def test_a_file_name_that_is_not_utf8_can_be_quoted(tmp_path):
     assert records_in(tmp_path)[0].causes == ("차?.mp4 is empty",)
 
 
-def test_a_journal_that_vanishes_stops_the_run(tmp_path):
+async def test_a_journal_that_vanishes_stops_the_run(tmp_path):
     with recording(tmp_path) as recorder:
         recorder.append(call("k"))
         journal(tmp_path).unlink()
         with pytest.raises(StorageError, match="moved or changed"):
-            recorder.recall("a", "k")
+            await recorder.recall("a", "k")
 
 
 def test_a_closed_recorder_refuses_work_but_not_a_note(tmp_path):
@@ -156,9 +194,11 @@ def test_a_closed_recorder_refuses_work_but_not_a_note(tmp_path):
         recorder.append(call("k"))
 
 
-def test_a_tail_gives_each_new_record_once(tmp_path):
+async def test_a_tail_gives_the_records_that_follow_its_offset(tmp_path):
     with recording(tmp_path) as recorder:
         recorder.append(call("old"))
+        await recorder.flush()
         tail = Tail(journal(tmp_path))
         recorder.append(call("new"))
-        assert ([record.key for record in tail.read()], list(tail.read())) == (["new"], [])
+    new, tail.offset = tail.peek()
+    assert ([record.key for record in new], tail.peek()[0]) == (["new"], [])

@@ -56,7 +56,7 @@ def test_a_line_torn_at_any_byte_costs_only_its_own_record(place, server):
         path = place.folder / f"cut-{cut}.jsonl"
         path.write_bytes(lines[0] + short[:cut])
         assert len(list(read_records(path))) == 1
-        with closing(FileRecorder(path, place.out / "media", None, None)) as recorder:
+        with closing(FileRecorder(path)) as recorder:
             recorder.append(EventRecord(name="next"))
         assert [record.name for _, _, record in read_records(path)] == ["server_starting", "next"]
         path.unlink()

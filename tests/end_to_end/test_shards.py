@@ -14,7 +14,7 @@ from cliphive.runner.testing import Fault, ScriptedServer
 from tests.support.waiting import wait_for
 
 ASKED = "What falls"
-SHARD = "cliphive.runner.shards"
+SHARD = "cliphive.runner.batch.shards"
 
 
 def asked(server):

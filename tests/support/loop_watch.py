@@ -1,7 +1,8 @@
 """Notes each system call that could hold an event loop while a disk or a pipe is stuck.
 
 It sees every call into C on the thread that runs the loop, so nothing has to be stuck for it to tell.
-Importing and reading our own installation do not count: with that disk stuck, no program runs.
+Importing and reading our own installation do not count: with that disk stuck, no program runs. Nor do
+log handlers, which are the host program's; the command line's own is tested on a stuck file.
 """
 
 import fcntl
@@ -27,7 +28,7 @@ _NAMES = (
 _FUNCTIONS = {open, fcntl.flock, time.sleep, sqlite3.connect, subprocess._fork_exec}
 _FUNCTIONS |= {getattr(os, name) for name in _NAMES.split()}
 _FILE_METHODS = {"read", "readline", "readinto", "write", "flush", "truncate", "close", "__exit__"}
-_EXEMPT = ("importlib", "linecache", "psutil", "_pytest/logging")
+_EXEMPT = ("importlib", "linecache", "psutil", "logging/__init__")
 
 
 def _may_block(function):

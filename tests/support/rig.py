@@ -18,7 +18,8 @@ from cliphive.actors.calls import ClipCalls, RunContext
 from cliphive.actors.clip_actor import clip_actor
 from cliphive.actors.clock import ClipClock
 from cliphive.actors.frames import Decoder
-from cliphive.actors.journal import ReplyIndex, read_records, record_files
+from cliphive.actors.index import ReplyIndex
+from cliphive.actors.journal import read_records, record_files
 from cliphive.actors.limiter import Budget
 from cliphive.actors.recorder import FileRecorder
 from cliphive.actors.supervisors.pod import PodSupervisor
@@ -80,8 +81,12 @@ class MemoryServer:
         self.boot_timeout, self.boot_seconds = 2.0, lambda: 0.2
         self.state, self.starts, self.in_flight, self.peak_in_flight = "stopped", 0, 0, 0
         self.arrivals = []
+        self.poison = set()
+        """The clips that crash it."""
         self.paid = Counter()
-        """By (context, media key, text, seed)."""
+        """Replies, by (media key, text, seed)."""
+        self.billed = 0.0
+        """For each request that it did not refuse, whether or not its reply arrived."""
 
     async def prepare(self):
         pass
@@ -126,24 +131,31 @@ class MemoryServer:
         return None
 
     async def attach(self, media, profile):
-        return SimpleNamespace(key=media.spec.key)
+        return SimpleNamespace(key=media.spec.key, clip=media.spec.clip.id)
 
     async def complete(self, request, attachment, profile, *, n=1, slot=None):
         probe, life = request.purpose == "probe", self.starts
         if not probe:
             self.arrivals.append(SimpleNamespace(at=anyio.current_time(), request=request, n=n))
+        fault = (
+            0.01 if probe else "die" if attachment and attachment.clip in self.poison else self.fault(request)
+        )
+        is_billed = not probe and self.state == "up" and not isinstance(fault, Exception)
+        self.billed += self.cost or 0.0 if is_billed else 0.0
         self.in_flight += 1
         self.peak_in_flight = max(self.peak_in_flight, self.in_flight)
         try:
-            await self._work(0.01 if probe else self.fault(request))
+            await self._work(fault)
         finally:
             self.in_flight -= 1
         if self.state != "up" or life != self.starts:
-            raise CallError("Reset.", kind="connection")
+            error = CallError("Reset.", kind="connection")
+            error.usage = Usage() if is_billed else None
+            raise error
         self.last_heard = anyio.current_time()
         seeds = range(request.seed, request.seed + (1 if self.ignores_n else n))
         samples = [(attachment and attachment.key, request.text, seed) for seed in seeds]
-        self.paid.update(() if probe else ((request.context, *sample) for sample in samples))
+        self.paid.update(() if probe else samples)
         return Completion(
             replies=tuple(Reply(text=json.dumps(_reply(request, sample))) for sample in samples),
             usage=Usage(completion_tokens=10, cost=None if probe else self.cost),
@@ -200,11 +212,12 @@ async def open_rig(
 ):
     """``limits`` are the pod supervisor's."""
 
+    run.mkdir(exist_ok=True)
     with closing(ReplyIndex()) as index:
         index.load(run)
         if reuse is not None:
             index.load(reuse, borrowed=True)
-        with closing(FileRecorder(run / "records" / "0-of-1.jsonl", run / "media", index, None)) as recorder:
+        with closing(FileRecorder(run / "records" / "0-of-1.jsonl", index)) as recorder:
             supervisor = PodSupervisor(
                 host=server,
                 connect=server.connect,

@@ -2,13 +2,12 @@
 
 import pytest
 
-from cliphive.actors.method.clip import SCENE_REFUSED
 from cliphive.contracts.answers import Answer, Finding
 from cliphive.contracts.engine import Verdict
 from cliphive.contracts.errors import SetupError
 from cliphive.contracts.gold import Row
 from cliphive.contracts.model import Usage
-from cliphive.contracts.records import EventRecord, SceneRecord
+from cliphive.contracts.records import SCENE_REFUSED, EventRecord, SceneRecord
 from cliphive.contracts.scene import Box, Entity, SceneTable
 from cliphive.runner import score
 from cliphive.runner.scoring.facts import OUTCOMES, item_state

@@ -5,40 +5,42 @@ import os
 import sys
 import tempfile
 from collections.abc import Sequence
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 
 import anyio
 import msgspec
 
-from ..actors.recorder import FileRecorder, Listener
-from ..actors.supervisors.availability import DRAIN_SECONDS
-from ..actors.supervisors.shard import TICK, ShardSupervisor, ended_by
-from ..actors.supervisors.spend import Spend
-from ..actors.tasks import open_nursery
-from ..contracts.base import Value
-from ..contracts.errors import CliphiveError, RunStopped
-from ..contracts.events import ShardEnded
-from ..contracts.hosts import Endpoint
-from ..contracts.media import ClipInfo
-from ..contracts.model import Model, ServerInfo
-from ..contracts.pods import RESERVE
-from ..contracts.records import CallRecord, Record
-from ..contracts.scene import SceneTable
-from ..serve.environment import sources
-from ..serve.files import storage_errors
-from ..serve.hosts.attached import AttachedHost
-from ..serve.hosts.guarded import Guarded
-from .experiment import Experiment
-from .folder.locks import records_path
-from .folder.manifest import ClipList
-from .folder.money import Money, dollars
-from .prepare import Files, Inputs, make_plan, open_inputs
-from .private import hidden_settings, public, restored
-from .recording import open_folder
-from .runner import Runner, analyze_all, start_runner
-from .servers import open_server
+from ...actors.recorder import Listener, recording_to
+from ...actors.supervisors.availability import DRAIN_SECONDS
+from ...actors.supervisors.shard import TICK, ShardSupervisor, ended_by
+from ...actors.supervisors.spend import Spend
+from ...actors.tasks import open_nursery
+from ...contracts.base import Value
+from ...contracts.errors import CliphiveError, RunStopped
+from ...contracts.events import ShardEnded
+from ...contracts.hosts import Endpoint
+from ...contracts.media import ClipInfo
+from ...contracts.model import Model, ServerInfo
+from ...contracts.pods import RESERVE
+from ...contracts.records import CallRecord, Record
+from ...contracts.scene import SceneTable
+from ...serve.blocking import entering, run_blocking
+from ...serve.environment import sources
+from ...serve.files import storage_errors
+from ...serve.hosts.attached import AttachedHost
+from ...serve.hosts.guarded import Guarded
+from ..experiment import Experiment
+from ..folder.locks import records_path
+from ..folder.manifest import ClipList
+from ..folder.money import Money, dollars
+from ..prepare import Files, Inputs, make_plan, open_inputs
+from ..private import hidden_settings, public, restored
+from ..recording import open_folder
+from ..runner import Runner, start_runner
+from ..servers import open_server
+from .passes import analyze_all
 
 _ENDPOINT = "CLIPHIVE_SHARD_ENDPOINT"
 
@@ -61,12 +63,18 @@ class _Order(Value, frozen=True):
     highest_price: float
 
 
-async def run_shards(runner: Runner, inputs: Inputs, clips: Sequence[ClipInfo], listener: Listener) -> None:
-    """Split the clips and the budget between processes, and wait for those processes alone."""
+async def run_shards(
+    runner: Runner, inputs: Inputs, clips: Sequence[ClipInfo], listener: Listener
+) -> list[ClipInfo]:
+    """Split the clips and the budget between processes, and wait for those processes alone.
+
+    Gives the clips that were under way when the server was lost. Only one process can tell which is to blame.
+    """
     experiment, server = inputs.experiment, runner.context.server
     run, count = Path(experiment.out or ""), min(experiment.shards, len(clips))
     by_id, progress = {clip.id: clip for clip in clips}, _progress_file(experiment)
     spent, stops = [Money() for _ in range(count)], list[RunStopped]()
+    suspects, replies = list[str](), 0
     allowance = server.spend.cap_left / max(count, 1)
 
     def launch(shard: int, ids: Sequence[str], singly: bool) -> Guarded:
@@ -111,22 +119,30 @@ async def run_shards(runner: Runner, inputs: Inputs, clips: Sequence[ClipInfo], 
         )
 
     def listen(shard: int, record: Record) -> None:
+        nonlocal replies
         spent[shard].add(record)
         server.spend.spent += dollars(record)
-        if isinstance(record, CallRecord):
-            with suppress(OSError):
-                progress.touch()
+        replies += isinstance(record, CallRecord)
         listener(record)
+
+    async def tell_of_progress() -> None:
+        told = 0
+        while True:
+            await anyio.sleep(TICK)
+            if told != (told := replies):
+                with suppress(OSError):
+                    await run_blocking(progress.touch)
 
     async def supervise(supervisor: ShardSupervisor, ids: list[str]) -> None:
         try:
-            await supervisor.run(ids)
+            suspects.extend(await supervisor.run(ids))
         except RunStopped as error:  # the other shards' replies on their way are paid for too
             stops.append(error)
             scope = nursery.cancel_scope
             scope.deadline = min(scope.deadline, anyio.current_time() + DRAIN_SECONDS)
 
-    with ExitStack() as orders:
+    async with entering(ExitStack()) as orders, open_nursery() as background:
+        background.start_soon(tell_of_progress)
         async with open_nursery() as nursery:
             for shard in range(count):
                 supervisor = ShardSupervisor(
@@ -140,12 +156,16 @@ async def run_shards(runner: Runner, inputs: Inputs, clips: Sequence[ClipInfo], 
                     restarts=experiment.restarts,
                 )
                 nursery.start_soon(supervise, supervisor, [clip.id for clip in clips[shard::count]])
+        background.cancel_scope.cancel()
     if stops:
         raise stops[0]
+    if suspects:
+        await runner.context.recorder.reload()
+    return [by_id[clip] for clip in suspects]
 
 
 def _progress_file(experiment: Experiment) -> Path:
-    """The parent touches it for each reply that any shard gets."""
+    """The parent touches it as long as any shard gets replies."""
     run = Path(experiment.out or "")
     return run / "logs" / f"shard-{records_path(run, experiment.slice).stem}.progress"
 
@@ -155,7 +175,7 @@ async def _share_progress(progress: Path, model: Model) -> None:
     touched = None
     while True:
         with suppress(OSError):
-            if touched != (touched := progress.stat().st_mtime_ns):
+            if touched != (touched := (await run_blocking(progress.stat)).st_mtime_ns):
                 model.last_heard = anyio.current_time()
         await anyio.sleep(TICK)
 
@@ -196,7 +216,7 @@ async def _ask(order: _Order) -> None:
         open_nursery() as nursery,
     ):
         nursery.start_soon(_share_progress, _progress_file(experiment), server.model)
-        await analyze_all(runner, order.clips, experiment.queue)
+        await analyze_all(runner, order.clips, experiment.queue, experiment.stall)
         nursery.cancel_scope.cancel()
 
 
@@ -206,7 +226,8 @@ async def _work(order: _Order) -> None:
 
     async def beat() -> None:
         while True:
-            records.touch()
+            with suppress(OSError):  # the recorder tells of that
+                await run_blocking(os.utime, records)
             await anyio.sleep(1)
 
     ended = ShardEnded()
@@ -217,7 +238,7 @@ async def _work(order: _Order) -> None:
             nursery.cancel_scope.cancel()
     except CliphiveError as error:
         ended = ended_by(error)
-    with closing(FileRecorder(records, run / "media", None, None)) as recorder:
+    async with entering(recording_to(records)) as recorder:
         recorder.event(ended)
 
 

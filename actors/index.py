@@ -1,0 +1,154 @@
+"""Finds what a resume must replay: replies, and the other records that decide which calls are made."""
+
+import sqlite3
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgspec
+
+from ..contracts.errors import SetupError, StorageError
+from ..contracts.events import ClipAdded, JoltFound, typed
+from ..contracts.records import CallRecord, ClipRecord, Record, SceneRecord
+from .journal import read_records, record_files
+
+_FILTER_BITS = 2**22
+_HASHES = 6
+
+
+def jolt_key(sha256: str, camera: int) -> str:
+    return f"jolt {sha256} {camera}"
+
+
+def refusal_key(clip: str) -> str:
+    """Finds the record of a scene call that was refused, if answers were then bought without a table."""
+    return f"refusal {clip}"
+
+
+def _key_of(record: Record) -> str | None:
+    match typed(record):
+        case CallRecord(key=key):
+            return key
+        case JoltFound(sha256=sha256, camera=camera):
+            return jolt_key(sha256, camera)
+        case SceneRecord() as scene if scene.refusal and scene.call is None:
+            return refusal_key(scene.clip)
+        case _:
+            return None
+
+
+class ReplyIndex:
+    """Where each such record lies. All but ``expect`` and ``may_hold`` are blocking, and for any thread.
+
+    It lives in a temporary SQLite database, which spills to disk, so memory does not grow with the
+    journal. A Bloom filter in front answers for nearly every new call, so a fresh run hardly touches it.
+
+    A run's own replies are found by clip and key: two copies of one video may have got different
+    replies, and each must replay its own. Borrowed replies are found by key alone.
+    """
+
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+        self._files: list[Path] = []
+        self._indexed: dict[Path, int] = {}
+        """How many bytes of each."""
+        self._lenders: dict[Path, str] = {}
+        self._refusals: dict[tuple[Path, str], tuple[int, int]] = {}
+        """Those on which no reply rests so far."""
+        self._filter = bytearray(_FILTER_BITS // 8)
+        self._db = sqlite3.connect("", check_same_thread=False)
+        self._db.executescript(
+            "PRAGMA journal_mode = OFF; PRAGMA cache_size = -512;"
+            "CREATE TABLE calls (key, clip, file, start, end, PRIMARY KEY (key, clip)) WITHOUT ROWID;"
+            "CREATE TABLE clips (id PRIMARY KEY, sha256) WITHOUT ROWID;"
+        )
+
+    def close(self) -> None:
+        with self._lock:
+            self._db.close()
+
+    def expect(self, record: Record) -> None:
+        """Note a record that is being appended. It is indexed once something may need it."""
+        if (key := _key_of(record)) is not None:
+            for byte, bit in _places(key):
+                self._filter[byte] |= bit
+
+    def may_hold(self, key: str) -> bool:
+        return all(self._filter[byte] & bit for byte, bit in _places(key))
+
+    def load(self, run: Path, *, borrowed: bool = False) -> None:
+        """Index what is new in a run folder's record files. No task may append meanwhile."""
+        with self._lock:
+            for path in record_files(run):
+                if borrowed:
+                    self._lenders[path] = str(run)
+                for record in self._index(path):
+                    self.expect(record)
+
+    def find(self, clip: str, key: str, own: Path) -> Record | None:
+        """``own`` is the file being appended to. A borrowed reply comes with ``clip`` empty."""
+        query = "SELECT file, start, end FROM calls WHERE key = ? AND clip IN (?, '') ORDER BY clip DESC"
+        with self._lock:
+            path = own
+            try:
+                for _ in self._index(own):
+                    pass
+                if (row := self._run(query, (key, clip)).fetchone()) is None:
+                    return None
+                file, start, end = map(int, row)
+                with (path := self._files[file]).open("rb") as stream:
+                    stream.seek(start)
+                    record: Record = msgspec.json.decode(stream.read(end - start), type=Record)
+            except (OSError, SetupError, msgspec.MsgspecError, ValueError) as error:
+                raise StorageError(
+                    f"{path} was moved or changed during the run. Put it back, then run the same command "
+                    "to resume."
+                ) from error
+        if path in self._lenders and isinstance(record, CallRecord):
+            return msgspec.structs.replace(record, clip="", reused_from=self._lenders[path])
+        return record
+
+    def claim(self, clip: str, sha256: str) -> str:
+        with self._lock:
+            self._run("INSERT OR IGNORE INTO clips VALUES (?, ?)", (clip, sha256))
+            (owner,) = self._run("SELECT sha256 FROM clips WHERE id = ?", (clip,)).fetchone()
+        return clip if owner == sha256 else f"{clip}-{sha256[:8]}"
+
+    def _index(self, path: Path) -> Iterator[Record]:
+        if path not in self._indexed:
+            self._files.append(path)
+        file, is_borrowed = self._files.index(path), path in self._lenders
+
+        def add(key: str, clip: str, start: int, end: int) -> None:
+            row = (key, "" if is_borrowed else clip, file, start, end)
+            self._run("INSERT OR IGNORE INTO calls VALUES (?, ?, ?, ?, ?)", row)
+
+        for start, end, record in read_records(path, self._indexed.setdefault(path, 0)):
+            key, clip = _key_of(record), record.clip or ""
+            if isinstance(record, CallRecord | SceneRecord | ClipRecord):
+                refusal = self._refusals.pop((path, clip), None)
+                if refusal and isinstance(record, CallRecord) and record.purpose != "scene":
+                    add(refusal_key(clip), clip, *refusal)
+            if key is not None and not isinstance(record, SceneRecord):
+                add(key, clip, start, end)
+            elif key is not None and not is_borrowed:
+                self._refusals[path, clip] = start, end
+            elif isinstance(event := typed(record), ClipAdded) and not is_borrowed:
+                self.claim(event.id, event.sha256)
+            self._indexed[path] = end
+            yield record
+
+    def _run(self, query: str, values: tuple[object, ...]) -> sqlite3.Cursor:
+        try:
+            return self._db.execute(query, values)
+        except sqlite3.Error as error:
+            raise StorageError(
+                f"The index of replies cannot be used ({error}). Free some space in the temporary "
+                "folder, then run the same command to resume."
+            ) from error
+
+
+def _places(key: str) -> Iterator[tuple[int, int]]:
+    for number in range(_HASHES):
+        byte, shift = divmod(hash((key, number)) % _FILTER_BITS, 8)
+        yield byte, 1 << shift

@@ -1,0 +1,127 @@
+"""Finds the clip that takes the server down, as one does that runs the GPU out of memory.
+
+When the server is lost, each clip with an unanswered call becomes a suspect. A suspect has the server to
+itself until those calls have ended. If the server is lost again before any is answered, that clip is the
+culprit, and is set aside.
+"""
+
+import math
+from collections.abc import Generator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import anyio
+
+from ...contracts.errors import CallError, SetAside
+
+_OF_A_DYING_SERVER = ("connection", "server_error", "timeout")
+
+
+@dataclass(eq=False)
+class Call:
+    clip: str
+    has_ended: bool = False
+
+
+class Loss(NamedTuple):
+    clips: list[str]
+    """Those that the server was working on."""
+    culprit: str | None
+
+
+class Suspects:
+    def __init__(self) -> None:
+        self._flying: dict[Call, float] = {}
+        """When each was sent."""
+        # A server's death shows in its calls before its supervisor knows of it.
+        self._failed: set[Call] = set()
+        self._failing_since = math.inf
+        self._lost_calls: dict[str, set[Call]] = {}
+        self._alone: str | None = None
+        self._answered_alone = False
+        self._culprits: dict[str, str] = {}
+        self._changed = anyio.Event()
+
+    @contextmanager
+    def watching(self, clip: str) -> Generator[Call]:
+        """Wraps all attempts at one call."""
+        call = Call(clip)
+        try:
+            yield call
+        finally:
+            call.has_ended = True
+            if (lost := self._lost_calls.get(clip)) is not None:
+                lost.discard(call)
+                if not lost:
+                    self._clear(clip)
+
+    def may_send(self, call: Call) -> bool:
+        """If not, give back what other calls need, and ``wait_turn``. Raises ``SetAside``."""
+        if cause := self._culprits.get(call.clip):
+            raise SetAside(cause)
+        if self._alone is None and call.clip in self._lost_calls:
+            self._alone, self._answered_alone = call.clip, False
+        return not self._must_wait(call)
+
+    async def wait_turn(self, call: Call) -> None:
+        while self._must_wait(call):
+            await self._changed.wait()
+
+    @contextmanager
+    def flight(self, call: Call) -> Generator[None]:
+        """Wraps one attempt."""
+        sent = self._flying[call] = anyio.current_time()
+        try:
+            yield
+        except CallError as error:
+            if error.kind in _OF_A_DYING_SERVER and call in self._flying and sent <= self._failing_since:
+                self._failing_since = min(self._failing_since, anyio.current_time())
+                self._failed.add(call)
+            raise
+        else:
+            if sent > self._failing_since:  # so the server has outlived those failures
+                self._forget_failures()
+            self._answered_alone |= call in self._lost_calls.get(self._alone or "", ())
+        finally:
+            self._flying.pop(call, None)
+            if self._alone is not None:
+                self._notify()
+
+    def server_lost(self, trouble: str) -> Loss:
+        calls = self._failed | {call for call, sent in self._flying.items() if sent <= self._failing_since}
+        self._flying.clear()
+        self._forget_failures()
+        for call in calls:
+            if not call.has_ended:
+                self._lost_calls.setdefault(call.clip, set()).add(call)
+        clips = sorted({call.clip for call in calls})
+        culprit = self._alone if clips == [self._alone] and not self._answered_alone else None
+        self._answered_alone = False
+        if culprit is not None:
+            self._culprits[culprit] = (
+                f"The server was lost twice while working on this clip, and the second time on it alone: it "
+                f"{trouble}. Look at the server's log; fewer or smaller frames may help."
+            )
+            self._clear(culprit)
+        return Loss(clips, culprit)
+
+    def release(self, clip: str) -> str | None:
+        """The clip has ended. Gives the cause if it was set aside; another try begins afresh."""
+        return self._culprits.pop(clip, None)
+
+    def _must_wait(self, call: Call) -> bool:
+        return self._alone is not None and any(each.clip != self._alone for each in (call, *self._flying))
+
+    def _forget_failures(self) -> None:
+        self._failed, self._failing_since = set(), math.inf
+
+    def _clear(self, clip: str) -> None:
+        del self._lost_calls[clip]
+        if self._alone == clip:
+            self._alone = None
+            self._notify()
+
+    def _notify(self) -> None:
+        self._changed.set()
+        self._changed = anyio.Event()

@@ -1,0 +1,49 @@
+"""Takes a list of clips through a runner, and gives up once when something that they all need is down."""
+
+from collections.abc import Iterator, Sequence
+
+from ...actors.tasks import open_nursery
+from ...contracts.answers import ClipResult
+from ...contracts.errors import NoProgress, RunStopped
+from ...contracts.media import ClipInfo
+from ...contracts.records import AnswerRecord, Record
+from ..runner import Runner
+
+_FEWEST_FAILURES = 3
+
+
+async def analyze_all(runner: Runner, clips: Sequence[ClipInfo], at_once: int, stall: float) -> None:
+    """Analyze each clip, then once more those that failed for a reason that may have passed."""
+    availability = runner.context.server.availability
+    failed_at: list[float] = []
+    """Of the clips since the last answer. A scene table is none: it comes with the engine down too."""
+
+    def listen(record: Record) -> None:
+        if isinstance(record, AnswerRecord) and record.answer.votes:
+            failed_at.clear()
+
+    def judge(result: ClipResult) -> None:
+        if result.outcome == "finished":
+            failed_at.clear()
+        elif result.retryable:
+            failed_at.append(availability.awake)
+            if len(failed_at) >= _FEWEST_FAILURES and failed_at[-1] - failed_at[0] >= stall:
+                raise NoProgress(
+                    f"Every clip has failed for {stall:g} s (--stall), so the run stops. The last was "
+                    f"{result.clip}: {result.error} The same command resumes."
+                )
+
+    async def work(queue: Iterator[ClipInfo], again: list[ClipInfo]) -> None:
+        try:
+            for clip in queue:
+                judge(result := await runner.analyze(clip, on_record=listen))
+                again += [clip] if result.retryable else []
+        except RunStopped as error:
+            await availability.stop_calls(error)
+            raise
+
+    for _ in range(2):
+        queue, workers, clips = iter(clips), min(len(clips), at_once), list[ClipInfo]()
+        async with open_nursery() as nursery:
+            for _ in range(workers):
+                nursery.start_soon(work, queue, clips)
