@@ -31,14 +31,14 @@ _DEEP_KEY = re.compile(
 def parse_toml(text: str, path: Path) -> dict[str, object]:
     """Raises ``SetupError``."""
     with _limits(path):
-        return cast("dict[str, object]", _checked(_parse_toml(text, path), MAX_DEPTH))
+        return cast("dict[str, object]", checked(_parse_toml(text, path)))
 
 
 def parse_json(text: str, path: Path) -> tuple[list[object], list[int]]:
     """The values that follow one another, and the line on which each begins. Raises ``SetupError``."""
     with _limits(path):
         values, lines = _parse_json(text, path)
-        return [_checked(value, MAX_DEPTH) for value in values], lines
+        return [checked(value) for value in values], lines
 
 
 @contextmanager
@@ -113,7 +113,7 @@ def _json_values(text: str, decoder: json.JSONDecoder) -> tuple[list[object], li
     return values, lines
 
 
-def _checked(data: object, room: int) -> object:
+def checked(data: object, room: int = MAX_DEPTH) -> object:
     """Enforce the depth limit, and mend what escapes can hide: split Hangul and half characters."""
     if isinstance(data, str):
         return (
@@ -124,7 +124,7 @@ def _checked(data: object, room: int) -> object:
     if room < 0:
         raise RecursionError
     if is_mapping(data):
-        return {_checked(key, room): _checked(value, room - 1) for key, value in data.items()}
+        return {checked(key, room): checked(value, room - 1) for key, value in data.items()}
     if is_list(data):
-        return [_checked(value, room - 1) for value in data]
+        return [checked(value, room - 1) for value in data]
     return data

@@ -8,6 +8,7 @@ from string import ascii_uppercase
 from ...contracts.questions import Option
 from ...serve.names import as_text, listed, name_key, shown
 from ...serve.settings import is_list, is_mapping
+from ...serve.syntax import checked
 from .matching import columns_lines
 from .table import Entry, Table
 
@@ -95,7 +96,7 @@ def _in_cell(text: str, entry: Entry) -> list[_Pair]:
     text = array[1] if (array := re.fullmatch(r"array\((\[.*\])[^\]]*\)", text, re.DOTALL)) else text
     if text[0] + text[-1] in ("[]", "{}", "()"):
         try:
-            return _pairs(json.loads(text), entry)
+            return _pairs(checked(json.loads(text)), entry)
         except (ValueError, RecursionError):
             if printed := printed_list(text):
                 return _pairs(printed, entry)

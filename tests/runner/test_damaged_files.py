@@ -263,6 +263,11 @@ def test_a_damaged_file_is_read_or_refused(name):
     survives(saved(name, content), read)
 
 
+def test_half_a_character_in_a_cells_list_is_mended():
+    (question,) = load_questions(saved("q.csv", 'id,text,values\nq,What?,"[""a\\ud800"", ""b""]"')).questions
+    assert [option.code for option in question.options] == ["a?", "b"]
+
+
 @pytest.mark.parametrize("name", ["book.xlsx", "book.ods"])
 def test_a_damaged_workbook_is_read_or_refused(tmp_path, name):
     rows = [["clip", "question", "value"], [6, "sky", "rain"], [23, "sky", "snow"]]
