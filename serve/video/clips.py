@@ -173,7 +173,11 @@ def _refuse_broken_packets(path: Path, stream: int, seen: list[_Seen], duration:
     rate = (sum(each.size for each in seen) - sum(seen[number].size for number in largest)) / duration
     most = round(MAX_GAP * max(rate, 2048))
     usual = {key: median_low([each.size for each in seen if each.key == key] or [0]) for key in (False, True)}
-    huge = [number for number in largest if seen[number].size > most + usual[seen[number].key]]
+    extra = {number: max(seen[number].size - usual[seen[number].key], 0) for number in largest}
+    # Noise that looks like the start of a frame splits its packet in two.
+    beside = {number: extra.get(number - 1, 0) + extra.get(number + 1, 0) for number in largest}
+    least = {number: max(most - beside[number], most // 3) for number in largest}
+    huge = [number for number in largest if extra[number] > least[number]]
     for number in sorted({*huge, len(seen) - 1}):
         # The few frames after a keyframe may refer to those before it.
         keys = (n for n in range(number, 0, -1) if seen[n].key and not 0 < number - n <= 8)
@@ -183,13 +187,13 @@ def _refuse_broken_packets(path: Path, stream: int, seen: list[_Seen], duration:
             size = len(bytes(packets[-1]).rstrip(PADDING if is_last else b""))
             has_junk = (
                 number in huge
-                and size > most + usual[seen[number].key]
-                and holds_junk(packets, (size - most) // 2, most)
+                and size > least[number] + usual[seen[number].key]
+                and holds_junk(packets, (size - least[number]) // 2, least[number])
             )
             if is_last and (has_junk or is_unfinished(packets)):
                 raise cut_off(path, at)
             if has_junk:
-                raise damaged(path, at, at + MAX_GAP * size / most)
+                raise damaged(path, at, at + MAX_GAP * (size + beside[number]) / most)
 
 
 def _is_copy(path: Path, one: _Stream, other: _Stream) -> bool:

@@ -1,6 +1,8 @@
 """What a file's own bytes say of its length. The demuxer stops at trouble as it does at a sound end."""
 
 import os
+import zlib
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +16,7 @@ _MOST = 2**24
 """Bytes that are searched at once."""
 _ASF_HEADER = bytes.fromhex("3026b2758e66cf11a6d900aa0062ce6c")
 _ASF_PROPERTIES = bytes.fromhex("a1dcab8c47a9cf118ee400c00c205365")
+_CLUSTER, _SEGMENT, _CHECKSUM = b"\x1f\x43\xb6\x75", b"\x18\x53\x80\x67", b"\xbf\x84"
 _MORE_VIDEO = {
     "mov": (b"moof", b"ftyp"),
     "flv": (b"FLV\x01",),
@@ -45,6 +48,8 @@ class Container:
                 return self._fragments_are_whole()
             case "gif":
                 return self._ending()[0].endswith(b";")
+            case "mpeg":
+                return False if self._ends_inside_a_packet() else None
             case "mpegts":
                 # Zeros after a whole packet are sound: some cameras set a file's room aside.
                 data, zeros = self._ending()
@@ -82,15 +87,42 @@ class Container:
             )
         return self._ends_at(place) if fragmented else None
 
+    def _ends_inside_a_packet(self) -> bool:
+        """In MPEG-PS, the packets after a pack's header state their lengths."""
+        _, found, pack = self._read(max(self.size - 2**17, 0), self.size).rpartition(b"\0\0\1\xba")
+        head = pack[:10].ljust(10, b"\0")
+        place = 10 + head[9] % 8 if head[0] >> 6 == 1 else 8  # MPEG-2, or MPEG-1
+        while pack.startswith(b"\0\0\1", place) and pack[place + 3 : place + 4] > b"\xba":
+            place += 6 + int.from_bytes(pack[place + 4 : place + 6])
+        return bool(found) and place > len(pack)
+
     def _elements_are_whole(self) -> bool:
         """A Matroska file that was written live leaves its length open, but its parts state theirs."""
-        place = 0
-        while 16 <= (head := self._read(place, place + 13).ljust(13, b"\0"))[0] < 255:
+        return self._ends_at(max((end for _, _, end in self._elements(0, self.size)), default=0))
+
+    def _elements(self, place: int, end: int) -> Iterator[tuple[bytes, int, int]]:
+        """Each Matroska element's name, and where its content begins and ends. An open one has none."""
+        while place < end and 16 <= (head := self._read(place, place + 13).ljust(13, b"\0"))[0] < 255:
             name = 9 - head[0].bit_length()
             width = 9 - head[name].bit_length()
             length = int.from_bytes(head[name : name + width]) & (left_open := (1 << 7 * width) - 1)
-            place += name + width + (0 if length == left_open else length)
-        return self._ends_at(place)
+            start = place + name + width
+            yield head[:name], start, (place := start + (0 if length == left_open else length))
+
+    def failed_checksum(self) -> int | None:
+        """The place of the first Matroska cluster whose frames do not match its CRC-32."""
+        segment = next(
+            (start for name, start, _ in self._elements(0, self.size) if name == _SEGMENT), self.size
+        )
+        for name, start, end in self._elements(segment, self.size):
+            head = self._read(start, min(start + 6, end)) if name == _CLUSTER and end <= self.size else b""
+            if head[:2] == _CHECKSUM:
+                found = 0
+                for place in range(start + 6, end, _MOST):
+                    found = zlib.crc32(self._read(place, min(place + _MOST, end)), found)
+                if found != int.from_bytes(head[2:], "little"):
+                    return start
+        return None
 
     def _ends_at(self, place: int) -> bool:
         """After its last part a camera may leave a short trailer, or padding that begins no earlier."""

@@ -16,6 +16,8 @@ _STATE_A_DURATION = ("matroska", "flv", "asf", "mxf", "ivf", "nut", "rm")
 """An MP4's index says more, and the other containers have none."""
 _OVERHEAD = {"asf": 2**13, "ogg": 2**16}
 """Bytes between two packets that may be the container's own."""
+_SILENT_DECODERS = ("hevc", "vp8", "vp9")
+"""These make a picture of changed bytes, and report nothing."""
 _MISSING = 0.5
 """Seconds by which a sound file's header may overstate its duration."""
 
@@ -82,3 +84,10 @@ class Survey:
         if short_by > MAX_GAP and holes.max(initial=0) > a_second:
             lost_at = (end - start) * (holes.argmax() + 1) / len(places)
             raise damaged(path, lost_at, lost_at + short_by)
+        silent = file.kind == "matroska" and source.codec.name in _SILENT_DECODERS
+        if silent and (place := file.failed_checksum()) is not None:
+            at = (end - start) * np.mean(places[:, 0] < place)
+            raise UnreadableClip(
+                f"{path} is damaged: its checksum fails after {at:.1f} s; copy it again. To use it as it is, "
+                "make a clip of it: ffmpeg -i FILE -c copy part.mkv"
+            )

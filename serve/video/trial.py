@@ -3,6 +3,7 @@
 A sound packet's picture depends on the bytes in it, and on none after it.
 """
 
+import re
 import zlib
 from collections.abc import Sequence
 from typing import Any, NamedTuple, cast
@@ -25,6 +26,11 @@ class _Outcome(NamedTuple):
 def holds_junk(packets: Sequence[Packet], start: int, size: int) -> bool:
     """Whether the last packet is broken, or these bytes of it add nothing to its picture."""
     data = bytes(packets[-1])
+    # No JPEG holds these markers. Other markers in noise make its decoder skip to a later, sound frame.
+    if packets[-1].stream.codec_context.name == "mjpeg" and re.search(
+        rb"\xff[\x02-\xbf]", data[start:][:size]
+    ):
+        return True
     outcome = _decode(packets, data)
     return outcome.failed or outcome == _decode(packets, data[:start] + data[start + size :])
 

@@ -2,6 +2,7 @@
 
 import io
 import random
+import re
 import struct
 from fractions import Fraction
 
@@ -169,6 +170,44 @@ class TestWithNoStatedLength:
         assert (
             probe(make_clip(tmp_path / name, count / 10, paint=flashes, **UNSIZED[name]), "a").frames == count
         )
+
+
+@pytest.mark.parametrize("middle", [b"", b"\xff\xd8\xff\xe0\0\2"], ids=["one packet", "two packets"])
+def test_noise_in_bare_mjpeg_is_named_whatever_markers_it_holds(tmp_path, middle):
+    path = make_clip(tmp_path / "a.mjpeg", 8, fps=25, paint=restless, codec="mjpeg", pix_fmt="yuvj420p")
+    data, size = path.read_bytes(), round(path.stat().st_size * 2.3 / 8)
+    for seed in range(25):
+        chance = random.Random(seed)
+        start = chance.randrange(len(data) // 8, len(data) // 2)
+        hole = chance.randbytes(size // 2) + bytes(len(middle) * 500) + middle + chance.randbytes(size // 2)
+        path.write_bytes(data[:start] + hole + data[start + len(hole) :])
+        with pytest.raises(UnreadableClip, match="is damaged"):
+            probe(path, "a")
+
+
+@pytest.mark.parametrize(("name", "codec"), [("a.mpg", "mpeg1video"), ("a.vob", "mpeg2video")])
+def test_a_program_stream_that_is_cut_between_frames_is_named(tmp_path, name, codec):
+    path = make_clip(tmp_path / name, 3, fps=25, codec=codec)
+    data = path.read_bytes()
+    assert probe(path, "a").frames == 75
+    frames = [match.start() for match in re.finditer(b"\0\0\1\0", data)]
+    for place in frames[30:40]:
+        for into_its_header in (0, 6):
+            path.write_bytes(data[: place + into_its_header])
+            with pytest.raises(UnreadableClip, match="cut off"):
+                probe(path, "a")
+
+
+@pytest.mark.parametrize("live", ["0", "1"])
+@pytest.mark.parametrize("kind", [CODECS["hevc"], {"codec": "libvpx"}], ids=["hevc", "vp8"])
+def test_changed_bytes_that_only_matroskas_checksum_shows_are_named(tmp_path, kind, live):
+    path = make_clip(tmp_path / "a.mkv", 2, paint=restless, muxer_options={"live": live}, **kind)
+    assert probe(path, "a").frames == 20
+    with av.open(str(path)) as container:
+        place = next(each.pos + each.size // 2 for each in container.demux(video=0) if not each.is_keyframe)
+    path.write_bytes(overwritten(path.read_bytes(), place, place + 4, noise))
+    with pytest.raises(UnreadableClip, match="checksum fails"):
+        probe(path, "a")
 
 
 def test_fragments_that_stop_short_of_their_index_are_named(tmp_path):
