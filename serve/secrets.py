@@ -19,10 +19,12 @@ HIDDEN_SETTINGS = "CLIPHIVE_HIDDEN_SETTINGS"
 """The variable in which a job or a shard gets the settings that its files leave out."""
 SHORTEST = 6
 """A shorter value is hidden only where it stands under a name such as ``--password``."""
+_SHORTEST_PIN = 4
+"""From this length on, a value is also a secret if a variable such as ``DOOR_PIN`` holds the same."""
 
 _SECRET_NAME = re.compile(
-    r"(key|token|secret|passw(or)?d|passphrase|credentials?|cookie|signature|authorization"
-    r"|(?<![a-z])(pass|pw|pin|pat|auth|sig))([-_](id|\d+))?$",
+    r"(key|token|secret|passw(or)?d|pass(phrase|code)|credentials?|cookie|signature|authorization"
+    r"|(?<![a-z])(pass|pw|pin|t?otp|pat|auth|sig))([-_](id|\d+))?$",
     re.IGNORECASE,
 )
 _MODEL_NAME = re.compile(r"^-m$|(^|[-_])(model|model.name|alias|tokenizer|revision)$", re.IGNORECASE)
@@ -201,6 +203,11 @@ def _unquoted(word: str) -> str:
 
 
 def _is_plain(name: str, value: str) -> bool:
+    if len(value) >= _SHORTEST_PIN and any(
+        value == other and _SECRET_NAME.search(variable) and is_surely_secret(variable, value)
+        for variable, other in os.environ.items()
+    ):
+        return False
     if len(value) < SHORTEST or _MODEL_NAME.search(name) or _CHOICE_NAME.search(name):
         return True
     if os.path.isfile(value):  # noqa: PTH113 (it never raises)
