@@ -176,7 +176,7 @@ class TestWithNoStatedLength:
 def test_noise_in_bare_mjpeg_is_named_whatever_markers_it_holds(tmp_path, middle):
     path = make_clip(tmp_path / "a.mjpeg", 8, fps=25, paint=restless, codec="mjpeg", pix_fmt="yuvj420p")
     data, size = path.read_bytes(), round(path.stat().st_size * 2.3 / 8)
-    for seed in range(25):
+    for seed in range(100, 125):
         chance = random.Random(seed)
         start = chance.randrange(len(data) // 8, len(data) // 2)
         hole = chance.randbytes(size // 2) + bytes(len(middle) * 500) + middle + chance.randbytes(size // 2)
