@@ -213,7 +213,7 @@ class ModelClient:
         unpacker, patience = Unpacker(response.headers, limit), reader.patience
         try:
             with anyio.CancelScope(deadline=anyio.current_time() + patience) as scope:
-                async with reading(response.aiter_raw()) as chunks:
+                async with reading(cast("httpx2.AsyncByteStream", response.stream)) as chunks:
                     async for chunk in chunks:
                         for position, piece in enumerate(unpacker.feed(chunk)):
                             if position:  # one small chunk may unpack into very many pieces

@@ -21,6 +21,7 @@ from .usage import read_usage
 
 _LONGEST_QUOTE = 300
 _LONGEST_READ = 20_000
+_LONGEST_PARSED = 4 * 2**20
 
 _SHORTER = "Lower max_tokens or the number of frames, or give the server a longer context."
 
@@ -184,7 +185,7 @@ class Failures:
     def _quote(self, words: str) -> str:
         words = self.hider.hide(words[:_LONGEST_READ])
         # Servers echo requests: their headers, their media, and presigned URLs.
-        words = re.sub(r"(?i)(bearer |base64,|\?(?=\S*signature=))[^\s'\"]+", r"\1…", words)
+        words = re.sub(r"(?i)(bearer |base64,|\?(?=[^\s?]*signature=))[^\s'\"]+", r"\1…", words)
         words = " ".join("".join(c if c.isprintable() else " " for c in words).split()).rstrip(".")
         return words if len(words) <= _LONGEST_QUOTE else words[:_LONGEST_QUOTE] + "…"
 
@@ -224,8 +225,10 @@ def _names_a_missing_model(status: int, evidence: str) -> bool:
 
 def _error_fields(body: bytes) -> dict[str, object]:
     """The fields of an error in any of the servers' formats, flattened; empty when it is not JSON."""
+    if len(body) > _LONGEST_PARSED or has_too_many_values(body):
+        return {}
     try:
-        value: object = None if has_too_many_values(body) else msgspec.json.decode(body)
+        value: object = msgspec.json.decode(body)
     except (ValueError, RecursionError):
         return {}
     fields: dict[str, object] = {}

@@ -10,10 +10,11 @@ from prometheus_client.samples import Sample
 from ...contracts.model import Load
 from .usage import LARGEST_FIGURE
 
-_MOST_LINES = 512
-_LONGEST_LINE = 4096
+_MOST_LINES = 1024
+_MOST_CHARACTERS = 2**17
 """The parser is slow, and holds the event loop. vLLM has six such lines for each engine."""
 
+_FIGURE = re.compile("[0-9]{1,15}")
 _FIELDS = {
     "vllm:num_requests_running": "running",
     "vllm:num_requests_waiting": "waiting",
@@ -40,7 +41,7 @@ def read_cache_size(page: str) -> tuple[int | None, int | None]:
     """vLLM's KV cache and one block of it, in tokens."""
     total = block = 0
     for sample in _samples(page, "vllm:cache_config_info"):
-        numbers = {name: int(value) for name, value in sample.labels.items() if value.isdecimal()}
+        numbers = {name: int(value) for name, value in sample.labels.items() if _FIGURE.fullmatch(value)}
         block = numbers.get("block_size", 0)
         total += numbers.get("kv_cache_size_tokens") or block * numbers.get("num_gpu_blocks", 0)
     return total or None, block or None
@@ -49,9 +50,11 @@ def read_cache_size(page: str) -> tuple[int | None, int | None]:
 def _samples(page: str, *names: str) -> list[Sample]:
     """Nearly all of a page is histograms, so only the lines wanted go to the parser."""
     found = re.finditer(rf"\n((?:{'|'.join(names)})[ {{].*)", "\n" + page)
-    lines = [line[1] for line in islice(found, _MOST_LINES) if len(line[1]) <= _LONGEST_LINE]
+    lines = "\n".join(line[1] for line in islice(found, _MOST_LINES))
+    if len(lines) > _MOST_CHARACTERS:
+        return []
     try:
-        families = list(text_string_to_metric_families("\n".join(lines)))
+        families = list(text_string_to_metric_families(lines))
     except (ValueError, IndexError, OverflowError):
         return []
     samples = (sample for family in families for sample in family.samples)

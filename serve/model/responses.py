@@ -181,7 +181,7 @@ class ResponseReader:
                 self._framing.is_over = True
             elif self._streamed and b"{" not in data and b'"' not in data:  # such as "ping"
                 self._stray = data[:1000] or self._stray
-            else:
+            elif self._error is None or b'"usage"' in data:
                 self._take_body(self._decode(data), data)
         except (CallError, AccessDenied) as error:
             error.__traceback__ = error.__context__ = None  # they hold the whole document
@@ -243,7 +243,7 @@ class ResponseReader:
         # Valid UTF-8 and strict JSON are too much to ask: a reply can be cut inside a character, and a
         # log-probability can be -Infinity. What follows a whole body is no part of it.
         try:
-            text = data.decode("utf-8-sig", errors="replace")
+            text = data[: self._allowed + LONGEST_OVERRUN].decode("utf-8-sig", errors="replace")  # it is slow
             value = json.loads(text) if self._streamed else json.JSONDecoder().raw_decode(text)[0]
             clean = json.dumps(value, ensure_ascii=False).encode(errors="replace")
             return msgspec.convert(json.loads(clean), _Body, strict=False)

@@ -14,7 +14,7 @@ import httpx2
 import openai
 
 from ...contracts.model import Usage
-from ..http import CLOSE_TIMEOUT, KEEP_ALIVE, Route, reading, user_agent
+from ..http import CLOSE_TIMEOUT, KEEP_ALIVE, Route, user_agent
 from .failures import Failures
 
 _SLICE = 256 * 1024
@@ -23,21 +23,27 @@ _SLICE = 256 * 1024
 _NOT_SENT = (httpx2.ConnectError, httpx2.ProxyError, httpx2.LocalProtocolError)
 
 
+class _BareClient(openai.AsyncOpenAI):
+    @property
+    def default_headers(self) -> dict[str, str | openai.Omit]:
+        """None, since the package's include those that it takes from OPENAI_* variables."""
+        return {}
+
+
 class Transport:
     def __init__(self, base_url: str, api_key: str | None, route: Route, failures: Failures) -> None:
         self._url = f"{base_url}/chat/completions"  # whole, or the package joins it anew for each call
         self._failures = failures
         self._pool = _Pool(route)
-        self._client = openai.AsyncOpenAI(
+        self._client = _BareClient(
             base_url=base_url,
             api_key="unused",
             max_retries=0,
             timeout=None,
             http_client=httpx2.AsyncClient(transport=self._pool, trust_env=False),
         )
-        # The package's default headers include those that it takes from OPENAI_* variables.
-        self._headers = {name.lower(): openai.omit for name in self._client.default_headers} | {
-            "authorization": f"Bearer {api_key}" if api_key else openai.omit,
+        self._headers = {
+            "Authorization": f"Bearer {api_key}" if api_key else openai.omit,
             "content-type": "application/json",
             "user-agent": user_agent(),
             "accept-encoding": "identity",
@@ -149,9 +155,8 @@ class _ResponseBody(httpx2.AsyncByteStream):
         self._reusable = self._released = False
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        async with reading(self._stream) as chunks:
-            async for chunk in chunks:
-                yield chunk
+        async for chunk in self._stream:
+            yield chunk
         await self._stream.aclose()
         self._reusable = True
 

@@ -42,7 +42,7 @@ ASK = Request(purpose="predicate", text="What falls?", max_tokens=9, temperature
             Usage(cost=0.01),
         ),
         # The server may have done the work, and does not say.
-        (http(completion(), missing=9), Usage()),
+        (http(json.dumps(completion()).encode()[:-1], missing=9), Usage()),
         (http({"error": {"code": 502}}), Usage()),
         (http(b"<html>", 524), Usage()),
         (b"", Usage()),
