@@ -1,34 +1,13 @@
-"""Time limits that leave out time which says nothing about the work."""
+"""A clip's deadline, toward which time in our own queues does not count."""
 
 import math
-from collections.abc import AsyncGenerator, Generator
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import Generator
+from contextlib import contextmanager
 from typing import Literal
 
 import anyio
 
-from .tasks import open_nursery
-
 State = Literal["queued", "served"]
-
-_STEPS = 10
-
-
-@asynccontextmanager
-async def time_limit(seconds: float) -> AsyncGenerator[None]:
-    """Like ``anyio.move_on_after``, but a pause of the whole process, as by Ctrl-Z, uses a tenth at most."""
-
-    async def count() -> None:
-        for _ in range(_STEPS):
-            await anyio.sleep(seconds / _STEPS)
-        nursery.cancel_scope.cancel()
-
-    async with open_nursery() as nursery:
-        nursery.start_soon(count)
-        try:
-            yield
-        finally:
-            nursery.cancel_scope.cancel()
 
 
 class ClipClock:

@@ -16,7 +16,8 @@ from ..contracts.model import Attachment, Model
 from ..contracts.profile import Profile
 from ..contracts.records import MediaRecord
 from ..serve.blocking import in_thread
-from .clock import ClipClock, time_limit
+from ..serve.waits import time_limit
+from .clock import ClipClock
 from .recorder import Recorder
 from .tasks import Turns
 

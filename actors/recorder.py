@@ -126,7 +126,7 @@ class FileRecorder(Recorder):
             await self._flush_once()
 
     async def check(self) -> None:
-        if anyio.current_time() >= self._checked_at + CHECK_EVERY and not self._is_closed:
+        while anyio.current_time() >= self._checked_at + CHECK_EVERY and not self._is_closed:
             await self._flush_once()
 
     async def recall(self, clip: str, key: str) -> Record | None:

@@ -22,7 +22,7 @@ class Spool:
     """
 
     def __init__(self, *, named: bool) -> None:
-        self._named = named or not (_THREADS / str(threading.get_native_id())).is_dir()
+        self._must_be_named = named
         self._lock = threading.Lock()
         self._watch = ExitStack()
         self._folder = Path()
@@ -32,8 +32,9 @@ class Spool:
     def holding(self, content: bytes | bytearray | memoryview) -> Generator[Path]:
         """A path to the content. Raises ``StorageError``."""
         with ExitStack() as stack:
+            is_named = self._must_be_named or not (_THREADS / str(threading.get_native_id())).is_dir()
             try:
-                path = stack.enter_context(self._named_file() if self._named else _unnamed_file())
+                path = stack.enter_context(self._named_file() if is_named else _unnamed_file())
                 path.write_bytes(content)
             except OSError as error:
                 raise StorageError(

@@ -20,7 +20,7 @@ from ...contracts.hosts import Host
 from ...contracts.media import Media
 from ...contracts.model import Attachment, Completion, Load, Model, Reply, Request, ServerInfo, Usage
 from ...contracts.profile import Profile
-from ..clock import time_limit
+from ...serve.waits import time_limit
 from ..tasks import open_nursery
 from .availability import TICK, Availability
 
@@ -84,6 +84,8 @@ class Health:
                 profile = profile_of(info := await self._describe())
                 if media is None:
                     return Ready(info)
+                if info.kind == "llama":  # it takes any number of frames, and on a CPU each costs seconds
+                    media = replace(media, times=media.times[:1], jpegs=media.jpegs[:1])
                 described, attachment = Ready(info), await self._model.attach(media, profile)
                 listed_at = min(listed_at, self._availability.awake)
                 async with time_limit(self._stall + WARM_UP):

@@ -17,7 +17,7 @@ from ...contracts.errors import CliphiveError, CostUnknown, RunStopped, ServerLo
 from ...contracts.events import ClipStarted, ShardEnded, ShardEndReason, Suspected, typed
 from ...contracts.records import ClipRecord, FailureRecord, end_record
 from ...serve.blocking import GRACE, in_thread, run_blocking
-from ...serve.hosts.guarded import Guarded, describe_exit
+from ...serve.hosts.guarded import Guarded, describe_exit, start_guarded
 from ..journal import Tail
 from ..recorder import Listener, Recorder
 from .availability import Availability
@@ -108,13 +108,13 @@ class ShardSupervisor:
     async def _live(self, clips: Sequence[str], singly: bool) -> _Life:
         life, generation = _Life(), self.availability.generation
         tail, beat = await run_blocking(lambda: (Tail(self.records), self._heartbeat()))
-        quiet, limit, launched = 0.0, START_UP_SECONDS, list[Guarded]()
+        quiet, limit = 0.0, START_UP_SECONDS
+        process = await start_guarded(lambda: self.launch(clips, singly))
         try:
-            await run_blocking(lambda: launched.append(self.launch(clips, singly)))
             while not life.death:
                 with anyio.move_on_after(TICK):
                     await self.availability.wait_open()  # raises once the run must stop
-                    life.death = describe_exit(await launched[0].wait())
+                    life.death = describe_exit(await process.wait())
                 if self._is_lost(generation):
                     break
                 quiet += TICK
@@ -124,12 +124,11 @@ class ShardSupervisor:
                     limit = max(self.stall, SHORTEST_SILENCE)
                 if quiet > limit and not life.death:
                     life.death = f"hung for {limit:g} s"
-                    launched[0].hurry()
+                    process.hurry()
         except ServerLost:
             pass  # it is raised again, once the clips under way are on record
         finally:
-            for process in launched:
-                await process.stop()
+            await process.stop()
             with anyio.move_on_after(GRACE, shield=True):
                 await self._follow(tail, life)
         await self._follow(tail, life)

@@ -1,8 +1,8 @@
 """Finds the clip that takes the server down, as one does that runs the GPU out of memory.
 
-When the server is lost, each clip with an unanswered call becomes a suspect. A suspect has the server to
-itself until those calls have ended. If the server is lost again before any is answered, that clip is the
-culprit, and is set aside.
+When the server is lost, each clip with an unanswered call becomes a suspect. Once it is back, those calls
+go before all others, one clip at a time. If the server is lost again before any of a clip's is answered,
+that clip is the culprit, and is set aside.
 """
 
 import math
@@ -60,12 +60,12 @@ class Suspects:
         """If not, give back what other calls need, and ``wait_turn``. Raises ``SetAside``."""
         if cause := self._culprits.get(call.clip):
             raise SetAside(cause)
-        if self._alone is None and call.clip in self._lost_calls:
+        if self._alone is None and self._is_lost(call):
             self._alone, self._answered_alone = call.clip, False
         return not self._must_wait(call)
 
     async def wait_turn(self, call: Call) -> None:
-        while self._must_wait(call):
+        while self._must_wait(call) and call.clip not in self._culprits:
             await self._changed.wait()
 
     @contextmanager
@@ -82,11 +82,9 @@ class Suspects:
         else:
             if sent > self._failing_since:  # so the server has outlived those failures
                 self._forget_failures()
-            self._answered_alone |= call in self._lost_calls.get(self._alone or "", ())
+            self._answered_alone |= call.clip == self._alone
         finally:
             self._flying.pop(call, None)
-            if self._alone is not None:
-                self._notify()
 
     def server_lost(self, trouble: str) -> Loss:
         calls = self._failed | {call for call, sent in self._flying.items() if sent <= self._failing_since}
@@ -111,7 +109,10 @@ class Suspects:
         return self._culprits.pop(clip, None)
 
     def _must_wait(self, call: Call) -> bool:
-        return self._alone is not None and any(each.clip != self._alone for each in (call, *self._flying))
+        return bool(self._lost_calls) and not (self._is_lost(call) and self._alone in (None, call.clip))
+
+    def _is_lost(self, call: Call) -> bool:
+        return call in self._lost_calls.get(call.clip, ())
 
     def _forget_failures(self) -> None:
         self._failed, self._failing_since = set(), math.inf
@@ -120,8 +121,5 @@ class Suspects:
         del self._lost_calls[clip]
         if self._alone == clip:
             self._alone = None
-            self._notify()
-
-    def _notify(self) -> None:
         self._changed.set()
         self._changed = anyio.Event()

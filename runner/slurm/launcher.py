@@ -14,8 +14,8 @@ from ...serve.blocking import clean_up, entering, run_blocking
 from ...serve.files import storage_errors
 from ...serve.hosts.leases import Holder, JobLease, hold
 from ...serve.hosts.startup import KILLED, OUT_OF_MEMORY
-from ...serve.hosts.waits import time_limit
 from ...serve.locks import locking
+from ...serve.waits import time_limit
 from ..batch.runs import STOPPED_EARLY
 from ..experiment import Experiment
 from ..private import public

@@ -20,8 +20,8 @@ from ...contracts.errors import NotEnded, SetupError
 from ..blocking import clean_up, run_blocking
 from ..echoes import spellings
 from ..secrets import SHORTEST, in_environment, in_fields
+from ..waits import make_or_discard, time_limit
 from . import guardian
-from .waits import make_or_discard, time_limit
 
 GRACE = 3.0
 """Seconds between SIGTERM and SIGKILL."""

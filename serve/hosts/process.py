@@ -17,11 +17,11 @@ from ...contracts.hosts import Endpoint
 from ..blocking import run_blocking
 from ..environment import sources
 from ..secrets import HIDDEN_SETTINGS, in_fields, in_shell_text, in_value, in_words
+from ..waits import time_limit
 from .containers import label_containers
 from .guarded import Guarded, describe_exit, start_guarded
 from .guardian import CLEANUP_SECONDS
 from .startup import explain_log
-from .waits import time_limit
 
 BOOT_TIMEOUT = 900.0
 PORT = "{port}"

@@ -27,7 +27,7 @@ from cliphive.serve.hosts.leases import Holder, JobLease
 from cliphive.serve.hosts.local import LocalHost
 from cliphive.serve.hosts.process import ProcessHost, command_host
 from cliphive.serve.hosts.vllm import vllm_host
-from cliphive.serve.hosts.waits import time_limit
+from cliphive.serve.waits import time_limit
 
 from tests.support import stubborn
 from tests.support.loop_watch import watching_the_loop

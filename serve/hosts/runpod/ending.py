@@ -7,9 +7,9 @@ import anyio
 
 from ....contracts.errors import NotEnded
 from ...blocking import clean_up, run_blocking
+from ...waits import time_limit
 from .. import leases
 from ..leases import PodLease
-from ..waits import time_limit
 from .api import ApiError, PodApi
 from .request import api_url
 

@@ -11,8 +11,8 @@ import tenacity
 from ....contracts.errors import SetupError
 from ...blocking import run_blocking
 from ...retry import ATTEMPTS, with_retries
+from ...waits import time_limit
 from ..leases import Holder, PodLease
-from ..waits import time_limit
 from .api import REQUEST_SECONDS, ApiError, NotSent, Pod, PodApi
 
 _DOUBTFUL_CREATES = 2

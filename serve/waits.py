@@ -1,4 +1,4 @@
-"""Waits for code that starts and ends things, which neither a pause nor a stuck disk may mislead."""
+"""Waits that neither a pause of the process nor a stuck disk may mislead."""
 
 from collections.abc import AsyncGenerator, Callable
 from concurrent.futures import Future
@@ -8,7 +8,7 @@ from typing import TypeVar
 
 import anyio
 
-from ..blocking import clean_up, run_blocking
+from .blocking import clean_up, run_blocking
 
 T = TypeVar("T")
 
