@@ -26,6 +26,8 @@ class Profile(Settings, frozen=True):
     vote_temperature: float = 0.7
     """Used in place of ``temperature`` when there are several samples and the user set none."""
     order_check: Annotated[float, Meta(ge=0, le=1)] = 0.0
+    one_at_a_time: bool = False
+    """Ask a clip's questions in turn, so that each finds the same text in the cache on every run."""
     brief: bool = False
     """Ask a small model for ``status`` and ``value`` alone, and for a shorter scene table."""
     lenient_canary: bool = False

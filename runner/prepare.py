@@ -22,6 +22,7 @@ from ..contracts.base import digest
 from ..contracts.engine import Engine
 from ..contracts.errors import SetupError
 from ..contracts.gold import Columns, Gold
+from ..contracts.media import BEFORE_JOLT
 from ..contracts.method import Method
 from ..contracts.model import ServerInfo
 from ..contracts.profile import Profile
@@ -121,6 +122,9 @@ async def inputs_with(
     strategy: StrategyFunction | None = None,
     own_host: bool = False,
 ) -> Inputs:
+    if clips and experiment.is_quick_look:  # a service knows no clips ahead, and may be sent any
+        video = experiment.video or BEFORE_JOLT
+        experiment = msgspec.structs.replace(experiment, strategy="direct", video=video)
     scenes = await files.load(_given_scenes, experiment, clips)
     model = experiment.model if own_host else known_model(experiment)
     return await files.load(load_inputs, experiment, model, files, clips, questions, scenes, strategy)
@@ -142,7 +146,9 @@ async def open_questions(
                 )
         if engine is None:
             columns = await files.load(_columns, experiment)
-            ledger = await files.load(load_questions, Path(source), columns, _known(experiment, clips))
+            ledger = await files.load(
+                lambda: load_questions(Path(source), columns, _known(experiment, clips))
+            )
         else:
             ledger = await engine.ledger()
         is_sample = rulebook is not None and rulebook_path(source) == SAMPLE_RULEBOOK
@@ -196,8 +202,10 @@ def profiles_of(experiment: Experiment, model: str | None) -> list[Profile]:
         overrides["fixed_frames"] = True
 
     def overridden(profile: Profile) -> Profile:
-        for_votes = {"temperature": profile.vote_temperature} if experiment.n > 1 else {}
-        return msgspec.structs.replace(profile, **for_votes | overrides)
+        needed: dict[str, object] = {"temperature": profile.vote_temperature} if experiment.n > 1 else {}
+        if profile.decoding == "logprobs" and (experiment.n > 1 or experiment.monitor_rate):
+            needed["decoding"] = "schema"
+        return msgspec.structs.replace(profile, **needed | overrides)
 
     return [overridden(profile) for profile in load_profiles(model, experiment.profile)]
 
@@ -215,7 +223,9 @@ async def gold_of(
     if experiment.gold is None:
         return None
     charts = (await questions.engine.evaluate([])).candidates if questions.engine else ()
-    known = Known(clips, questions.ledger.questions, folder=_clip_folder(experiment), charts=charts)
+    known = await files.load(
+        lambda: Known(clips, questions.ledger.questions, folder=_clip_folder(experiment), charts=charts)
+    )
     return await files.load(load_gold, Path(experiment.gold), await files.load(_columns, experiment), known)
 
 

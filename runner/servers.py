@@ -182,7 +182,14 @@ def choose_host(
     if experiment.host in (None, "local"):
         if experiment.send_file:
             raise SetupError("The embedded model's server takes no video files. Leave out --send-file.")
-        return LocalHost(model, log=log, report=report, boot_timeout=boot_timeout, context=profile.context)
+        return LocalHost(
+            model,
+            log=log,
+            report=report,
+            boot_timeout=boot_timeout,
+            context=profile.context,
+            clients=experiment.shards,
+        )
     if model is None:
         raise SetupError(f"--host {experiment.host} needs --model, such as Qwen/Qwen3-VL-8B-Instruct.")
     if experiment.host == "vllm":

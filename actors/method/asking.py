@@ -1,8 +1,10 @@
 """One item's way through the model: samples, votes, and the checks that take calls of their own."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 
+import anyio
 from msgspec.structs import replace
 
 from ...contracts.answers import Answer, Reading
@@ -30,6 +32,7 @@ class Asker:
     _prefixes: dict[object, tuple[MediaSpec | None, str]] = field(
         default_factory=dict[object, tuple[MediaSpec | None, str]]
     )
+    _turn: anyio.Lock = field(default_factory=anyio.Lock)
 
     def _shown(self, question: Question, view: View) -> tuple[MediaSpec | None, str]:
         """The frames and text before a question. Many questions share them, so they are worked out once."""
@@ -48,13 +51,13 @@ class Asker:
     async def draft(
         self, item: Item, view: View, earlier: Sequence[Answer] = (), *, ahead: bool = False
     ) -> Draft:
-        draft = await self.vote(item, view, earlier, ahead=ahead)
-        if draft.answer.value is not None and self.plan.drawn(
-            self.plan.order_check, self.clip, "order", item
-        ):
-            again = await self.vote(item, view, earlier, ahead=ahead, purpose="order_check")
-            return replace(draft, reversed=again.answer)
-        return draft
+        plan = self.plan
+        async with self._turn if plan.profile.one_at_a_time else nullcontext():
+            draft = await self.vote(item, view, earlier, ahead=ahead)
+            if draft.answer.value is not None and plan.drawn(plan.order_check, self.clip, "order", item):
+                again = await self.vote(item, view, earlier, ahead=ahead, purpose="order_check")
+                return replace(draft, reversed=again.answer)
+            return draft
 
     async def vote(
         self,

@@ -148,6 +148,24 @@ async def test_the_order_check_reverses_the_options(autojump_clock):
     assert "- crossing\n- opposite\n- same\n- unknown" in calls.requests("order_check")[0].text
 
 
+@pytest.mark.parametrize("strategy", ["staged", "direct"])
+@pytest.mark.parametrize(
+    ("again", "value"),
+    [(observed("rain"), "rain"), (observed("snow"), None), ('{"status": "occluded"}', None), ("?", "rain")],
+)
+async def test_it_abstains_where_the_two_orders_disagree(strategy, again, value, autojump_clock):
+    plan = plan_for(engine=(engine := ListEngine("q1")), strategy=strategy, order_check=1)
+    result, _ = await run(plan, lambda ask, _: again if ask.purpose == "order_check" else observed("rain"))
+    assert (result.answers[0].value, result.answers[0].demoted_from) == (value, None if value else "rain")
+    assert engine.submitted[0].value == (value or "unknown")
+
+
+async def test_one_at_a_time_keeps_the_ledgers_order_with_each_check_after_its_question(autojump_clock):
+    _, calls = await run(plan_for(strategy="direct", order_check=1, one_at_a_time=True))
+    sent = [(request.item.question, request.purpose) for request in calls.requests()]
+    assert sent == [(id, purpose) for id in ("q1", "q2", "q3") for purpose in ("predicate", "order_check")]
+
+
 async def test_the_default_rules_fit_the_sample_ledger_and_pass_its_gold(autojump_clock):
     engine = load_engine(SAMPLE_RULEBOOK)
     ledger, rules = await engine.ledger(), load_rules(None, None)

@@ -55,7 +55,7 @@ def ollama(home, context):
     with subprocess.Popen(["ollama", "serve"], **quiet) as server:
         try:
             wait_for(is_listening)
-            subprocess.run(["ollama", "create", "SmolVLM2-256M"], check=True, **quiet)
+            subprocess.run(["ollama", "create", "SmolVLM2-500M"], check=True, **quiet)
             yield f"--base-url=127.0.0.1:{port}"
         finally:
             for process in [psutil.Process(server.pid), *psutil.Process(server.pid).children(recursive=True)]:
@@ -68,7 +68,7 @@ def ollama(home, context):
 @pytest.mark.skipif(not shutil.which("ollama"), reason="needs Ollama")
 @pytest.mark.parametrize(("context", "status", "result"), [(4096, 0, "ok"), (2048, 4, "failed")])
 def test_probe12_passes_on_ollama_unless_its_context_drops_frames(place, tmp_path, context, status, result):
-    place.inputs = ["probe12", "--out=run"]
+    place.inputs = ["probe12", "--decoding=schema", "--order-check=0", "--out=run"]
     with ollama(tmp_path, context) as address:
         output = " ".join(place.run(address, verb="canary", status=status).split())
     assert f"{result} the whole prompt arrives" in output

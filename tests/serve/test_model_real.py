@@ -53,7 +53,7 @@ async def test_llama_server_runs_concurrent_calls_on_one_slot_from_its_cache(tmp
         completions = []
 
         async def call(text):
-            completions.append(await model.complete(ask(text, schema=SCHEMA), attachment, slot=1))
+            completions.append(await model.complete(ask(text, schema=SCHEMA), attachment, slot=0))
 
         async with anyio.create_task_group() as group:
             for text in ("Rain or snow?", "Is it rain, or snow?", "Which falls: rain or snow?"):

@@ -23,6 +23,17 @@ def picture(time, seed=0, size=(160, 96)):
     return pixels
 
 
+def shaken(at, pixels=8):
+    """A ``paint`` whose picture of blotches jumps sideways at that time."""
+
+    def paint(time, seed, size):
+        blotches = np.random.default_rng(seed).integers(0, 256, (size[1] // 4, size[0] // 4), np.uint8)
+        image = Image.fromarray(blotches).resize(size, Image.Resampling.NEAREST).convert("RGB")
+        return np.roll(image, pixels * (time >= at - 1e-6), axis=1)
+
+    return paint
+
+
 def shown_time(jpeg):
     """The time that a frame's pixels show, to a hundredth of a second."""
     image = Image.open(io.BytesIO(jpeg)).convert("L")
@@ -69,7 +80,7 @@ def make_clips(folder, count, seconds=2.0, **options):
     return [make_clip(Path(folder) / f"clip{i:02}.mp4", seconds, i, **options) for i in range(count)]
 
 
-def make_cameras(path, sizes, seeds=None, seconds=None, starts=None):
+def make_cameras(path, sizes, seeds=None, seconds=None, starts=None, paints=None):
     """A file with a video stream of each size, by default of 2 s and each with a colour of its own."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with av.open(str(path), "w") as output:
@@ -77,7 +88,8 @@ def make_cameras(path, sizes, seeds=None, seconds=None, starts=None):
         for frame in range(10 * max(seconds or [2])):
             for number, (stream, size) in enumerate(zip(streams, sizes, strict=True)):
                 if 10 * (starts[number] if starts else 0) <= frame < 10 * (seconds[number] if seconds else 2):
-                    pixels = picture(frame / 10, seeds[number] if seeds else number + 1, size)
+                    paint = paints[number] if paints else picture
+                    pixels = paint(frame / 10, seeds[number] if seeds else number + 1, size)
                     image = av.VideoFrame.from_ndarray(pixels, format="rgb24")
                     image.pts = frame
                     output.mux(stream.encode(image))

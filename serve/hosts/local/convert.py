@@ -1,4 +1,9 @@
-"""SmolVLM2's published weights as the two Q8_0 GGUF files that llama-server reads, without torch."""
+"""SmolVLM2's published weights as the two GGUF files that llama-server reads, without torch.
+
+The text model stays in float32. With 8-bit weights, llama.cpp rounds the activations too in a batch of under
+32 tokens, so a probability would move by up to 0.05 with what was cached. A frame is always one large
+batch, so the vision model can be Q8_0.
+"""
 
 import json
 from collections.abc import Iterator
@@ -13,7 +18,7 @@ gguf: Any = import_module("gguf")
 safetensors: Any = import_module("safetensors")
 
 SOURCES = ("config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors")
-TEXT, VISION = "model-Q8_0.gguf", "mmproj-Q8_0.gguf"
+TEXT, VISION = "model-F32.gguf", "mmproj-Q8_0.gguf"
 
 _VISION_BLOCKS, _VISION_FEED_FORWARD = 12, 3072
 """Defaults of the architecture, which the model's config leaves out."""
@@ -32,15 +37,19 @@ def convert(source: Path, target: Path) -> None:
         if count := heads.get(name.split(".")[-2]):
             # llama.cpp rotates neighbouring rows; the original pairs each head's two halves.
             tensor = tensor.reshape(count, 2, -1, tensor.shape[1]).swapaxes(1, 2).reshape(tensor.shape)
-        _add_tensor(writer, names, name.replace("text_model.", ""), tensor)
-    _save(writer)
+        writer.add_tensor(_renamed(names, name.replace("text_model.", "")), tensor)
+    _save(writer, gguf.LlamaFileType.ALL_F32)
 
     writer = gguf.GGUFWriter(target / VISION, "clip")
     _describe_vision(writer, config)
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.MMPROJ, _VISION_BLOCKS)
     for name, tensor in _tensors(source, vision=True):
-        _add_tensor(writer, names, name, tensor)
-    _save(writer)
+        if tensor.ndim == 2 and "position_embedding" not in name:
+            kind = gguf.GGMLQuantizationType.Q8_0
+            writer.add_tensor(_renamed(names, name), gguf.quantize(tensor, kind), raw_dtype=kind)
+        else:
+            writer.add_tensor(_renamed(names, name), tensor)
+    _save(writer, gguf.LlamaFileType.MOSTLY_Q8_0)
 
 
 def _tensors(source: Path, *, vision: bool) -> Iterator[tuple[str, Any]]:
@@ -50,13 +59,8 @@ def _tensors(source: Path, *, vision: bool) -> Iterator[tuple[str, Any]]:
                 yield name, weights.get_tensor(name).astype(np.float32, copy=False)
 
 
-def _add_tensor(writer: Any, names: Any, name: str, tensor: Any) -> None:
-    new_name = names.get_name(name, try_suffixes=(".weight", ".bias"))
-    if tensor.ndim == 2 and "position_embedding" not in name:
-        kind = gguf.GGMLQuantizationType.Q8_0
-        writer.add_tensor(new_name, gguf.quantize(tensor, kind), raw_dtype=kind)
-    else:
-        writer.add_tensor(new_name, tensor)
+def _renamed(names: Any, name: str) -> str:
+    return names.get_name(name, try_suffixes=(".weight", ".bias"))
 
 
 def _describe_text(writer: Any, text: dict[str, Any]) -> None:
@@ -105,8 +109,8 @@ def _describe_vision(writer: Any, config: dict[str, Any]) -> None:
     writer.add_vision_attention_layernorm_eps(1e-6)
 
 
-def _save(writer: Any) -> None:
-    writer.add_file_type(gguf.LlamaFileType.MOSTLY_Q8_0)
+def _save(writer: Any, file_type: int) -> None:
+    writer.add_file_type(file_type)
     writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()

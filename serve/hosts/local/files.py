@@ -8,7 +8,9 @@ from pathlib import Path, PurePosixPath
 
 from ....contracts.errors import SetupError
 
-DEFAULT_MODEL = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct"
+DEFAULT_MODEL = "HuggingFaceTB/SmolVLM2-500M-Video-Instruct"
+CONVERTED = {DEFAULT_MODEL: (2.0, 1.7), "HuggingFaceTB/SmolVLM2-256M-Video-Instruct": (1.0, 0.8)}
+"""The models that we convert ourselves, with their GB as downloaded and as kept."""
 LLAMA_BUILD = 9222
 READY = ".ready"
 """Written last into a folder that set-up fills. Without it, the folder is an interrupted attempt."""
@@ -35,10 +37,10 @@ def model_folder(repository: str) -> Path:
 def find_server(model: str) -> Path | None:
     """The user's own llama-server, else ours if it is installed.
 
-    The default model runs on ours, since other builds may tile its frames and so double their cost.
+    A model that we convert runs on ours, since other builds may tile its frames and so double their cost.
     """
     own = shutil.which("llama-server")
-    if own and (model != DEFAULT_MODEL or (server_folder() / UNAVAILABLE).exists()):
+    if own and (model not in CONVERTED or (server_folder() / UNAVAILABLE).exists()):
         return Path(own)
     ours = server_folder() / "bin" / "llama-server"
     return ours if (server_folder() / READY).exists() and ours.exists() else None

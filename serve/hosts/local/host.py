@@ -13,7 +13,8 @@ import anyio
 import msgspec
 
 from ....contracts.errors import SetupError
-from ..guarded import Guarded, describe_exit
+from ...blocking import run_blocking
+from ..guarded import Guarded, describe_exit, start_guarded
 from ..process import PORT, ProcessHost, child_environment
 from ..startup import explain_log
 from . import files
@@ -22,17 +23,17 @@ Report = Callable[[str, int, int], None]
 """Hears (what, bytes done, bytes in all) of a download, or a notice with a total of 0."""
 
 BOOT_TIMEOUT = 300.0
-SLOTS = 2
 
 _SETUP_STALL = 600.0
 """Seconds that set-up may go without any progress."""
+_TICK = 0.2
 _EXTRA = ("gguf", "huggingface_hub", "rattler", "safetensors")
 
 
 class LocalHost(ProcessHost):
     """``model`` is a GGUF file, a hub repository, or None for the default. Raises ``SetupError``.
 
-    ``context`` is the tokens of each slot.
+    ``context`` is the tokens of each slot, and ``clients`` the processes that will share the server.
     """
 
     def __init__(
@@ -43,10 +44,13 @@ class LocalHost(ProcessHost):
         report: Report | None = None,
         boot_timeout: float | None = None,
         context: int | None = None,
+        clients: int = 1,
     ) -> None:
         self._source = model or files.DEFAULT_MODEL
         self._report = report
-        self._context = context or (4096 if self._source == files.DEFAULT_MODEL else 16384)
+        self._context = context or (4096 if self._source in files.CONVERTED else 16384)
+        # Calls from two slots share a batch now and then, which makes a run impossible to repeat.
+        self._slots = 1 if self._source in files.CONVERTED and clients == 1 else 2
         super().__init__(
             [],
             log=log,
@@ -66,8 +70,11 @@ class LocalHost(ProcessHost):
         return True
 
     async def prepare(self) -> None:
-        if self.needs_set_up():
+        if await run_blocking(self.needs_set_up):
             await self._set_up()
+        await run_blocking(self._make_command)
+
+    def _make_command(self) -> None:
         server, model = files.find_server(self._source), files.find_model(self._source)
         if server is None or model is None:
             raise SetupError(f"Set-up left files missing in {files.cache_folder()}; delete it and run again.")
@@ -77,8 +84,8 @@ class LocalHost(ProcessHost):
             "--alias": self._model,
             "--host": "127.0.0.1",
             "--port": PORT,
-            "--parallel": SLOTS,
-            "--ctx-size": SLOTS * self._context,
+            "--parallel": self._slots,
+            "--ctx-size": self._slots * self._context,
         }
         words = [str(word) for pair in flags.items() for word in pair]
         self._command = [str(server), *words, "--metrics", "--offline", "--no-webui"]
@@ -92,42 +99,40 @@ class LocalHost(ProcessHost):
             "OMP_WAIT_POLICY": "passive",  # threads that spin starve each other on shared cores
         }
         if server.is_relative_to(files.server_folder()) and platform.machine() == "x86_64":
-            # That build's own kernels stop at SSE3, which makes its flash attention and half floats slow.
+            # That build's own kernels stop at SSE3, which makes half floats slow.
             tuning |= {"MTMD_BACKEND_DEVICE": "BLAS", "LLAMA_ARG_FLASH_ATTN": "on"}
-            if self._source == files.DEFAULT_MODEL:  # a larger model cannot spare the memory
-                tuning["LLAMA_ARG_FLASH_ATTN"] = "off"
-                tuning["LLAMA_ARG_CACHE_TYPE_K"] = tuning["LLAMA_ARG_CACHE_TYPE_V"] = "f32"
+            if self._source in files.CONVERTED:
+                tuning["LLAMA_ARG_CACHE_TYPE_K"] = tuning["LLAMA_ARG_CACHE_TYPE_V"] = "q8_0"
         return tuning
 
     async def _set_up(self) -> None:
         # -P keeps the user's own files in the current folder from shadowing modules.
         command = [sys.executable, "-P", "-m", f"{__package__}.install", self._source]
-        child = Guarded(command, env=child_environment(), grace=0)
+        child = await start_guarded(lambda: Guarded(command, env=child_environment(), grace=0))
         try:
             await self._follow(child)
         finally:
             await child.stop()
 
     async def _follow(self, child: Guarded) -> None:
-        seen, heard, status = 0, anyio.current_time(), None
+        seen, quiet, status, output = 0, 0.0, None, ""
         while status is None:
-            with anyio.move_on_after(0.2):
+            with anyio.move_on_after(_TICK):
                 status = await child.wait()
-            for event in _events_after(seen, child.output()):
-                seen, heard = event.n, anyio.current_time()
+            quiet += _TICK  # counted, so that a pause of the whole process is no stall
+            for event in _events_after(seen, output := await child.read_output()):
+                seen, quiet = event.n, 0.0
                 if event.failed:
                     raise SetupError(event.what)
                 if self._report is not None:
                     self._report(event.what, event.done, event.total)
-            if anyio.current_time() - heard > _SETUP_STALL:
+            if quiet > _SETUP_STALL:
                 raise SetupError(
                     f"Setting up the local model made no progress for {_SETUP_STALL:.0f} s; check the "
                     "network and run again."
                 )
         if status != 0:
-            raise SetupError(
-                f"The local model's set-up {describe_exit(status)}. {explain_log(child.output())}"
-            )
+            raise SetupError(f"The local model's set-up {describe_exit(status)}. {explain_log(output)}")
 
 
 class _Event(msgspec.Struct):

@@ -112,14 +112,15 @@ def _mark_ready(folder: Path, contents: Sequence[str]) -> None:
 
 def _fetch_model(model: str, events: Events) -> None:
     folder = files.model_folder(model)
-    if model == files.DEFAULT_MODEL:
+    if model in files.CONVERTED:
         from . import convert
 
+        download, kept = files.CONVERTED[model]
         events.say(
-            f"First use: downloading {model} (1.0 GB, which becomes 0.3 GB) to {files.cache_folder()}. "
-            "It is safe to interrupt, and later runs need no network."
+            f"First use: downloading {model} ({download} GB, which becomes {kept} GB) to "
+            f"{files.cache_folder()}. It is safe to interrupt, and later runs need no network."
         )
-        _download(model, convert.SOURCES, folder / "source", events)
+        _download(model, convert.SOURCES, folder / "source", events, spare=round((kept + 0.2) * _GB))
         events.say("Converting the model for llama-server.")
         convert.convert(folder / "source", folder)
         _mark_ready(folder, [convert.TEXT, convert.VISION])
@@ -134,14 +135,16 @@ def _fetch_model(model: str, events: Events) -> None:
         _mark_ready(folder, [parts[0], projector])
 
 
-def _download(repository: str, names: Sequence[str], folder: Path, events: Events) -> None:
+def _download(
+    repository: str, names: Sequence[str], folder: Path, events: Events, spare: int = _GB // 2
+) -> None:
     hub: Any = import_module("huggingface_hub")
     for leftover in folder.rglob("*.incomplete"):
         leftover.unlink()
     plans = [hub.hf_hub_download(repository, name, local_dir=folder, dry_run=True) for name in names]
     sizes = {plan.filename: plan.file_size or 0 for plan in plans if plan.will_download}
     total, done = sum(sizes.values()), 0
-    _require_space(total + _GB // 2)
+    _require_space(total + spare)
     for name, size in sizes.items():
         bar = _bar(lambda count, before=done: events.say("model", min(before + count, total - 1), total))
         hub.hf_hub_download(repository, name, local_dir=folder, tqdm_class=bar)
