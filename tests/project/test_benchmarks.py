@@ -8,8 +8,10 @@ from xml.etree import ElementTree
 
 import pytest
 
-from benchmarks import harness, real, report
+from benchmarks import harness, jolt, real, report
 from tools import vllm_cpu
+
+from tests.support.clips import make_clip, shaken
 
 PAGE = harness.HERE.parent / "docs" / "explanation" / "performance.md"
 MACHINE = {"date": "2030-01-01", "cores": 2, "processor": "X", "system": "Linux", "python": "3", "load": 0.1}
@@ -105,3 +107,12 @@ def test_serving_with_no_install_says_how_to_get_one(tmp_path):
     ended = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
     assert ended.returncode == 1
     assert f"no vLLM in {tmp_path}" in ended.stderr
+
+
+def test_the_jolt_study_tells_a_right_label_from_a_wrong_one(tmp_path):
+    for name, at in (("right", 1), ("wrong", 1), ("quiet", 9)):
+        make_clip(tmp_path / f"{name}.mp4", 3, paint=shaken(at))
+    (labels := tmp_path / "labels.csv").write_text("clip,contact\nright,1\nwrong,2.5\nquiet,\n")
+    lines = jolt.study(tmp_path, jolt.read_labels(labels))
+    assert "| Whole | 2 | 1 | 1 | 0 | 1 |" in lines
+    assert "| Nothing collides | 1 | 1 | 0.00, 0.00, 0.00 |" in lines
