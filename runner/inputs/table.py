@@ -257,7 +257,7 @@ def typed_clip(entry: Entry) -> str:
     if table.columns.clip_prefix:
         try:
             prefix = re.match(table.columns.clip_prefix, name)
-        except (re.error, OverflowError, RecursionError) as error:
+        except (re.error, OverflowError, RecursionError, ValueError) as error:
             raise SetupError(f"`clip_prefix` is no regular expression ({error}). Correct it.") from error
         if prefix:
             is_url = "?" in prefix[0] or "://" in prefix[0]

@@ -268,6 +268,13 @@ def test_half_a_character_in_a_cells_list_is_mended():
     assert [option.code for option in question.options] == ["a?", "b"]
 
 
+@pytest.mark.parametrize("digits", [20, 5000])
+def test_a_huge_count_in_a_clip_prefix_is_refused(digits):
+    columns = load_columns(saved("c.json", {"clip_prefix": f"x{{{'9' * digits}}}"}))
+    with pytest.raises(CliphiveError, match="`clip_prefix` is no regular expression"):
+        load_gold(Path("sound/gold.json"), columns)
+
+
 @pytest.mark.parametrize("name", ["book.xlsx", "book.ods"])
 def test_a_damaged_workbook_is_read_or_refused(tmp_path, name):
     rows = [["clip", "question", "value"], [6, "sky", "rain"], [23, "sky", "snow"]]
