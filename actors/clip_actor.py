@@ -20,6 +20,7 @@ from ..contracts.errors import (
 from ..contracts.events import ClipStarted
 from ..contracts.media import ClipInfo
 from ..contracts.records import AnswerRecord, FailureRecord, Record, end_record
+from ..serve.blocking import run_blocking
 from ..serve.echoes import Hider
 from ..serve.secrets import in_environment
 from .calls import ClipCalls, RunContext
@@ -59,7 +60,7 @@ async def clip_actor(
             error = _bare(caught)
             if isinstance(error, CliphiveError) and not isinstance(error, ClipError):
                 raise error from error.__cause__
-            failure, result = _failure(clip.id, error)
+            failure, result = _failure(clip.id, error, await _causes(error))
             result = msgspec.structs.replace(result, answers=tuple(answers[turn] for turn in sorted(answers)))
             calls.append(failure)
         finally:
@@ -123,10 +124,14 @@ def _bare(error: BaseException) -> BaseException:
     return error
 
 
-def _failure(clip: str, error: BaseException) -> tuple[FailureRecord, ClipResult]:
-    causes = cause_chain(error)
-    if not isinstance(error, CliphiveError):  # a user's strategy may quote anything
-        causes = tuple(map(Hider(in_environment()).hide, causes))
+async def _causes(error: BaseException) -> tuple[str, ...]:
+    if isinstance(error, CliphiveError):
+        return cause_chain(error)
+    hider = await run_blocking(lambda: Hider(in_environment()))  # a user's strategy may quote anything
+    return tuple(map(hider.hide, cause_chain(error)))
+
+
+def _failure(clip: str, error: BaseException, causes: tuple[str, ...]) -> tuple[FailureRecord, ClipResult]:
     match error:
         case UnreadableClip():
             failure = FailureRecord(clip=clip, phase="decode", kind="unreadable", causes=causes)

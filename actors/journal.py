@@ -2,12 +2,14 @@
 
 import os
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import msgspec
 
 from ..contracts.errors import SetupError
 from ..contracts.records import Record
+from ..serve.files import MAX_BYTES
 
 _decoder: msgspec.json.Decoder[Record] = msgspec.json.Decoder(Record)
 
@@ -28,13 +30,15 @@ def read_records(path: Path, offset: int = 0) -> Iterator[tuple[int, int, Record
         raise SetupError(f"{path} cannot be read ({error.strerror}). Check its permissions.") from error
     with file:
         file.seek(offset)
-        for number, line in enumerate(file, 1):
-            if not line.endswith(b"\n"):
+        for number, line in enumerate(iter(partial(file.readline, MAX_BYTES), b""), 1):
+            if not line.endswith(b"\n") and len(line) < MAX_BYTES:
                 return
             start, offset = offset, offset + len(line)
-            if line.isspace():
-                continue
             try:
+                if len(line) == MAX_BYTES:
+                    raise ValueError(f"it is past the limit of {MAX_BYTES >> 20} MiB")
+                if line.isspace():
+                    continue
                 record = _decoder.decode(line)
             except (msgspec.MsgspecError, ValueError, RecursionError) as error:
                 raise SetupError(

@@ -30,7 +30,6 @@ T = TypeVar("T")
 Listener = Callable[[Record], object]
 
 CHECK_EVERY = 1.0
-"""Seconds for which a record file that took a flush is trusted to take more."""
 
 
 class Recorder:
@@ -47,8 +46,8 @@ class Recorder:
     async def flush(self) -> None:
         """Wait until all that was appended is on disk. Raises ``StorageError``."""
 
-    async def check(self) -> None:
-        """Raises ``StorageError`` if a reply could not be kept now. Call it before buying one."""
+    async def check(self, trust: float = CHECK_EVERY) -> None:
+        """Raises ``StorageError`` if a reply could not be kept. A flush within ``trust`` seconds will do."""
 
     def event(self, event: Event, clip: str | None = None) -> None:
         self.note(event.record(clip))
@@ -125,8 +124,9 @@ class FileRecorder(Recorder):
         while self._flushed < target and not self._is_closed:
             await self._flush_once()
 
-    async def check(self) -> None:
-        while anyio.current_time() >= self._checked_at + CHECK_EVERY and not self._is_closed:
+    async def check(self, trust: float = CHECK_EVERY) -> None:
+        since = anyio.current_time() - trust
+        while self._checked_at <= since and not self._is_closed:
             await self._flush_once()
 
     async def recall(self, clip: str, key: str) -> Record | None:

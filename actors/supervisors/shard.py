@@ -75,6 +75,7 @@ class ShardSupervisor:
             await self.availability.wait_open()
             generation, singly = self.availability.generation, bool(suspects)
             life = await self._live(suspects or waiting, singly)
+            await self.recorder.check(trust=0)  # a folder that is gone is not the shard's fault
             waiting = [clip for clip in waiting if clip not in life.ended]
             suspects = [clip for clip in suspects if clip not in life.ended]
             if life.exit_event is not None and life.exit_event.reason == "done":

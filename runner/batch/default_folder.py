@@ -32,7 +32,7 @@ async def default_folder(experiment: Experiment, cells: dict[str, Inputs], clips
             return folder.absolute()
     # A new name comes from the settings alone, so that slices which start together choose the same.
     conditions = [condition_of(make_plan(cell)) for cell in cells.values()]
-    settings = [_other_settings(cell) for cell in cells.values()]
+    settings = [await run_blocking(_other_settings, cell) for cell in cells.values()]
     mark = digest(conditions, settings, experiment.clips, sorted(clips) if experiment.ids else None)
     for attempt in itertools.count():
         folder = RUNS / f"{name}-{digest(mark, attempt)[:6]}"

@@ -39,7 +39,13 @@ def top_logprobs(reply: str, count: int) -> list[dict[str, object]]:
 
 
 def _pick(options: list[Any], topic: str) -> Any:
-    return min(options, key=lambda option: hashlib.sha256(ascii((topic, option)).encode()).digest())
+    start = hashlib.sha256(f"({topic!a}, ".encode())  # once, since the topic may list every option
+
+    def rank(option: object) -> bytes:
+        (whole := start.copy()).update(f"{option!a})".encode())
+        return whole.digest()
+
+    return min(options, key=rank)
 
 
 class _Example:

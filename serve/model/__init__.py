@@ -5,6 +5,7 @@ from contextlib import asynccontextmanager
 
 from ...contracts.hosts import Endpoint
 from ...contracts.model import Delivery, Model
+from ..blocking import run_blocking
 
 __all__ = ["open_model"]
 
@@ -19,7 +20,7 @@ async def open_model(endpoint: Endpoint, delivery: Delivery = _INLINE) -> AsyncG
     """
     from .client import ModelClient  # so that profiles and token costs load without any HTTP library
 
-    client = ModelClient(endpoint, delivery)
+    client = await run_blocking(ModelClient, endpoint, delivery)  # it reads certificates and .env
     try:
         yield client
     finally:

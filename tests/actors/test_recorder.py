@@ -172,6 +172,14 @@ async def test_a_name_stays_with_its_first_content(tmp_path):
         assert [await recorder.claim("a", digit * 64) for digit in "21"] == ["a-22222222", "a"]
 
 
+def test_a_line_past_the_limit_is_refused_by_name(tmp_path, monkeypatch):
+    with recording(tmp_path) as recorder:
+        recorder.append(call("k", "x" * 2000))
+    monkeypatch.setattr("cliphive.actors.journal.MAX_BYTES", 1000)
+    with pytest.raises(SetupError, match=r"line 1 .* past the limit"):
+        records_in(tmp_path)
+
+
 def test_a_file_name_that_is_not_utf8_can_be_quoted(tmp_path):
     with recording(tmp_path) as recorder:
         recorder.append(FailureRecord(phase="decode", kind="unreadable", causes=("차\udcff.mp4 is empty",)))

@@ -11,9 +11,11 @@ import pytest
 from cliphive.actors.recorder import Recorder
 from cliphive.actors.supervisors.spend import MOST_UNPRICED_FAILURES, Spend
 from cliphive.contracts.errors import AccessDenied, CallError, CostUnknown
+from cliphive.contracts.events import Spent
 from cliphive.contracts.hosts import Endpoint
 from cliphive.contracts.model import Request, Usage
 from cliphive.runner import Experiment, open_runner
+from cliphive.runner.folder.money import Money
 from cliphive.runner.folder.read import money_of
 from cliphive.runner.testing import Fault, ScriptedServer
 from cliphive.serve.model import open_model
@@ -161,7 +163,10 @@ async def test_calls_with_no_bill_count_at_the_highest_price_even_if_they_came_f
     spend.charge(Usage(cost=0.25))
     spend.charge(Usage())
     assert (spend.spent, spend.is_known) == (1.0, True)
-    assert [record.data for record in records] == [{"usd": usd, "estimated": True} for usd in (0.5, 0.25)]
+    money = Money()
+    for record in (*records, Spent(usd=0.25, estimated=False, call=True).record()):
+        money.add(record)
+    assert (money.estimated, money.total) == (0.75, 1.0)
 
 
 async def test_failures_that_never_show_a_price_do_not_go_on_under_a_cap():

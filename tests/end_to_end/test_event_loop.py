@@ -72,7 +72,7 @@ def full_pipe():
     read_end, write_end = os.pipe()
     size = fcntl.fcntl(write_end, fcntl.F_SETPIPE_SZ, 4096)
     os.write(write_end, b"." * size)
-    with open(read_end, "rb") as reader, open(write_end, "wb") as writer:
+    with os.fdopen(read_end, "rb") as reader, os.fdopen(write_end, "wb") as writer:
         yield reader, writer
 
 
@@ -85,9 +85,7 @@ def test_a_run_whose_output_is_not_read_ends_its_server_and_then_waits_for_the_r
     place.furnish()
     run = place.start(place.serve_cmd(), "--no-canary", stdout=writer, stderr=writer)
     writer.close()
-    run.until(
-        lambda: len(place.records(ClipRecord)) == 3 and not place.processes("cliphive.runner.testing --")
-    )
+    run.until(lambda: len(place.records(ClipRecord)) == 3 and not place.processes("guardian.py"))
     said = reader.read().decode()
     run.finish(0)
     assert said.index("records go to") < said.index("3 of 3 clips finished") < said.index("Next:")

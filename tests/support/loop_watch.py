@@ -13,6 +13,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import traceback
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -71,13 +72,14 @@ def _in_a_task():
 
 @contextmanager
 def watching_the_loop():
-    """Gives a set that fills with "file:function calls NAME". Run the loop inside, on this thread."""
+    """Gives a set that fills with "file: function < its callers calls NAME". Run the loop inside, on this thread."""
     found = set()
 
     def watch(frame, event, function):
         if event == "c_call" and _may_block(function) and _in_a_task() and (ours := _ours(frame)):
             file = Path(ours.f_code.co_filename).relative_to(ROOT)
-            found.add(f"{file}:{ours.f_code.co_name} calls {function.__name__}")
+            callers = " < ".join(each.name for each in traceback.extract_stack(ours, 5)[::-1])
+            found.add(f"{file}: {callers} calls {function.__name__}")
 
     sys.setprofile(watch)
     try:
