@@ -72,7 +72,7 @@ def _in_a_task():
 
 @contextmanager
 def watching_the_loop():
-    """Gives a set that fills with "file: function < its callers calls NAME". Run the loop inside, on this thread."""
+    """Gives a set that fills with a line for each such call. Run the loop inside, on this thread."""
     found = set()
 
     def watch(frame, event, function):
