@@ -32,6 +32,7 @@ _VERBS = {
         "compare": "Compare runs on the items that they share.",
         "view": "Read replies beside the video, in a browser.",
         "export": "Print a run's answers as rows.",
+        "gold": "Show the verdicts that gold answers give.",
         "replay": "Put a run's answers through another engine.",
     },
 }

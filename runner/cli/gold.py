@@ -1,0 +1,98 @@
+"""``cliphive gold``."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from functools import partial
+
+import anyio
+from rich.console import Console
+
+from ...contracts.answers import ABSTENTIONS
+from ...contracts.engine import Verdict
+from ...contracts.errors import SetupError
+from ...contracts.gold import Gold
+from ...contracts.questions import Item
+from ...contracts.words import counted
+from ...serve.blocking import in_thread
+from ...serve.engine import DecisionTree
+from ...serve.names import some
+from ..experiment import Experiment
+from ..prepare import Files, clip_paths, gold_of, open_questions
+from ..scoring.layout import Block, Note, Table, to_terminal
+from .flags import with_settings
+
+
+@with_settings
+def gold(experiment: str | None = None, /, **settings: object) -> None:
+    """Put the gold answers through the engine, to see what a model that is always right would give.
+
+    Parameters
+    ----------
+    experiment
+        As for `run`. It needs gold and an engine; no model is asked.
+    """
+    blocks = anyio.run(_through_engine, Experiment.load(experiment, **settings), backend="trio")
+    Console().print(to_terminal(blocks))
+
+
+async def _through_engine(experiment: Experiment) -> list[Block]:
+    files = Files()
+    clips = await clip_paths(experiment, files)
+    async with open_questions(experiment, clips, files) as questions:
+        if questions.engine is None:
+            raise SetupError(f"{experiment.questions} has no charts. Give a rulebook, or --engine.")
+        if (known := await gold_of(experiment, files, questions, clips)) is None:
+            raise SetupError("No gold is given. Give --gold, or try the samples: cliphive gold probe12.")
+        evaluate = partial(anyio.from_thread.run, questions.engine.evaluate)
+        return await in_thread(lambda: list(_blocks(DecisionTree(questions.ledger, evaluate), known)))
+
+
+def _blocks(tree: DecisionTree, known: Gold) -> Iterator[Block]:
+    given = {
+        name: {row.item: row.value or row.status for row in clip.answers}
+        for name, clip in sorted(known.clips.items())
+        if clip.answers
+    }
+    verdicts = {name: tree.walk(answers).verdict for name, answers in given.items()}
+    deciding = {name: list(_deciding(tree, answers)) for name, answers in given.items()}
+    counts = Counter(_name(*answer) for answers in given.values() for answer in answers.items())
+    usual = {answer for answer, count in counts.items() if count > max(len(given) / 2, 2)}
+    rows = [
+        (
+            name,
+            verdict.chart if verdict.state == "confirmed" and verdict.chart else verdict.state,
+            f"{verdict.ratio[0]}:{verdict.ratio[1]}" if verdict.ratio else "-",
+            ", ".join(answer for answer in deciding[name] if answer not in usual),
+        )
+        for name, verdict in verdicts.items()
+    ]
+    yield Note("These verdicts come from gold answers. No model was asked.", "bold")
+    notes = ["Ratio: the camera car's share of the fault, then the other's."]
+    notes += [
+        "Deciding: without it, the verdict would be another. Answers that most clips share are left out."
+    ]
+    yield Table(("clip", "chart", "ratio", "deciding answers"), rows, (0, 1, 3), notes)
+    charts = {name: chart for name in given if (chart := known.clips[name].chart)}
+    missed = [name for name, chart in charts.items() if _outcome(verdicts[name])[:2] != ("confirmed", chart)]
+    if charts:
+        yield Note(
+            f"Gold's own chart is confirmed for {len(charts) - len(missed)} of {counted(len(charts), 'clip')}."
+        )
+    if missed:
+        yield Note(f"No model can match {some(missed)}: check their gold, or the rules.", "yellow")
+
+
+def _deciding(tree: DecisionTree, answers: Mapping[Item, str]) -> Iterator[str]:
+    walk = tree.walk(answers)
+    for item in walk.steps:
+        has_value = item not in walk.unanswered and answers[item] not in ABSTENTIONS
+        if has_value and _outcome(tree.walk({**answers, item: "unknown"}).verdict) != _outcome(walk.verdict):
+            yield _name(item, answers[item])
+
+
+def _name(item: Item, value: str) -> str:
+    return f"{item.question}({item.party})={value}" if item.party else f"{item.question}={value}"
+
+
+def _outcome(verdict: Verdict) -> tuple[object, ...]:
+    return verdict.state, verdict.chart, verdict.ratio
