@@ -75,9 +75,8 @@ def _blocks(tree: DecisionTree, known: Gold) -> Iterator[Block]:
     charts = {name: chart for name in given if (chart := known.clips[name].chart)}
     missed = [name for name, chart in charts.items() if _outcome(verdicts[name])[:2] != ("confirmed", chart)]
     if charts:
-        yield Note(
-            f"Gold's own chart is confirmed for {len(charts) - len(missed)} of {counted(len(charts), 'clip')}."
-        )
+        right = len(charts) - len(missed)
+        yield Note(f"Gold's own chart is confirmed for {right} of {counted(len(charts), 'clip')}.")
     if missed:
         yield Note(f"No model can match {some(missed)}: check their gold, or the rules.", "yellow")
 
