@@ -39,8 +39,8 @@ DESCRIBE_TIMEOUT = 5.0
 OPEN_FILES = 10_240
 """The most that every macOS grants."""
 _OWN_FILES = 32
-_CLIENT_MODULES = ("..serve.model.client", "..serve.model.transport", "httpcore", "httpcore2")
-"""The last two are what the HTTP libraries would import with their first connection."""
+_CLIENT_MODULES = ("..serve.model.client", "..serve.model.transport", "httpcore2")
+"""The last is what the HTTP library would import with its first connection."""
 
 
 @asynccontextmanager

@@ -11,7 +11,7 @@ from anyio.from_thread import start_blocking_portal
 from ...contracts.engine import Engine, EngineMapping
 from ...contracts.errors import SetupError
 from ...contracts.questions import Ledger
-from ...serve.engine import DecisionTree, EmbeddedEngine, Rulebook, open_http_engine
+from ...serve.engine import DecisionTree, EmbeddedEngine, Rulebook
 from ...serve.engine.rulebook import build_ledger
 from ...serve.files import read_bytes, read_unfenced
 from ...serve.names import name_key
@@ -80,6 +80,8 @@ async def open_engine(
     if path := rulebook_path(source):
         yield await anyio.to_thread.run_sync(load_engine, path, language, abandon_on_cancel=True)
         return
+    from ...serve.engine.remote import open_http_engine  # most runs need no second HTTP library
+
     async with open_http_engine(source, mapping) as engine:
         yield engine
 
@@ -95,6 +97,6 @@ def open_tree(
         return
     with (
         start_blocking_portal("asyncio") as portal,  # trio refuses a call from a thread that runs trio
-        portal.wrap_async_context_manager(open_http_engine(source, mapping)) as engine,
+        portal.wrap_async_context_manager(open_engine(source, mapping)) as engine,
     ):
         yield DecisionTree(portal.call(engine.ledger), partial(portal.call, engine.evaluate))

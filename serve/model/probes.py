@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 from typing import Any, TypeVar, cast
 
 import anyio
-import httpx
+import httpx2
 import msgspec
 
 from ...contracts.errors import CallError
@@ -201,7 +201,7 @@ class Probes:
         body, status = bytearray(), 200
         try:
             async with self._connection() as transport:
-                request = httpx.Request("GET", url, headers=self._headers)
+                request = httpx2.Request("GET", url, headers=self._headers)
                 response = await transport.handle_async_request(request)
                 status, unpacker = response.status_code, Unpacker(response.headers, LARGEST_RESPONSE)
                 async with reading(response.aiter_bytes()) as chunks:
@@ -213,14 +213,16 @@ class Probes:
             if status != 200:
                 return status, bytes(body)
             raise self._failures.unusable(f"a page of over {LARGEST_RESPONSE >> 20} MiB") from None
-        except (httpx.HTTPError, httpx.InvalidURL, OSError) as error:
+        except (httpx2.HTTPError, httpx2.InvalidURL, OSError) as error:
             raise self._failures.unreachable(error) from self._failures.hider.fit_cause(error)
         finally:
             body.clear()  # an error's traceback would keep it
 
     @asynccontextmanager
-    async def _connection(self) -> AsyncGenerator[httpx.AsyncHTTPTransport]:
-        transport = httpx.AsyncHTTPTransport(verify=self._route.tls, proxy=self._route.proxy, trust_env=False)
+    async def _connection(self) -> AsyncGenerator[httpx2.AsyncHTTPTransport]:
+        transport = httpx2.AsyncHTTPTransport(
+            verify=self._route.tls, proxy=self._route.proxy, trust_env=False
+        )
         try:
             yield transport
         finally:

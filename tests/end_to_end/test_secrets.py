@@ -22,7 +22,7 @@ from cliphive.runner.private import public, restored
 from cliphive.runner.slurm.script import batch_script, job_environment, job_experiment, submit_options
 from cliphive.runner.testing import ScriptedServer
 from cliphive.serve.echoes import Hider
-from cliphive.serve.engine import open_http_engine
+from cliphive.serve.engine.remote import open_http_engine
 from cliphive.serve.model import open_model
 from cliphive.serve.secrets import hide_shell_text, in_fields, in_shell_text
 

@@ -19,7 +19,7 @@ from cliphive.contracts.questions import Item, Option
 from cliphive.runner import Experiment, open_runner
 from cliphive.runner.inputs.engines import SAMPLE_RULEBOOK, open_engine
 from cliphive.runner.testing import ScriptedServer
-from cliphive.serve.engine import open_http_engine
+from cliphive.serve.engine.remote import open_http_engine
 from cliphive.serve.engine.server import engine_server
 
 from tests.support.engines import (
