@@ -1,12 +1,14 @@
 """The clip actor: takes a seat, runs the strategy, and always records how the clip ended."""
 
+import dataclasses
+from collections import defaultdict
 from collections.abc import Callable
 from typing import cast
 
 import anyio
 import msgspec
 
-from ..contracts.answers import Answer, ClipResult
+from ..contracts.answers import Answer, AskedBy, ClipResult
 from ..contracts.calls import Calls
 from ..contracts.errors import (
     CallError,
@@ -25,6 +27,7 @@ from ..serve.echoes import Hider
 from ..serve.secrets import in_environment
 from .calls import ClipCalls, RunContext
 from .clock import ClipClock
+from .index import answered_key
 from .method.clip import Clip
 from .method.plan import Plan
 from .recorder import Listener
@@ -39,12 +42,12 @@ async def clip_actor(
     through: Callable[[Calls], Calls] = lambda calls: calls,
 ) -> ClipResult:
     """A clip's own trouble comes back in the result. Only what stops every clip is raised."""
-    answers: dict[int, Answer] = {}
+    answers = defaultdict[AskedBy, dict[int, Answer]](dict)
     deadline = context.clip_deadline
 
     def listen(record: Record) -> None:
         if isinstance(record, AnswerRecord):
-            answers[record.turn] = record.answer
+            answers[record.answer.asked_by][record.turn] = record.answer
         if listener is not None:
             listener(record)
 
@@ -55,13 +58,19 @@ async def clip_actor(
         calls.append(ClipStarted().record(clip.id))
         try:
             await context.recorder.flush()  # if the clip kills this process, that record names it
+            if await context.recorder.recall(clip.id, answered_key(clip.id)):
+                # All that the engine will ask is on record, so asking ahead would buy replies in vain.
+                plan = dataclasses.replace(plan, method=msgspec.structs.replace(plan.method, ask_ahead=0))
             result = await _run_until_deadline(plan, clip, through(calls), scope, deadline)
         except Exception as caught:  # a bug in a user's strategy or engine costs its clip alone
             error = _bare(caught)
             if isinstance(error, CliphiveError) and not isinstance(error, ClipError):
                 raise error from error.__cause__
             failure, result = _failure(clip.id, error, await _causes(error))
-            result = msgspec.structs.replace(result, answers=tuple(answers[turn] for turn in sorted(answers)))
+            given = {who: tuple(turns[turn] for turn in sorted(turns)) for who, turns in answers.items()}
+            result = msgspec.structs.replace(
+                result, answers=given.get("engine", ()), tags=given.get("tag", ())
+            )
             calls.append(failure)
         finally:
             cause = context.server.suspects.release(clip.id)
@@ -92,14 +101,17 @@ async def run_clip(plan: Plan, clip: ClipInfo, calls: Calls) -> ClipResult:
         raise ClipError(
             f"The strategy {plan.strategy.label} asked nothing; end it with `await clip.interview()`."
         )
+    errors = [*progress.errors, *subject.tagging.errors]
     return ClipResult(
         clip=clip.id,
-        outcome="failed" if progress.errors else "finished",
+        outcome="failed" if errors else "finished",
         answers=tuple(progress.answers),
+        tags=tuple(subject.tagging.answers),
+        lacks_tags=bool(errors) and not progress.errors,
         verdict=None if progress.errors else progress.verdict,
         scene=subject.table,
-        error=str(progress.errors[0]) if progress.errors else "",
-        retryable=any(error.retryable for error in progress.errors),
+        error=str(errors[0]) if errors else "",
+        retryable=any(error.retryable for error in errors),
         unused_calls=progress.unused_calls,
         n_kept=subject.n_kept,
     )

@@ -25,6 +25,11 @@ def refusal_key(clip: str) -> str:
     return f"refusal {clip}"
 
 
+def answered_key(clip: str) -> str:
+    """Finds the end of a try that got all the answers which the ledger needs."""
+    return f"answered {clip}"
+
+
 def _key_of(record: Record) -> str | None:
     match typed(record):
         case CallRecord(key=key):
@@ -33,6 +38,8 @@ def _key_of(record: Record) -> str | None:
             return jolt_key(sha256, camera)
         case SceneRecord() as scene if scene.refusal and scene.call is None:
             return refusal_key(scene.clip)
+        case ClipRecord(answered=True) as end:
+            return answered_key(end.clip)
         case _:
             return None
 
@@ -129,7 +136,9 @@ class ReplyIndex:
                 refusal = self._refusals.pop((path, clip), None)
                 if refusal and isinstance(record, CallRecord) and record.purpose != "scene":
                     add(refusal_key(clip), clip, *refusal)
-            if key is not None and not isinstance(record, SceneRecord):
+            if is_borrowed and isinstance(record, ClipRecord):
+                pass  # another run's end says nothing of this one
+            elif key is not None and not isinstance(record, SceneRecord):
                 add(key, clip, start, end)
             elif key is not None and not is_borrowed:
                 self._refusals[path, clip] = start, end

@@ -22,6 +22,9 @@ Status = Literal[
     "provider_fail",
 ]
 
+AskedBy = Literal["engine", "tag"]
+"""Who wanted an answer. With no charts, the questions file takes the engine's place."""
+
 Parse = Literal["clean", "loose", "out_of_vocabulary", "truncated", "unparseable", "withheld"]
 
 
@@ -71,6 +74,7 @@ class Answer(Value, frozen=True, omit_defaults=True):
     """The value that validation turned into an abstention."""
     withheld: bool = False
     """It is a ``provider_fail`` because the provider kept the reply back. That is final."""
+    asked_by: AskedBy = "engine"
 
     @property
     def is_final(self) -> bool:
@@ -103,6 +107,8 @@ class ClipResult(Value, frozen=True):
     clip: str
     outcome: Outcome = "finished"
     answers: tuple[Answer, ...] = ()
+    """To the ledger's questions, in the order asked."""
+    tags: tuple[Answer, ...] = ()
     verdict: Verdict | None = None
     """``None`` when there is no engine."""
     scene: SceneTable | None = None
@@ -112,3 +118,5 @@ class ClipResult(Value, frozen=True):
     """Calls asked ahead that the engine never wanted."""
     n_kept: int | None = None
     """Frames that the ``chunked`` writers kept."""
+    lacks_tags: bool = False
+    """It is unfinished only for want of a tag, so its answers and verdict stand."""

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from .answers import Span, Status
+from .answers import AskedBy, Span, Status
 from .base import Settings, Value
 from .questions import Item, Party, Question
 from .scene import SceneTable
@@ -19,6 +19,8 @@ class Row(Value, frozen=True):
     evidence: Span | None = None
     group: str = ""
     """A category that scores are broken down by."""
+    asked_by: AskedBy | None = None
+    """``None`` unless the file says."""
 
     @property
     def item(self) -> Item:

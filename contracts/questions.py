@@ -86,3 +86,6 @@ class Ledger(Value, frozen=True, dict=True):
         for place, question in enumerate(self.questions):
             places.setdefault(question.clip, []).append(place)
         return places
+
+
+NO_TAGS = Ledger(questions=())

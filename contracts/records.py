@@ -10,7 +10,7 @@ from .base import Value
 from .engine import Verdict
 from .media import ClipInfo
 from .model import Message, Purpose, Reply, ServerInfo, Usage
-from .questions import Item, Ledger
+from .questions import NO_TAGS, Item, Ledger, Question
 from .scene import SceneTable
 
 FORMAT_VERSION = 1
@@ -109,7 +109,7 @@ class AnswerRecord(_Record, frozen=True, tag="answer"):
 
     clip: str
     turn: int
-    """The engine's order, from 0."""
+    """The order of whoever asked, from 0."""
     answer: Answer
     before: tuple[str, ...] = ()
     """Candidate charts before the answer was submitted."""
@@ -129,6 +129,12 @@ class ClipRecord(_Record, frozen=True, tag="clip"):
     n_kept: int | None = None
     withheld: str = ""
     """The cause, if the provider withheld any of its answers."""
+    lacks_tags: bool = False
+
+    @property
+    def answered(self) -> bool:
+        """The ledger's questions are done with, whatever became of the tags."""
+        return self.outcome == "finished" or self.lacks_tags
 
 
 class EventRecord(_Record, frozen=True, tag="event"):
@@ -161,6 +167,10 @@ class Manifest(Value, frozen=True):
     order: tuple[str, ...] = ()
     """Every clip, in the order in which it joined the run. Slices are cut from this, so they never shift."""
     ledger: Ledger
+    tags: Ledger = NO_TAGS
+    """Those that a clip needs to be finished. They are no part of the condition."""
+    dropped_tags: tuple[Question, ...] = ()
+    """Those of earlier tries, whose answers stay."""
     gates_hash: str
     rulebook_hash: str = ""
     """Of ``rulebook.toml`` as cliphive wrote it. No other file of that name is replaced."""
@@ -171,6 +181,10 @@ class Manifest(Value, frozen=True):
     def clip_ids(self) -> list[str]:
         """Every clip that the run is meant to cover."""
         return sorted([*self.clips, *self.unreadable, *self.pending])
+
+    @property
+    def all_tags(self) -> tuple[Question, ...]:
+        return (*self.tags.questions, *self.dropped_tags)
 
 
 def end_record(result: ClipResult, seconds: float = 0.0) -> ClipRecord:
@@ -183,5 +197,6 @@ def end_record(result: ClipResult, seconds: float = 0.0) -> ClipRecord:
         seconds=round(seconds, 3),
         unused_calls=result.unused_calls,
         n_kept=result.n_kept,
-        withheld=next((answer.reason for answer in result.answers if answer.withheld), ""),
+        withheld=next((answer.reason for answer in (*result.answers, *result.tags) if answer.withheld), ""),
+        lacks_tags=result.lacks_tags,
     )

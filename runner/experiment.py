@@ -55,6 +55,7 @@ class Experiment(Method, frozen=True):
     ids: Annotated[str, _help("Only these clips: a list with commas, or a file.")] | None = None
     questions: Annotated[str, _help("Questions file, or a rulebook with charts.")] | None = None
     engine: Annotated[str, _help("A rulebook, an engine's URL, or 'sample' (the default).")] | None = None
+    tags: Annotated[str, _help("Questions file asked beside those; no engine sees it.")] | None = None
     gold: Annotated[str, _help("The right answers; the run then ends with its score.")] | None = None
     columns: Annotated[Columns | str, _help("What your files call each field: a preset or a file.")] = (
         Columns()
@@ -204,7 +205,7 @@ def find_experiment(source: str) -> Path:
 
 
 _AXES = {"model": "models", "strategy": "strategies", "prompts": "prompts"}
-_PATHS = ("clips", "questions", "gold", "reuse", "stage0_from", "control", "rules")
+_PATHS = ("clips", "questions", "tags", "gold", "reuse", "stage0_from", "control", "rules")
 _ASK_FOR_MORE = {
     *("clips", "profile", "strategy", "windows", "fps", "send_file"),
     *("stage0_only", "stage0_from", "swap_check", "rules"),
@@ -264,8 +265,8 @@ def _drop_overridden(stored: dict[str, object], flags: dict[str, object], *, bui
                 stored.pop(name, None)
     if (
         builtin and {"clips", "questions", "engine"} & flags.keys()
-    ):  # its gold is for its own clips and questions
-        for name in ("gold", "gates", *(("description",) if "clips" in flags else ())):
+    ):  # its gold and tags are for its own clips and questions
+        for name in ("gold", "tags", "gates", *(("description",) if "clips" in flags else ())):
             stored.pop(name, None)
     if _ASK_FOR_MORE & flags.keys():
         stored.pop("quick_look", None)

@@ -26,14 +26,14 @@ from ..contracts.media import BEFORE_JOLT
 from ..contracts.method import Method
 from ..contracts.model import ServerInfo
 from ..contracts.profile import Profile
-from ..contracts.questions import Ledger
+from ..contracts.questions import NO_TAGS, Ledger
 from ..contracts.records import Manifest
 from ..contracts.scene import SceneTable
 from ..serve.files import read_bytes, read_text, reading_once
 from ..serve.model.profiles import as_served, check_profile, choose_profile, load_profiles, profile_overrides
 from .experiment import Experiment
 from .folder.read import MANIFEST, read_run
-from .inputs import Known, find_clips, load_columns, load_gold, load_questions
+from .inputs import Known, find_clips, load_columns, load_gold, load_questions, load_tags
 from .inputs.engines import SAMPLE_RULEBOOK, has_sample_questions, is_rulebook, open_engine, rulebook_path
 from .servers import known_model, launch_flags
 
@@ -58,6 +58,7 @@ class Files:
 @dataclass(frozen=True, kw_only=True)
 class Questions:
     ledger: Ledger
+    tags: Ledger = NO_TAGS
     engine: Engine | None
     rulebook: bytes | None = None
     """The embedded engine's file, of which a run folder keeps a copy."""
@@ -153,7 +154,10 @@ async def open_questions(
             ledger = await engine.ledger()
         is_sample = rulebook is not None and rulebook_path(source) == SAMPLE_RULEBOOK
         are_the_samples = is_sample or await files.load(has_sample_questions, ledger)
-        yield Questions(ledger=ledger, engine=engine, rulebook=rulebook, are_the_samples=are_the_samples)
+        tags = await files.load(_tags, experiment, clips, ledger)
+        yield Questions(
+            ledger=ledger, tags=tags, engine=engine, rulebook=rulebook, are_the_samples=are_the_samples
+        )
 
 
 def load_inputs(
@@ -223,9 +227,8 @@ async def gold_of(
     if experiment.gold is None:
         return None
     charts = (await questions.engine.evaluate([])).candidates if questions.engine else ()
-    known = await files.load(
-        lambda: Known(clips, questions.ledger.questions, folder=_clip_folder(experiment), charts=charts)
-    )
+    asked = (*questions.ledger.questions, *questions.tags.questions)
+    known = await files.load(lambda: Known(clips, asked, folder=_clip_folder(experiment), charts=charts))
     return await files.load(load_gold, Path(experiment.gold), await files.load(_columns, experiment), known)
 
 
@@ -239,6 +242,12 @@ def _clip_folder(experiment: Experiment) -> Path | None:
 
 def _known(experiment: Experiment, clips: Collection[str]) -> Known:
     return Known(clips, folder=_clip_folder(experiment))
+
+
+def _tags(experiment: Experiment, clips: Collection[str], ledger: Ledger) -> Ledger:
+    if experiment.tags is None:
+        return NO_TAGS
+    return load_tags(Path(experiment.tags), ledger, _columns(experiment), _known(experiment, clips))
 
 
 def _given_scenes(experiment: Experiment, clips: Collection[str]) -> Scenes | None:
@@ -268,6 +277,7 @@ def make_plan(inputs: Inputs, model: str | None = None, server: ServerInfo | Non
             method,
             profile,
             ledger=questions.ledger,
+            tags=questions.tags if experiment.tags else NO_TAGS,
             engine=questions.engine,
             strategy=inputs.strategy,
             templates=templates,

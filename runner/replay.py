@@ -83,7 +83,7 @@ def _replay_run(run: Path, source: str, mapping: EngineMapping | None) -> Replay
     with open_tree_for(stored.manifest, source, mapping) as tree:
         for clip in stored.clips.values():
             anyio.from_thread.check_cancelled()
-            if clip.end is None or not clip.finished:
+            if clip.end is None or not clip.answered:
                 continue
             result, before = _replayed(tree, clip.answers), clip.end.verdict
             clips.append(
@@ -102,7 +102,7 @@ def _replay_run(run: Path, source: str, mapping: EngineMapping | None) -> Replay
         version_after=tree.ledger.version,
         clips=tuple(clips),
         reworded=tuple(reworded(stored.manifest.ledger, tree.ledger, answered)),
-        unfinished=tuple(stored.unfinished),
+        unfinished=tuple(clip.id for clip in stored.clips.values() if not clip.answered),
     )
 
 

@@ -36,7 +36,7 @@ class Asker:
 
     def _shown(self, question: Question, view: View) -> tuple[MediaSpec | None, str]:
         """The frames and text before a question. Many questions share them, so they are worked out once."""
-        key = digest(self.plan.windows.family(question), question.start, question.end, view)
+        key = digest(self.plan.family(self.clip.id, question), question.start, question.end, view)
         if key not in self._prefixes:
             self._prefixes[key] = self.plan.shown(self.clip, question, view)
         return self._prefixes[key]

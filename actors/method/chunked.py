@@ -52,7 +52,8 @@ async def chunked(clip: Clip) -> None:
         )
         clip.release(video)
         if reply.withheld:  # readers would be blamed for what they were never told
-            await clip.interview(ask=partial(_withheld, reply.withheld))
+            withheld = partial(_withheld, reply.withheld)
+            await clip.interview(ask=withheld, ask_tag=withheld)
             return
         kept = read_kept(reply, video.times, start, end)
         chosen, note = _spread(kept.times, frames), kept.notes if words else ""

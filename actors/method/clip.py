@@ -1,5 +1,6 @@
 """The one object that a strategy is given."""
 
+import dataclasses
 from collections.abc import Awaitable, Callable, Sequence
 
 from ...contracts.answers import Answer, Finding
@@ -10,6 +11,7 @@ from ...contracts.model import Reply
 from ...contracts.questions import Item, Question
 from ...contracts.records import SCENE_REFUSED, EventRecord, SceneRecord
 from ...contracts.scene import SceneTable
+from ..tasks import open_nursery
 from . import validation
 from .asking import Asker
 from .interview import Interview
@@ -34,8 +36,10 @@ class Clip:
         """What ``scene`` returned."""
         self.n_kept: int | None = None
         """Set this to the number of frames kept, to have it recorded."""
-        self._asker = Asker(plan, info, calls, self.questions)
-        self.progress = Interview(self._asker)
+        self.tags: dict[str, Question] = plan.tags.for_clip(info.id)
+        self._asker = Asker(plan, info, calls, self.questions | self.tags)
+        self.progress = Interview(dataclasses.replace(self._asker, questions=self.questions))
+        self.tagging = Interview(dataclasses.replace(self._asker, questions=self.tags), "tag")
 
     async def scene(self) -> SceneTable | None:
         """Stage 0: the scene table, or ``None`` when the model gave no usable one."""
@@ -52,11 +56,13 @@ class Clip:
         times: Sequence[float] | None = None,
         validate: bool = False,
         ask: Callable[[Item], Awaitable[Answer]] | None = None,
+        ask_tag: Callable[[Item], Awaitable[Answer]] | None = None,
     ) -> tuple[Answer, ...]:
         """Ask the engine's questions, or with no engine all of them, and record the answers. Call it once.
 
         The model sees the frames at ``times`` (by default the clip, or the question's window), the
         table and the notes. ``validate`` applies Stage 2. ``ask`` answers an item your own way.
+        Tags are asked meanwhile on the same frames, table and notes, unless ``ask_tag`` answers them.
         """
         if self.progress.begun:
             raise ClipError("A strategy may call clip.interview() only once: no answer is asked twice.")
@@ -73,7 +79,15 @@ class Clip:
             question = self.questions[draft.answer.question]
             return validation.validate(draft, question, table, self.duration, earlier, self.plan.rules)
 
-        await self.progress.run(draft, check)
+        async def draft_tag(item: Item, _earlier: Sequence[Answer], _ahead: bool) -> Draft:
+            return Draft(answer=await ask_tag(item)) if ask_tag else await self._asker.draft(item, view)
+
+        def check_tag(draft: Draft, _earlier: Sequence[Answer]) -> Answer:
+            return validation.check_order(draft, self.plan.rules)
+
+        async with open_nursery() as nursery:
+            await self.tagging.start_all(nursery, draft_tag, check_tag)
+            await self.progress.run(draft, check)
         if self.plan.method.swap_check and not self.progress.errors:
             await self._asker.check_swap(view, self.progress.answers)
         return tuple(self.progress.answers)

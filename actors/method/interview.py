@@ -10,8 +10,9 @@ from dataclasses import dataclass, field
 
 import anyio
 from anyio.abc import TaskGroup, TaskStatus
+from msgspec.structs import replace
 
-from ...contracts.answers import Answer
+from ...contracts.answers import Answer, AskedBy
 from ...contracts.engine import Engine, Submission, Verdict
 from ...contracts.errors import ClipError, CliphiveError, EngineError, UnreadableClip
 from ...contracts.questions import Item
@@ -34,10 +35,15 @@ class _Pending:
 
 
 class Interview:
-    """What a clip has been asked and has answered. ``errors`` are those of the calls that it needed."""
+    """What a clip has been asked and has answered. ``errors`` are those of the calls that it needed.
 
-    def __init__(self, asker: Asker) -> None:
+    Each who asks has an interview of their own, so none sees another's answers.
+    """
+
+    def __init__(self, asker: Asker, asked_by: AskedBy = "engine") -> None:
         self._asker, self._method = asker, asker.plan.method
+        self._asked_by: AskedBy = asked_by
+        self._engine = asker.plan.engine if asked_by == "engine" else None
         self._pending: dict[Item, _Pending] = {}
         self.begun = False
         self.answers: list[Answer] = []
@@ -53,8 +59,7 @@ class Interview:
 
     async def run(self, draft: Drafter, check: Checker) -> None:
         self.begun = True
-        engine = self._asker.plan.engine
-        if engine is not None:
+        if (engine := self._engine) is not None:
             async with open_nursery() as nursery:
                 await self._follow(engine, nursery, draft, check)
                 nursery.cancel_scope.cancel()
@@ -67,29 +72,41 @@ class Interview:
                     self.answers.append(check(await self._needed(item, draft), self.answers))
                     await self._record(len(self.answers) - 1, self.answers[-1])
 
+    async def start_all(self, nursery: TaskGroup, draft: Drafter, check: Checker) -> None:
+        """Ask every item beside another interview. It returns once their calls are queued, in order."""
+        if self._asker.questions:
+            await nursery.start(self._ask_all, draft, check)
+
     async def leave_gaps(self, error: ClipError) -> None:
         """A call failed before any question. Show the items that would have come first as failed."""
-        engine = self._asker.plan.engine
+        engine = self._engine
         # Only what a resume is sure to ask may be marked, or the mark would stand for ever.
         items = self._items() if engine is None else filter(None, [(await engine.evaluate([])).next])
         for turn, item in enumerate(items):
-            self.answers.append(_failed(item, error))
+            self.answers.append(self._marked(_failed(item, error)))
             await self._record(turn, self.answers[-1])
+
+    def _marked(self, answer: Answer) -> Answer:
+        return replace(answer, asked_by=self._asked_by)
 
     def _items(self) -> list[Item]:
         return [item for question in self._asker.questions.values() for item in question.items]
 
-    async def _ask_all(self, draft: Drafter, check: Checker) -> None:
+    async def _ask_all(
+        self, draft: Drafter, check: Checker, task_status: TaskStatus[None] = anyio.TASK_STATUS_IGNORED
+    ) -> None:
         drafts: dict[int, Draft] = {}
 
         async def ask(turn: int, item: Item, task_status: TaskStatus[None]) -> None:
             task_status.started()
-            drafts[turn] = await self._needed(item, draft)
+            made = await self._needed(item, draft)
+            drafts[turn] = replace(made, answer=self._marked(made.answer))
             await self._record(turn, check(drafts[turn], ()))
 
         async with open_nursery() as nursery:
             for turn, item in enumerate(self._items()):
                 await nursery.start(ask, turn, item)
+            task_status.started()
         for turn in sorted(drafts):
             self.answers.append(check(drafts[turn], self.answers))
             if self.answers[-1] != check(drafts[turn], ()):

@@ -17,7 +17,7 @@ from ...contracts.media import ClipInfo, MediaSpec
 from ...contracts.method import MAX_SAMPLES, Method
 from ...contracts.model import Purpose, Request
 from ...contracts.profile import Profile
-from ...contracts.questions import Item, Ledger, Question
+from ...contracts.questions import NO_TAGS, Item, Ledger, Question
 from ...contracts.scene import SceneTable
 from ...serve.model.tokens import media_tokens, text_tokens
 from ...serve.video.sampling import parse_form
@@ -25,7 +25,7 @@ from .parse_answer import choices, letters
 from .prompts import Prompts
 from .rules import Rules
 from .schemas import Schema, answer_schema, scene_schema
-from .windows import Windows
+from .windows import Family, Windows
 
 TOP_LOGPROBS = 20
 """The most that vLLM, OpenAI and OpenRouter give."""
@@ -72,6 +72,8 @@ class Plan:
     method: Method
     profile: Profile
     ledger: Ledger
+    tags: Ledger = NO_TAGS
+    """Asked beside the ledger's questions. They must change no other call."""
     engine: Engine | None
     strategy: Strategy
     prompts: Prompts
@@ -104,6 +106,14 @@ class Plan:
         """Whether each clip needs its ``jolt``. Without it, only the frames' count and size hold."""
         return self.method.contact == "jolt" or parse_form(self.profile.video).before_jolt
 
+    def questions(self, clip: str) -> dict[str, Question]:
+        """All that the clip may be asked, tags included."""
+        return self.ledger.for_clip(clip) | self.tags.for_clip(clip)
+
+    def family(self, clip: str, question: Question) -> Family:
+        """A tag gets no window, which would be one more prefix to pay for."""
+        return "whole" if question.id in self.tags.for_clip(clip) else self.windows.family(question)
+
     def shows_whole(self, clip: ClipInfo) -> bool:
         """Whether anything is asked about all of the clip, and not only about parts of it."""
         questions = self.ledger.for_clip(clip.id).values()
@@ -111,11 +121,11 @@ class Plan:
 
     def views(self, clip: ClipInfo) -> list[MediaSpec]:
         """The frames that will be sent whatever the replies. Raises ``DoesNotFit`` or ``UnreadableClip``."""
-        windows, questions = self.windows, self.ledger.for_clip(clip.id).values()
+        windows, questions = self.windows, self.questions(clip.id).values()
         parts = [windows.part(clip, question) for question in questions if question.is_about_a_part]
-        if self.strategy.shows == "own" or not self.shows_whole(clip):
+        if self.strategy.shows == "own" or (len(parts) == len(questions) and not self.shows_whole(clip)):
             return parts
-        if self.strategy.shows == "chunks":
+        if self.strategy.shows == "chunks" and self.shows_whole(clip):
             return [*(windows.span(clip, *chunk) for chunk in windows.chunks(clip)), *parts]
         return [windows.whole(clip), *parts]
 
@@ -153,7 +163,7 @@ class Plan:
         if item is None and self.shows_whole(clip):
             return self.scene_request(clip)
         item = item or next(iter(self.ledger.for_clip(clip.id).values())).items[0]
-        question = self.ledger.for_clip(clip.id).get(item.question)
+        question = self.questions(clip.id).get(item.question)
         if question is None:
             raise SetupError(f"Clip {clip.id} is asked no question {item.question!r}.")
         media, context = self.shown(clip, question, View(table=scene, times=times))
@@ -173,7 +183,7 @@ class Plan:
             media = self.windows.frames(clip, view.times, "kept") if view.times else None
         else:
             contact = view.table.contact_t if view.table else None
-            media = self.windows.around(clip, self.windows.family(question), contact)
+            media = self.windows.around(clip, self.family(clip.id, question), contact)
         return media, self.context(view, media)
 
     def context(self, view: View, media: MediaSpec | None) -> str:

@@ -9,7 +9,7 @@ from ...contracts.engine import Engine
 from ...contracts.errors import SetupError
 from ...contracts.method import Method
 from ...contracts.profile import Profile
-from ...contracts.questions import Ledger
+from ...contracts.questions import NO_TAGS, Ledger
 from ...contracts.scene import SceneTable
 from ...serve.model.tokens import text_tokens
 from ...serve.video.sampling import parse_form
@@ -31,6 +31,7 @@ def build_plan(
     rules: Rules,
     scenes: Mapping[str, SceneTable | None] | None = None,
     sample_questions: bool = False,
+    tags: Ledger = NO_TAGS,
 ) -> Plan:
     """Check the settings against each other. Raises ``SetupError``.
 
@@ -38,7 +39,9 @@ def build_plan(
     the sample rulebook's questions, which are the only ones whose contradictions the default rules know.
     """
     parse_form(profile.video)
-    _refuse_conflicts(method, profile, ledger, strategy, given_scenes=scenes is not None)
+    tags = NO_TAGS if method.stage0_only else tags
+    everything = Ledger(questions=(*ledger.questions, *tags.questions))
+    _refuse_conflicts(method, profile, everything, strategy, given_scenes=scenes is not None)
     prompts = Prompts(
         templates, observation_rules=ledger.observation_rules, decoding=profile.decoding, brief=profile.brief
     )
@@ -47,7 +50,7 @@ def build_plan(
     prompts.render("context", table="{}", counterpart="vehicle_B", notes="notes", window=("0.0", "1.0"))
     prompts.render("writer", start="0", end="30", frames=1, words=100)
     longest_tail = 0
-    for question in ledger.questions:
+    for place, question in enumerate(everything.questions):
         for item in question.items:
             text = question_text(prompts, method, profile, question, item)
             if question.wording(item.party).strip() not in text:
@@ -55,12 +58,14 @@ def build_plan(
                     f"The prompts {profile.prompts} leave out or reword question {question.id}: "
                     "put {{ text }} in their question block."
                 )
-            longest_tail = max(longest_tail, text_tokens(text))
+            if place < len(ledger.questions):  # it sizes a writer's notes, which a tag must not change
+                longest_tail = max(longest_tail, text_tokens(text))
     general = replace(rules, against_table=(), against_earlier=())
     return Plan(
         method=method,
         profile=profile,
         ledger=ledger,
+        tags=tags,
         engine=engine,
         strategy=strategy,
         prompts=prompts,

@@ -171,8 +171,10 @@ class BatchLoop:
         while runs and not (runs[0].todo or (self.canary_only and runs[0].clips.readable)):
             run = runs.popleft()
             async with self.display.watching(run):
-                # With nothing to ask, the folder must still learn of unreadable files that came or went.
-                if run.clips.unreadable or (run.manifest and run.manifest.unreadable):
+                # With nothing to ask, the folder must still learn of unreadable files that came or went,
+                # and of tags that were dropped.
+                old = run.manifest
+                if run.clips.unreadable or (old and (old.unreadable or old.tags != run.plan.tags)):
                     rulebook = run.inputs.questions.rulebook
                     await run_blocking(
                         update_manifest, run.folder, run.experiment, run.plan, run.clips, rulebook
@@ -208,7 +210,7 @@ class BatchLoop:
 
         wrong = await run_blocking(clips_of_round)
         clips = {clip: info for clip, info in self.batch.clips.readable.items() if clip in wrong}
-        inputs = run.inputs.changed(out=str(folder), seed=run.experiment.seed + 1, no_canary=True)
+        inputs = run.inputs.changed(out=str(folder), seed=run.experiment.seed + 1, no_canary=True, tags=None)
         label = folder.relative_to(self.batch.folder).as_posix()
         return await plan_run(inputs, label, ClipList(readable=clips)) if clips else None
 

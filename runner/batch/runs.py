@@ -121,7 +121,7 @@ async def plan_run(inputs: Inputs, label: str, clips: ClipList) -> Run:
         if engine is not None:
             await _check_same_verdicts(stored, engine)
         await run_blocking(answered.check_same, folder, plan, clips.readable)
-        finished = stored.clips.keys() - stored.unfinished
+        finished = {c.id for c in stored.clips.values() if c.answered and not c.missing_tags(plan.tags)}
         tried = {clip.id for clip in stored.clips.values() if clip.end}
         todo = sorted((clip for clip in todo if clip.id not in finished), key=lambda clip: clip.id in tried)
         proof = None
@@ -153,7 +153,7 @@ async def plan_run(inputs: Inputs, label: str, clips: ClipList) -> Run:
 async def _check_same_verdicts(stored: StoredRun, engine: Engine) -> None:
     """An engine's charts may change under one version, which would mix two engines' verdicts in one run."""
     for clip in stored.clips.values():
-        if clip.finished and clip.end and (then := clip.end.verdict):
+        if clip.answered and clip.end and (then := clip.end.verdict):
             try:
                 now = await engine.evaluate(
                     [Submission(question=a.question, party=a.party, value=a.submitted) for a in clip.answers]

@@ -106,7 +106,7 @@ class Prober:
 
     async def _fill(self, sent: Sequence[Sent]) -> Sent | None:
         """A reader's request had the writers kept all that they may, as those of another clip will."""
-        plan, questions = self.plan, self.plan.ledger.for_clip(self.clip.id)
+        plan, questions = self.plan, self.plan.questions(self.clip.id)
         readers = [
             (each.request, questions[item.question])
             for each in sent
@@ -175,7 +175,7 @@ class Prober:
     def _read(self, sent: Sent) -> Reading | None:
         if (item := sent.request.item) is None or sent.request.purpose != "predicate":
             return None
-        question = self.plan.ledger.for_clip(self.clip.id)[item.question]
+        question = self.plan.questions(self.clip.id)[item.question]
         return read_answer(sent.call.reply, question, lettered=sent.request.top_logprobs > 0)[0]
 
     def _times(self, media: MediaSpec) -> tuple[float, ...]:

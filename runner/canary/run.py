@@ -112,7 +112,7 @@ async def _try(
             block_tokens = context.server.info.block_tokens or _BLOCK_TOKENS
             probed = await Prober(plan, clip, calls, records, block_tokens).probe(sent)
     found = _judge(plan, context.server.info, result, of_clip, probed)
-    readings = [vote for answer in result.answers for vote in answer.votes]
+    readings = [vote for answer in (*result.answers, *result.tags) for vote in answer.votes]
     given = sum(not each.call.reply.withheld for each in sent)
     is_unlucky = bool(sent) and given < _ENOUGH_REPLIES and not any(map(checks.is_usable, readings))
     failed = {check.name for check in found if check.result == "failed"}
@@ -135,7 +135,7 @@ def _judge(
     calls = [record for record in records if isinstance(record, CallRecord)]
     failures = [record for record in records if isinstance(record, FailureRecord) and record.retry_in is None]
     scene = next((record for record in records if isinstance(record, SceneRecord) and record.call), None)
-    readings = [vote for answer in result.answers for vote in answer.votes]
+    readings = [vote for answer in (*result.answers, *result.tags) for vote in answer.votes]
     flaw: checks.Result = "warning" if plan.profile.lenient_canary else "failed"
     asked = max((text_tokens(call.sent[-1].parts[-1] or "") for call in calls if call.item), default=0)
     longer_by = max(0, plan.longest_tail - asked) if asked else 0

@@ -31,7 +31,7 @@ def export(
     runs
         Run folders, grids, folders of rounds or files of answers.
     table
-        A row for each item asked, for each clip, or for each sample from the model.
+        A row for each item and tag asked, for each clip, or for each sample from the model.
     format
         JSON lines, or CSV for a spreadsheet.
     gold

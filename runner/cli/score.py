@@ -86,7 +86,7 @@ def score(
     ids
         Only these clips: ids separated by commas, or a file that lists them.
     by
-        Cut the figures by group, question, party or chart, or by gold's label for a question.
+        Cut the figures by group, question, party, chart or a tag: gold's value of it, else the model's.
     columns
         What your files call each field: a preset's name, or a file with the mapping.
     engine

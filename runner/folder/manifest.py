@@ -18,12 +18,13 @@ from ...contracts.errors import SetupError, StorageError
 from ...contracts.events import Opened, ServerStarting, ServerStopped, typed
 from ...contracts.media import ClipInfo
 from ...contracts.model import ServerInfo
-from ...contracts.questions import Ledger
-from ...contracts.records import FORMAT_VERSION, Manifest, utc_now
+from ...contracts.questions import Ledger, Question
+from ...contracts.records import FORMAT_VERSION, AnswerRecord, Manifest, utc_now
 from ...serve.files import write_atomically
 from ...serve.hosts.flags import deciding_flags
 from ...serve.hosts.process import split_command
 from ...serve.locks import locking
+from ...serve.names import listed
 from ..experiment import Experiment
 from ..private import public
 from .locks import live_record_files, records_path
@@ -68,10 +69,8 @@ def condition_changes(
     if earlier.server.answers_as is None and then.get("model") == plan.model:
         # The run is on record under the name that it asked for, so the server's list has to tell.
         changed.pop("model", None)
-        listed = server and ServerInfo(models=server.models).other_model_than(
-            earlier.server, plan.model or ""
-        )
-        changed |= {"model": (earlier.server.models[0], listed)} if listed else {}
+        other = server and ServerInfo(models=server.models).other_model_than(earlier.server, plan.model or "")
+        changed |= {"model": (earlier.server.models[0], other)} if other else {}
     changes = {axis: f"{axis} was {_shown(a)} and is now {_shown(b)}" for axis, (a, b) in changed.items()}
     both = {each.clip for each in earlier.ledger.questions} & {each.clip for each in plan.ledger.questions}
     if any(earlier.ledger.for_clip(clip) != plan.ledger.for_clip(clip) for clip in both if clip):
@@ -123,7 +122,29 @@ def check_resume(
             f"{run} cannot be resumed, as it was made under another condition: {'; '.join(changes)}. "
             f"Undo that, or give a new --out{reuse}."
         )
+    if reworded := _reworded_tags(run, earlier, plan.tags, records_path(run, experiment.slice)):
+        raise SetupError(
+            f"{experiment.tags}: the wording or values of {listed(reworded)} are not those that {run} has "
+            "answers to. Give the changed tag a new id, or undo the change."
+        )
     return not changed
+
+
+def _reworded_tags(run: Path, earlier: Manifest, tags: Ledger, own: Path) -> list[str]:
+    """Those that have changed since they were answered. A tag's group is shown to no model."""
+
+    def differs(old: Question) -> bool:
+        new = [tag for tag in by_id.get(old.id, ()) if None in (old.clip, tag.clip) or old.clip == tag.clip]
+        return any(msgspec.structs.replace(tag, group=old.group, clip=old.clip) != old for tag in new)
+
+    by_id: dict[str, list[Question]] = {}
+    for tag in tags.questions:
+        by_id.setdefault(tag.id, []).append(tag)
+    changed = {old.id for old in earlier.all_tags if differs(old)}
+    if changed and not _is_at_work(run, own):
+        works = (record for record in all_records(run) if is_work(record))
+        changed &= {record.answer.question for record in works if isinstance(record, AnswerRecord)}
+    return sorted(changed)
 
 
 def update_manifest(
@@ -153,6 +174,7 @@ def update_manifest(
         present = {*clips.own, *clips.others} if clips.own and experiment.ids is None else causes
         unreadable = {clip: why for clip, why in causes.items() if clip in present and clip not in readable}
         pending = {*(old.pending if old else ()), *clips.others} - readable.keys() - unreadable.keys()
+        tags = {(tag.clip, tag.id) for tag in plan.tags.questions}
         manifest = Manifest(
             format_version=FORMAT_VERSION,
             created=old.created if old else utc_now(),
@@ -164,6 +186,8 @@ def update_manifest(
             pending=tuple(sorted(pending)),
             order=order,
             ledger=ledger,
+            tags=plan.tags,
+            dropped_tags=tuple(t for t in (old.all_tags if old else ()) if (t.clip, t.id) not in tags),
             gates_hash=digest(experiment.gates),
             rulebook_hash=update_rulebook(run, old, rulebook, ledger),
             server=server or (old.server if old else ServerInfo()),

@@ -6,13 +6,14 @@ from datetime import datetime
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from ...actors.journal import read_records, record_files
 from ...contracts.answers import Answer
 from ...contracts.errors import SetupError
 from ...contracts.events import ClipAdded, Closed, JoltFound, Opened, typed
 from ...contracts.media import ClipInfo, Jolt
-from ...contracts.questions import Item
+from ...contracts.questions import Item, Ledger
 from ...contracts.records import (
     FORMAT_VERSION,
     AnswerRecord,
@@ -43,12 +44,20 @@ class StoredClip:
     jolt: Jolt | None = None
     """Only in a run whose settings use it."""
     latest: dict[Item, AnswerRecord] = field(default_factory=dict[Item, AnswerRecord])
+    """The engine's items."""
+    beside: dict[Item, AnswerRecord] = field(default_factory=dict[Item, AnswerRecord])
+    """The items that anyone else asked for."""
     calls: dict[str, CallRecord] = field(default_factory=dict[str, CallRecord])
     media: dict[str, MediaRecord] = field(default_factory=dict[str, MediaRecord])
 
     @property
     def finished(self) -> bool:
         return self.end is not None and self.end.outcome == "finished"
+
+    @property
+    def answered(self) -> bool:
+        """Finished, or lacking only tags. Either way its verdict stands."""
+        return self.end is not None and self.end.answered
 
     @property
     def turns(self) -> list[AnswerRecord]:
@@ -58,6 +67,41 @@ class StoredClip:
     @property
     def answers(self) -> list[Answer]:
         return [record.answer for record in self.turns]
+
+    @property
+    def tags(self) -> list[Answer]:
+        records = sorted(self.beside.values(), key=lambda record: record.turn)
+        return [record.answer for record in records if record.answer.asked_by == "tag"]
+
+    def missing_tags(self, tags: Ledger) -> list[Item]:
+        have = {answer.item for answer in self.tags if answer.is_final}
+        return [item for tag in tags.for_clip(self.id).values() for item in tag.items if item not in have]
+
+    def add_answer(self, record: AnswerRecord) -> None:
+        records = self.latest if record.answer.asked_by == "engine" else self.beside
+        old = records.get(record.answer.item)
+        if old is None or _answer_rank(record) >= _answer_rank(old):
+            records[record.answer.item] = record
+
+    def add_end(self, record: ClipRecord) -> None:
+        first, last = sorted((self.end or record, record), key=_end_rank)
+        if first.answered:  # the later try only replayed it, to add tags
+            seconds, unused = max(first.seconds, last.seconds), max(first.unused_calls, last.unused_calls)
+            last = replace(last, seconds=seconds, unused_calls=unused)
+        self.end = last
+
+    def settle(self, tags: Ledger) -> None:
+        """Once every record is in. Tags may have been added or dropped since the clip ended."""
+        if self.end is None or not self.end.answered:
+            return
+        # An item that once failed, and that nobody then asked for, is no gap.
+        missing = self.missing_tags(tags)
+        self.latest = {item: r for item, r in self.latest.items() if r.answer.is_final}
+        self.beside = {item: r for item, r in self.beside.items() if r.answer.is_final or item in missing}
+        causes = [self.beside[item].answer.reason for item in missing if item in self.beside]
+        causes += [f"Its tag {item.question} is not answered yet." for item in missing]
+        outcome, error = ("failed", causes[0]) if missing else ("finished", "")
+        self.end = replace(self.end, outcome=outcome, error=error, lacks_tags=bool(missing))
 
 
 @dataclass
@@ -98,12 +142,9 @@ class StoredRun:
             case SceneRecord():
                 clip.scene = record
             case AnswerRecord():
-                old = clip.latest.get(record.answer.item)
-                if old is None or _answer_rank(record) >= _answer_rank(old):
-                    clip.latest[record.answer.item] = record
+                clip.add_answer(record)
             case ClipRecord():
-                if clip.end is None or _end_rank(record) >= _end_rank(clip.end):
-                    clip.end = record
+                clip.add_end(record)
 
 
 # Success outranks failure whichever shard's file holds it; otherwise the later record stands.
@@ -112,7 +153,7 @@ def _answer_rank(record: AnswerRecord) -> tuple[bool, float]:
 
 
 def _end_rank(record: ClipRecord) -> tuple[bool, float]:
-    return record.outcome == "finished", record.at.timestamp()
+    return record.answered, record.at.timestamp()
 
 
 def is_work(record: Record) -> bool:
@@ -202,16 +243,16 @@ def read_run(
                 )
             if span and (record.clip or isinstance(event, Closed)):
                 span[1] = max(span[1], record.at)
-            if not isinstance(record, skipped):
+            is_tag = isinstance(record, AnswerRecord) and record.answer.asked_by == "tag"
+            if is_tag or not isinstance(record, skipped):  # tags decide whether a clip is finished
                 stored.add(record)
             stored.money.add(record)
             if on_record is not None:
                 on_record(path, record)
     known = {*ids, *manifest.clips}
     for clip in list(stored.clips.values()):
-        if clip.finished:  # an item that once failed, and that the engine then never asked, is no gap
-            clip.latest = {item: r for item, r in clip.latest.items() if r.answer.is_final}
-        elif clip.id not in known and clip.end is not None and clip.end.outcome == "unreadable":
+        clip.settle(manifest.tags)
+        if clip.id not in known and clip.end is not None and clip.end.outcome == "unreadable":
             del stored.clips[clip.id]  # the user has taken the file away
     # A file that is there twice must not count twice.
     stored.failures = sorted(set(stored.failures), key=lambda record: record.at)

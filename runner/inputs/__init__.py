@@ -10,7 +10,7 @@ from .clip_ids import find_clips, select_clips
 from .documents import read_document
 from .gold import load_gold
 from .known import Known
-from .questions import load_questions
+from .questions import load_questions, load_tags
 from .scenes import write_scene_template
 from .shapes import load_columns
 from .writing import write_rows
@@ -21,6 +21,7 @@ __all__ = [
     "load_columns",
     "load_gold",
     "load_questions",
+    "load_tags",
     "read_document",
     "read_text",
     "select_clips",

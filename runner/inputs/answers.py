@@ -80,6 +80,15 @@ def stated_ledgers(path: Path) -> set[str]:
     return set()
 
 
+def stated_tags(path: Path) -> list[Question]:
+    """The tags that an exported file answers, by name alone."""
+    with suppress(SetupError):  # whatever is wrong, load_answers says so
+        table = open_table(path, "answers", Columns(), Known())
+        ids = (as_text(row.cells.get("question")) for row in table if row.cells.get("asked_by") == "tag")
+        return [Question(id=name, text="", options=()) for name in dict.fromkeys(ids)]
+    return []
+
+
 def _unread(table: Table, wide: Mapping[str, str] | None) -> list[str]:
     """The columns that would be questions too, if the names of a row-a-clip table were all questions' ids."""
     if wide is None:  # one answer a clip, unless `label` is one question among others

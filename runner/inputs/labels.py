@@ -147,7 +147,7 @@ def check_ids(labels: Sequence[Placed], known: Known, notes: list[str]) -> None:
     refuse_mistyped_ids(labels, known)
     strangers: dict[str, list[Placed]] = {}
     for each in labels:
-        if each.question is None and (each.row.clip in known.clips.real or not known.clips.real):
+        if each.is_stranger and (each.row.clip in known.clips.real or not known.clips.real):
             strangers.setdefault(each.row.question, []).append(each)
     labelled = {each.row.question for each in labels}
     unlabelled: dict[str, list[tuple[Question, set[str]]]] = {}

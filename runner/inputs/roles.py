@@ -27,7 +27,9 @@ _ITEM = {
     "values": ("values", "options", "choices", "candidates", "domain", "allowed_values"),
 }
 _GROUP = {"group": ("group", "category", "question_type", "q_type")}
-_ANSWER = {name: (name,) for name in ("party", "status", "evidence", "evidence_start", "evidence_end")}
+_ANSWER = {
+    name: (name,) for name in ("party", "status", "evidence", "evidence_start", "evidence_end", "asked_by")
+}
 
 FIELDS: dict[Role, dict[str, tuple[str, ...]]] = {
     "questions": {

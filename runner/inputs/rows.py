@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 from itertools import islice
 from typing import NamedTuple, get_args
 
-from ...contracts.answers import Span, Status
+from ...contracts.answers import AskedBy, Span, Status
 from ...contracts.gold import Row
 from ...contracts.questions import Item, Option, Party, Question
 from ...serve.names import (
@@ -45,6 +45,7 @@ _PARTIES: dict[str, Party | None] = {
     **dict.fromkeys(("other", "counterpart", "상대", "상대차"), "other"),
     **dict.fromkeys(_NOTHING),
 }
+_ASKERS: dict[str, AskedBy] = {name: name for name in get_args(AskedBy)}
 _STATUSES: dict[str, Status] = {name_key(status): status for status in get_args(Status)}
 # The three left out could be values of somebody's question, so they need the status column.
 _IN_PLACE_OF_A_VALUE: dict[str, Status] = {
@@ -66,6 +67,11 @@ class Placed(NamedTuple):
     @property
     def options(self) -> tuple[Option, ...]:
         return self.own_options or (self.question.options if self.question else ())
+
+    @property
+    def is_stranger(self) -> bool:
+        """No known question has its id. A row that says it is a tag's needs none."""
+        return self.question is None and self.row.asked_by != "tag"
 
 
 def real_clips(typed: Mapping[str, Entry], known: Known) -> dict[str, str]:
@@ -148,6 +154,7 @@ def place_rows(items: Table, field: str) -> list[Placed]:
             question=question.id if question else name,
             party=_party(entry, question),
             group=group_of(entry) or (question.group if question else ""),
+            asked_by=_ASKERS.get(entry.text("asked_by").casefold()),
         )
         placed.append(Placed(row, entry, question, own))
     return placed
@@ -243,7 +250,7 @@ def refuse_mistyped_ids(placed: Sequence[Placed], known: Known) -> None:
     """An id that no question has is another study's, unless it is nearly that of a question left out here."""
     present = {(each.row.clip, each.row.question) for each in placed}
     strangers = [
-        each for each in placed if each.question is None and each.entry.table.columns.off_ledger == "refuse"
+        each for each in placed if each.is_stranger and each.entry.table.columns.off_ledger == "refuse"
     ]
     near = {
         name: known.ids.near_miss(name) for name in list({each.row.question: 0 for each in strangers})[:200]

@@ -11,9 +11,10 @@ def mark_blind(facts: Facts) -> None:
     """Choose the best constant for each item, and for the chart, and mark where it is right."""
     own = questions_per_clip(facts)
     alike: defaultdict[Item | None, list[JudgedAnswer]] = defaultdict(list)
-    for each in facts.scored:
+    for each in (*facts.scored, *(tag for tag in facts.tags if tag.scored)):
         # A question that is put to one clip has no commonest answer, so all of those share one.
-        alike[None if each.answer.question in own else each.answer.item].append(each)
+        is_own = each.answer.question in own and each.answer.asked_by == "engine"
+        alike[None if is_own else each.answer.item].append(each)
     for answers in alike.values():
         labels = [(each.label and each.label.value) or "" for each in answers]  # abstentions are one label
         guess = _commonest(labels)
@@ -32,7 +33,9 @@ def questions_per_clip(facts: Facts) -> set[str]:
         return {question.id for question in questions if question.clip is not None}
     # No file lists the questions, so only gold's ids can tell.
     clips = Counter(
-        name for clip in facts.gold.clips.values() for name in {row.question for row in clip.answers}
+        name
+        for clip in facts.gold.clips.values()
+        for name in {row.question for row in clip.answers}.difference(facts.tag_ids)
     )
     once = sum(count == 1 for count in clips.values())
     return set(clips) if 2 * once > clips.total() else set()

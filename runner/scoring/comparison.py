@@ -15,7 +15,7 @@ from .judge import Judge
 from .rates import Difference, Rate, difference
 from .rounds import score_rounds, unequal_limits
 from .scores import Score, measure, with_rounds
-from .slices import Slice, split
+from .slices import Basis, Cut, Slice, find_cut, split
 from .sources import check_ledgers, differing_axes, grid_folders
 
 _OF_A_PROFILE = ("profile", "frame_side", "frame_formula", "image_pixels", "video_pixels", "context")
@@ -39,6 +39,8 @@ class Side(Value, frozen=True):
     finished: int
     accuracy: Rate
     missing: int
+    tags: Rate
+    jolt: Rate | None
     outcomes: dict[str, Rate]
     exact_ratio: Rate | None
     reversed: Rate | None
@@ -51,6 +53,7 @@ class Side(Value, frozen=True):
     rounds: int
     passed: Rate | None
     """pass@k after the last round, which uses gold."""
+    by_basis: Basis | None
     slices: dict[str, Slice]
 
 
@@ -65,6 +68,7 @@ class Pair(Value, frozen=True):
     axes: dict[str, tuple[object, object]]
     """Where the conditions differ, with A's setting and B's."""
     items: Difference
+    tags: Difference
     groups: dict[str, Difference]
     questions: dict[str, Difference]
     verdicts: dict[str, Difference]
@@ -108,6 +112,8 @@ def _side(path: Path, score: Score) -> Side:
         finished=score.clips.finished,
         accuracy=score.items.agreement,
         missing=score.items.missing,
+        tags=score.tags.agreement,
+        jolt=score.stage0 and score.stage0.jolt,
         outcomes={outcome: getattr(verdicts, outcome) for outcome in OUTCOMES} if verdicts else {},
         exact_ratio=verdicts.exact_ratio if verdicts else None,
         reversed=verdicts.reversed if verdicts else None,
@@ -119,6 +125,7 @@ def _side(path: Path, score: Score) -> Side:
         peak_in_flight=cost.peak_in_flight if cost else None,
         rounds=len(score.rounds.rounds) if score.rounds else 1,
         passed=score.rounds.rounds[-1].passed if score.rounds else None,
+        by_basis=score.by_basis,
         slices=score.slices,
     )
 
@@ -144,8 +151,9 @@ def disagreements(*tries: JudgedClip, gold: bool = True) -> list[Literal["items"
     return [*found, "verdicts"] if differ(verdict) else found
 
 
-def _pair(a: Facts, b: Facts, scores: tuple[Score, Score], by: str | None) -> Pair:
+def _pair(a: Facts, b: Facts, scores: tuple[Score, Score], cut: Cut | None) -> Pair:
     theirs = {(each.clip, each.answer.item): each for each in b.scored}
+    their_tags = {(each.clip, each.answer.item): each.correct for each in b.tags if each.scored}
     shared = [clip for name, clip in a.clips.items() if name in b.clips]
 
     def item_gap(answers: Iterable[JudgedAnswer]) -> Difference:
@@ -167,7 +175,12 @@ def _pair(a: Facts, b: Facts, scores: tuple[Score, Score], by: str | None) -> Pa
 
     items, exact = item_gap(a.scored), clip_gap(lambda clip: clip.exact_ratio)
     verdicts = {str(outcome): gap for outcome in OUTCOMES if (gap := outcome_gap(outcome)).total}
-    if not (items.total or verdicts or exact.total):
+    tags = difference(
+        (each.clip, each.correct, their_tags[key])
+        for each in a.tags
+        if each.scored and (key := (each.clip, each.answer.item)) in their_tags
+    )
+    if not (items.total or tags.total or verdicts or exact.total):
         raise SetupError(
             f"{a.path} and {b.path} share no answer that gold has, so nothing can be paired. "
             "Run both on the same clips and questions."
@@ -178,6 +191,7 @@ def _pair(a: Facts, b: Facts, scores: tuple[Score, Score], by: str | None) -> Pa
         b=str(b.path),
         axes=differing_axes(a.manifest, b.manifest) or _differing_frames(a, b),
         items=items,
+        tags=tags,
         groups=item_gaps(lambda each: each.group),
         questions=item_gaps(lambda each: each.answer.question),
         verdicts=verdicts,
@@ -185,7 +199,7 @@ def _pair(a: Facts, b: Facts, scores: tuple[Score, Score], by: str | None) -> Pa
         reversed=clip_gap(lambda clip: clip.reversed),
         slices={
             name: SliceGap(items=item_gap(part.answers), match=outcome_gap("match", part.clips))
-            for name, part in (split(a, by) if by else {}).items()
+            for name, part in (split(a, cut) if cut else {}).items()
         },
         disagreements={
             kind: [n for n in differing if kind in differing[n]] for kind in ("items", "verdicts")
@@ -264,14 +278,15 @@ def compare(
     check_ledgers(paths)
     with Judge(paths, gold, columns, engine, ids) as judge:
         facts = [judge.read(path) for path in paths]
+        cut = find_cut(by, *facts)
         scores = [
-            with_rounds(measure(each, by), path, judge) for path, each in zip(paths, facts, strict=True)
+            with_rounds(measure(each, cut), path, judge) for path, each in zip(paths, facts, strict=True)
         ]
     warnings = [f"{letter(i)}: {warning}" for i, score in enumerate(scores) for warning in score.warnings]
     pairs: list[Pair] = []
     for index in range(1, len(paths)):
         both = scores[0], scores[index]
-        pairs.append(_pair(facts[0], facts[index], both, by))
+        pairs.append(_pair(facts[0], facts[index], both, cut))
         warnings += _pair_warnings(facts[0], facts[index], both, letter(index))
     return Comparison(
         items=pairs[0].items,
@@ -290,8 +305,12 @@ def score_grid(paths: Sequence[Path], judge: Judge, by: str | None = None) -> Gr
     check_ledgers(paths)
     sides: list[Side] = []
     warnings: list[str] = []
+    cut = None
     for path in paths:
-        score = with_rounds(measure(judge.read(path), by), path, judge)
+        facts = judge.read(path)
+        cut = cut or find_cut(by, facts)
+        score = with_rounds(measure(facts, cut), path, judge)
+        del facts  # before the next is read
         sides.append(_side(path, score))
         warnings += [f"{path.name}: {warning}" for warning in score.warnings]
     if axes := other_axes([side for side in sides if side.condition]):

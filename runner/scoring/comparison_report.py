@@ -10,7 +10,7 @@ from .facts import OUTCOMES
 from .items import grouped
 from .layout import Block, Note, Table, dollars, fraction, percent, points, span
 from .rates import Accuracy, Difference, Rate
-from .report import warnings
+from .report import cut_note, warnings
 
 
 def _count(rate: Rate | None) -> str:
@@ -36,6 +36,10 @@ def _runs(sides: Sequence[Side]) -> Table:
         "items correct": [_count(side.accuracy) for side in sides],
         "  blind": [_blind(side.accuracy) for side in sides],
         "items missing": [f"{side.missing:,}" if side.missing else "-" for side in sides],
+        "tags correct": [_count(side.tags) for side in sides],
+        "  blind  ": [_blind(side.tags) for side in sides],
+        "jolt within 0.5 s": [_count(side.jolt) for side in sides],
+        "  blind   ": [_blind(side.jolt) for side in sides],
         "match": [_count(side.outcomes.get("match")) for side in sides],
         "  blind ": [_blind(side.outcomes.get("match")) for side in sides],
         "exact ratio": [_count(side.exact_ratio) for side in sides],
@@ -57,10 +61,12 @@ def _runs(sides: Sequence[Side]) -> Table:
 
 
 def _slices(sides: Sequence[Side], by: str | None) -> Iterator[Block]:
+    yield from cut_note(by, sides[0].by_basis, "one run's")
     names = sorted({name for side in sides for name in side.slices})
     parts = {name: [side.slices.get(name) for side in sides] for name in names}
     measures = {
         "items correct": {name: [each and each.items for each in row] for name, row in parts.items()},
+        "tags correct": {name: [each and each.tags for each in row] for name, row in parts.items()},
         "match": {name: [e and e.verdicts and e.verdicts.match for e in row] for name, row in parts.items()},
     }
     for measure, table in measures.items():
@@ -86,6 +92,7 @@ def _pair(pair: Pair, name: str, by: str | None, *, details: bool) -> Iterator[B
     gaps += [(f"  {question}", gap) for question, gap in pair.questions.items() if details]
     verdicts = [(outcome.replace("_", " "), gap) for outcome, gap in pair.verdicts.items()]
     gaps += [
+        ("tags correct", pair.tags),
         *verdicts[:1],
         ("exact ratio", pair.exact_ratio),
         ("parties reversed", pair.reversed),

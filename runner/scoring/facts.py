@@ -1,6 +1,6 @@
 """The table of judged facts: a row for each answer, each clip's verdict and each call."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -159,6 +159,8 @@ class JudgedClip:
     target: Target
     answers: list[JudgedAnswer]
     """In the order asked."""
+    tags: list[JudgedAnswer]
+    """Apart from ``answers``, and so in no figure about items or verdicts."""
     absent: dict[Item, Absence]
     verdict: Verdict | None
     """``None`` for an unfinished clip, and where there is no engine."""
@@ -211,7 +213,8 @@ class JudgedClip:
 
     @property
     def calls(self) -> Iterator[JudgedCall]:
-        votes = {vote.call: (vote, each.label) for each in self.answers for vote in each.answer.votes}
+        answers = (*self.tags, *self.answers)
+        votes = {vote.call: (vote, each.label) for each in answers for vote in each.answer.votes}
         return (JudgedCall(call, *votes.get(key, (None, None))) for key, call in self.stored.calls.items())
 
 
@@ -228,6 +231,8 @@ class Facts:
     warnings: list[str] = field(default_factory=list[str])
     is_cut: bool = False
     """Only some of its clips were chosen."""
+    tag_ids: Set[str] = frozenset()
+    """The questions that are tags, whether or not they were asked."""
 
     @property
     def manifest(self) -> Manifest | None:
@@ -236,6 +241,10 @@ class Facts:
     @cached_property
     def answers(self) -> list[JudgedAnswer]:
         return [each for clip in self.clips.values() for each in clip.answers]
+
+    @cached_property
+    def tags(self) -> list[JudgedAnswer]:
+        return [each for clip in self.clips.values() for each in clip.tags]
 
     @cached_property
     def scored(self) -> list[JudgedAnswer]:

@@ -19,7 +19,10 @@ _PATHS = {
     "answered": "",
     **{name: f"items.{name}" for name in ("observation", "precision")},
     **{name: f"verdicts.{name}" for name in (*OUTCOMES, "exact_ratio", "reversed", "gold_survival")},
-    **{name: f"stage0.{name}" for name in ("usable", "contact", "counterpart", "heading_rel", "static_box")},
+    **{
+        name: f"stage0.{name}"
+        for name in ("usable", "contact", "jolt", "counterpart", "heading_rel", "static_box")
+    },
     **{
         name: f"replies.{name}"
         for name in ("evidence", "format_error", "truncated", "repetition", "format_validity", "entity_swap")

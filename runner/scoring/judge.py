@@ -1,7 +1,7 @@
 """From paths to judged facts: it reads the answers, opens their engine, and reads gold against both."""
 
 import dataclasses
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Self
@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from ...contracts.answers import Answer
 from ...contracts.errors import SetupError
 from ...contracts.gold import ClipGold, Columns, Gold, Row
+from ...contracts.questions import Question
 from ...contracts.records import AnswerRecord, ClipRecord, Manifest
 from ...contracts.words import counted, item_name
 from ...serve.engine import DecisionTree
@@ -19,7 +20,7 @@ from ...serve.names import some
 from ...serve.settings import convert
 from ..folder.read import MANIFEST, RULEBOOK, StoredClip, StoredRun, read_manifest, read_run
 from ..inputs import Known, load_columns, load_gold, select_clips
-from ..inputs.answers import glance, load_answers
+from ..inputs.answers import glance, load_answers, stated_tags
 from ..replay import open_tree_for, reworded
 from .blind import mark_blind
 from .facts import Facts, JudgedClip, share_of
@@ -95,28 +96,31 @@ class Judge:
         if own is None and tree and tree.ledger.version == run.manifest.ledger.version:
             own = tree
         gold = self._read_gold(run.manifest, self._known(run.manifest, tree, run.clips.values()))
+        tag_ids = _tag_ids(gold, run.manifest)
         rules = Rules(
-            Known((), run.manifest.ledger.questions),
+            Known((), (*run.manifest.ledger.questions, *run.manifest.all_tags)),
             tree,
             own,
             replays=self._engine is not None,
             unreadable=run.manifest.unreadable.keys(),
+            tag_ids=tag_ids,
         )
         clips = {
             name: judge_clip(clip, gold.clips.get(name, ClipGold()), rules)
             for name, clip in run.clips.items()
         }
-        return Facts(run.path, run, gold, tree, clips)
+        return Facts(run.path, run, gold, tree, clips, tag_ids=tag_ids)
 
     def _read_file(self, path: Path) -> Facts:
         """Beside a run, a file is taken to answer that run's questions."""
         manifest = next(iter(self.manifests), None)
         tree = self._open(self._engine, manifest)
-        known = self._known(manifest, tree, ())
+        known = self._known(manifest, tree, (), stated_tags(path) if manifest or tree else ())
         gold = self._read_gold(manifest, known if known.questions else glance(path, self._columns))
         answers = load_answers(path, self._columns, gold, known)
-        rules = Rules(known if manifest else None, tree, tree, replays=True, is_file=True)
-        stored = _as_stored(answers.rows)
+        tag_ids = _tag_ids(gold, manifest, answers.rows)
+        rules = Rules(known if manifest else None, tree, tree, replays=True, is_file=True, tag_ids=tag_ids)
+        stored = _as_stored(answers.rows, tag_ids)
         clips = {
             name: judge_clip(
                 stored.get(name) or StoredClip(name),
@@ -126,18 +130,24 @@ class Judge:
             )
             for name in sorted(stored.keys() | gold.clips.keys())
         }
-        return Facts(path, None, gold, tree, clips, answers.notes)
+        return Facts(path, None, gold, tree, clips, answers.notes, tag_ids=tag_ids)
 
     def _open(self, engine: str | None, manifest: Manifest | None) -> DecisionTree | None:
         return self._stack.enter_context(open_tree_for(manifest, engine)) if engine else None
 
     def _known(
-        self, manifest: Manifest | None, tree: DecisionTree | None, clips: Iterable[StoredClip]
+        self,
+        manifest: Manifest | None,
+        tree: DecisionTree | None,
+        clips: Iterable[StoredClip],
+        tags: Iterable[Question] = (),
     ) -> Known:
         clips = list(clips)
         questions = [
             *(manifest.ledger.questions if manifest else ()),
             *(tree.ledger.questions if tree else ()),
+            *(tag for each in (manifest, *self.manifests) if each for tag in each.all_tags),
+            *tags,
         ]
         offered = {record.before for clip in clips for record in clip.latest.values() if record.turn == 0}
         charts = [*(tree.charts if tree else ()), *(chart for charts in offered for chart in charts)]
@@ -178,17 +188,33 @@ class Judge:
         )
 
 
-def _as_stored(rows: Iterable[Row]) -> dict[str, StoredClip]:
+def _tag_ids(gold: Gold, manifest: Manifest | None, rows: Sequence[Row] = ()) -> set[str]:
+    """What a run or a file of answers says of a question outranks what gold says."""
+    labels = (row for clip in gold.clips.values() for row in clip.answers)
+    asked_by = {row.question: row.asked_by for row in labels if row.asked_by}
+    if manifest:
+        asked_by |= {question.id: "engine" for question in manifest.ledger.questions}
+        asked_by |= {tag.id: "tag" for tag in manifest.all_tags}
+    asked_by |= {row.question: row.asked_by for row in rows if row.asked_by}
+    return {question for question, who in asked_by.items() if who == "tag"}
+
+
+def _as_stored(rows: Iterable[Row], tag_ids: Collection[str]) -> dict[str, StoredClip]:
     clips: dict[str, StoredClip] = {}
     for row in rows:
-        latest = clips.setdefault(row.clip, StoredClip(row.clip)).latest
+        clip = clips.setdefault(row.clip, StoredClip(row.clip))
         answer = Answer(
             question=row.question, party=row.party, status=row.status, value=row.value, evidence=row.evidence
         )
-        latest[row.item] = AnswerRecord(clip=row.clip, turn=len(latest), answer=answer)
+        records = clip.latest
+        if row.question in tag_ids:
+            records, answer = clip.beside, replace(answer, asked_by="tag")
+        records[row.item] = AnswerRecord(clip=row.clip, turn=len(records), answer=answer)
     for name, clip in clips.items():
         failed = any(not answer.is_final for answer in clip.answers)
-        clip.end = ClipRecord(clip=name, outcome="failed" if failed else "finished")
+        lacks_tags = not failed and any(not tag.is_final for tag in clip.tags)
+        outcome = "failed" if failed or lacks_tags else "finished"
+        clip.end = ClipRecord(clip=name, outcome=outcome, lacks_tags=lacks_tags)
     return clips
 
 

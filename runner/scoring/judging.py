@@ -40,13 +40,16 @@ class Rules:
     """Verdicts come from ``tree``, and not from the records."""
     is_file: bool = False
     unreadable: Collection[str] = ()
+    tag_ids: Collection[str] = ()
 
 
 def judge_clip(clip: StoredClip, gold: ClipGold, rules: Rules, *, omitted: bool = False) -> JudgedClip:
-    labels = {row.item: row for row in gold.answers if is_label(row)}
+    labels = {row.item: row for row in gold.answers if is_label(row) and row.question not in rules.tag_ids}
+    # An abstention is never a right tag, so one in gold labels nothing.
+    of_tags = {row.item: row for row in gold.answers if row.value is not None}
     questions = rules.asked.questions_of(clip.id) if rules.asked else dict[str, Question]()
     walk = (
-        rules.tree.walk(submitted(clip.answers)) if rules.tree and rules.replays and clip.finished else None
+        rules.tree.walk(submitted(clip.answers)) if rules.tree and rules.replays and clip.answered else None
     )
     records = _as_walked(clip, walk) if walk else clip.turns
     excluded, target = _target(gold, labels, rules)
@@ -60,12 +63,13 @@ def judge_clip(clip: StoredClip, gold: ClipGold, rules: Rules, *, omitted: bool 
         excluded=excluded,
         target=target,
         answers=[_judge_answer(record, labels, questions) for record in records],
+        tags=[_judge_answer(clip.beside[tag.item], of_tags, questions) for tag in clip.tags],
         absent={
             item: _absence(item, clip, rules, walk)
             for item in labels
             if item not in clip.latest and (rules.asked is None or item.question in questions)
         },
-        verdict=walk.verdict if walk else clip.end.verdict if clip.end and clip.finished else None,
+        verdict=walk.verdict if walk else clip.end.verdict if clip.end and clip.answered else None,
         never_asked=walk.unanswered if walk else (),
     )
     judged.cause = find_cause(judged, rules.tree)
@@ -107,10 +111,10 @@ def _target(gold: ClipGold, labels: dict[Item, Row], rules: Rules) -> tuple[str 
 
 def _absence(item: Item, clip: StoredClip, rules: Rules, walk: Walk | None) -> Absence:
     if not rules.is_file:
-        return "unneeded" if clip.finished else "unfinished"
+        return "unneeded" if clip.answered else "unfinished"
     if walk:
         return "omitted" if item in walk.steps else "unneeded"
-    return "unfinished" if clip.end and not clip.finished else "omitted"
+    return "unfinished" if clip.end and not clip.answered else "omitted"
 
 
 def _as_walked(clip: StoredClip, walk: Walk) -> list[AnswerRecord]:

@@ -25,6 +25,8 @@ from .reply_quality import ReplyScore
 from .rounds import RESULTS, Rounds, Tally
 from .scenes import SceneScore
 from .scores import Score
+from .slices import Basis
+from .tags import TagScore
 from .verdicts import VerdictScore
 
 T = TypeVar("T")
@@ -94,6 +96,13 @@ def _questions(questions: dict[str, QuestionScore], *, details: bool) -> Iterato
         yield Table((f"{name}: gold", "same", "the model said instead"), rows, (0, 2), notes)
 
 
+def _tags(tags: TagScore) -> Table:
+    rates = [("correct", tags.agreement), ("abstained, which is not correct", tags.abstained)]
+    each = [(f"{name} correct", tag.agreement) for name, tag in tags.each.items()]
+    abstained = [f"{name} {tag.abstained.count:,}" for name, tag in tags.each.items() if tag.abstained.count]
+    return rate_table("Tags", rates + each, [f"Abstentions: {', '.join(abstained)}."] if abstained else ())
+
+
 def _ratio_notes(verdicts: VerdictScore, reversed_clips: str) -> list[str]:
     notes = [f"Parties reversed, so the wrong driver is blamed: {reversed_clips}."] if reversed_clips else []
     if verdicts.ratio_error is not None:
@@ -102,9 +111,18 @@ def _ratio_notes(verdicts: VerdictScore, reversed_clips: str) -> list[str]:
     return notes
 
 
+def cut_note(by: str | None, basis: Basis | None, whose: str = "the model's") -> Iterator[Block]:
+    if basis == "gold":
+        yield Note(f"Clips are sorted by gold's {by}.")
+    elif basis == "model":
+        yield Note(f"Gold has no {by}, so clips are sorted by {whose} answer, which may be wrong.", "yellow")
+
+
 def _slices(score: Score) -> Iterator[Block]:
     slices = score.slices.items()
+    yield from cut_note(score.by, score.by_basis)
     yield rate_table(f"By {score.by}: items correct", ((name, each.items) for name, each in slices))
+    yield rate_table(f"By {score.by}: tags correct", ((name, each.tags) for name, each in slices))
     judged = [(name, each.verdicts) for name, each in slices if each.verdicts]
     yield rate_table(f"By {score.by}: match", ((name, verdicts.match) for name, verdicts in judged))
     rows = [
@@ -172,6 +190,7 @@ def _stage0(scenes: SceneScore, *, details: bool) -> Table:
     rates = [
         ("usable table", scenes.usable),
         ("contact within 0.5 s", scenes.contact),
+        ("jolt within 0.5 s", scenes.jolt),
         ("right counterpart", scenes.counterpart),
         ("right heading", scenes.heading_rel),
         ("static counterpart box", scenes.static_box),
@@ -185,7 +204,8 @@ def _stage0(scenes: SceneScore, *, details: bool) -> Table:
         ("right lane count", scenes.lane_count),
         ("right ego motion", scenes.ego_motion),
     ]
-    return rate_table("Stage 0", rates + more if details else rates)
+    notes = ["Jolt: the contact time from the camera's motion. Blind: the best constant time."]
+    return rate_table("Stage 0", rates + more if details else rates, notes if scenes.jolt.total else ())
 
 
 def _abstention(score: Score) -> Table:
@@ -307,6 +327,7 @@ def score_blocks(score: Score, *, details: bool) -> Iterator[Block]:
     yield from _slices(score) if score.by else [rate_table("Groups", score.groups.items())]
     if details or not (score.groups or score.by):
         yield from _questions(score.questions, details=details)
+    yield _tags(score.tags)
     if score.losses:
         yield from _losses(score.losses, details=details)
     if score.stage0:
@@ -326,6 +347,8 @@ def summary_blocks(score: Score) -> Iterator[Block]:
     if score.items.total:
         yield Note(f"Items correct: {in_words(score.items.agreement)}", "bold")
     yield from map(Note, _missing_items(score.items))
+    if score.tags.total:
+        yield Note(f"Tags correct: {in_words(score.tags.agreement)}", "bold")
     if (verdicts := score.verdicts) and verdicts.total:
         yield Note(f"Charts matched: {in_words(verdicts.match)}", "bold")
         if verdicts.exact_ratio.total:

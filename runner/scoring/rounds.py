@@ -57,11 +57,11 @@ def _graded(rounds: Sequence[Facts]) -> tuple[list[str], bool]:
     decides = decides or any(clip.verdict for facts in rounds for clip in facts.clips.values())
     if decides and any(clip.gold.chart for clip in clips):
         return [clip.id for clip in clips if clip.target.chart], True
-    return [c.id for c in clips if c.scored or c.missing or (c.end != "finished" and c.gold.chart)], False
+    return [c.id for c in clips if c.scored or c.missing or (not c.stored.answered and c.gold.chart)], False
 
 
 def _result(clip: JudgedClip, *, right: bool, last_failure: str | None) -> Result:
-    if clip.end == "finished":
+    if clip.stored.answered:
         return "PASS" if right else "FAIL"
     if clip.stored.end and last_failure == "timeout":
         return "PASS(TO)" if right else "TO"

@@ -1,5 +1,6 @@
 """Stage 0's scene tables against gold's, and how their errors carry into the answers."""
 
+from bisect import bisect_right
 from collections.abc import Sequence
 from itertools import pairwise
 
@@ -9,7 +10,7 @@ from ...contracts.scene import Box, SceneTable
 from ..folder.read import StoredClip
 from .facts import Facts
 from .items import item_accuracy
-from .rates import Accuracy, Rate, rate
+from .rates import Accuracy, Rate, accuracy, rate
 
 CONTACT_SECONDS = 0.5
 MIN_OVERLAP = 0.3
@@ -28,6 +29,8 @@ class SceneScore(Value, frozen=True):
 
     usable: Rate
     contact: Rate
+    jolt: Accuracy
+    """The camera's jolt as the contact time, which needs no table. Blind is the best constant time."""
     counterpart: Rate
     heading_rel: Rate
     ego_lane: Rate
@@ -68,14 +71,34 @@ def _overlap(a: Corners, b: Corners) -> float:
     return shared and shared / (area(*a) + area(*b) - shared)
 
 
+def is_near(time: float, contact: float) -> bool:
+    return round(abs(time - contact), 6) <= CONTACT_SECONDS
+
+
+def _score_jolts(facts: Facts) -> Accuracy:
+    pairs = {
+        name: (jolt.time, scene.contact_t)
+        for name, clip in facts.clips.items()
+        if (jolt := clip.stored.jolt) and (scene := clip.gold.scene) and scene.contact_t is not None
+    }
+    # The best constant has some contact at the near end of its reach.
+    contacts = sorted(contact for _, contact in pairs.values())
+    reached = {
+        contact + CONTACT_SECONDS: bisect_right(contacts, contact + 2 * CONTACT_SECONDS + 1e-7) - place
+        for place, contact in reversed(list(enumerate(contacts)))
+    }
+    guess = max(reached, key=reached.__getitem__, default=0.0)
+    return accuracy(
+        (name, is_near(time, contact), is_near(guess, contact)) for name, (time, contact) in pairs.items()
+    )
+
+
 def scene_checks(table: SceneTable | None, gold: SceneTable) -> dict[str, bool]:
     """Whether each field that gold has is right. Ids are arbitrary, so the counterpart is told by its box."""
     table = table or SceneTable()
     checks = {f: getattr(table, f) == getattr(gold, f) for f in _EXACT if getattr(gold, f) is not None}
     if gold.contact_t is not None:
-        checks["contact"] = (
-            table.contact_t is not None and round(abs(table.contact_t - gold.contact_t), 6) <= CONTACT_SECONDS
-        )
+        checks["contact"] = table.contact_t is not None and is_near(table.contact_t, gold.contact_t)
     if truth := _track(gold):
         track = _track(table)
         overlaps = [_overlap(_position(track, box.t), _corners(box)) for box in truth] if track else []
@@ -88,10 +111,10 @@ def was_refused(clip: StoredClip) -> bool:
 
 
 def score_scenes(facts: Facts) -> SceneScore | None:
-    """``None`` when the run has no Stage 0. A request that the server refused is missing data."""
+    """``None`` with neither Stage 0 nor jolts. A request that the server refused is missing data."""
     clips = (clip.stored for clip in facts.clips.values())
     tables = {clip.id: clip.scene.table for clip in clips if clip.scene and not was_refused(clip)}
-    if not tables:
+    if not tables and not any(clip.stored.jolt for clip in facts.clips.values()):
         return None
     checks = {
         name: scene_checks(table, truth)
@@ -105,6 +128,7 @@ def score_scenes(facts: Facts) -> SceneScore | None:
 
     return SceneScore(
         usable=rate((name, table is not None) for name, table in tables.items()),
+        jolt=_score_jolts(facts),
         static_box=rate(
             (name, never_moves(_track(table), STATIC_DRIFT)) for name, table in tables.items() if table
         ),

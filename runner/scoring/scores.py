@@ -24,8 +24,9 @@ from .rates import Accuracy
 from .reply_quality import ReplyScore, score_replies
 from .rounds import Rounds, score_rounds
 from .scenes import SceneScore, score_scenes
-from .slices import Slice, score_slices
+from .slices import Basis, Cut, Slice, find_cut, score_slices
 from .sources import check_ledgers, round_folders, text_setting
+from .tags import TagScore, score_tags
 from .verdicts import VerdictScore, score_verdicts
 
 
@@ -42,6 +43,7 @@ class Score(Value, frozen=True):
     items: ItemScore
     groups: dict[str, Accuracy]
     questions: dict[str, QuestionScore]
+    tags: TagScore
     verdicts: VerdictScore | None
     losses: Losses | None
     stage0: SceneScore | None
@@ -49,6 +51,8 @@ class Score(Value, frozen=True):
     replies: ReplyScore
     cost: Cost | None
     by: str | None = None
+    by_basis: Basis | None = None
+    """Whether gold's value or the model's answer sorted the clips."""
     slices: dict[str, Slice] = {}
     """For each value of ``by``."""
     gates: list[GateResult] = []
@@ -77,7 +81,7 @@ def score(
     path = Path(source)
     with Judge([path], gold, columns, engine, ids) as judge:
         facts = judge.read(path)
-        result = with_rounds(measure(facts, by, explain=explain), path, judge)
+        result = with_rounds(measure(facts, find_cut(by, facts), explain=explain), path, judge)
 
     def read_control(other: Path) -> Score:
         with Judge([path, other], facts.gold, columns, engine, ids=facts.clips) as judge:
@@ -86,13 +90,14 @@ def score(
     return _with_gates(result, facts, Path(control) if control else None, read_control)
 
 
-def measure(facts: Facts, by: str | None = None, *, explain: bool = False) -> Score:
+def measure(facts: Facts, cut: Cut | None = None, *, explain: bool = False) -> Score:
     """``explain`` replays each correction and threshold, and so needs the judge to be open."""
     manifest, tree = facts.manifest, facts.tree if explain else None
     clips, items, replies = coverage(facts), score_items(facts), score_replies(facts)
     verdicts, stage0 = score_verdicts(facts.clips.values()), score_scenes(facts)
     scenes = stage0 and any(clip.gold.scene for clip in facts.clips.values())
-    check_overlap(facts, has_figures=bool(items.total or verdicts or scenes))
+    tags = score_tags(facts)
+    check_overlap(facts, has_figures=bool(items.total or tags.total or verdicts or scenes))
     return Score(
         source=str(facts.path),
         condition_id=manifest.condition_id if manifest else None,
@@ -104,14 +109,16 @@ def measure(facts: Facts, by: str | None = None, *, explain: bool = False) -> Sc
         items=items,
         groups=score_groups(facts),
         questions=score_questions(facts),
+        tags=tags,
         verdicts=verdicts,
         losses=explain_losses(facts, tree) if verdicts else None,
         stage0=stage0,
         abstention=abstention_curve(facts, tree),
         replies=replies,
         cost=score_cost(facts),
-        by=by,
-        slices=score_slices(facts, by) if by else {},
+        by=cut and cut.by,
+        by_basis=cut and cut.basis,
+        slices=score_slices(facts, cut) if cut else {},
     )
 
 

@@ -55,7 +55,7 @@ def _seconds(calls: Sequence[CallRecord]) -> float | None:
 
 
 _ANSWERS = _Table[JudgedAnswer](
-    lambda clip: clip.answers,
+    lambda clip: [*clip.answers, *clip.tags],
     {
         "question": lambda _, each: each.answer.question,
         "party": lambda _, each: each.answer.party,
@@ -64,10 +64,11 @@ _ANSWERS = _Table[JudgedAnswer](
         "evidence_start": lambda _, each: each.answer.evidence and each.answer.evidence.start,
         "evidence_end": lambda _, each: each.answer.evidence and each.answer.evidence.end,
         "reason": lambda _, each: each.answer.reason,
-        "turn": lambda _, each: each.record.turn,
+        "turn": lambda _, each: each.record.turn if each.answer.asked_by == "engine" else None,
         "verdict_state": lambda clip, _: clip.verdict and clip.verdict.state,
         "verdict_chart": lambda clip, _: clip.verdict and clip.verdict.chart,
         "verdict_ratio": lambda clip, _: clip.verdict and clip.verdict.ratio,
+        "asked_by": lambda _, each: each.answer.asked_by,
         "group": lambda _, each: each.group or None,
         "probabilities": lambda _, each: each.answer.probabilities,
         "votes": lambda _, each: Counter(v.value or v.status for v in each.answer.votes) or None,

@@ -9,7 +9,7 @@ from PIL import Image
 from cliphive.runner.inputs.engines import SAMPLE_RULEBOOK, load_engine
 
 from .film import SIZE, Film
-from .gold import gold
+from .gold import gold, tags
 from .scenes import SCENES
 from .script import Scene
 
@@ -47,6 +47,8 @@ def main() -> None:
     for folder in "clips", "gold":
         (arguments.out / folder).mkdir(parents=True, exist_ok=True)
     write_json(arguments.out / "gold" / "_meta.json", META)
+    rows = [f"{scene.id},{tag},{value},tag\n" for scene in SCENES for tag, value in tags(scene).items()]
+    (arguments.out / "gold" / "tags.csv").write_text("".join(["clip,question,value,asked_by\n", *rows]))
     for scene in scenes:
         write_json(arguments.out / "gold" / f"{scene.id}.json", gold(scene, engine))
         if not arguments.gold_only:

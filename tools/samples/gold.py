@@ -114,6 +114,15 @@ def _scene_table(scene: Scene) -> SceneTable:
     )
 
 
+def tags(scene: Scene) -> dict[str, str]:
+    """Dusk still has daylight. A colour is the name of the paint, and an SUV or a taxi is a car."""
+    return {
+        "light": "night" if scene.light == "night" else "day",
+        "counterpart_colour": scene.other.colour,
+        "counterpart_body": "car" if scene.other.kind in ("SUV", "taxi") else scene.other.kind,
+    }
+
+
 def gold(scene: Scene, engine: EmbeddedEngine) -> dict[str, object]:
     """One clip's gold file. The engine only says which items arise."""
     contact = scene.play.contact
