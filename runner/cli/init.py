@@ -19,6 +19,7 @@ clips = {clips}
 
 # What to ask: a questions file, or a rule engine (a rulebook, a URL, or "sample").
 {questions}
+# tags = "tags.csv"                  # questions asked beside those, such as day or night
 
 # The right answers. With them, a run ends with its score.
 # gold = "../gold"

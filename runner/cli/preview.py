@@ -91,7 +91,7 @@ async def _server(experiment: Experiment, notes: list[str]) -> ServerInfo:
 
 
 def _item(plan: Plan, clip: str, question: str | None, party: Party) -> Item | None:
-    questions = plan.ledger.for_clip(clip)
+    questions = plan.questions(clip)
     if question is None:
         if plan.strategy.has_table and plan.scenes is None:
             return None

@@ -163,7 +163,8 @@ def check_ids(labels: Sequence[Placed], known: Known, notes: list[str]) -> None:
         if refuses and (meant := next((question for question, codes in fewest if values <= codes), None)):
             raise rows[0].entry.error(
                 f"there is no question {shown(name)}, but its values are those of {shown(meant.id)}, which "
-                f"gold lacks. If it is that one, rename it. {or_skip()}"
+                f"gold lacks. If it is that one, rename it; if it is a tag, give its rows `asked_by` = "
+                f"`tag`. {or_skip()}"
             )
     if strangers:
         notes.append(f"Gold also answers {listed(strangers)}, which nobody asked.")

@@ -72,13 +72,7 @@ def load_questions(path: Path, columns: Columns | None = None, known: Known | No
 
 def load_tags(path: Path, ledger: Ledger, columns: Columns, known: Known) -> Ledger:
     """Questions to ask beside the ledger's. Raises ``SetupError``."""
-    try:
-        tags = load_questions(path, columns, known).questions
-    except SetupError as error:  # ``columns`` may describe only the user's other files
-        try:
-            tags = load_questions(path, Columns(), known).questions
-        except SetupError:
-            raise error from None
+    tags = load_questions(path, columns, known).questions
     if taken := sorted({tag.id for tag in tags} & {question.id for question in ledger.questions}):
         raise SetupError(f"{path}: a tag cannot have the id of a question ({listed(taken)}). Rename the tag.")
     return Ledger(questions=tags)

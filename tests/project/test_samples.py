@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 
 from cliphive.contracts.questions import Item
-from cliphive.runner.inputs import Known, load_gold
+from cliphive.runner.inputs import Known, load_gold, load_questions
 from cliphive.runner.inputs.engines import SAMPLE_RULEBOOK
 from tools.samples.film import Film
-from tools.samples.gold import gold
+from tools.samples.gold import gold, tags
 from tools.samples.scenes import SCENES
 
 from tests.support.engines import interview, sample_engine, sample_gold
@@ -116,6 +116,15 @@ def test_the_shipped_gold_is_what_the_scripts_give_and_loads_as_gold():
     assert {name: (clip.chart, clip.scene.contact_t) for name, clip in loaded.clips.items()} == {
         scene.id: (scene.chart, scene.play.contact) for scene in SCENES
     }
+
+
+def test_the_shipped_tags_have_gold_from_the_scripts():
+    asked = load_questions(CLIPS.parent / "probe12-tags.json").questions
+    loaded = load_gold(CLIPS.parent / "gold", known=Known((), asked))  # refuses a value that its tag lacks
+    for scene in SCENES:
+        rows = [row for row in loaded.clips[scene.id].answers if row.asked_by == "tag"]
+        assert {row.question: row.value for row in rows} == tags(scene)
+        assert list(tags(scene)) == [tag.id for tag in asked]
 
 
 @pytest.mark.parametrize("scene", SCENES, ids=lambda scene: scene.id)

@@ -14,7 +14,7 @@ ENGINE = load_engine(SAMPLE_RULEBOOK)
 GOLD = SAMPLE_RULEBOOK.with_name("gold")
 SAMPLE = load_gold(GOLD)
 TRUTH = {
-    name: {(row.question, row.party): said(row) for row in clip.answers}
+    name: {(row.question, row.party): said(row) for row in clip.answers if row.asked_by != "tag"}
     for name, clip in SAMPLE.clips.items()
 }
 

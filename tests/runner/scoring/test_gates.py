@@ -68,7 +68,7 @@ def test_every_measure_is_found_in_a_score(tmp_path):
     gates = [Gate(measure=name, at_least=0) for name in MEASURES if name != "answered"]
     results = score(run_with(tmp_path / "run", 17, gates), GOLD).gates
     absent = {result.gate.measure for result in results if result.decision != "go"}
-    stage0 = {"usable", "contact", "counterpart", "heading_rel", "static_box"}
+    stage0 = {"usable", "contact", "jolt", "counterpart", "heading_rel", "static_box"}
     assert absent == stage0 | {"format_validity", "entity_swap", "exact_ratio", "reversed"}
 
 
