@@ -101,6 +101,7 @@ class LocalHost(ProcessHost):
         if server.is_relative_to(files.server_folder()) and platform.machine() == "x86_64":
             # That build's own kernels stop at SSE3, which makes half floats slow.
             tuning |= {"MTMD_BACKEND_DEVICE": "BLAS", "LLAMA_ARG_FLASH_ATTN": "on"}
+            tuning["MKL_NUM_STRIPES"] = str(_cores())  # threads divide the weights, and not the few tokens
             if self._source in files.CONVERTED:
                 tuning["LLAMA_ARG_CACHE_TYPE_K"] = tuning["LLAMA_ARG_CACHE_TYPE_V"] = "q8_0"
         return tuning
