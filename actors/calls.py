@@ -26,7 +26,7 @@ from .limiter import Permit, Seat
 from .recorder import Listener, Recorder
 from .supervisors.availability import DRAIN_SECONDS
 from .supervisors.pod import Server
-from .supervisors.suspects import Call
+from .supervisors.suspects import Call, ClipTry
 from .tasks import Turns, open_nursery
 
 
@@ -42,6 +42,7 @@ class RunContext:
     """A hash of the model and of all in its profile that decides a reply."""
     call_timeout: float
     clip_deadline: float
+    is_shard: bool = False
     first_slot: int = 0
     """Shards on one llama-server each begin at a slot of their own."""
 
@@ -75,7 +76,7 @@ class ClipCalls:
         self, context: RunContext, clip: str, seat: Seat, clock: ClipClock, listener: Listener | None
     ) -> None:
         self._context, self._clip, self._seat, self._clock = context, clip, seat, clock
-        self._listener = listener
+        self._listener, self.this_try = listener, ClipTry(clip)
         self._frames = ClipFrames(
             context.decoder, context.server.model, context.profile, context.recorder, clock, self.append
         )
@@ -158,7 +159,7 @@ class ClipCalls:
     async def _send(self, group: _Samples, found: dict[int, CallRecord]) -> None:
         need = self._need(group)
         try:
-            with self._context.server.suspects.watching(self._clip) as call:
+            with self._context.server.suspects.watching(self.this_try) as call:
                 attempt = partial(self._attempt, group, need, call, found)
                 await with_retries(attempt, partial(self._failed, group))
         except CallError as error:

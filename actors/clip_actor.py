@@ -57,7 +57,8 @@ async def clip_actor(
         calls = ClipCalls(context, clip.id, seat, ClipClock(scope), listen)
         calls.append(ClipStarted().record(clip.id))
         try:
-            await context.recorder.flush()  # if the clip kills this process, that record names it
+            if context.is_shard:  # if the clip kills this process, that record names it
+                await context.recorder.flush()
             if await context.recorder.recall(clip.id, answered_key(clip.id)):
                 # All that the engine will ask is on record, so asking ahead would buy replies in vain.
                 plan = dataclasses.replace(plan, method=msgspec.structs.replace(plan.method, ask_ahead=0))
@@ -72,9 +73,7 @@ async def clip_actor(
                 result, answers=given.get("engine", ()), tags=given.get("tag", ())
             )
             calls.append(failure)
-        finally:
-            cause = context.server.suspects.release(clip.id)
-    if cause is not None and result.outcome == "failed":
+    if (cause := calls.this_try.set_aside) and result.outcome == "failed":
         result = msgspec.structs.replace(result, outcome="set_aside", error=cause, retryable=False)
     calls.append(end_record(result, anyio.current_time() - began))
     await context.recorder.flush()

@@ -1,7 +1,7 @@
 """One clip's media: decoded on first need, recorded, encoded once, and shared by its calls."""
 
+import copy
 import errno
-import hashlib
 import time
 from collections.abc import Callable, Generator
 from contextlib import contextmanager
@@ -41,7 +41,9 @@ class Decoder:
                     async with time_limit(self.timeout):
                         return await in_thread(work)
         raise UnreadableClip(
-            f"Reading {path} did not end within {self.timeout:g} s. Re-encode the file, or raise --stall."
+            f"Reading {path} did not end within {self.timeout:g} s. Check its disk, re-encode the file, "
+            "or raise --stall.",
+            retryable=True,
         )
 
 
@@ -74,7 +76,7 @@ class ClipFrames:
         self._decoder, self._model, self._recorder = decoder, model, recorder
         self._profile, self._clock, self._tell = profile, clock, tell
         self._attachments: dict[str, Attachment] = {}
-        self._unreadable: dict[str, str] = {}
+        self._unreadable: dict[str, UnreadableClip] = {}
         self._preparing = Turns()
 
     async def attachment(self, spec: MediaSpec) -> Attachment:
@@ -90,13 +92,13 @@ class ClipFrames:
 
     async def _decode(self, spec: MediaSpec) -> Media:
         if spec.key in self._unreadable:  # else each of the clip's calls would abandon a thread of its own
-            raise UnreadableClip(self._unreadable[spec.key])
+            raise copy.copy(self._unreadable[spec.key])
         try:
             media, record = await self._decoder.run(spec.clip.path, lambda: self._prepare(spec), self._clock)
         except UnreadableClip as error:
-            self._unreadable[spec.key] = str(error)
+            self._unreadable[spec.key] = error
+            await self._recorder.check(trust=0)  # it may be the run's disk that is stuck
             raise
-        await self._recorder.store_frames(dict(zip(record.files, media.jpegs, strict=True)))
         self._tell(record)
         return media
 
@@ -112,6 +114,6 @@ class ClipFrames:
             times=media.times,
             width=spec.width,
             height=spec.height,
-            files=tuple(hashlib.sha256(jpeg).hexdigest()[:32] + ".jpg" for jpeg in media.jpegs),
+            files=self._recorder.store_frames(media.jpegs),
             seconds=seconds,
         )

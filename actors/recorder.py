@@ -5,12 +5,13 @@ that has arrived, and a stuck disk holds up no event loop. Waiting for the disk 
 ``fsync`` covers every record appended before it began.
 """
 
+import hashlib
 import json
 import math
 import os
 import threading
 from collections import deque
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Callable, Generator, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
@@ -30,6 +31,8 @@ T = TypeVar("T")
 Listener = Callable[[Record], object]
 
 CHECK_EVERY = 1.0
+_MOST_THREADS = 16
+"""On a stuck disk, each caller that gives up would leave one more."""
 
 
 class Recorder:
@@ -68,8 +71,9 @@ class Recorder:
         """An id for this content that no other content has in the journal."""
         return clip
 
-    async def store_frames(self, jpegs: Mapping[str, bytes]) -> None:
-        """Keep frames under these file names."""
+    def store_frames(self, jpegs: Sequence[bytes]) -> tuple[str, ...]:
+        """Keep frames by content hash and return their file names. Blocking."""
+        return tuple(hashlib.sha256(jpeg).hexdigest()[:32] + ".jpg" for jpeg in jpegs)
 
 
 class FileRecorder(Recorder):
@@ -90,6 +94,7 @@ class FileRecorder(Recorder):
         self._unwritten = deque[bytes]()
         self._appended = self._flushed = 0
         self._writing = threading.Lock()
+        self._threads: set[int] = set()
         self._flushing: anyio.Event | None = None
         self._failure: StorageError | None = None
         self._checked_at = -math.inf
@@ -147,15 +152,14 @@ class FileRecorder(Recorder):
         index = self._index
         return clip if index is None else await self._on_disk(lambda: index.claim(clip, sha256))
 
-    async def store_frames(self, jpegs: Mapping[str, bytes]) -> None:
-        def store() -> None:
-            self._sync(False)  # or a folder that was deleted would be made again
-            for name, jpeg in jpegs.items():
-                with storage_errors(path := self._run / "media" / name):
-                    if not path.exists():
-                        write_atomically(path, jpeg)
-
-        await self._on_disk(store)
+    def store_frames(self, jpegs: Sequence[bytes]) -> tuple[str, ...]:
+        self._sync(False)  # or a folder that was deleted would be made again
+        names = super().store_frames(jpegs)
+        for name, jpeg in zip(names, jpegs, strict=True):
+            with storage_errors(path := self._run / "media" / name):
+                if not path.exists():
+                    write_atomically(path, jpeg)
+        return names
 
     async def _flush_once(self) -> None:
         """Make a flush, or share the outcome of the one that is under way."""
@@ -175,9 +179,20 @@ class FileRecorder(Recorder):
             raise StorageError(str(self._failure)) from self._failure.__cause__
 
     async def _on_disk(self, work: Callable[[], T]) -> T:
-        for _ in range(2):  # twice, so that a pause of the whole process is not taken for a stuck disk
-            with anyio.move_on_after(self.patience / 2):
-                return await in_thread(work)
+        def counted() -> T:
+            self._threads.add(thread := threading.get_ident())
+            try:
+                return work()
+            finally:
+                self._threads.remove(thread)
+
+        while True:
+            with anyio.move_on_after(self.patience) as scope:
+                while len(self._threads) >= _MOST_THREADS:  # noqa: ASYNC110 (no task is left to tell us)
+                    await anyio.sleep(0.1)
+                return await in_thread(counted)
+            if anyio.current_time() < scope.deadline + 1:  # if later, the whole process was paused
+                break
         raise StorageError(
             f"The disk that holds {self._run} has not answered for {self.patience:g} s. Once it is back, run "
             "the same command to resume; if it is only slow, raise --stall."

@@ -300,6 +300,7 @@ async def start_runner(
         model_key=plan.model_key,
         call_timeout=experiment.call_timeout,
         clip_deadline=experiment.clip_deadline or experiment.deadline,
+        is_shard=folder.shard is not None,
         first_slot=first_slot,
     )
     recorder.event(

@@ -7,7 +7,8 @@ here can be cancelled, and leaves a stuck thread behind after a short grace peri
 import queue
 import threading
 from collections.abc import AsyncGenerator, Callable
-from contextlib import AbstractContextManager, ExitStack, asynccontextmanager
+from concurrent.futures import Future
+from contextlib import AbstractContextManager, asynccontextmanager
 from functools import partial
 from typing import ParamSpec, TypeVar
 
@@ -46,14 +47,29 @@ async def clean_up(function: Callable[[], object], seconds: float = GRACE) -> No
         await in_thread(function)
 
 
+async def make_or_discard(make: Callable[[], T], discard: Callable[[T], object]) -> T:
+    """Call ``make`` in a thread. If cancelled, what it makes goes to ``discard``, however late that is."""
+    made = Future[T]()
+    try:
+        await run_blocking(lambda: made.set_result(make()))
+    except anyio.get_cancelled_exc_class():
+        await clean_up(lambda: made.add_done_callback(lambda _: discard(made.result())))
+        raise
+    return made.result()
+
+
 @asynccontextmanager
 async def entering(manager: AbstractContextManager[T]) -> AsyncGenerator[T]:
     """Enter and leave a blocking context manager in threads. It is not told of the block's exception."""
-    stack = ExitStack()
+
+    def leave(_: object = None) -> None:
+        manager.__exit__(None, None, None)
+
+    value = await make_or_discard(manager.__enter__, leave)
     try:
-        yield await run_blocking(lambda: stack.enter_context(manager))
+        yield value
     finally:
-        await clean_up(stack.close)
+        await clean_up(leave)
 
 
 async def in_thread(function: Callable[[], T]) -> T:

@@ -1,16 +1,10 @@
-"""Waits that neither a pause of the process nor a stuck disk may mislead."""
+"""A time limit that a pause of the whole process does not use up."""
 
-from collections.abc import AsyncGenerator, Callable
-from concurrent.futures import Future
+from collections.abc import AsyncGenerator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
-from typing import TypeVar
 
 import anyio
-
-from .blocking import clean_up, run_blocking
-
-T = TypeVar("T")
 
 _TICK = 0.25
 
@@ -42,14 +36,3 @@ async def time_limit(seconds: float) -> AsyncGenerator[Countdown]:
     except BaseExceptionGroup as group:
         error = min(group.exceptions, key=lambda each: isinstance(each, anyio.get_cancelled_exc_class()))
     raise error
-
-
-async def make_or_discard(make: Callable[[], T], discard: Callable[[T], object]) -> T:
-    """Call ``make`` in a thread. If cancelled, what it makes goes to ``discard``, however late that is."""
-    made = Future[T]()
-    try:
-        await run_blocking(lambda: made.set_result(make()))
-    except anyio.get_cancelled_exc_class():
-        await clean_up(lambda: made.add_done_callback(lambda _: discard(made.result())))
-        raise
-    return made.result()

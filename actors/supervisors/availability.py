@@ -63,6 +63,14 @@ class Availability:
         for flight in self._flights:
             flight.cancel()
 
+    @contextmanager
+    def holding(self) -> Generator[None]:
+        """The server may be gone. New calls wait, so that they do not use up their attempts on it."""
+        self._open = False
+        yield
+        self._open = self.complaint is None
+        self._notify()
+
     def fail(self, error: RunStopped, seconds: float = math.inf) -> None:
         """Refuse calls, waiting ones too, for that long or until it opens again."""
         if (until := anyio.current_time() + seconds) >= self._error_until:  # a brief one ends no lasting one

@@ -29,6 +29,7 @@ T = TypeVar("T")
 PROBE_TIMEOUT = 3.0
 DESCRIBE_TIMEOUT = 15.0
 QUIET_BEFORE_PROBING = 2.0
+_SILENT = "stopped answering"
 WARM_UP = 3.0
 """What a server's first request gets on top of ``stall``."""
 PROBE = Request(
@@ -62,10 +63,10 @@ class Health:
         """Wait until a request with media gets through. Returns what went wrong, if it never does."""
         return await self._watch(partial(self._boot, media, profile_of, on_usage))
 
-    async def wait_trouble(self, on_load: Callable[[Load], None]) -> str:
-        """Wait until the server is dead or frozen, and say which."""
+    async def wait_trouble(self, on_load: Callable[[Load], None], on_gap: Callable[[str], object]) -> str:
+        """Wait until the server is dead or frozen, and say which. ``on_gap`` is for one that came back."""
         read_metrics = partial(self._read_metrics, on_load)
-        return await self._watch(self._wait_silent, self._wait_frozen, read_metrics)
+        return await self._watch(partial(self._wait_silent, on_gap), self._wait_frozen, read_metrics)
 
     async def _watch(self, *watchers: Callable[[], Awaitable[T]]) -> T | str:
         return await _first(self._host.wait_exit, self._availability.keep_time, *watchers)
@@ -162,21 +163,34 @@ class Health:
                 quiet += TICK
         return self._frozen()
 
-    async def _wait_silent(self) -> str:
+    async def _wait_silent(self, on_gap: Callable[[str], object]) -> str:
         """Probes only when calls fail or wait, so that an idle or healthy server is left in peace."""
-        failures, down_since = self._availability.failures, None
-        while down_since is None or self._availability.awake - down_since < self._patience:
-            progress = self._progress()
-            await anyio.sleep(QUIET_BEFORE_PROBING if down_since is None else TICK)
-            failed = failures != (failures := self._availability.failures)
-            if progress != self._progress() and not failed:
-                down_since = None
-            elif failed or self._availability.in_flight or down_since is not None:
-                alive = True  # too busy to answer is not dead
-                with anyio.move_on_after(PROBE_TIMEOUT):
-                    alive = await self._model.alive()
-                down_since = None if alive else down_since or self._availability.awake
-        return "stopped answering"
+        availability = self._availability
+        failures, progress, quiet = availability.failures, self._progress(), 0.0
+        while True:
+            await anyio.sleep(TICK)
+            has_moved = progress != (progress := self._progress())
+            quiet = quiet + TICK if availability.in_flight and not has_moved else 0.0
+            if failures == (failures := availability.failures) and quiet < QUIET_BEFORE_PROBING:
+                continue
+            quiet = 0.0
+            if await self._is_alive():
+                continue
+            with availability.holding():
+                give_up, progress = availability.awake + self._patience, self._progress()
+                while progress == self._progress():  # a reply is proof enough that it never left
+                    await anyio.sleep(TICK)
+                    if await self._is_alive():
+                        on_gap(_SILENT)
+                        break
+                    if availability.awake >= give_up:
+                        availability.complain(_SILENT)
+                        return _SILENT
+
+    async def _is_alive(self) -> bool:
+        with anyio.move_on_after(PROBE_TIMEOUT):
+            return await self._model.alive()
+        return True  # too busy to answer is not dead
 
     async def _read_metrics(self, on_load: Callable[[Load], None]) -> str:
         counters = None

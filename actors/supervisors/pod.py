@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
+from functools import partial
 
 import anyio
 from anyio.abc import TaskStatus
@@ -31,7 +32,7 @@ from ..recorder import Recorder
 from .availability import Availability
 from .health import Health
 from .spend import Spend
-from .suspects import Suspects
+from .suspects import Loss, Suspects
 
 LOCAL_PATIENCE = 3.0
 PROXY_PATIENCE = 60.0
@@ -117,7 +118,7 @@ class PodSupervisor:
             model=model,
             limiter=Limiter(self.budget(endpoint, info)),
             availability=availability,
-            suspects=Suspects(),
+            suspects=Suspects(sees_all_calls=not isinstance(self.probe, ServerInfo)),
             spend=self.spend,
             report_to=self._report_to,
         )
@@ -146,21 +147,28 @@ class PodSupervisor:
         # Losses that are traced to a clip have a budget of their own.
         restarts, culprits = (_Allowance(self.restarts, self.restart_window) for _ in range(2))
         while True:
-            trouble = await health.wait_trouble(server.limiter.observe)
+            trouble = await health.wait_trouble(server.limiter.observe, partial(self._suspect, server))
             availability.close(trouble)
-            clips, culprit = server.suspects.server_lost(trouble)
-            if clips:
-                self.recorder.event(Suspected(clips=tuple(clips)))
-            if culprit is not None and culprits.take():
+            loss = self._suspect(server, trouble)
+            if loss.has_culprit and culprits.take():
                 restarts.give_back()  # the one that made it a suspect
                 trouble = await self._restart(server, health, trouble)
-            while trouble := trouble and await self._bring_back(server, health, trouble, restarts):
-                availability.fail(ServerLost(await self._lost(server.endpoint, trouble, clips)))
-                # A batch ends here. A service lives on, until the server is back or may be restarted.
-                while True:
-                    await anyio.sleep(RECOVERY_PAUSE)
-                    if not (trouble := await self._wait_back(server, health)) or restarts.left():
-                        break
+            while trouble and (cause := await self._bring_back(server, health, trouble, restarts)):
+                availability.fail(ServerLost(await self._lost(server.endpoint, cause, loss.clips)))
+                # A batch ends here. A service lives on.
+                trouble = await self._wait_out(server, health, restarts)
+
+    def _suspect(self, server: Server, trouble: str) -> Loss:
+        if (loss := server.suspects.server_lost(trouble)).clips:
+            self.recorder.event(Suspected(clips=tuple(loss.clips)))
+        return loss
+
+    async def _wait_out(self, server: Server, health: Health, restarts: "_Allowance") -> str | None:
+        """Wait until it is back by itself, or may be restarted. Gives what is still wrong."""
+        while True:
+            await anyio.sleep(RECOVERY_PAUSE)
+            if not (trouble := await self._wait_back(server, health)) or restarts.left():
+                return trouble
 
     async def _bring_back(
         self, server: Server, health: Health, trouble: str, restarts: "_Allowance"

@@ -19,32 +19,42 @@ _OF_A_DYING_SERVER = ("connection", "server_error", "timeout")
 
 
 @dataclass(eq=False)
+class ClipTry:
+    """One try at a clip. Two in a service may have one name."""
+
+    name: str
+    set_aside: str | None = None
+    """Why, if it is."""
+
+
+@dataclass(eq=False)
 class Call:
-    clip: str
+    clip: ClipTry
     has_ended: bool = False
 
 
 class Loss(NamedTuple):
     clips: list[str]
     """Those that the server was working on."""
-    culprit: str | None
+    has_culprit: bool
 
 
 class Suspects:
-    def __init__(self) -> None:
+    def __init__(self, *, sees_all_calls: bool = True) -> None:
+        """A shard does not, so it can name no culprit."""
+        self._sees_all_calls = sees_all_calls
         self._flying: dict[Call, float] = {}
         """When each was sent."""
         # A server's death shows in its calls before its supervisor knows of it.
         self._failed: set[Call] = set()
         self._failing_since = math.inf
-        self._lost_calls: dict[str, set[Call]] = {}
-        self._alone: str | None = None
+        self._lost_calls: dict[ClipTry, set[Call]] = {}
+        self._alone: ClipTry | None = None
         self._answered_alone = False
-        self._culprits: dict[str, str] = {}
         self._changed = anyio.Event()
 
     @contextmanager
-    def watching(self, clip: str) -> Generator[Call]:
+    def watching(self, clip: ClipTry) -> Generator[Call]:
         """Wraps all attempts at one call."""
         call = Call(clip)
         try:
@@ -58,14 +68,14 @@ class Suspects:
 
     def may_send(self, call: Call) -> bool:
         """If not, give back what other calls need, and ``wait_turn``. Raises ``SetAside``."""
-        if cause := self._culprits.get(call.clip):
-            raise SetAside(cause)
+        if call.clip.set_aside:
+            raise SetAside(call.clip.set_aside)
         if self._alone is None and self._is_lost(call):
             self._alone, self._answered_alone = call.clip, False
         return not self._must_wait(call)
 
     async def wait_turn(self, call: Call) -> None:
-        while self._must_wait(call) and call.clip not in self._culprits:
+        while self._must_wait(call) and not call.clip.set_aside:
             await self._changed.wait()
 
     @contextmanager
@@ -82,7 +92,7 @@ class Suspects:
         else:
             if sent > self._failing_since:  # so the server has outlived those failures
                 self._forget_failures()
-            self._answered_alone |= call.clip == self._alone
+            self._answered_alone |= call.clip is self._alone
         finally:
             self._flying.pop(call, None)
 
@@ -93,20 +103,16 @@ class Suspects:
         for call in calls:
             if not call.has_ended:
                 self._lost_calls.setdefault(call.clip, set()).add(call)
-        clips = sorted({call.clip for call in calls})
-        culprit = self._alone if clips == [self._alone] and not self._answered_alone else None
+        clips = {call.clip for call in calls}
+        is_proven = self._sees_all_calls and clips == {self._alone} and not self._answered_alone
         self._answered_alone = False
-        if culprit is not None:
-            self._culprits[culprit] = (
+        for culprit in clips if is_proven else ():
+            culprit.set_aside = (
                 f"The server was lost twice while working on this clip, and the second time on it alone: it "
                 f"{trouble}. Look at the server's log; fewer or smaller frames may help."
             )
             self._clear(culprit)
-        return Loss(clips, culprit)
-
-    def release(self, clip: str) -> str | None:
-        """The clip has ended. Gives the cause if it was set aside; another try begins afresh."""
-        return self._culprits.pop(clip, None)
+        return Loss(sorted({clip.name for clip in clips}), is_proven)
 
     def _must_wait(self, call: Call) -> bool:
         return bool(self._lost_calls) and not (self._is_lost(call) and self._alone in (None, call.clip))
@@ -117,9 +123,9 @@ class Suspects:
     def _forget_failures(self) -> None:
         self._failed, self._failing_since = set(), math.inf
 
-    def _clear(self, clip: str) -> None:
+    def _clear(self, clip: ClipTry) -> None:
         del self._lost_calls[clip]
-        if self._alone == clip:
+        if self._alone is clip:
             self._alone = None
         self._changed.set()
         self._changed = anyio.Event()

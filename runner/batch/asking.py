@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from itertools import groupby, takewhile
 from typing import Protocol
 
 from ...actors.recorder import Listener
@@ -41,7 +42,7 @@ async def ask_clips(runner: Runner, run: Run, watcher: Watcher, *, canary_only: 
     if canary_only or not (experiment.no_canary or run.canary_passed):
         clips = list(run.clips.readable.values()) if canary_only else todo
         try:
-            report = await _canary(runner, clips, run.losses, watcher.canary_record)
+            *passed_over, report = await _canary(runner, clips, run.losses, watcher.canary_record)
         except UnreadableClip as error:  # a run goes on, to name each such clip, and it makes no call
             if canary_only:
                 raise SetupError(f"No clip can be decoded. {error}") from error
@@ -54,25 +55,26 @@ async def ask_clips(runner: Runner, run: Run, watcher: Watcher, *, canary_only: 
                 )
             # Its replies become answers before anything can stop the run.
             todo = sorted(todo, key=lambda clip: clip.id != report.clip)
+            for other in (each for each in passed_over if each.set_aside):
+                todo = [clip for clip in todo if clip.id != other.clip]
+                result = ClipResult(clip=other.clip, outcome="set_aside", error=other.set_aside)
+                runner.context.recorder.append(end_record(result))
     if canary_only:
         return
     for clip, cause in run.clips.unreadable.items():
         runner.context.recorder.append(end_record(ClipResult(clip=clip, outcome="unreadable", error=cause)))
-    # A clip that the server was lost on goes last, and from the second time alone, so that it stops no other.
-    by_losses = sorted(todo, key=lambda clip: run.losses[clip.id])
-    never, once, often = ([clip for clip in by_losses if min(run.losses[clip.id], 2) == n] for n in range(3))
-    if experiment.shards > 1:
-        once = await run_shards(runner, run.inputs, never, watcher.record) + once
-    else:
-        await analyze_all(runner, never, experiment.queue, experiment.stall)
-    await analyze_all(runner, once, experiment.queue, experiment.stall)
-    await analyze_all(runner, often, 1, experiment.stall)
+    if experiment.shards > 1:  # only this process can tell which clip takes the server down
+        unsuspected = list(takewhile(lambda clip: not run.losses[clip.id], todo))
+        todo = await run_shards(runner, run.inputs, unsuspected, watcher.record) + todo[len(unsuspected) :]
+    # A clip that the server was lost on twice goes alone, so that a third time names it alone.
+    for singly, clips in groupby(todo, lambda clip: run.losses[clip.id] > 1):
+        await analyze_all(runner, list(clips), 1 if singly else experiment.queue, experiment.stall)
 
 
 async def _canary(
     runner: Runner, clips: Sequence[ClipInfo], losses: Counter[str], listener: Listener
-) -> CanaryReport:
-    """The worst case goes first. One clip's bad luck is no fault."""
+) -> list[CanaryReport]:
+    """The worst case goes first. One clip's bad luck is no fault, so the last report is the one that counts."""
     cause = ""
     reports: list[CanaryReport] = []
     for clip in sorted(clips, key=lambda clip: (-losses[clip.id], burden(runner.plan, clip)), reverse=True):
@@ -81,9 +83,9 @@ async def _canary(
         except UnreadableClip as error:
             cause = str(error)
             continue
-        tries = sum(not report.withheld for report in reports)
+        tries = sum(not (report.withheld or report.set_aside) for report in reports)
         if not reports[-1].inconclusive or tries == 2 or len(reports) == _MOST_CANARY_CLIPS:
             break
     if not reports:
         raise UnreadableClip(cause)
-    return reports[-1]
+    return reports

@@ -42,8 +42,11 @@ async def analyze_all(runner: Runner, clips: Sequence[ClipInfo], at_once: int, s
             await availability.stop_calls(error)
             raise
 
-    for _ in range(2):
-        queue, workers, clips = iter(clips), min(len(clips), at_once), list[ClipInfo]()
+    async def one_pass(clips: Sequence[ClipInfo]) -> list[ClipInfo]:
+        queue, again = iter(clips), list[ClipInfo]()
         async with open_nursery() as nursery:
-            for _ in range(workers):
-                nursery.start_soon(work, queue, clips)
+            for _ in range(min(len(clips), at_once)):
+                nursery.start_soon(work, queue, again)
+        return again
+
+    await one_pass(await one_pass(clips))

@@ -17,7 +17,7 @@ from ...contracts.errors import EngineError, SetupError, UnreadableClip
 from ...contracts.events import CanaryEnded, CanaryPassed, Suspected, typed
 from ...contracts.gold import Gold
 from ...contracts.media import ClipInfo
-from ...contracts.records import Manifest
+from ...contracts.records import ClipRecord, Manifest, Record
 from ...serve.blocking import run_blocking
 from ...serve.model.delivery import check_size
 from ..canary.worst import speaks_for
@@ -47,7 +47,7 @@ class Run:
     """As far as it is known before the server has spoken."""
     clips: ClipList
     todo: list[ClipInfo]
-    """The readable clips that are not finished yet. Those that have failed before come last."""
+    """The readable clips that are not finished yet. The more often one has gone wrong, the later it comes."""
     losses: Counter[str]
     """How often the server was lost while it worked on each clip."""
     manifest: Manifest | None
@@ -113,23 +113,29 @@ async def plan_run(inputs: Inputs, label: str, clips: ClipList) -> Run:
     plan, todo, passed = expected_plan(inputs, old), list(clips.readable.values()), False
     if old is not None:
         is_same = await run_blocking(check_resume, folder, old, experiment, plan, clips)
-        answered = FramesAnswered()
+        answered, failures = FramesAnswered(), Counter[str]()
+
+        def listen(_: Path, record: Record) -> None:
+            answered.add(record)
+            if isinstance(record, ClipRecord) and record.outcome != "finished":
+                failures[record.clip] += 1
+            elif isinstance(event := typed(record), Suspected):
+                losses.update(event.clips)
+
         engine = None if inputs.questions.rulebook else inputs.questions.engine  # a rulebook has a hash
-        stored = await run_blocking(
-            read_run, folder, calls=False, answers=bool(engine), on_record=lambda _, r: answered.add(r)
-        )
+        stored = await run_blocking(read_run, folder, calls=False, answers=bool(engine), on_record=listen)
         if engine is not None:
             await _check_same_verdicts(stored, engine)
         await run_blocking(answered.check_same, folder, plan, clips.readable)
         finished = {c.id for c in stored.clips.values() if c.answered and not c.missing_tags(plan.tags)}
-        tried = {clip.id for clip in stored.clips.values() if clip.end}
-        todo = sorted((clip for clip in todo if clip.id not in finished), key=lambda clip: clip.id in tried)
+        todo = sorted(
+            (clip for clip in todo if clip.id not in finished),
+            key=lambda clip: failures[clip.id] + losses[clip.id],
+        )
         proof = None
         for record in sorted(stored.events, key=lambda record: record.at):
             if isinstance(event := typed(record), CanaryEnded) and event.condition == old.condition_id:
                 proof = record.clip if isinstance(event, CanaryPassed) else None  # the latest decides
-            elif isinstance(event, Suspected):
-                losses.update(event.clips)
         passed = is_same and speaks_for(plan, stored, proof, todo)
         if finished and not todo and (other := await other_model(experiment, old)):
             raise SetupError(

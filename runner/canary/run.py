@@ -48,6 +48,8 @@ class CanaryReport(Value, frozen=True):
     """It failed for a reason that may pass, or may be this clip's alone."""
     withheld: bool = False
     """The provider kept back every reply about this clip."""
+    set_aside: str = ""
+    """Why, if this clip takes the server down."""
 
     @property
     def failures(self) -> list[Check]:
@@ -125,6 +127,7 @@ async def _try(
         inconclusive=not is_proven
         and (result.retryable or result.outcome == "set_aside" or (is_unlucky and bool(failed))),
         withheld=bool(sent) and not given,
+        set_aside=result.error if result.outcome == "set_aside" else "",
     )
     return report, of_clip
 

@@ -17,10 +17,10 @@ import anyio
 import anyio.lowlevel
 
 from ...contracts.errors import NotEnded, SetupError
-from ..blocking import clean_up, run_blocking
+from ..blocking import clean_up, make_or_discard, run_blocking
 from ..echoes import spellings
 from ..secrets import SHORTEST, in_environment, in_fields
-from ..waits import make_or_discard, time_limit
+from ..waits import time_limit
 from . import guardian
 
 GRACE = 3.0

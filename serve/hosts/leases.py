@@ -29,10 +29,9 @@ import platformdirs
 
 from ...contracts.base import Value
 from ...contracts.errors import SetupError, StorageError
-from ..blocking import GRACE, run_blocking
+from ..blocking import GRACE, make_or_discard, run_blocking
 from ..environment import sources
 from ..locks import holder_file, is_locked, locking
-from ..waits import make_or_discard
 
 STALE_SECONDS = 900.0
 _LOCK_SECONDS = 30.0

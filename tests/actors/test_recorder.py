@@ -4,6 +4,7 @@ import errno
 import io
 import os
 import shutil
+import threading
 from contextlib import closing, contextmanager
 
 import anyio
@@ -18,6 +19,7 @@ from cliphive.contracts.errors import RunStopped, SetupError, StorageError
 from cliphive.contracts.events import ClipAdded, ServerStopped
 from cliphive.contracts.model import Reply
 from cliphive.contracts.records import CallRecord, FailureRecord
+from cliphive.serve.blocking import in_thread
 
 from tests.support.method import CLIP
 from tests.support.rig import no_threads, records_in
@@ -142,10 +144,24 @@ async def test_a_record_file_that_a_resume_would_not_read_stops_the_buying(how, 
         if how == "deleted":
             shutil.rmtree(tmp_path / "old")
         recorder.append(call("next"))
-        for step in (recorder.flush, recorder.check, lambda: recorder.store_frames({"a.jpg": b""})):
+        for step in (recorder.flush, recorder.check, lambda: in_thread(lambda: recorder.store_frames([b""]))):
             with pytest.raises(StorageError, match="deleted, moved or replaced"):
                 await step()
     assert not (run / "media").exists()
+
+
+async def test_a_stuck_disk_gets_its_whole_patience_and_callers_who_give_up_leave_few_threads(tmp_path):
+    with recording(tmp_path) as recorder, recorder._writing:
+        recorder.patience, threads = 0.5, threading.active_count()
+        recorder.append(call("k"))
+        for _ in range(60):
+            with anyio.move_on_after(0.005):
+                await recorder.flush()
+        assert threading.active_count() - threads <= 20
+        began = anyio.current_time()
+        with pytest.raises(StorageError, match=r"has not answered for 0\.5 s"):
+            await recorder.flush()
+        assert anyio.current_time() - began >= 0.5
 
 
 async def test_a_new_call_is_not_looked_up_on_disk(tmp_path, monkeypatch):

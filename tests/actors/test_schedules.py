@@ -34,10 +34,10 @@ async def plain_timeout(seconds):
 @pytest.mark.parametrize(
     ("owner", "name", "without", "caught"),
     [
-        (suspects.Suspects, "server_lost", lambda *_: suspects.Loss([], None), "one clip stopped the rest"),
+        (suspects.Suspects, "server_lost", lambda *_: suspects.Loss([], False), "one clip stopped the rest"),
         (calls, "refusal_key", lambda clip: "none", "a reply was bought twice"),
         (FileRecorder, "_sync", lambda self, to_disk: self._write(), "bought with nowhere to keep"),
-        (frames, "time_limit", plain_timeout, "called unreadable"),
+        (frames, "time_limit", plain_timeout, "a pause was blamed|called unreadable"),
         (passes, "_FEWEST_FAILURES", 10**6, "a dead engine was tried for each clip"),
         (pod, "SHORTEST_OUTAGE", 10**6, "the run did not end"),
         (spend, "Unpriced", lambda: Notice(message=""), "less was counted than was billed"),

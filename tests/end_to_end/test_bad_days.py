@@ -36,6 +36,33 @@ def test_a_clip_that_crashes_the_server_is_set_aside_by_name(place, flags):
     assert sum(ASKED in request.question for request in server.requests) == 2
 
 
+def test_clips_that_crash_the_server_in_the_canary_are_set_aside_there(place):
+    server, video = poisoned(place)
+    shutil.copy(place.folder / "clips" / "clip01.mp4", place.folder / "clips" / "clip04.mp4")
+    place.run(server, video, "--restarts=2", status=3)
+    assert list(place.status()["unfinished"]) == ["clip01", "clip04"]
+    assert place.status()["failures"]["server: restart"] == 4
+
+
+def test_clips_that_always_fail_do_not_keep_the_others_from_their_turn(place):
+    place.furnish(clips=6, questions=1, strategy="mine.py:mine")
+    (place.folder / "e.toml").write_text("queue = 1")
+    (place.folder / "mine.py").write_text(
+        "import anyio\nfrom cliphive.contracts.errors import EngineError\n"
+        "async def mine(clip):\n"
+        "    if clip.id < 'clip04':\n"
+        "        await anyio.sleep(1)\n"
+        "        raise EngineError('No answer.', retryable=True)\n"
+        "    await clip.interview()\n"
+    )
+    with ScriptedServer() as server:
+        flags = "e.toml", "--base-url", server.url, "--no-canary", "--stall=1"
+        assert "Every clip has failed" in place.run(*flags, status=3)
+        assert len(place.observed()) == 0
+        place.run(*flags, status=3)
+    assert len(place.observed()) == 2
+
+
 def test_with_no_restarts_each_resume_gets_further_past_such_a_clip(place):
     flags = *poisoned(place), "--no-canary", "--restarts=0", "--concurrency=4"
     for _ in range(4):

@@ -81,6 +81,8 @@ class MemoryServer:
         self.boot_timeout, self.boot_seconds = 2.0, lambda: 0.2
         self.state, self.starts, self.in_flight, self.peak_in_flight = "stopped", 0, 0, 0
         self.arrivals = []
+        self.death = "exits"
+        """Or it "lingers" as a process, or "returns" by itself soon after."""
         self.poison = set()
         """The clips that crash it."""
         self.paid = Counter()
@@ -112,14 +114,17 @@ class MemoryServer:
         self.state = "stopped"
 
     def die(self):
-        self.state = "dead"
-        self._exited.set()
+        self.state, self._died_at = "dead", anyio.current_time()
+        if self.death == "exits":
+            self._exited.set()
 
     @asynccontextmanager
     async def connect(self, endpoint):
         yield self
 
     async def alive(self):
+        if self.state == "dead" and self.death == "returns" and anyio.current_time() > self._died_at + 1.5:
+            self.state, self.starts = "up", self.starts + 1
         return self.state in ("up", "frozen") and anyio.current_time() >= self._ready_at
 
     async def describe(self):
@@ -163,7 +168,7 @@ class MemoryServer:
         )
 
     async def _work(self, fault):
-        if fault == "die":
+        if fault == "die" and self.state != "dead":
             self.die()
         elif fault == "freeze" and self.state == "up":
             self.state = "frozen"

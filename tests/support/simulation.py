@@ -205,7 +205,7 @@ async def live(world, life, run, seen):
     if rig is not None:
         held, suspects = rig.limiter.statistics(), rig.context.server.suspects
         assert (held.in_flight, held.waiting_calls, held.admitted_clips, held.media_bytes) == (0, 0, 0, 0)
-        assert not (suspects._lost_calls or suspects._alone or suspects._culprits or suspects._flying)
+        assert not (suspects._lost_calls or suspects._alone or suspects._flying)
     return outcomes
 
 
@@ -226,6 +226,7 @@ def draw_life(draw, server, variant, clips, seen):
     moves = ["engine_down"] if len(clips) == MANY_CLIPS else moves
     server.fault, server.poison = fault, {draw.choice(clips).id} if "poison" in moves else set()
     server.boot_seconds = lambda: math.inf if not is_plain and draw.random() < 0.05 else 0.1
+    server.death = "exits" if "never_back" in moves else draw.choice(("exits", "lingers", "returns"))
     server.boot_timeout = 250.0 if moves == ["never_back"] and is_plain else 2.0
     is_service = not is_plain and draw.random() < 0.6
     seconds = [draw.expovariate(1.0) if draw.random() < 0.25 else math.inf for _ in range(len(clips) + 1)]
@@ -280,7 +281,8 @@ async def play(world, seed, run, seen):
             with suppress(FileNotFoundError), (run / "records" / "0-of-1.jsonl").open("ab") as file:
                 file.write('{"type":"call","clip":"é'.encode()[: draw.randint(1, 24)])
     server.fault, server.boot_seconds, server.poison = lambda request: None, lambda: 0.0, set()
-    await live(world, Life(server, variant, clips), run, Counter())
+    outcomes = await live(world, Life(server, variant, clips), run, Counter())
+    assert outcomes == {"failures": []} | {info.id: "finished" for info in clips}, "the resume did not finish"
     assert set(server.paid.values()) == {1}, "a reply was bought twice"
     assert len(records_in(run, CallRecord)) == len(server.paid), "a reply was lost"
     assert money_of(run).total >= server.billed - 1e-9, "less was counted than was billed"
