@@ -74,7 +74,7 @@ async def ask_clips(runner: Runner, run: Run, watcher: Watcher, *, canary_only: 
 async def _canary(
     runner: Runner, clips: Sequence[ClipInfo], losses: Counter[str], listener: Listener
 ) -> list[CanaryReport]:
-    """The worst case goes first. One clip's bad luck is no fault, so the last report is the one that counts."""
+    """The worst case goes first. One clip's bad luck is no fault, so the last report counts."""
     cause = ""
     reports: list[CanaryReport] = []
     for clip in sorted(clips, key=lambda clip: (-losses[clip.id], burden(runner.plan, clip)), reverse=True):
