@@ -14,6 +14,8 @@ class Profile(Settings, frozen=True):
     name: str = "generic"
     matches: tuple[str, ...] = ()
     """Patterns of the model ids that this profile is for."""
+    caveat: str = ""
+    """What the model cannot see, in a sentence. A run ends with it."""
     context: Count | None = None
     """Tokens of prompt and reply together."""
     video: str = "frames-8"

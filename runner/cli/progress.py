@@ -92,7 +92,8 @@ class RunView:
         if isinstance(record, MediaRecord) and not self._frames:
             self._note_frames(record)
         self._canary_calls += isinstance(record, CallRecord)
-        self._update(f"canary on clip {record.clip}: {counted(self._canary_calls, 'call')}", None)
+        if record.clip:
+            self._update(f"canary on clip {record.clip}: {counted(self._canary_calls, 'call')}", None)
 
     def canary_report(self, report: CanaryReport, usd_per_hour: float) -> None:
         self._checked = True
@@ -112,12 +113,12 @@ class RunView:
                 terminal.show(results.check_line(self._stop_check(server_ended)))
                 terminal.show(Text(self._projection))
         elif not (stopped or self._failed):
-            for part in results.verdicts(self._run):
-                terminal.show(part)
-            if self._frames:
-                terminal.show(Text(plain(str(self._frames)), style="yellow" if self._frames.has_gaps else ""))
             for line in results.time_spent(self._timing, time.monotonic() - self._began, self._run):
                 terminal.show(Text(line, style="dim"))
+            if self._frames:
+                terminal.show(Text(plain(str(self._frames)), style="yellow" if self._frames.has_gaps else ""))
+            for part in results.verdicts(self._run):
+                terminal.show(part)
         elif self._timing.totals.calls:
             terminal.say(f"{self._prefix}{self._progress_text()}. The same command resumes.")
 

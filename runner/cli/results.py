@@ -11,7 +11,8 @@ from rich.table import Table
 from rich.text import Text
 
 from ...contracts.gold import Gold
-from ...contracts.words import amount, counted, dollars_spent, duration, plain, short_path
+from ...contracts.questions import Item
+from ...contracts.words import amount, counted, dollars_spent, duration, item_name, plain, short_path
 from ..batch.runs import Batch, Run
 from ..canary.checks import Check
 from ..canary.run import CanaryReport
@@ -19,6 +20,7 @@ from ..folder.read import MANIFEST, StoredClip, read_manifest, read_run
 from ..folder.totals import Timing
 
 MOST_ROWS = 100
+_MOST_TAGS = 4
 _STYLES = {"ok": "green", "warning": "yellow", "failed": "bold red", "not checked": "dim"}
 
 
@@ -47,7 +49,8 @@ def verdicts(run: Run) -> Iterator[RenderableType]:
     mine = run.clips.readable.keys() | run.clips.unreadable.keys()
     stored = read_run(run.folder, calls=False, answers=False)
     clips = [clip for clip in stored.clips.values() if clip.id in mine]
-    if any(clip.end and clip.end.verdict for clip in clips):
+    if any((clip.end and clip.end.verdict) or clip.tags or clip.jolt for clip in clips):
+        yield Text()
         yield _table(clips[:MOST_ROWS])
         if len(clips) > MOST_ROWS:
             states = Counter(_state(clip) for clip in clips)
@@ -84,15 +87,32 @@ def _state(clip: StoredClip) -> str:
 
 
 def _table(clips: list[StoredClip]) -> Table:
-    table = Table("clip", "state", "chart", "ratio (camera car : other)", box=None, pad_edge=False)
-    table.columns[0].overflow = "fold"
-    for clip in clips:
-        verdict = clip.end.verdict if clip.end else None
-        chart = verdict.chart if verdict and verdict.chart else "-"
-        ratio = f"{verdict.ratio[0]}:{verdict.ratio[1]}" if verdict and verdict.ratio else "-"
-        state = Text(_state(clip), style="green" if _state(clip) == "confirmed" else "")
-        table.add_row(Text(plain(clip.id)), state, Text(plain(chart)), ratio)
+    """A column that is empty for every clip is left out."""
+    tags = list(dict.fromkeys(tag.item for clip in clips for tag in clip.tags))[:_MOST_TAGS]
+    headings = "clip", "contact", *(item_name(tag.question, tag.party) for tag in tags), "verdict", "chart"
+    rows = [_row(clip, tags) for clip in clips]
+    shown = [number for number, cells in enumerate(zip(*rows, strict=True)) if any(cells)]
+    table = Table(box=None, pad_edge=False)
+    for number in shown:
+        table.add_column(Text(plain((*headings, "ratio (camera car : other)")[number])), overflow="fold")
+    for row in rows:
+        cells = (row[number] or "-" for number in shown)
+        table.add_row(*(Text(plain(cell), "green" if cell == "confirmed" else "") for cell in cells))
     return table
+
+
+def _row(clip: StoredClip, tags: list[Item]) -> list[str]:
+    verdict = clip.end.verdict if clip.end else None
+    said = {tag.item: tag.value or tag.status for tag in clip.tags}
+    contact = "" if clip.contact is None else f"{clip.contact:.1f} s"
+    return [
+        clip.id,
+        contact + (" (weak)" if clip.jolt and clip.jolt.weak else ""),
+        *(said.get(tag, "") for tag in tags),
+        _state(clip),
+        (verdict and verdict.chart) or "",
+        f"{verdict.ratio[0]}:{verdict.ratio[1]}" if verdict and verdict.ratio else "",
+    ]
 
 
 def time_spent(timing: Timing, seconds: float, run: Run) -> Iterator[str]:
@@ -102,6 +122,8 @@ def time_spent(timing: Timing, seconds: float, run: Run) -> Iterator[str]:
     extras += [f"{timing.reused:,} more reused"] if timing.reused else []
     calls = counted(timing.totals.calls, "call") + (f" ({'; '.join(extras)})" if extras else "")
     yield f"{calls} in {duration(seconds)}, of which {duration(timing.start_up)} was start-up."
+    if run.experiment.is_quick_look:  # there is nothing to tune
+        return
     parts = {"decoding": timing.decoding, "our queue": timing.queue, "the server": timing.server}
     parts |= {"retries": timing.backing_off} if timing.backing_off else {}
     yield (
@@ -115,20 +137,26 @@ def time_spent(timing: Timing, seconds: float, run: Run) -> Iterator[str]:
     yield f"Most worth changing: {timing.advice(read_manifest(run.folder).condition['decoding'])}"
 
 
-def _score(folder: Path, gold: Gold) -> RenderableType:
-    from ..scoring import comparison, comparison_report, judge, layout, report, scores, sources
+def _score(folder: Path, gold: Gold, *, gates: bool) -> RenderableType:
+    from ..scoring import comparison, comparison_report, judge, layout, scores, sources, summary
 
     if cells := sources.grid_folders(folder):
         with judge.Judge(cells, gold) as grid:
             return layout.to_terminal(comparison_report.grid_blocks(comparison.score_grid(cells, grid)))
-    return layout.to_terminal(report.summary_blocks(scores.score(folder, gold, explain=False)))
+    return layout.to_terminal(summary.summary_blocks(scores.score(folder, gold, explain=False), gates=gates))
 
 
 def conclusion(batch: Batch) -> Iterator[RenderableType]:
-    """The score, if there is gold, and where to go next."""
-    if batch.gold is not None and batch.experiment.slice == (0, 1):
+    """The score, if there is gold, what the model cannot see, and where to go next."""
+    experiment = batch.experiment
+    if batch.gold is not None and experiment.slice == (0, 1):
         yield Text()
-        yield _score(batch.folder, batch.gold)
+        # A quick look is not the method that the gates were set for.
+        yield _score(batch.folder, batch.gold, gates=not experiment.is_quick_look)
+    yield Text()
+    for caveat in dict.fromkeys(run.plan.profile.caveat for run in batch.runs if run.plan.profile.caveat):
+        yield Text(plain(caveat), style="yellow")
+    if experiment.is_quick_look:
+        yield Text(plain(f"To see what right answers would give: cliphive gold {experiment.name}"))
     if (batch.folder / MANIFEST).exists():
-        run = shlex.quote(short_path(batch.folder))
-        yield Text(plain(f"Next: cliphive view {run}   or   cliphive export {run} --format csv"), style="dim")
+        yield Text(plain(f"Next: cliphive view {shlex.quote(short_path(batch.folder))}"), style="bold")

@@ -55,6 +55,13 @@ class StoredClip:
         return self.end is not None and self.end.outcome == "finished"
 
     @property
+    def contact(self) -> float | None:
+        """The jolt's time where the run found one, and else the model's estimate."""
+        if self.jolt:
+            return self.jolt.time
+        return self.scene.table.contact_t if self.scene and self.scene.table else None
+
+    @property
     def answered(self) -> bool:
         """Finished, or lacking only tags. Either way its verdict stands."""
         return self.end is not None and self.end.answered

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
+from ...contracts.answers import ABSTENTIONS
 from ...contracts.base import Value
 from .facts import ITEM_STATES, Facts, JudgedAnswer, said
 from .rates import Accuracy, Interval, Rate, accuracy, bounds, rate
@@ -32,6 +33,7 @@ class ItemScore(Value, frozen=True):
     """Exclusive, and they sum to ``total``."""
     observation: Rate
     """Items answered with a value."""
+    abstained: Rate
     precision: Rate
     """Values that are right."""
     missing: int
@@ -86,6 +88,7 @@ def score_items(facts: Facts) -> ItemScore:
             **{state: rate((e.clip, e.state == state) for e in scored) for state in others},
         },
         observation=rate((each.clip, each.answer.value is not None) for each in scored),
+        abstained=rate((each.clip, each.answer.status in ABSTENTIONS) for each in scored),
         precision=rate((each.clip, each.correct) for each in scored if each.answer.value is not None),
         missing=missing,
         omitted=absent["omitted"],

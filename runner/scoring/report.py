@@ -59,7 +59,7 @@ def _head(rows: Sequence[T], *, details: bool) -> tuple[Sequence[T], list[str]]:
     return (rows[:_SHORT], [f"{more:,} more under --details."]) if more > 0 else (rows, [])
 
 
-def _missing_items(items: ItemScore) -> list[str]:
+def missing_items(items: ItemScore) -> list[str]:
     note = f"With {counted(items.missing, 'item')} missing, accuracy over all is {span(items.bounds)}."
     return [note] if items.missing else []
 
@@ -71,7 +71,7 @@ def _items(items: ItemScore) -> Table:
     if items.observation.count < items.total:
         rates += [("observation: items with a value", items.observation)]
         rates += [("precision: values that are right", items.precision)]
-    notes = ["Blind: what the commonest answer, or chart, gets with no video.", *_missing_items(items)]
+    notes = ["Blind: what the commonest answer, or chart, gets with no video.", *missing_items(items)]
     return rate_table(f"Items in {counted(items.clips, 'clip')}", rates, notes)
 
 
@@ -103,7 +103,7 @@ def _tags(tags: TagScore) -> Table:
     return rate_table("Tags", rates + each, [f"Abstentions: {', '.join(abstained)}."] if abstained else ())
 
 
-def _ratio_notes(verdicts: VerdictScore, reversed_clips: str) -> list[str]:
+def ratio_notes(verdicts: VerdictScore, reversed_clips: str) -> list[str]:
     notes = [f"Parties reversed, so the wrong driver is blamed: {reversed_clips}."] if reversed_clips else []
     if verdicts.ratio_error is not None:
         over = counted(verdicts.ratios, "confirmed clip")
@@ -155,7 +155,7 @@ def _verdicts(verdicts: VerdictScore, *, details: bool) -> Iterator[Block]:
     yield rate_table(
         "Verdicts", [*rates, ("gold survival, of reserved + zero", verdicts.gold_survival)], notes
     )
-    yield rate_table("Fault ratios", ratios, _ratio_notes(verdicts, names(verdicts.reversed_clips)))
+    yield rate_table("Fault ratios", ratios, ratio_notes(verdicts, names(verdicts.reversed_clips)))
     if not verdicts.total:
         yield from map(Note, notes)
 
@@ -186,7 +186,7 @@ def _losses(losses: Losses, *, details: bool) -> Iterator[Block]:
     yield Table(header[:width], [_loss(loss)[:width] for loss in clips], range(4), notes)
 
 
-def _stage0(scenes: SceneScore, *, details: bool) -> Table:
+def stage0_table(scenes: SceneScore, *, details: bool) -> Table:
     rates = [
         ("usable table", scenes.usable),
         ("contact within 0.5 s", scenes.contact),
@@ -275,7 +275,7 @@ def _cost(cost: Cost) -> Table:
     return Table(("Cost and speed", ""), [(name, str(text)) for name, text in rows.items() if text], (0, 1))
 
 
-def _gate(result: GateResult) -> tuple[str, ...]:
+def gate_row(result: GateResult) -> tuple[str, ...]:
     measured = fraction(*result.measured) if result.measured else "-"
     if result.measured and result.gate.measure == "cache_hit":
         measured = percent(result.measured[0] / result.measured[1])
@@ -288,7 +288,7 @@ def _gates(score: Score) -> Table:
     rows: list[tuple[str, ...]] = []
     for step, decision in score.decisions.items():
         rows += [(f"{step}:", "", decision)] if step else []
-        results = [_gate(result) for result in score.gates if result.gate.step == step]
+        results = [gate_row(result) for result in score.gates if result.gate.step == step]
         rows += [(f"  {gate}" if step else gate, *rest) for gate, *rest in results]
     return Table(("Gates", "measured", ""), rows, (0, 2))
 
@@ -323,7 +323,7 @@ def score_blocks(score: Score, *, details: bool) -> Iterator[Block]:
         yield from _verdicts(score.verdicts, details=details)
     yield _items(score.items)
     if not score.items.total:
-        yield from map(Note, _missing_items(score.items))
+        yield from map(Note, missing_items(score.items))
     yield from _slices(score) if score.by else [rate_table("Groups", score.groups.items())]
     if details or not (score.groups or score.by):
         yield from _questions(score.questions, details=details)
@@ -331,7 +331,7 @@ def score_blocks(score: Score, *, details: bool) -> Iterator[Block]:
     if score.losses:
         yield from _losses(score.losses, details=details)
     if score.stage0:
-        yield _stage0(score.stage0, details=details)
+        yield stage0_table(score.stage0, details=details)
     yield _abstention(score)
     yield _replies(score.replies, from_run=score.cost is not None, details=details)
     if score.cost:
@@ -339,35 +339,3 @@ def score_blocks(score: Score, *, details: bool) -> Iterator[Block]:
     yield _gates(score)
     if score.rounds:
         yield from _rounds(score.rounds)
-
-
-def summary_blocks(score: Score) -> Iterator[Block]:
-    """A few lines for the end of a run, or of a folder of rounds."""
-    yield from warnings(score.warnings)
-    if score.items.total:
-        yield Note(f"Items correct: {in_words(score.items.agreement)}", "bold")
-    yield from map(Note, _missing_items(score.items))
-    if score.tags.total:
-        yield Note(f"Tags correct: {in_words(score.tags.agreement)}", "bold")
-    if (verdicts := score.verdicts) and verdicts.total:
-        yield Note(f"Charts matched: {in_words(verdicts.match)}", "bold")
-        if verdicts.exact_ratio.total:
-            yield Note(f"Exact ratio: {in_words(verdicts.exact_ratio)}")
-        yield from map(Note, _ratio_notes(verdicts, some(verdicts.reversed_clips)))
-        counts = {outcome.replace("_", " "): len(clips) for outcome, clips in verdicts.clips.items()}
-        counts["excluded"] = sum(map(len, verdicts.excluded.values()))
-        if others := [f"{name} {count:,}" for name, count in counts.items() if count and name != "match"]:
-            yield Note(f"Other clips: {', '.join(others)}")
-    if score.losses and score.losses.questions:
-        worst = score.losses.questions[0]
-        yield Note(f"Costliest question: {worst.question}, which lost {worst.lost:,}")
-    if score.stage0 and not score.items.total:
-        yield _stage0(score.stage0, details=False)
-    if score.rounds:
-        yield Note(f"pass@{len(score.rounds.rounds)} (uses gold): {in_words(score.rounds.rounds[-1].passed)}")
-    for step, decision in score.decisions.items():
-        results = [result for result in score.gates if result.gate.step == step]
-        failed = ["{} is {}".format(*_gate(result)) for result in results if result.decision == "no-go"]
-        why = "; ".join(failed or dict.fromkeys(r.decision for r in results if r.decision != "go"))
-        style = {"go": "green", "no-go": "red"}.get(decision, "")
-        yield Note(f"Gates{f', {step}' if step else ''}: {decision}{f' ({why})' if why else ''}", style)

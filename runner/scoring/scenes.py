@@ -1,7 +1,7 @@
 """Stage 0's scene tables against gold's, and how their errors carry into the answers."""
 
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
 
 from ...actors.method.validation import never_moves
@@ -28,9 +28,9 @@ class SceneScore(Value, frozen=True):
     """Each field is counted on the clips whose gold has it. An unusable table gets all of them wrong."""
 
     usable: Rate
-    contact: Rate
+    contact: Accuracy
     jolt: Accuracy
-    """The camera's jolt as the contact time, which needs no table. Blind is the best constant time."""
+    """The camera's jolt as the contact time, which needs no table."""
     counterpart: Rate
     heading_rel: Rate
     ego_lane: Rate
@@ -71,15 +71,16 @@ def _overlap(a: Corners, b: Corners) -> float:
     return shared and shared / (area(*a) + area(*b) - shared)
 
 
-def is_near(time: float, contact: float) -> bool:
-    return round(abs(time - contact), 6) <= CONTACT_SECONDS
+def is_near(time: float | None, contact: float) -> bool:
+    return time is not None and round(abs(time - contact), 6) <= CONTACT_SECONDS
 
 
-def _score_jolts(facts: Facts) -> Accuracy:
+def _score_times(facts: Facts, times: Mapping[str, float | None]) -> Accuracy:
+    """Contact times, by clip, against gold's. Blind is the best constant time."""
     pairs = {
-        name: (jolt.time, scene.contact_t)
-        for name, clip in facts.clips.items()
-        if (jolt := clip.stored.jolt) and (scene := clip.gold.scene) and scene.contact_t is not None
+        name: (time, scene.contact_t)
+        for name, time in times.items()
+        if (scene := facts.clips[name].gold.scene) and scene.contact_t is not None
     }
     # The best constant has some contact at the near end of its reach.
     contacts = sorted(contact for _, contact in pairs.values())
@@ -98,7 +99,7 @@ def scene_checks(table: SceneTable | None, gold: SceneTable) -> dict[str, bool]:
     table = table or SceneTable()
     checks = {f: getattr(table, f) == getattr(gold, f) for f in _EXACT if getattr(gold, f) is not None}
     if gold.contact_t is not None:
-        checks["contact"] = table.contact_t is not None and is_near(table.contact_t, gold.contact_t)
+        checks["contact"] = is_near(table.contact_t, gold.contact_t)
     if truth := _track(gold):
         track = _track(table)
         overlaps = [_overlap(_position(track, box.t), _corners(box)) for box in truth] if track else []
@@ -114,7 +115,8 @@ def score_scenes(facts: Facts) -> SceneScore | None:
     """``None`` with neither Stage 0 nor jolts. A request that the server refused is missing data."""
     clips = (clip.stored for clip in facts.clips.values())
     tables = {clip.id: clip.scene.table for clip in clips if clip.scene and not was_refused(clip)}
-    if not tables and not any(clip.stored.jolt for clip in facts.clips.values()):
+    jolts = {name: clip.stored.jolt.time for name, clip in facts.clips.items() if clip.stored.jolt}
+    if not tables and not jolts:
         return None
     checks = {
         name: scene_checks(table, truth)
@@ -128,7 +130,8 @@ def score_scenes(facts: Facts) -> SceneScore | None:
 
     return SceneScore(
         usable=rate((name, table is not None) for name, table in tables.items()),
-        jolt=_score_jolts(facts),
+        contact=_score_times(facts, {name: table and table.contact_t for name, table in tables.items()}),
+        jolt=_score_times(facts, jolts),
         static_box=rate(
             (name, never_moves(_track(table), STATIC_DRIFT)) for name, table in tables.items() if table
         ),
@@ -138,6 +141,6 @@ def score_scenes(facts: Facts) -> SceneScore | None:
         accuracy_given_wrong_contact=given(["contact"], right=False),
         **{
             field: rate((name, clip[field]) for name, clip in checks.items() if field in clip)
-            for field in ("contact", "counterpart", *_EXACT)
+            for field in ("counterpart", *_EXACT)
         },
     )

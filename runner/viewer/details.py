@@ -36,7 +36,8 @@ class Details:
         self._questions: defaultdict[tuple[int, str | None], list[Question]] = defaultdict(list)
         self._failures: defaultdict[tuple[int, str | None], list[FailureRecord]] = defaultdict(list)
         for number, source in enumerate(sources):
-            for question in source.run.manifest.ledger.questions if source.run else ():
+            manifest = source.manifest
+            for question in (*manifest.ledger.questions, *manifest.tags.questions) if manifest else ():
                 self._questions[number, question.clip].append(question)
             for failure in source.run.failures if source.run else ():
                 self._failures[number, failure.clip].append(failure)
@@ -53,6 +54,20 @@ class Details:
             "runs": [self._in_run(number, name) for number in range(len(self._sources))],
         }
 
+    def contact_frame(self, name: str) -> dict[str, object] | None:
+        """Of the frames that the first run with a contact time was sent, the nearest to that time."""
+        for source in self._sources:
+            if name in source.clips and (contact := (clip := source.clips[name].stored).contact) is not None:
+                sent = [
+                    each
+                    for media in clip.media.values()
+                    for each in zip(media.times, media.files, strict=False)
+                ]
+                if sent:
+                    time, file = min(sent, key=lambda frame: abs(frame[0] - contact))
+                    return {"time": time, "file": self.media.add_frame(source.path, file)}
+        return None
+
     def _in_run(self, number: int, name: str) -> dict[str, object] | None:
         source = self._sources[number]
         if (judged := source.clips.get(name)) is None:
@@ -63,6 +78,9 @@ class Details:
             "end": clip.end,
             "error": (clip.end.error if clip.end else "") or unreadable,
             "scene": clip.scene,
+            "contact": clip.contact,
+            "jolt": clip.jolt,
+            "tags": [{"answer": each.answer, "state": each.state} for each in judged.tags],
             "questions": self._questions.get((number, name), ()),
             "turns": [
                 {

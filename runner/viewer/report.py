@@ -73,7 +73,10 @@ def build_report(
         "runs": [
             _run_summary(label, facts, axes) for label, facts in zip(named.values(), judged, strict=True)
         ],
-        "clips": [{"id": shown_as[name], **_clip_summary(name, judged)} for name in names],
+        "clips": [
+            {"id": shown_as[name], "frame": details.contact_frame(name), **_clip_summary(name, judged)}
+            for name in names
+        ],
         "gold": judged[0].gold.version,
         "notes": shared_notes,
     }
@@ -157,20 +160,20 @@ def _run_summary(label: str, facts: Facts, axes: Sequence[str]) -> dict[str, obj
     per_clip = questions_per_clip(facts)
     by_question = grouped(facts.scored, lambda each: each.answer.question)
     condition = manifest.condition if manifest else {}
+    questions = (*manifest.ledger.questions, *manifest.tags.questions) if manifest else ()
     return {
         "label": label,
         "condition": manifest.condition_id if manifest else "",
         "axes": {axis: condition[axis] for axis in axes if axis in condition},
         "timeline": facts.run is not None,
         "accuracy": item_accuracy(facts.scored),
+        "tags": item_accuracy(facts.tags),
         "missing": sum(clip.missing for clip in facts.clips.values()),
         "verdicts": score_verdicts(facts.clips.values()),
         "states": Counter(each.state for each in facts.answers if each.state),
         "statuses": Counter(each.answer.status for each in facts.answers),
         "confusion": {name: confusion(each) for name, each in by_question.items() if name not in per_clip},
-        "questions": [question for question in manifest.ledger.questions if question.clip is None]
-        if manifest
-        else [],
+        "questions": [question for question in questions if question.clip is None],
     }
 
 
@@ -209,6 +212,9 @@ def _standing(clip: JudgedClip) -> dict[str, object]:
         "state": verdict and verdict.state,
         "chart": verdict and verdict.chart,
         "ratio": verdict and verdict.ratio,
+        "contact": clip.stored.contact,
+        "weak": bool(clip.stored.jolt and clip.stored.jolt.weak),
+        "tags": [(each.answer.question, said(each.answer), each.state) for each in clip.tags],
         "reversed": clip.reversed,
         "ratio_error": clip.ratio_error,
         "cause": clip.cause and clip.cause.kind,

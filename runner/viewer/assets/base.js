@@ -136,9 +136,12 @@ function blobOf(base64, type) {
   return new Blob([bytes], { type });
 }
 
-/** A block of data, once the browser has read the whole file. A string is the block, deflated. */
+/** Blocks and media come after this script in the file. */
+const wholeFile = new Promise((done) => (document.readyState === "loading" ? document.addEventListener("DOMContentLoaded", done) : done()));
+
+/** A block of data. A string is the block, deflated. */
 async function block(name) {
-  if (document.readyState === "loading") await new Promise((done) => document.addEventListener("DOMContentLoaded", done));
+  await wholeFile;
   const data = stored(name);
   return typeof data === "string" ? new Response(blobOf(data).stream().pipeThrough(new DecompressionStream("deflate"))).json() : data;
 }

@@ -27,15 +27,18 @@ function clipPage(clip, data) {
   const row = (head, build) => [h(".question", h(".row", head)), cells(build)];
 
   const items = new Map();
-  for (const number of shown)
-    for (const { answer } of data.runs[number]?.turns ?? [])
-      if (!items.has(itemKey(answer))) items.set(itemKey(answer), [answer, questionOf(data, number, answer)]);
+  for (const kind of ["tags", "turns"])
+    for (const number of shown)
+      for (const { answer } of data.runs[number]?.[kind] ?? [])
+        if (!items.has(itemKey(answer))) items.set(itemKey(answer), [answer, questionOf(data, number, answer)]);
   const any = (test) => shown.some((number) => data.runs[number] && test(data.runs[number]));
   const grid = h(".grid", { style: { gridTemplateColumns: `repeat(${shown.length}, minmax(0, 1fr))`, minWidth: `${shown.length * 215}px` } },
     shown.map((number) => verdictCell(clip.runs[number], data.runs[number], number)),
+    any((run) => run.jolt) && row([h("b", "Contact, from the camera's jolt"), data.gold?.scene?.contact_t != null && h("span.truth", "gold ", at(data.gold.scene.contact_t))],
+      ({ jolt }) => jolt ? h(".cell", h(".row", at(jolt.time), h("span.small.muted", `strength ${fixed(jolt.strength)}`), jolt.weak && h("span.badge.warn", "weak: may be no contact"))) : h(".cell.absent", "not sought")),
     any((run) => run.scene) && row([h("b", "Scene table"), data.gold?.scene && h("span.truth", "gold ", sceneFacts(data.gold.scene, at))], (run) => sceneCell(run, context)),
     [...items].map(([key, [item, question]]) => row(questionHead(item, question, context), (run, number) => {
-      const turn = run.turns.find((one) => itemKey(one.answer) === key);
+      const turn = [...run.tags, ...run.turns].find((one) => itemKey(one.answer) === key);
       return turn ? turnCell(turn, number, context) : h(".cell.absent", "not asked");
     })),
     any((run) => otherCalls(run).length || run.failures.length) && row(h("b", "Other calls and failures"), leftoversCell));
@@ -113,7 +116,7 @@ function turnCell({ turn, answer, before, after, state, fatal }, number, context
     findings(answer.findings),
     after && candidates(before, after, context.data.gold?.chart),
     h(".foot", calls.length > 0 && folded("Prompt and reply", () => exchange(calls)),
-      h("span.small.muted", `turn ${turn + 1}`, calls.length > 0 && ` · ${seconds(Math.max(...calls.map((call) => call.seconds ?? NaN)))}`)));
+      h("span.small.muted", turn === undefined ? "tag" : `turn ${turn + 1}`, calls.length > 0 && ` · ${seconds(Math.max(...calls.map((call) => call.seconds ?? NaN)))}`)));
 }
 
 const tallied = (names) => [...new Set(names)].map((name) => `${name} ×${names.filter((one) => one === name).length}`).join(", ");
@@ -147,7 +150,7 @@ function sceneCell(run, { at }) {
 }
 
 function otherCalls(run) {
-  const used = new Set([run.scene?.call, ...run.turns.flatMap((turn) => (turn.answer.votes ?? []).map((vote) => vote.call))]);
+  const used = new Set([run.scene?.call, ...[...run.tags, ...run.turns].flatMap((turn) => (turn.answer.votes ?? []).map((vote) => vote.call))]);
   return Object.entries(run.calls).filter(([key]) => !used.has(key)).map(([, call]) => call);
 }
 

@@ -43,6 +43,7 @@ function runSummary(run, number) {
            h("span.muted", { title: "95% interval, clustered by clip" }, `(${percent(ci95?.[0])} to ${percent(ci95?.[1])})`)]
         : [h("b", standings.reduce((sum, one) => sum + one.answers, 0)), " answers, none with gold"]),
       facts(total && blind(run.accuracy, "answer"), missing && `${count(missing, "labelled item")} missing`),
+      run.tags.total > 0 && facts(`tags correct ${run.tags.count} of ${run.tags.total}`, blind(run.tags, "tag")),
       stackedBar(total ? run.states : run.statuses),
     ),
   );
@@ -93,11 +94,21 @@ function clipSection() {
   );
 }
 
+function still({ file, time }) {
+  const image = h("img", { loading: "lazy", alt: `Frame at ${seconds(time)}` });
+  wholeFile.then(() => (image.src = mediaUrl(file)));
+  return image;
+}
+
 function clipTable(clips) {
   const hasCharts = CLIPS.some((clip) => clip.chart || clip.excluded);
+  const hasFrames = CLIPS.some((clip) => clip.frame?.file);
+  const tag = ([name, value, state]) => h(`span.badge.${tone(state ?? value)}`, { title: [name, state && words(state)].filter(Boolean).join(": ") }, value);
+  const seen = ({ contact, weak, tags }) =>
+    (contact != null || tags.length > 0) && h(".row.seen", contact != null && h("span", `contact at ${seconds(contact)}`, weak && " (weak)"), tags.map(tag));
   const cell = (standing) =>
     standing
-      ? h("td", badge(resultOf(standing)), " ", standing.state === "confirmed" && [standing.chart, " ", standing.ratio?.join(":")], " ",
+      ? h("td", seen(standing), badge(resultOf(standing)), " ", standing.state === "confirmed" && [standing.chart, " ", standing.ratio?.join(":")], " ",
           reversal(standing), " ",
           h("span.muted", standing.total ? `${standing.correct}/${standing.total} correct` : count(standing.answers, "answer")),
           standing.fatal && h("span.lost", `lost at ${standing.fatal}`), blamesGold(standing))
@@ -105,9 +116,10 @@ function clipTable(clips) {
   const row = (clip) =>
     h("tr", { onclick: (event) => event.target.closest("a") || go(toClip(clip)) },
       h("th", h("a", { href: address(toClip(clip)) }, clip.id)),
+      hasFrames && h("td.still", clip.frame?.file && still(clip.frame)),
       hasCharts && h("td", clip.chart ?? MISSING, clip.excluded && h("span.muted", ` excluded: ${clip.excluded}`)),
       clip.runs.map(cell));
-  const head = h("tr", h("th", "Clip"), hasCharts && h("th", "Gold"), RUNS.map((run) => h("th", run.label)));
+  const head = h("tr", h("th", "Clip"), hasFrames && h("th", "Frame nearest the contact"), hasCharts && h("th", "Gold"), RUNS.map((run) => h("th", run.label)));
   return h("table.list", h("thead", head), h("tbody", clips.map(row)));
 }
 

@@ -24,7 +24,7 @@ const nearest = (times, t) => times.reduce((best, time, i) => (Math.abs(time - t
 /** One run's frames for one window, each with the boxes that are nearest to it in time. */
 function frameSet(data, run, media, label) {
   const boxes = [...boxesOf(run.scene?.table), ...boxesOf(data.gold?.scene, "gold")];
-  const step = media.times.length > 1 ? (media.times.at(-1) - media.times[0]) / (media.times.length - 1) : Infinity;
+  const step = media.times.length > 1 ? (media.times.at(-1) - media.times[0]) / (media.times.length - 1) : 0.5;
   const frames = media.files.map((file, i) => ({
     file,
     time: media.times[i],
@@ -46,7 +46,8 @@ function stage(data, shown) {
   const strip = h(".frames");
   const caption = h("span.muted.small");
   let set = sets[0];
-  let now = Number(place().t) || 0;
+  const contact = shown.map((number) => data.runs[number]?.contact).find(Number.isFinite) ?? 0;
+  let now = Math.max(0, Math.min(Number(place().t ?? contact) || 0, data.info?.duration ?? Infinity));
   let video = null;
   let playing = false;
 

@@ -3,7 +3,7 @@
 import pytest
 
 from cliphive.runner import score
-from cliphive.runner.scoring.report import summary_blocks
+from cliphive.runner.scoring.summary import summary_blocks
 
 from tests.support import samples
 from tests.support.runs import Clip, Turn, labels, make_gold, write_run
@@ -98,8 +98,6 @@ def test_an_engine_gives_verdicts_to_a_file_of_answers(tmp_path):
 
 
 async def test_the_summary_works_inside_an_event_loop(tmp_path, clips):
-    lines = [
-        line.text for line in summary_blocks(score(sample_run(tmp_path / "run", clips), gold_for(clips)))
-    ]
-    assert any(line.startswith("Charts matched: 1 of 5, 20.0%") for line in lines)
-    assert f"Costliest question: {DIRECTION[0]}, which lost 2" in lines
+    (table,) = summary_blocks(score(sample_run(tmp_path / "run", clips), gold_for(clips)))
+    assert ("charts matched", "1/5", "20.0%") in [row[:3] for row in table.rows]
+    assert f"Costliest question: {DIRECTION[0]}, which lost 2." in table.notes
