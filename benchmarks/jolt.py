@@ -4,7 +4,7 @@ With no arguments it studies the samples. LABELS is a CSV file with a row for ea
 `clip`, `contact` (seconds; empty if nothing collides) and `watches` (any text if the camera car is not hit).
 
 A cut is the longest run of a clip's frames that has the contact 10%, 20%, ... 90% of the way through. The
-constant guess is the share of a clip's length that is right most often, chosen with the labels in hand.
+constant guess is the time, or share of a clip's length, that is right most often, given the labels.
 """
 
 import argparse
@@ -73,6 +73,16 @@ def sample_labels() -> dict[str, tuple[float | None, bool]]:
     return {clip: (gold.scene.contact_t, False) for clip, gold in clips.items() if gold.scene}
 
 
+def best_constant(clips: Sequence[Footage]) -> int:
+    """The best guess has some contact at the near end of its reach."""
+    reaches = [((each.contact or 0) + WITHIN, each.duration) for each in clips]
+    times = (sum(each.is_hit_at(time) for each in clips) for time, _ in reaches)
+    shares = (
+        sum(each.is_hit_at(time / length * each.duration) for each in clips) for time, length in reaches
+    )
+    return max(*times, *shares)
+
+
 def accuracy(name: str, clips: Sequence[Footage]) -> str:
     if not clips:
         return f"| {name} | 0 | | | | |"
@@ -80,7 +90,7 @@ def accuracy(name: str, clips: Sequence[Footage]) -> str:
     counts = (
         len(clips),
         sum(each.is_hit_at(jolt.time) for each, jolt in jolts),
-        max(sum(each.is_hit_at(share / 100 * each.duration) for each in clips) for share in range(101)),
+        best_constant(clips),
         sum(jolt.weak for _, jolt in jolts),
         sum(not (jolt.weak or each.is_hit_at(jolt.time)) for each, jolt in jolts),
     )
