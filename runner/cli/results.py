@@ -61,7 +61,8 @@ def verdicts(run: Run) -> Iterator[RenderableType]:
     for clip in clips:
         if not clip.finished:
             cause = clip.end.error if clip.end else run.clips.unreadable.get(clip.id, "Not done yet.")
-            causes.setdefault(f"{_state(clip)}: {cause}", []).append(clip.id)
+            outcome = clip.end.outcome.replace("_", " ") if clip.end else "unfinished"
+            causes.setdefault(f"{outcome}: {cause}", []).append(clip.id)
         elif clip.end and clip.end.withheld:
             causes.setdefault(f"finished with answers missing. {clip.end.withheld}", []).append(clip.id)
         elif clip.scene and (cause := clip.scene.refusal):
@@ -134,7 +135,8 @@ def time_spent(timing: Timing, seconds: float, run: Run) -> Iterator[str]:
         yield f"The server reports no cache hits; {ceiling}"
     else:
         yield f"Cache hits: {timing.hit_ratio:.0%} of prompt tokens; {ceiling}"
-    yield f"Most worth changing: {timing.advice(read_manifest(run.folder).condition['decoding'])}"
+    condition = read_manifest(run.folder).condition
+    yield f"Most worth changing: {timing.advice(condition['decoding'], condition['video'])}"
 
 
 def _score(folder: Path, gold: Gold, *, gates: bool) -> RenderableType:

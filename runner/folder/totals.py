@@ -5,6 +5,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from ...contracts.events import Closed, ServerReady, typed
+from ...contracts.media import BEFORE_JOLT
 from ...contracts.records import CallRecord, ClipRecord, FailureRecord, MediaRecord, Record
 from ...serve.model.tokens import text_tokens
 
@@ -111,7 +112,7 @@ class Timing:
         """The best hit ratio that these calls allow. An estimate, never put below the real one."""
         return max(1 - self.unavoidable_tokens / max(self.totals.prompt_tokens, 1), self.hit_ratio or 0.0)
 
-    def advice(self, decoding: str) -> str:
+    def advice(self, decoding: str, video: str = "") -> str:
         """The one setting most worth changing."""
         totals, busy = self.totals, self.server + self.backing_off
         held_by = max(self.waited, key=self.waited.__getitem__, default=None)
@@ -133,4 +134,6 @@ class Timing:
             return "--video: the server's KV cache was full, and fewer frames let more clips in at once."
         if decoding != "logprobs" and totals.completion_tokens > 40 * self.requests:
             return "--decoding logprobs: replies are long, and it needs one token for each answer."
+        if video in (BEFORE_JOLT, "frames-1"):
+            return "the server, which sets the pace."
         return "--video: the server sets the pace, and fewer frames leave it less to compute."

@@ -12,6 +12,7 @@ import pytest
 
 from cliphive.serve.hosts.local import DEFAULT_MODEL, LocalHost, files
 
+from tests.support.paths import ROOT
 from tests.support.waiting import wait_for
 
 
@@ -29,6 +30,21 @@ def test_the_canary_passes_on_the_embedded_default(place, monkeypatch):
         "the server stops",
     ):
         assert any(line.startswith(f"ok {check}") for line in lines), lines
+
+
+@pytest.mark.llama
+@pytest.mark.timeout(1200)
+def test_the_first_run_prints_the_readmes_lines(place, monkeypatch):
+    monkeypatch.setenv("LLAMA_ARG_THREADS", "1")
+    place.inputs = ["probe12", "--ids=s02", "--no-canary", "--out=run"]
+    printed, shown = (
+        [" ".join(line.split()) for line in text.splitlines()]
+        for text in (place.run(), (ROOT / "README.md").read_text())
+    )
+    for start in ("clip contact", "s02 ", "Against gold", "Blind:", "This small model", "To see what right"):
+        (line,) = (line for line in printed if line.startswith(start))
+        assert line in shown
+    assert not any(line.startswith("Gates") for line in printed)
 
 
 @contextmanager
