@@ -136,7 +136,11 @@ async def plan_run(inputs: Inputs, label: str, clips: ClipList) -> Run:
         for record in sorted(stored.events, key=lambda record: record.at):
             if isinstance(event := typed(record), CanaryEnded) and event.condition == old.condition_id:
                 proof = record.clip if isinstance(event, CanaryPassed) else None  # the latest decides
-        passed = is_same and speaks_for(plan, stored, proof, todo)
+        # Clips whose own questions are all answered have proved the set-up as well as a canary would.
+        only_additions = bool(todo) and all(
+            c.id in stored.clips and stored.clips[c.id].answered for c in todo
+        )
+        passed = is_same and (only_additions or speaks_for(plan, stored, proof, todo))
         if finished and not todo and (other := await other_model(experiment, old)):
             raise SetupError(
                 f"{folder} was finished by {old.condition['model']}, but the server now has {other}. "

@@ -10,9 +10,9 @@ from rich.console import Console
 from ...contracts.answers import ABSTENTIONS
 from ...contracts.engine import Verdict
 from ...contracts.errors import SetupError
-from ...contracts.gold import Gold
+from ...contracts.gold import ClipGold
 from ...contracts.questions import Item
-from ...contracts.words import counted
+from ...contracts.words import counted, item_name
 from ...serve.blocking import in_thread
 from ...serve.engine import DecisionTree
 from ...serve.names import some
@@ -37,23 +37,32 @@ def gold(experiment: str | None = None, /, **settings: object) -> None:
 
 async def _through_engine(experiment: Experiment) -> list[Block]:
     files = Files()
-    clips = await clip_paths(experiment, files)
+    clips = await clip_paths(experiment, files) if experiment.clips or experiment.ids else {}
     async with open_questions(experiment, clips, files) as questions:
         if questions.engine is None:
             raise SetupError(f"{experiment.questions} has no charts. Give a rulebook, or --engine.")
         if (known := await gold_of(experiment, files, questions, clips)) is None:
             raise SetupError("No gold is given. Give --gold, or try the samples: cliphive gold probe12.")
+        asked = {question.id for question in questions.ledger.questions}
+        chosen = {
+            name: clip
+            for name, clip in sorted(known.clips.items())
+            if (name in clips or not experiment.ids) and any(row.question in asked for row in clip.answers)
+        }
+        if not chosen:
+            raise SetupError(
+                f"{experiment.gold} has no answer to the engine's questions. Give gold that has."
+            )
         evaluate = partial(anyio.from_thread.run, questions.engine.evaluate)
-        return await in_thread(lambda: list(_blocks(DecisionTree(questions.ledger, evaluate), known)))
+        return await in_thread(lambda: list(_blocks(DecisionTree(questions.ledger, evaluate), chosen)))
 
 
-def _blocks(tree: DecisionTree, known: Gold) -> Iterator[Block]:
+def _blocks(tree: DecisionTree, clips: Mapping[str, ClipGold]) -> Iterator[Block]:
     given = {
-        name: {row.item: row.value or row.status for row in clip.answers}
-        for name, clip in sorted(known.clips.items())
-        if clip.answers
+        name: {row.item: row.value or row.status for row in clip.answers} for name, clip in clips.items()
     }
-    verdicts = {name: tree.walk(answers).verdict for name, answers in given.items()}
+    walks = {name: tree.walk(answers) for name, answers in given.items()}
+    verdicts = {name: walk.verdict for name, walk in walks.items()}
     deciding = {name: list(_deciding(tree, answers)) for name, answers in given.items()}
     counts = Counter(_name(*answer) for answers in given.values() for answer in answers.items())
     usual = {answer for answer, count in counts.items() if count > max(len(given) / 2, 2)}
@@ -72,11 +81,15 @@ def _blocks(tree: DecisionTree, known: Gold) -> Iterator[Block]:
         "Deciding: without it, the verdict would be another. Answers that most clips share are left out."
     ]
     yield Table(("clip", "chart", "ratio", "deciding answers"), rows, (0, 1, 3), notes)
-    charts = {name: chart for name in given if (chart := known.clips[name].chart)}
+    charts = {name: chart for name in given if (chart := clips[name].chart)}
     missed = [name for name, chart in charts.items() if _outcome(verdicts[name])[:2] != ("confirmed", chart)]
     if charts:
         right = len(charts) - len(missed)
         yield Note(f"Gold's own chart is confirmed for {right} of {counted(len(charts), 'clip')}.")
+    for name, walk in walks.items():
+        if walk.verdict.state != "confirmed" and walk.unanswered:
+            lacking = [item_name(item.question, item.party) for item in walk.unanswered]
+            yield Note(f"The gold of {name} has no answer to {some(lacking, 4)}.", "yellow")
     if missed:
         yield Note(f"No model can match {some(missed)}: check their gold, or the rules.", "yellow")
 

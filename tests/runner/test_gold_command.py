@@ -36,6 +36,14 @@ def test_gold_that_does_not_lead_to_its_own_chart_is_named(command, tmp_path):
     assert "No model can match s08" in out
 
 
+def test_it_takes_ids_needs_no_clips_and_names_what_gold_lacks(command, tmp_path):
+    assert list(rows(command("gold", "probe12", "--ids=s01,s02").out)) == ["s01", "s02"]
+    (tmp_path / "some.csv").write_text("clip,question,value\ns01,q_travel_direction_relation,same\n")
+    assert "The gold of s01 has no answer to q_counterpart_type" in command("gold", "--gold=some.csv").out
+    only_tags = command("gold", "probe12", "--gold", BUILTIN / "gold" / "tags.csv")
+    assert "has no answer to the engine's questions" in only_tags.err
+
+
 def test_it_needs_gold_and_charts(command):
     assert "Give --gold" in command("gold", "--clips=clips").err
     assert "has no charts" in command("gold", "--clips=clips", "--questions=questions.json").err
