@@ -1,6 +1,5 @@
 """One clip, one dependency or the machine goes wrong: the right thing is named, and the rest goes on."""
 
-import resource
 import shutil
 import signal
 import time
@@ -154,8 +153,9 @@ def test_a_pause_longer_than_the_call_timeout_costs_no_reply(place):
 
 def test_a_low_hard_limit_on_open_files_is_blamed_on_neither_server_nor_clips(place):
     place.furnish(clips=8, questions=6)
-    limit = lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (44, 44))  # noqa: E731
     with ScriptedServer(delay=0.3) as server:
-        place.start("--base-url", server.url, "--no-canary", "--concurrency=64", preexec_fn=limit).finish(0)
+        place.start("--base-url", server.url, "--no-canary", "--concurrency=64", after="ulimit -n 44").finish(
+            0
+        )
     assert place.records(FailureRecord) == []
     assert server.peak_in_flight > 1

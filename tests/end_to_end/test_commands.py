@@ -35,9 +35,8 @@ def test_right_answers_end_in_the_gold_chart_its_ratio_and_a_score(command):
         outcome = command("run", "probe12", "--ids", "s03", "--base-url", server.url)
     assert outcome.status == 0
     ratio = f"{gold['fault_share']}:{100 - gold['fault_share']}"
-    assert ["s03", "confirmed", gold["gold_leaf"], ratio] in [
-        line.split() for line in outcome.out.splitlines()
-    ]
+    (row,) = (line.split() for line in outcome.out.splitlines() if line.startswith("s03 "))
+    assert row[-3:] == ["confirmed", gold["gold_leaf"], ratio]
     assert "sample clips" in outcome.err
     for words in ("start-up", "our queue", "Cache hits", "Most worth changing", "100"):
         assert words in outcome.out

@@ -1,7 +1,6 @@
 """Every server that the scripted one can speak as, the fields that they refuse, and replies withheld."""
 
 import json
-import resource
 
 import pytest
 
@@ -129,11 +128,9 @@ def test_the_chosen_token_alone_gives_an_answer_and_no_probabilities(place):
 
 def test_a_low_limit_on_open_files_is_raised(place):
     place.furnish(clips=8, questions=8)
-    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     with ScriptedServer(delay=1) as server:
         flags = "--base-url", server.url, "--no-canary", "--concurrency=64"
-        low = lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (40, hard))  # noqa: E731
-        place.start(*flags, preexec_fn=low).finish(0)
+        place.start(*flags, after="ulimit -Sn 40").finish(0)
     assert not place.status()["failures"]
 
 

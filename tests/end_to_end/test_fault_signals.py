@@ -1,7 +1,6 @@
 """Signals and a hostile process environment, on the real command in a process of its own."""
 
 import os
-import resource
 import shlex
 import signal
 import socket
@@ -80,8 +79,7 @@ def test_a_second_ctrl_c_hurries_and_still_cleans_up(place):
 def test_under_nohup_a_hang_up_changes_nothing(place):
     place.furnish(clips=1)
     with ScriptedServer(delay=0.3) as server:
-        ignore = lambda: signal.signal(signal.SIGHUP, signal.SIG_IGN)  # noqa: E731
-        run = place.start("--base-url", server.url, "--no-canary", preexec_fn=ignore)
+        run = place.start("--base-url", server.url, "--no-canary", after="trap '' HUP")
         run.until(lambda: server.requests)
         run.send_signal(signal.SIGHUP)
         run.finish(0)
@@ -101,8 +99,7 @@ def test_a_strategy_that_blocks_the_event_loop_cannot_ignore_a_signal(place):
 
 def test_a_full_disk_stops_the_run_cleanly_and_it_resumes(place):
     place.furnish(clips=4, questions=6)
-    limit = lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (30_000, 30_000))  # noqa: E731
-    run = place.start(place.serve_cmd(log=None), "--no-canary", "--concurrency=1", preexec_fn=limit)
+    run = place.start(place.serve_cmd(log=None), "--no-canary", "--concurrency=1", after="ulimit -f 30")
     assert "Free some space" in run.finish(3)
     assert not place.processes()
     kept = len(place.records(CallRecord))
@@ -112,16 +109,11 @@ def test_a_full_disk_stops_the_run_cleanly_and_it_resumes(place):
     assert sum("What falls" in request.question for request in server.requests) == place.items - kept
 
 
-def close_outputs():
-    os.close(1)
-    os.close(2)
-
-
 @pytest.mark.parametrize("how", ["closed", "unread"])
 def test_a_run_needs_no_one_to_read_its_output(place, how):
     place.furnish(clips=2)
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-    options = pipes if how == "unread" else {"preexec_fn": close_outputs}
+    options = pipes if how == "unread" else {"after": "exec >&- 2>&-"}
     with ScriptedServer() as server:
         run = place.start("--base-url", server.url, **options)
         if run.stdout:

@@ -97,8 +97,8 @@ def test_they_vote_and_are_asked_again_in_reverse(run, place):
 def test_a_finished_run_gains_them_for_the_price_of_their_calls(place):
     make_clips(place.folder / "clips", 2, seconds=1.0)
     with ScriptedServer() as server:
-        place.inputs = ["--clips=clips", f"--base-url={server.url}", "--no-canary"]
-        place.run("--ask-ahead=0")
+        place.inputs = ["--clips=clips", f"--base-url={server.url}"]
+        place.run("--ask-ahead=0", "--no-canary")
         (folder,) = Path("runs").iterdir()
         before, sent = read_run(folder).clips, len(server.requests)
         place.run(tags(LIGHT), "--ask-ahead=20")  # with nothing left to guess, none is asked ahead

@@ -313,6 +313,6 @@ def test_native_asyncio_cancellation_at_every_step_leaks_nothing():
 def test_nothing_slow_is_imported_before_it_is_needed():
     code = (
         "import sys, cliphive.serve.model.client, cliphive.serve.model.profiles;"
-        "print(sorted(sys.modules.keys() & {'openai', 'httpx2', 'boto3', 'PIL'}))"
+        "print(sorted(sys.modules.keys() & {'openai', 'httpx', 'boto3', 'PIL'}))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"

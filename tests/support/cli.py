@@ -29,13 +29,17 @@ _MARK = "CLIPHIVE_TEST_PLACE"
 
 
 class Started(subprocess.Popen):
-    """The command in a session of its own. Its output goes to a file, so that it never blocks."""
+    """The command in a session of its own. Its output goes to a file, so that it never blocks.
 
-    def __init__(self, arguments, log, **options):
+    ``after`` is shell text that sets its limits or signals. A ``preexec_fn`` can hang in FFmpeg's clean-up.
+    """
+
+    def __init__(self, arguments, log, after="", **options):
         self.log = log
         with log.open("wb") as file:
             streams = {"stdin": subprocess.DEVNULL, "stdout": file, "stderr": file}
             command = [sys.executable, "-m", "cliphive.runner", *map(str, arguments)]
+            command = ["bash", "-c", f'{after}; exec "$@"', "bash", *command] if after else command
             super().__init__(command, start_new_session=True, **streams | options)
 
     @property
