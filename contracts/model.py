@@ -19,6 +19,11 @@ _FILTERED = re.compile(
 """The finish reasons with which providers end a reply that they will not give."""
 
 
+def letter_in(token: str) -> str:
+    """A token, less what a model or its tokenizer may put around an option's letter."""
+    return token.strip(" \n(▁Ġ")
+
+
 class Request(Value, frozen=True):
     """The model reads ``system``, the media, ``context`` and ``text``, in that order.
 
@@ -55,7 +60,7 @@ class Reply(Value, frozen=True, omit_defaults=True):
     reasoning: str = ""
     finish_reason: str = "stop"
     logprobs: tuple[tuple[str, float], ...] = ()
-    """The likeliest first tokens."""
+    """The likeliest first tokens or, where the server can be asked for them, the options' letters."""
     refusal: str = ""
     """What the provider said in place of a reply."""
 

@@ -18,8 +18,8 @@ def _read_script(path: Path) -> dict[str, Any]:
     text = path.read_text(encoding="utf-8-sig")
     script: dict[str, Any] = tomllib.loads(text) if path.suffix == ".toml" else json.loads(text)
     script["faults"] = [Fault(**fault) for fault in script.get("faults", ())]
-    if "reply" in script:
-        script["reply"] = pkgutil.resolve_name(script["reply"])
+    for hook in script.keys() & {"reply", "probabilities"}:
+        script[hook] = pkgutil.resolve_name(script[hook])
     return script
 
 

@@ -45,6 +45,11 @@ class Handler(CheckedHandler):
             return
         try:
             self._admit()
+            if self.path == "/tokenize" and self.path in self._scripted.script.traits.routes:
+                self._scripted.gets[self.path] += 1
+                text: str = _parse(data)["prompt"]  # each character is a token
+                self._send(200, {"tokens": list(map(ord, text)), "token_strs": list(text)})
+                return
             if self.path != "/v1/chat/completions":
                 raise Refusal(404, "Not Found")
             headers = {name.lower(): value for name, value in self.headers.items()}
@@ -77,7 +82,7 @@ class Handler(CheckedHandler):
             model |= {"max_model_len": script.context} if kind.engine == "vllm" else {}
             model |= {"supported_parameters": kind.parameters} if kind.parameters else {}
             return {"object": "list", "data": [model]}
-        if self.path not in kind.routes:
+        if self.path not in kind.routes or self.path == "/tokenize":
             raise Refusal(404, "Not Found")
         if self.path == "/metrics":
             return self._scripted.metrics()

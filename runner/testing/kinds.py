@@ -35,7 +35,7 @@ class Kind:
     tells_cached: bool = True
 
 
-_VLLM = Kind(owner="vllm", engine="vllm", routes=("/health", "/metrics", "/version"))
+_VLLM = Kind(owner="vllm", engine="vllm", routes=("/health", "/metrics", "/version", "/tokenize"))
 _OPENAI = Kind(owner="system", errors="param", takes_video=False)
 _DESKTOP = Kind(takes_video=False, takes_n=False, tells_cached=False)
 _NOT_GEMINI = ("seed", "reasoning", "provider", "top_k", "chat_template_kwargs")

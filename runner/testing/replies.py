@@ -6,6 +6,7 @@ import math
 import re
 import string
 from collections import Counter
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from .received import Received
@@ -28,13 +29,19 @@ def default_reply(request: Received) -> str:
     return json.dumps({"status": "unknown", "value": None})
 
 
-def top_logprobs(reply: str, count: int) -> list[dict[str, object]]:
+def default_probabilities(reply: str) -> dict[str, float]:
     """The reply's first word at 0.9, then letters that share the rest."""
     first = (reply.split() or [""])[0]
-    tokens = [first, *(letter for letter in string.ascii_uppercase if letter != first)][:count]
+    tokens = [first, *(letter for letter in string.ascii_uppercase if letter != first)]
+    return {token: 0.1 / 2**rank if rank else 0.9 for rank, token in enumerate(tokens)}
+
+
+def top_logprobs(odds: Mapping[str, float], count: int, ids: Sequence[int] = ()) -> list[dict[str, object]]:
+    """The likeliest tokens, or the likeliest and those with these ids."""
+    ranked = sorted(odds, key=lambda token: -odds[token])
+    tokens = dict.fromkeys([ranked[0], *map(chr, ids)] if ids else ranked[:count])
     return [
-        {"token": token, "logprob": math.log(0.1 / 2**rank if rank else 0.9)}
-        for rank, token in enumerate(tokens)
+        {"token": token, "logprob": math.log(odds[token]) if odds.get(token) else -9999.0} for token in tokens
     ]
 
 

@@ -1,6 +1,6 @@
 """What a scripted server is like, and when it misbehaves."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from .kinds import KINDS, Kind
@@ -53,6 +53,8 @@ class Script:
     api_key: str | None = None
     reply: Callable[[Received], object] | None = None
     """Called for each sample. Returns text, something to send as JSON, or ``None`` for the default."""
+    probabilities: Callable[[Received], Mapping[str, float]] | None = None
+    """Called for a request with ``logprobs``. Returns the first token's; the likeliest is the reply."""
     faults: Sequence[Fault] = ()
     delay: float = 0.0
     """Seconds that every reply takes."""

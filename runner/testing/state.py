@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from .received import Received
-from .replies import default_reply, top_logprobs
+from .replies import default_probabilities, default_reply, top_logprobs
 from .script import Fault, Script
 from .simulation import Refusal, Simulation, text_tokens
 
@@ -124,6 +124,10 @@ class ServerState:
 
     def _choice(self, request: Received, index: int, fault: Fault) -> dict[str, Any]:
         reply: object = fault.text
+        odds = None
+        if reply is None and self.script.probabilities and request.body.get("logprobs"):
+            odds = self.script.probabilities(request)
+            reply = max(odds, key=odds.__getitem__)
         if reply is None and self.script.reply:
             reply = self.script.reply(dataclasses.replace(request, sample=index) if index else request)
         if reply is None:
@@ -131,7 +135,10 @@ class ServerState:
         text = reply if isinstance(reply, str) else json.dumps(reply, ensure_ascii=False)
         kind, logprobs = self.script.traits, None
         if request.body.get("logprobs") and kind.logprobs != "none":
-            top = top_logprobs(text, request.body.get("top_logprobs") or 1)
+            ids = request.body.get("logprob_token_ids", ()) if kind.engine == "vllm" else ()
+            top = top_logprobs(
+                odds or default_probabilities(text), request.body.get("top_logprobs") or 1, ids
+            )
             logprobs = {"content": [top[0] | {"top_logprobs": top if kind.logprobs == "top" else []}]}
         return {
             "index": index,

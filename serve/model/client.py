@@ -31,6 +31,7 @@ from .attachments import EncodedMedia, MediaParts, encode_file, encode_frames
 from .delivery import Courier
 from .dialects import DIALECTS, PLAIN, Dialect
 from .failures import Failures, out_of_files
+from .letters import LetterTokens
 from .memory import Claim, Reserve, allowance
 from .probes import Probes, release
 from .profiles import as_served
@@ -62,6 +63,7 @@ class ModelClient:
         self._route = Route(self._base_url)
         self._failures = Failures(self._base_url, self._api_key, endpoint.secrets)
         self._probes = Probes(self._base_url, self._api_key, self._route, self._failures)
+        self._letters = LetterTokens(lambda text: self._probes.tokenize(self._asked_model, text))
         self._courier = Courier(delivery)
         self._reserve = Reserve()
         self._transport: Transport | None = None
@@ -87,6 +89,10 @@ class ModelClient:
     @property
     def _dialect(self) -> Dialect:
         return DIALECTS.get(self._provider.name) or DIALECTS.get(self._server.kind, PLAIN)
+
+    @property
+    def _asked_model(self) -> str:
+        return self._model or next(iter(self._server.models), "")
 
     async def alive(self) -> bool:
         return await self._probes.alive()
@@ -117,6 +123,8 @@ class ModelClient:
             answer = await self._post(body, request, n, on_accepted)
             return msgspec.structs.replace(answer, sent=sent)
 
+        if request.top_logprobs and self._dialect.token_ids_field:
+            await self._letters.learn()
         try:
             if media.named and await self._may_name(media, media.named, profile):
                 return await send_once(media, media.named, send)
@@ -170,8 +178,10 @@ class ModelClient:
     def _fields(
         self, request: Request, profile: Profile, *, n: int = 1, slot: int | None = None, stream: bool = False
     ) -> dict[str, Any]:
-        model = self._model or next(iter(self._server.models), "")
-        plain = {"model": model} | bodies.sampling(request, n, stream=stream)
+        plain = {"model": self._asked_model} | bodies.sampling(request, n, stream=stream)
+        # ``top_logprobs`` stays, for a version that does not know the field and so ignores it.
+        if request.top_logprobs and (ids := self._letters.of(request.text)):
+            plain[self._dialect.token_ids_field] = ids
         return self._dialect.fields(plain, profile, slot, self._server.amended)
 
     async def _post(

@@ -33,6 +33,8 @@ class Dialect(Value, frozen=True, forbid_unknown_fields=True):
     strict: bool = False
     """It holds a reply to its schema only when told to."""
     slot_field: str = ""
+    token_ids_field: str = ""
+    """Names the tokens whose probabilities are wanted. Such a server has vLLM's ``/tokenize``."""
     max_n: int = 1
     takes_files: bool = True
 

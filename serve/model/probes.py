@@ -53,6 +53,11 @@ class _Version(msgspec.Struct):
     version: str
 
 
+class _Tokens(msgspec.Struct):
+    tokens: list[int]
+    token_strs: list[str]
+
+
 class _SlotSettings(msgspec.Struct):
     n_ctx: int | None = None
 
@@ -164,6 +169,18 @@ class Probes:
         except CallError:
             return None
 
+    async def tokenize(self, model: str, text: str) -> list[tuple[int, str]] | None:
+        """Each token's id and spelling: none if the server will not tell, and ``None`` if it cannot now."""
+        request = {"model": model, "prompt": text, "add_special_tokens": False, "return_token_strs": True}
+        try:
+            status, body = await self._get(f"{self._root}/tokenize", request)
+        except CallError:
+            return None
+        if status == 429 or status > 501:
+            return None
+        found = cast("_Tokens | None", _parsed(body, _Tokens))
+        return list(zip(found.tokens, found.token_strs, strict=False)) if found and status == 200 else []
+
     async def _health(self) -> tuple[int, bytes] | None:
         """A simple server may hang up on a route that it lacks, which is no sign of its death."""
         try:
@@ -196,12 +213,15 @@ class Probes:
             self._absent.add(path)
         return None if status in _ABSENT else (status, body)
 
-    async def _get(self, url: str) -> tuple[int, bytes]:
-        """Probes are rare, so each has a connection of its own, which no cancellation can leave stuck."""
+    async def _get(self, url: str, query: object = None) -> tuple[int, bytes]:
+        """Probes are rare, so each has a connection of its own, which no cancellation can leave stuck.
+
+        A ``query`` is posted as JSON.
+        """
         body, status = bytearray(), 200
         try:
             async with self._connection() as transport:
-                request = httpx2.Request("GET", url, headers=self._headers)
+                request = httpx2.Request("POST" if query else "GET", url, headers=self._headers, json=query)
                 response = await transport.handle_async_request(request)
                 status, unpacker = response.status_code, Unpacker(response.headers, LARGEST_RESPONSE)
                 async with reading(response.aiter_bytes()) as chunks:

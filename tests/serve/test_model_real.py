@@ -2,7 +2,6 @@
 
 import json
 import sys
-from contextlib import asynccontextmanager
 
 import anyio
 import pytest
@@ -14,26 +13,8 @@ from cliphive.serve.hosts.process import PORT, ProcessHost
 from cliphive.serve.model import open_model
 from cliphive.serve.model.tokens import frame_size, media_tokens
 
-from tests.support.model import SCHEMA, ask, find_profile, frames, with_profile
+from tests.support.model import SCHEMA, ask, described, find_profile, frames, serving, with_profile
 from tests.support.paths import TESTS
-
-
-@asynccontextmanager
-async def serving(host):
-    try:
-        await host.prepare()
-        yield await host.start()
-    finally:
-        with anyio.CancelScope(shield=True):
-            await host.stop()
-
-
-async def described(model):
-    while True:
-        try:
-            return await model.describe()
-        except CallError:
-            await anyio.sleep(0.5)
 
 
 async def prompt_tokens(model, attachment):
@@ -104,6 +85,9 @@ async def check_vllm(endpoint):
         assert votes.usage.cached_tokens >= 1024
         (reply,) = (await model.complete(ask(max_tokens=1, top_logprobs=3), evicted)).replies
         assert len(reply.logprobs) == 3
+        lettered = ask("Which?\nA. rain\nB. snow", max_tokens=1, top_logprobs=20)
+        (reply,) = (await model.complete(lettered, evicted)).replies
+        assert {"A", " A", "B", " B"} <= dict(reply.logprobs).keys() and len(reply.logprobs) < 20
         assert (await model.load()).cached_tokens > 0
 
         with pytest.raises(CallError) as caught:

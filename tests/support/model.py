@@ -5,9 +5,11 @@ import random
 from contextlib import asynccontextmanager
 from functools import partial
 
+import anyio
 from msgspec.structs import replace
 from PIL import Image
 
+from cliphive.contracts.errors import CallError
 from cliphive.contracts.hosts import Endpoint
 from cliphive.contracts.media import ClipInfo, Media, MediaSpec
 from cliphive.contracts.model import Delivery, Request
@@ -65,6 +67,24 @@ async def connect(url, profile=None, delivery=None, **endpoint):
     async with open_model(Endpoint(base_url=url, **endpoint), delivery or Delivery()) as model:
         await model.describe()
         yield with_profile(model, profile or Profile())
+
+
+@asynccontextmanager
+async def serving(host):
+    try:
+        await host.prepare()
+        yield await host.start()
+    finally:
+        with anyio.CancelScope(shield=True):
+            await host.stop()
+
+
+async def described(model):
+    while True:
+        try:
+            return await model.describe()
+        except CallError:
+            await anyio.sleep(0.5)
 
 
 def with_profile(model, profile):
