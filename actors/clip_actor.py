@@ -10,6 +10,7 @@ import msgspec
 
 from ..contracts.answers import Answer, AskedBy, ClipResult
 from ..contracts.calls import Calls
+from ..contracts.engine import Verdict
 from ..contracts.errors import (
     CallError,
     ClipError,
@@ -44,9 +45,12 @@ async def clip_actor(
     """A clip's own trouble comes back in the result. Only what stops every clip is raised."""
     answers = defaultdict[AskedBy, dict[int, Answer]](dict)
     deadline = context.clip_deadline
+    verdict: Verdict | None = None
 
     def listen(record: Record) -> None:
+        nonlocal verdict
         if isinstance(record, AnswerRecord):
+            verdict = record.after if record.after and record.after.next is None else verdict
             answers[record.answer.asked_by][record.turn] = record.answer
         if listener is not None:
             listener(record)
@@ -72,10 +76,12 @@ async def clip_actor(
             result = msgspec.structs.replace(
                 result, answers=given.get("engine", ()), tags=given.get("tag", ())
             )
+            if plan.shortlisting and verdict:  # the engine was done, and what stopped the search spares that
+                result = msgspec.structs.replace(result, verdict=verdict, lacks_shortlist=True)
             calls.append(failure)
     if (cause := calls.this_try.set_aside) and result.outcome == "failed":
         result = msgspec.structs.replace(result, outcome="set_aside", error=cause, retryable=False)
-    calls.append(end_record(result, anyio.current_time() - began))
+    calls.append(end_record(result, anyio.current_time() - began, plan.shortlist_key))
     await context.recorder.flush()
     return result
 
@@ -100,13 +106,15 @@ async def run_clip(plan: Plan, clip: ClipInfo, calls: Calls) -> ClipResult:
         raise ClipError(
             f"The strategy {plan.strategy.label} asked nothing; end it with `await clip.interview()`."
         )
-    errors = [*progress.errors, *subject.tagging.errors]
+    errors = [*progress.errors, *subject.tagging.errors, *subject.shortlist_errors]
     return ClipResult(
         clip=clip.id,
         outcome="failed" if errors else "finished",
         answers=tuple(progress.answers),
         tags=tuple(subject.tagging.answers),
-        lacks_tags=bool(errors) and not progress.errors,
+        lacks_tags=bool(subject.tagging.errors) and not progress.errors,
+        shortlist=subject.shortlist,
+        lacks_shortlist=bool(subject.shortlist_errors) and not progress.errors,
         verdict=None if progress.errors else progress.verdict,
         scene=subject.table,
         error=str(errors[0]) if errors else "",

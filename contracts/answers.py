@@ -7,6 +7,7 @@ from .base import Value
 from .engine import Verdict
 from .questions import Item, Party
 from .scene import SceneTable
+from .shortlist import Shortlist
 
 Abstention = Literal["unknown", "occluded", "off_screen", "not_applicable"]
 ABSTENTIONS: tuple[Abstention, ...] = get_args(Abstention)
@@ -22,7 +23,7 @@ Status = Literal[
     "provider_fail",
 ]
 
-AskedBy = Literal["engine", "tag"]
+AskedBy = Literal["engine", "tag", "shortlist"]
 """Who wanted an answer. With no charts, the questions file takes the engine's place."""
 
 Parse = Literal["clean", "loose", "out_of_vocabulary", "truncated", "unparseable", "withheld"]
@@ -66,7 +67,7 @@ class Answer(Value, frozen=True, omit_defaults=True):
     reason: str = ""
     """The model's reason; for ``provider_fail``, the cause."""
     votes: tuple[Reading, ...] = ()
-    """One for each sample used; empty when no call was made or none succeeded."""
+    """One for each sample or rotation used; empty when no call was made or none succeeded."""
     probabilities: dict[str, float] | None = None
     """For each option and abstention, under ``logprobs`` decoding."""
     findings: tuple[Finding, ...] = ()
@@ -111,6 +112,8 @@ class ClipResult(Value, frozen=True):
     tags: tuple[Answer, ...] = ()
     verdict: Verdict | None = None
     """``None`` when there is no engine."""
+    shortlist: Shortlist | None = None
+    """Under ``shortlist=True``. It is advice for a person, and never the verdict."""
     scene: SceneTable | None = None
     error: str = ""
     retryable: bool = False
@@ -120,3 +123,5 @@ class ClipResult(Value, frozen=True):
     """Frames that the ``chunked`` writers kept."""
     lacks_tags: bool = False
     """It is unfinished only for want of a tag, so its answers and verdict stand."""
+    lacks_shortlist: bool = False
+    """Likewise, for want of its shortlist."""

@@ -58,6 +58,9 @@ class Method(Settings, frozen=True):
     min_mass: Annotated[
         float, Meta(ge=0, le=1, description="Least probability on the options for a logprobs answer.")
     ] = 0.2
+    rotate: Annotated[
+        bool, Meta(description="Average each answer's probabilities over cyclic orders of the options.")
+    ] = False
 
     windows: Annotated[Literal["none", "auto"], Meta(description="Show each question its own window.")] = (
         "none"

@@ -12,6 +12,7 @@ from .media import ClipInfo
 from .model import Message, Purpose, Reply, ServerInfo, Usage
 from .questions import NO_TAGS, Item, Ledger, Question
 from .scene import SceneTable
+from .shortlist import Shortlist
 
 FORMAT_VERSION = 1
 
@@ -109,7 +110,7 @@ class AnswerRecord(_Record, frozen=True, tag="answer"):
 
     clip: str
     turn: int
-    """The order of whoever asked, from 0."""
+    """The order of whoever asked, from 0. A shortlist asks many at once, so its order is the ledger's."""
     answer: Answer
     before: tuple[str, ...] = ()
     """Candidate charts before the answer was submitted."""
@@ -130,11 +131,15 @@ class ClipRecord(_Record, frozen=True, tag="clip"):
     withheld: str = ""
     """The cause, if the provider withheld any of its answers."""
     lacks_tags: bool = False
+    shortlist: Shortlist | None = None
+    shortlist_key: str = ""
+    """Names the calibration that it was ranked with, or the lack of one."""
+    lacks_shortlist: bool = False
 
     @property
     def answered(self) -> bool:
-        """The ledger's questions are done with, whatever became of the tags."""
-        return self.outcome == "finished" or self.lacks_tags
+        """The ledger's questions are done with, whatever became of the tags and the shortlist."""
+        return self.outcome == "finished" or self.lacks_tags or self.lacks_shortlist
 
 
 class EventRecord(_Record, frozen=True, tag="event"):
@@ -171,6 +176,8 @@ class Manifest(Value, frozen=True):
     """Those that a clip needs to be finished. They are no part of the condition."""
     dropped_tags: tuple[Question, ...] = ()
     """Those of earlier tries, whose answers stay."""
+    shortlist_key: str = ""
+    """That of the shortlist which a clip needs to be finished; empty if it needs none."""
     gates_hash: str
     rulebook_hash: str = ""
     """Of ``rulebook.toml`` as cliphive wrote it. No other file of that name is replaced."""
@@ -187,7 +194,7 @@ class Manifest(Value, frozen=True):
         return (*self.tags.questions, *self.dropped_tags)
 
 
-def end_record(result: ClipResult, seconds: float = 0.0) -> ClipRecord:
+def end_record(result: ClipResult, seconds: float = 0.0, shortlist_key: str = "") -> ClipRecord:
     return ClipRecord(
         clip=result.clip,
         outcome=result.outcome,
@@ -199,4 +206,7 @@ def end_record(result: ClipResult, seconds: float = 0.0) -> ClipRecord:
         n_kept=result.n_kept,
         withheld=next((answer.reason for answer in (*result.answers, *result.tags) if answer.withheld), ""),
         lacks_tags=result.lacks_tags,
+        shortlist=result.shortlist,
+        shortlist_key=shortlist_key if result.shortlist else "",
+        lacks_shortlist=result.lacks_shortlist,
     )

@@ -4,6 +4,8 @@ import os
 import re
 from pathlib import Path
 
+from .shortlist import Shortlist
+
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
@@ -50,3 +52,14 @@ def dollars_spent(billed: float | None, estimated: float) -> str:
 def short_path(path: Path) -> str:
     """As the user would type it."""
     return os.path.relpath(path) if path.is_relative_to(Path.cwd()) else str(path)
+
+
+def basis(shortlist: Shortlist) -> str:
+    """Where its probabilities come from."""
+    source = {
+        "probabilities": "the model's token probabilities",
+        "votes": "the shares of votes",
+        "answers": "single answers and a fixed error rate",
+        None: "no evidence",
+    }[shortlist.source]
+    return f"{source}, {'calibrated' if shortlist.calibrated else 'not calibrated'}"

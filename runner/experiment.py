@@ -80,6 +80,8 @@ class Experiment(Method, frozen=True):
     decoding: Annotated[Decoding, _help("How a reply is constrained.")] | None = None
     temperature: Annotated[float, _help("Sampling temperature.", ge=0, le=2)] | None = None
     max_tokens: Annotated[int, _help("Longest reply.", ge=1)] | None = None
+    shortlist: Annotated[bool, _help("Also rank each clip's charts by probability.")] = False
+    calibration: Annotated[str, _help("Rank them with this file, from cliphive calibrate.")] | None = None
 
     shards: Annotated[int, _help("Processes that share the server.", ge=1, le=256)] = 1
     shard: Annotated[str, _help("Run one slice of the clips, as I/N, counting from 0.")] | None = None
@@ -205,7 +207,7 @@ def find_experiment(source: str) -> Path:
 
 
 _AXES = {"model": "models", "strategy": "strategies", "prompts": "prompts"}
-_PATHS = ("clips", "questions", "tags", "gold", "reuse", "stage0_from", "control", "rules")
+_PATHS = ("clips", "questions", "tags", "gold", "reuse", "stage0_from", "control", "rules", "calibration")
 _ASK_FOR_MORE = {
     *("clips", "profile", "strategy", "windows", "fps", "send_file"),
     *("stage0_only", "stage0_from", "swap_check", "rules"),

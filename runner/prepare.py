@@ -5,6 +5,7 @@ import os
 from collections.abc import AsyncGenerator, Callable, Collection, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from types import ModuleType
 from typing import TypeVar
@@ -13,12 +14,14 @@ import anyio
 import msgspec
 
 from ..actors.method.clip import StrategyFunction
-from ..actors.method.plan import Plan, Strategy
+from ..actors.method.condition import condition_of
+from ..actors.method.plan import Plan, Shortlisting, Strategy
 from ..actors.method.planning import build_plan
 from ..actors.method.prompts import Templates, read_templates
 from ..actors.method.rules import Rules, load_rules
 from ..actors.method.strategies import load_strategy, strategy_of
 from ..contracts.base import digest
+from ..contracts.condition import Condition
 from ..contracts.engine import Engine
 from ..contracts.errors import SetupError
 from ..contracts.gold import Columns, Gold
@@ -29,11 +32,13 @@ from ..contracts.profile import Profile
 from ..contracts.questions import NO_TAGS, Ledger
 from ..contracts.records import Manifest
 from ..contracts.scene import SceneTable
+from ..contracts.shortlist import Calibration
 from ..serve.files import read_bytes, read_text, reading_once
 from ..serve.model.profiles import as_served, check_profile, choose_profile, load_profiles, profile_overrides
 from .experiment import Experiment
 from .folder.read import MANIFEST, read_run
 from .inputs import Known, find_clips, load_columns, load_gold, load_questions, load_tags
+from .inputs.calibration import check_calibration, load_calibration
 from .inputs.engines import SAMPLE_RULEBOOK, has_sample_questions, is_rulebook, open_engine, rulebook_path
 from .servers import known_model, launch_flags
 
@@ -77,6 +82,8 @@ class Inputs:
     scenes: Scenes | None
     rules: Rules
     strategy: Strategy
+    calibration: Calibration | None = None
+    shortlisting: Shortlisting | None = None
     model: str | None
     """``None`` when only the server can tell."""
     profiles: list[Profile]
@@ -177,6 +184,8 @@ def load_inputs(
             templates[variant] = read_templates(variant, experiment.language, read_text)
         except SetupError as error:
             templates[variant] = error
+    calibration = load_calibration(Path(experiment.calibration)) if experiment.calibration else None
+    wants_shortlist = experiment.shortlist or calibration is not None
     return Inputs(
         experiment=experiment,
         files=files,
@@ -189,11 +198,30 @@ def load_inputs(
             if strategy
             else load_strategy(experiment.strategy, read_text, files.modules)
         ),
+        calibration=calibration,
+        shortlisting=_shortlisting(experiment, questions, calibration) if wants_shortlist else None,
         model=model,
         profiles=profiles,
         templates=templates,
         launch_flags={profile.name: launch_flags(experiment, profile) for profile in profiles},
     )
+
+
+def _shortlisting(
+    experiment: Experiment, questions: Questions, calibration: Calibration | None
+) -> Shortlisting:
+    from ..actors.method.shortlist import Shortlister
+
+    flag = "--shortlist" if experiment.shortlist else "--calibration"
+    if (engine := questions.engine) is None:
+        raise SetupError(
+            f"{flag} ranks an engine's charts, and {experiment.questions} has none. "
+            "Give a rulebook or --engine, or leave it out."
+        )
+    if experiment.stage0_only:
+        raise SetupError(f"{flag} needs answers, and --stage0-only asks for none. Give only one.")
+    rank = partial(Shortlister(questions.ledger).rank_live, engine, calibration=calibration)
+    return Shortlisting(rank, key=digest(calibration)[:12])
 
 
 def profiles_of(experiment: Experiment, model: str | None) -> list[Profile]:
@@ -209,6 +237,8 @@ def profiles_of(experiment: Experiment, model: str | None) -> list[Profile]:
         needed: dict[str, object] = {"temperature": profile.vote_temperature} if experiment.n > 1 else {}
         if profile.decoding == "logprobs" and (experiment.n > 1 or experiment.monitor_rate):
             needed["decoding"] = "schema"
+        if experiment.rotate:
+            needed["decoding"] = "logprobs"
         return msgspec.structs.replace(profile, **needed | overrides)
 
     return [overridden(profile) for profile in load_profiles(model, experiment.profile)]
@@ -290,12 +320,27 @@ def make_plan(inputs: Inputs, model: str | None = None, server: ServerInfo | Non
     amended = sorted(server.amended.items())
     axes["renamed_fields"] = ", ".join(f"{name} to {new}" for name, new in amended if new) or None
     axes["dropped_fields"] = ", ".join(name for name, new in amended if not new) or None
-    return dataclasses.replace(
+    plan = dataclasses.replace(
         inputs.plans[key],
+        shortlisting=inputs.shortlisting,
         model=model,
         served_model=server.answers_as or model,
         server_axes={axis: value for axis, value in axes.items() if value is not None},
     )
+    if inputs.calibration:
+        known = _known_axes(plan, inputs.calibration, has_spoken=bool(server.models))
+        check_calibration(inputs.calibration, known, experiment.calibration or "")
+    return plan
+
+
+def _known_axes(plan: Plan, calibration: Calibration, *, has_spoken: bool) -> Condition:
+    """The plan's condition, less what only the server can settle."""
+    condition = condition_of(plan)
+    if plan.model is None and not has_spoken:  # then its profile, and so its prompts, are unknown too
+        return {"ledger": condition["ledger"]}
+    if not has_spoken and str(calibration.condition.get("model")).startswith(plan.model or ""):
+        del condition["model"]  # it may answer under a longer name, such as one with a date
+    return condition
 
 
 def expected_plan(inputs: Inputs, earlier: Manifest | None) -> Plan:

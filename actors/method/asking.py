@@ -1,6 +1,6 @@
 """One item's way through the model: samples, votes, and the checks that take calls of their own."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 
@@ -10,17 +10,37 @@ from msgspec.structs import replace
 from ...contracts.answers import Answer, Reading
 from ...contracts.base import digest
 from ...contracts.calls import Calls
-from ...contracts.errors import CallError
+from ...contracts.errors import CallError, ClipError
 from ...contracts.media import ClipInfo, MediaSpec
-from ...contracts.model import Purpose
+from ...contracts.model import Purpose, Request
 from ...contracts.questions import Item, Question
 from ...contracts.records import EventRecord
 from ..tasks import open_nursery
-from .parse_answer import read_answer
+from .orders import Order, Read, as_given, averaged, reversal, rotations
 from .parse_text import repetition
 from .plan import Plan, View
 from .validation import Draft, about_counterpart
 from .votes import samples_needed, tally
+
+
+@dataclass(frozen=True)
+class _Reader:
+    """Draws samples of one item, with its options in any order."""
+
+    calls: Calls
+    request: Callable[[Question], Request]
+    media: MediaSpec | None
+    min_mass: float
+    repeats: list[float] = field(default_factory=list[float])
+    """How much each reply so far repeats itself."""
+
+    async def __call__(self, order: Order, samples: range) -> list[Read]:
+        request, reads = self.request(order.shown), list[Read]()
+        for call in await self.calls.sample(request, self.media, samples):
+            reading, odds = order.read(call.reply, lettered=request.top_logprobs > 0, min_mass=self.min_mass)
+            reads.append((replace(reading, call=call.key), odds))
+            self.repeats.append(repetition(f"{call.reply.reasoning}\n{call.reply.text}"))
+        return reads
 
 
 @dataclass(frozen=True)
@@ -48,6 +68,11 @@ class Asker:
             return None
         return Answer(question=item.question, party=item.party, status=status, reason="No video shows this.")
 
+    def first_calls(self, item: Item) -> int:
+        """The samples that an item sends at once."""
+        method = self.plan.method
+        return len(self.questions[item.question].options) if method.rotate else samples_needed((), method)
+
     async def draft(
         self, item: Item, view: View, earlier: Sequence[Answer] = (), *, ahead: bool = False
     ) -> Draft:
@@ -68,30 +93,67 @@ class Asker:
         ahead: bool = False,
         purpose: Purpose = "predicate",
     ) -> Draft:
-        plan, method = self.plan, self.plan.method
-        question = self.questions[item.question]
-        if purpose == "order_check":
-            question = replace(question, options=question.options[::-1])
-        media, context = self._shown(question, view)
-        history = [(self.questions[answer.question], answer) for answer in earlier]
-        request = plan.question_request(self.clip, question, item, context, history, purpose)
-        request = replace(request, ahead=ahead)
-
-        readings: list[Reading] = []
-        probabilities, repeats = None, list[float]()
-        while more := samples_needed(readings, method):
-            for call in await self.calls.sample(request, media, range(len(readings), len(readings) + more)):
-                reading, probabilities = read_answer(
-                    call.reply, question, lettered=request.top_logprobs > 0, min_mass=method.min_mass
-                )
-                readings.append(replace(reading, call=call.key))
-                repeats.append(repetition(f"{call.reply.reasoning}\n{call.reply.text}"))
+        method, question = self.plan.method, self.questions[item.question]
+        read = self._reader(item, view, earlier, purpose, ahead)
+        if method.rotate:
+            answer = averaged(item, question, await self._read_each(rotations(question), read))
+        else:
+            order = reversal(question) if purpose == "order_check" else as_given(question)
+            readings, probabilities = list[Reading](), None
+            while more := samples_needed(readings, method):
+                for reading, odds in await read(order, range(len(readings), len(readings) + more)):
+                    readings.append(reading)
+                    probabilities = odds
+            answer = replace(tally(item, readings, method), probabilities=probabilities)
+        media = read.media
         windowed = media is not None and media.window not in ("whole", "kept")
         return Draft(
-            answer=replace(tally(item, readings, method), probabilities=probabilities),
+            answer=answer,
             shown=(media.times[0], media.times[-1]) if media and windowed else (0.0, self.clip.duration),
-            repetition=sum(repeats) / len(repeats),
+            repetition=sum(read.repeats) / len(read.repeats),
         )
+
+    async def finish_votes(self, view: View, answer: Answer, earlier: Sequence[Answer]) -> Answer:
+        """With the samples that were spared once it was settled. They cannot change its value."""
+        rest = range(len(answer.votes), self.plan.method.n)
+        if not (answer.votes and rest) or answer.demoted_from or answer.withheld:
+            return answer
+        read = self._reader(answer.item, view, earlier, "predicate", False)
+        async with self._turn if self.plan.profile.one_at_a_time else nullcontext():
+            reads = await read(as_given(self.questions[answer.question]), rest)
+        return replace(answer, votes=(*answer.votes, *(reading for reading, _ in reads)))
+
+    def _reader(
+        self, item: Item, view: View, earlier: Sequence[Answer], purpose: Purpose, ahead: bool
+    ) -> _Reader:
+        media, context = self._shown(self.questions[item.question], view)
+        history = [(self.questions[answer.question], answer) for answer in earlier]
+
+        def request(question: Question) -> Request:
+            made = self.plan.question_request(self.clip, question, item, context, history, purpose)
+            return replace(made, ahead=ahead)
+
+        return _Reader(self.calls, request, media, self.plan.method.min_mass)
+
+    async def _read_each(self, orders: Sequence[Order], read: _Reader) -> list[Read]:
+        reads: dict[int, Read] = {}
+        errors: list[ClipError] = []
+
+        async def read_one(place: int) -> None:
+            try:
+                (reads[place],) = await read(orders[place], range(1))
+            except ClipError as error:  # raised last, so that it wastes no other order's reply
+                errors.append(error)
+
+        async with open_nursery() as nursery:
+            for place in range(len(orders)):
+                if not self.plan.profile.one_at_a_time:
+                    nursery.start_soon(read_one, place)
+                elif not errors:
+                    await read_one(place)
+        if errors:
+            raise errors[0]
+        return [reads[place] for place in range(len(orders))]
 
     async def check_swap(self, view: View, answers: Sequence[Answer]) -> None:
         """Ask again about the counterpart, with a table that names another entity as the counterpart.

@@ -11,9 +11,11 @@ from ...contracts.model import Reply
 from ...contracts.questions import Item, Question
 from ...contracts.records import SCENE_REFUSED, EventRecord, SceneRecord
 from ...contracts.scene import SceneTable
+from ...contracts.shortlist import Shortlist
 from ..tasks import open_nursery
 from . import validation
 from .asking import Asker
+from .further import Further
 from .interview import Interview
 from .parse_scene import read_scene
 from .plan import Plan, View
@@ -40,6 +42,8 @@ class Clip:
         self._asker = Asker(plan, info, calls, self.questions | self.tags)
         self.progress = Interview(dataclasses.replace(self._asker, questions=self.questions))
         self.tagging = Interview(dataclasses.replace(self._asker, questions=self.tags), "tag")
+        self.shortlist: Shortlist | None = None
+        self.shortlist_errors: list[ClipError] = []
 
     async def scene(self) -> SceneTable | None:
         """Stage 0: the scene table, or ``None`` when the model gave no usable one."""
@@ -63,6 +67,7 @@ class Clip:
         The model sees the frames at ``times`` (by default the clip, or the question's window), the
         table and the notes. ``validate`` applies Stage 2. ``ask`` answers an item your own way.
         Tags are asked meanwhile on the same frames, table and notes, unless ``ask_tag`` answers them.
+        A shortlist's further items follow, and are answered as the engine's were.
         """
         if self.progress.begun:
             raise ClipError("A strategy may call clip.interview() only once: no answer is asked twice.")
@@ -85,9 +90,18 @@ class Clip:
         def check_tag(draft: Draft, _earlier: Sequence[Answer]) -> Answer:
             return validation.check_order(draft, self.plan.rules)
 
+        async def finish(answer: Answer, earlier: Sequence[Answer]) -> Answer:
+            return answer if ask else await self._asker.finish_votes(view, answer, earlier)
+
+        async def rank() -> None:
+            if self.plan.shortlisting:
+                further = Further(self._asker, self.progress, draft, check, finish)
+                shortlist = await self.plan.shortlisting.rank(further.answer)
+                self.shortlist, self.shortlist_errors = None if further.errors else shortlist, further.errors
+
         async with open_nursery() as nursery:
             await self.tagging.start_all(nursery, draft_tag, check_tag)
-            await self.progress.run(draft, check)
+            await self.progress.run(draft, check, then=rank)
         if self.plan.method.swap_check and not self.progress.errors:
             await self._asker.check_swap(view, self.progress.answers)
         return tuple(self.progress.answers)

@@ -51,6 +51,8 @@ def condition_of(plan: Plan, clips: Collection[ClipInfo] = ()) -> dict[str, Any]
         axes["context"] = profile.context
     if method.windows == "none":  # the jolt is then only recorded
         del axes["contact"]
+    if not method.rotate:
+        del axes["rotate"]
     idle = {*_DECIDE_NOTHING, *_without_effect(plan)}
     return msgspec.json.decode(msgspec.json.encode({a: v for a, v in axes.items() if a not in idle}))
 
@@ -62,6 +64,7 @@ def _without_effect(plan: Plan) -> dict[str, str]:
         (profile.video != "full", f"under --video {profile.video}", "fps"),
         (method.n == 1, "without --n", "vote"),
         (profile.decoding != "logprobs", "without --decoding logprobs", "min_mass"),
+        (method.rotate, "under --rotate, which takes its place", "order_check"),
         (
             method.windows == "none",
             "without --windows auto",
@@ -84,7 +87,7 @@ def _without_effect(plan: Plan) -> dict[str, str]:
         (
             method.stage0_only,
             "under --stage0-only",
-            "vote history definitions non_vision min_mass order_check swap_check",
+            "vote history definitions non_vision min_mass rotate order_check swap_check",
         ),
     ]
     return {name: reason for applies, reason, names in reasons if applies for name in names.split()}
@@ -117,6 +120,7 @@ def label(plan: Plan) -> str:
         f"{method.history}_{method.definitions}_R{method.n}": True,
         method.vote: method.n > 1,
         f"{plan.prompts.label}_{method.language}_{plan.profile.decoding}": True,
+        "rotate": method.rotate,
         f"{method.frame_side}px": method.frame_side is not None,
         f"camera-{method.camera}": method.camera is not None,
         "jolt-windows" if method.contact == "jolt" else "windows": method.windows == "auto",

@@ -20,7 +20,6 @@ from ...contracts.records import AnswerRecord
 from ..tasks import open_nursery
 from .asking import Asker
 from .validation import Draft
-from .votes import samples_needed
 
 Drafter = Callable[[Item, Sequence[Answer], bool], Awaitable[Draft]]
 """Takes the item, the answers submitted so far, and whether the engine has yet to ask for it."""
@@ -53,21 +52,27 @@ class Interview:
     @property
     def unused_calls(self) -> int:
         """Samples asked ahead in vain. An item that failed or was cancelled counts its first request's."""
-        first = samples_needed((), self._method)
-        outcomes = [pending.outcome for pending in self._pending.values()]
-        return sum(each.calls if isinstance(each, Draft) else first for each in outcomes)
+        return sum(
+            pending.outcome.calls if isinstance(pending.outcome, Draft) else self._asker.first_calls(item)
+            for item, pending in self._pending.items()
+        )
 
-    async def run(self, draft: Drafter, check: Checker) -> None:
+    async def run(
+        self, draft: Drafter, check: Checker, then: Callable[[], Awaitable[None]] | None = None
+    ) -> None:
+        """``then`` follows an engine's verdict, while the calls that were asked ahead are still under way."""
         self.begun = True
         if (engine := self._engine) is not None:
             async with open_nursery() as nursery:
                 await self._follow(engine, nursery, draft, check)
+                if then and not self.errors:
+                    await then()
                 nursery.cancel_scope.cancel()
         elif self._method.history == "A0":
             await self._ask_all(draft, check)
         else:
             # Each prompt shows the answers before it, so nothing can follow a failure.
-            for item in self._items():
+            for item in self.items():
                 if not self.errors:
                     self.answers.append(check(await self._needed(item, draft), self.answers))
                     await self._record(len(self.answers) - 1, self.answers[-1])
@@ -77,19 +82,23 @@ class Interview:
         if self._asker.questions:
             await nursery.start(self._ask_all, draft, check)
 
+    async def asked_ahead(self, item: Item) -> Draft | None:
+        """The draft of an item that the engine never wanted, if there is one. It then counts as used."""
+        return await self._collect(item, (), False) if item in self._pending else None
+
     async def leave_gaps(self, error: ClipError) -> None:
         """A call failed before any question. Show the items that would have come first as failed."""
         engine = self._engine
         # Only what a resume is sure to ask may be marked, or the mark would stand for ever.
-        items = self._items() if engine is None else filter(None, [(await engine.evaluate([])).next])
+        items = self.items() if engine is None else filter(None, [(await engine.evaluate([])).next])
         for turn, item in enumerate(items):
-            self.answers.append(self._marked(_failed(item, error)))
+            self.answers.append(self._marked(failed(item, error)))
             await self._record(turn, self.answers[-1])
 
     def _marked(self, answer: Answer) -> Answer:
         return replace(answer, asked_by=self._asked_by)
 
-    def _items(self) -> list[Item]:
+    def items(self) -> list[Item]:
         return [item for question in self._asker.questions.values() for item in question.items]
 
     async def _ask_all(
@@ -104,7 +113,7 @@ class Interview:
             await self._record(turn, check(drafts[turn], ()))
 
         async with open_nursery() as nursery:
-            for turn, item in enumerate(self._items()):
+            for turn, item in enumerate(self.items()):
                 await nursery.start(ask, turn, item)
             task_status.started()
         for turn in sorted(drafts):
@@ -158,7 +167,7 @@ class Interview:
             return dict.fromkeys(eager, False)
         taken.update(eager)
         starting = len(eager) + (wanted not in self._pending)
-        room = self._asker.calls.spare() // samples_needed((), self._method) - starting
+        room = self._asker.calls.spare() // self._asker.first_calls(wanted) - starting
         at_risk = sum(pending.guessed for item, pending in self._pending.items() if item != wanted)
         likely = fresh(verdict.likely)[: max(0, min(room, self._method.ask_ahead - at_risk))]
         return dict.fromkeys(eager, False) | dict.fromkeys(likely, True)
@@ -198,7 +207,7 @@ class Interview:
             raise
         except ClipError as error:
             self.errors.append(error)
-            return Draft(answer=_failed(item, error))
+            return Draft(answer=failed(item, error))
 
     async def _record(
         self, turn: int, answer: Answer, before: tuple[str, ...] = (), after: Verdict | None = None
@@ -209,5 +218,5 @@ class Interview:
         )
 
 
-def _failed(item: Item, error: ClipError) -> Answer:
+def failed(item: Item, error: ClipError) -> Answer:
     return Answer(question=item.question, party=item.party, status="provider_fail", reason=str(error))

@@ -10,7 +10,7 @@ from string import ascii_uppercase
 from msgspec.structs import replace
 
 from ...contracts.answers import ABSTENTIONS, Abstention, Parse, Reading, Span
-from ...contracts.model import Reply
+from ...contracts.model import Reply, letter_in
 from ...contracts.questions import Option, Question
 from ...serve.names import index_cache
 from .parse_text import Body, Fields, as_fields, as_number, as_text, body_of, objects
@@ -78,7 +78,7 @@ def read_answer(
     names = {letter: name for name, letter in letters(question).items()}
     mass = dict.fromkeys(names.values(), 0.0)
     for token, logprob in reply.logprobs:
-        if (name := names.get(token.strip(" \n(▁Ġ"))) and not math.isnan(logprob):
+        if (name := names.get(letter_in(token))) and not math.isnan(logprob):
             mass[name] += math.exp(min(logprob, 0.0))
     if not reply.logprobs:
         # The server ignores the request for probabilities; the letter itself is still an answer.
@@ -87,9 +87,14 @@ def read_answer(
     total = sum(mass.values())
     if total == 0 or total < min_mass:
         return _UNPARSEABLE, None
-    best = [name for name, share in mass.items() if share == max(mass.values())]
-    reading = _choice(best[0], question, "clean") if len(best) == 1 else _abstain("unknown", "clean")
-    return reading, {name: share / total for name, share in mass.items()}
+    return likeliest(mass, question), {name: share / total for name, share in mass.items()}
+
+
+def likeliest(shares: dict[str, float], question: Question) -> Reading:
+    """A tie is ``unknown``."""
+    top = max(shares.values())
+    best = [name for name, share in shares.items() if math.isclose(share, top)]
+    return _choice(best[0], question, "clean") if len(best) == 1 else _abstain("unknown", "clean")
 
 
 def choices(question: Question) -> list[str]:

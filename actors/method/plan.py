@@ -19,6 +19,7 @@ from ...contracts.model import Purpose, Request
 from ...contracts.profile import Profile
 from ...contracts.questions import NO_TAGS, Item, Ledger, Question
 from ...contracts.scene import SceneTable
+from ...contracts.shortlist import Shortlist
 from ...serve.model.tokens import media_tokens, text_tokens
 from ...serve.video.sampling import parse_form
 from .parse_answer import choices, letters
@@ -65,6 +66,16 @@ class Strategy:
     """Tells apart the strategies that share a source."""
 
 
+@dataclass(frozen=True)
+class Shortlisting:
+    """The search for each clip's shortlist, bound to an engine and a calibration."""
+
+    rank: Callable[[Callable[[Item], Awaitable[Answer | None]]], Awaitable[Shortlist]]
+    """Takes the way to get an item's answer."""
+    key: str
+    """Differs when the same answers would be ranked otherwise."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Plan:
     """A method bound to a model. It holds no state, so one plan serves every clip."""
@@ -75,6 +86,8 @@ class Plan:
     tags: Ledger = NO_TAGS
     """Asked beside the ledger's questions. They must change no other call."""
     engine: Engine | None
+    shortlisting: Shortlisting | None = None
+    """Like tags, it is no part of the condition."""
     strategy: Strategy
     prompts: Prompts
     system: str
@@ -98,7 +111,13 @@ class Plan:
         return digest(self.model, self.profile.deciding())
 
     @property
+    def shortlist_key(self) -> str:
+        return self.shortlisting.key if self.shortlisting else ""
+
+    @property
     def order_check(self) -> float:
+        if self.method.rotate:  # one order alone has the very liking that the average is rid of
+            return 0.0
         return self.profile.order_check if self.method.order_check is None else self.method.order_check
 
     @property

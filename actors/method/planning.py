@@ -114,9 +114,11 @@ def _refuse_conflicts(
         f"--n {method.n} at temperature 0 would buy one reply {method.n} times: raise --temperature.": (
             method.n > 1 and profile.temperature == 0
         ),
+        "--rotate averages the probabilities of one token: leave out --n, --monitor-rate and any "
+        "--decoding but logprobs.": method.rotate and (not logprobs or method.n > 1 or method.monitor_rate),
         "--decoding logprobs takes the place of votes: leave out --n.": logprobs and method.n > 1,
         f"Question {crowded} has more than {TOP_LOGPROBS} options and abstentions, which is more than "
-        "servers give probabilities for: use --decoding schema.": logprobs and crowded,
+        "servers give probabilities for: use --decoding schema, without --rotate.": logprobs and crowded,
         f"Question {empty} has no values to choose from: give it some.": empty,
         "--monitor-rate leaves some calls unconstrained, so it needs --decoding schema.": (
             method.monitor_rate > 0 and profile.decoding != "schema"

@@ -172,9 +172,10 @@ class BatchLoop:
             run = runs.popleft()
             async with self.display.watching(run):
                 # With nothing to ask, the folder must still learn of unreadable files that came or went,
-                # and of tags that were dropped.
-                old = run.manifest
-                if run.clips.unreadable or (old and (old.unreadable or old.tags != run.plan.tags)):
+                # and of tags or a shortlist that were dropped.
+                old, extras = run.manifest, (run.plan.tags, run.plan.shortlist_key)
+                is_stale = old and (old.unreadable or (old.tags, old.shortlist_key) != extras)
+                if run.clips.unreadable or is_stale:
                     rulebook = run.inputs.questions.rulebook
                     await run_blocking(
                         update_manifest, run.folder, run.experiment, run.plan, run.clips, rulebook

@@ -127,7 +127,7 @@ async def plan_run(inputs: Inputs, label: str, clips: ClipList) -> Run:
         if engine is not None:
             await _check_same_verdicts(stored, engine)
         await run_blocking(answered.check_same, folder, plan, clips.readable)
-        finished = {c.id for c in stored.clips.values() if c.answered and not c.missing_tags(plan.tags)}
+        finished = {c.id for c in stored.clips.values() if c.has_all(plan.tags, plan.shortlist_key)}
         todo = sorted(
             (clip for clip in todo if clip.id not in finished),
             key=lambda clip: failures[clip.id] + losses[clip.id],

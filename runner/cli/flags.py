@@ -24,7 +24,7 @@ _METAVARS: dict[object, str] = {
     "base_url": "URL",
     "serve_cmd": "CMD",
     "shard": "I/N",
-    **dict.fromkeys(("clips", "questions", "tags", "gold", "rules", "stage0_from"), "PATH"),
+    **dict.fromkeys(("clips", "questions", "tags", "gold", "rules", "stage0_from", "calibration"), "PATH"),
     **dict.fromkeys(("out", "reuse", "control"), "RUN"),
     **dict.fromkeys(("ids", "dense_questions", "sharp_questions"), "LIST"),
 }

@@ -12,7 +12,8 @@ from rich.text import Text
 
 from ...contracts.gold import Gold
 from ...contracts.questions import Item
-from ...contracts.words import amount, counted, dollars_spent, duration, item_name, plain, short_path
+from ...contracts.shortlist import Shortlist
+from ...contracts.words import amount, basis, counted, dollars_spent, duration, item_name, plain, short_path
 from ..batch.runs import Batch, Run
 from ..canary.checks import Check
 from ..canary.run import CanaryReport
@@ -21,6 +22,7 @@ from ..folder.totals import Timing
 
 MOST_ROWS = 100
 _MOST_TAGS = 4
+_PLACES = ("first", "second", "third")
 _STYLES = {"ok": "green", "warning": "yellow", "failed": "bold red", "not checked": "dim"}
 
 
@@ -55,6 +57,8 @@ def verdicts(run: Run) -> Iterator[RenderableType]:
         if len(clips) > MOST_ROWS:
             states = Counter(_state(clip) for clip in clips)
             yield Text("In all: " + ", ".join(f"{count} {state}" for state, count in states.most_common()))
+    if ranked := {clip.id: clip.shortlist for clip in clips if clip.shortlist}:
+        yield from _shortlists(ranked)
     finished = sum(clip.finished for clip in clips)
     yield Text(f"{finished} of {counted(len(clips), 'clip')} finished.", style="bold")
     causes: dict[str, list[str]] = {}
@@ -114,6 +118,27 @@ def _row(clip: StoredClip, tags: list[Item]) -> list[str]:
         (verdict and verdict.chart) or "",
         f"{verdict.ratio[0]}:{verdict.ratio[1]}" if verdict and verdict.ratio else "",
     ]
+
+
+def _shortlists(ranked: dict[str, Shortlist]) -> Iterator[RenderableType]:
+    """A table of their own, so that none is taken for a verdict."""
+    table = Table("clip", *_PLACES, "out of scope", box=None, pad_edge=False)
+    for column in table.columns:
+        column.overflow = "fold"
+    for clip, shortlist in list(ranked.items())[:MOST_ROWS]:
+        charts = [
+            f"{each.probability:4.0%} {each.chart}"
+            + (f" {each.ratio[0]}:{each.ratio[1]}" if each.ratio else "")
+            for each in shortlist.charts
+        ]
+        cells = [clip, *[*charts, *"-" * len(_PLACES)][: len(_PLACES)], f"{shortlist.out_of_scope:4.0%}"]
+        table.add_row(*(Text(plain(cell)) for cell in cells))
+    sources = dict.fromkeys(basis(each) for each in ranked.values() if each.source)
+    yield Text()
+    yield Text("Shortlist: the likeliest charts, for a person to check. These are not verdicts.")
+    yield table
+    yield Text(f"Ranked from {'; '.join(sources)}." if sources else "No answer favoured any value.")
+    yield Text()
 
 
 def time_spent(timing: Timing, seconds: float, run: Run) -> Iterator[str]:

@@ -188,6 +188,7 @@ def update_manifest(
             ledger=ledger,
             tags=plan.tags,
             dropped_tags=tuple(t for t in (old.all_tags if old else ()) if (t.clip, t.id) not in tags),
+            shortlist_key=plan.shortlist_key,
             gates_hash=digest(experiment.gates),
             rulebook_hash=update_rulebook(run, old, rulebook, ledger),
             server=server or (old.server if old else ServerInfo()),

@@ -26,6 +26,7 @@ from ...contracts.records import (
     Record,
     SceneRecord,
 )
+from ...contracts.shortlist import Shortlist
 from ...serve.files import read_from_disk
 from .money import Money
 
@@ -63,7 +64,7 @@ class StoredClip:
 
     @property
     def answered(self) -> bool:
-        """Finished, or lacking only tags. Either way its verdict stands."""
+        """Finished, or lacking only tags or its shortlist. Either way its verdict stands."""
         return self.end is not None and self.end.answered
 
     @property
@@ -80,6 +81,30 @@ class StoredClip:
         records = sorted(self.beside.values(), key=lambda record: record.turn)
         return [record.answer for record in records if record.answer.asked_by == "tag"]
 
+    @property
+    def further(self) -> list[Answer]:
+        """The shortlist's answers to items that the engine did not ask."""
+        return [answer for answer in self._of_shortlist() if answer.item not in self.latest]
+
+    @property
+    def fullest(self) -> dict[Item, Answer]:
+        """What a shortlist rests on: the engine's answers, with any votes that it added, and its own."""
+        own = (answer for answer in self._of_shortlist() if answer.is_final)
+        return {answer.item: answer for answer in (*self.answers, *own)}
+
+    @property
+    def shortlist(self) -> Shortlist | None:
+        return self.end.shortlist if self.end else None
+
+    def _of_shortlist(self) -> list[Answer]:
+        records = sorted(self.beside.values(), key=lambda record: record.turn)
+        return [record.answer for record in records if record.answer.asked_by == "shortlist"]
+
+    def has_all(self, tags: Ledger, shortlist_key: str) -> bool:
+        """Whether a run that wants these has nothing left to do for the clip."""
+        is_ranked = self.end is not None and shortlist_key in ("", self.end.shortlist_key)
+        return self.answered and is_ranked and not self.missing_tags(tags)
+
     def missing_tags(self, tags: Ledger) -> list[Item]:
         have = {answer.item for answer in self.tags if answer.is_final}
         return [item for tag in tags.for_clip(self.id).values() for item in tag.items if item not in have]
@@ -92,23 +117,34 @@ class StoredClip:
 
     def add_end(self, record: ClipRecord) -> None:
         first, last = sorted((self.end or record, record), key=_end_rank)
-        if first.answered:  # the later try only replayed it, to add tags
+        if first.answered:  # the later try only replayed it, to add tags or a shortlist
             seconds, unused = max(first.seconds, last.seconds), max(first.unused_calls, last.unused_calls)
             last = replace(last, seconds=seconds, unused_calls=unused)
+            if last.shortlist is None:
+                last = replace(last, shortlist=first.shortlist, shortlist_key=first.shortlist_key)
         self.end = last
 
-    def settle(self, tags: Ledger) -> None:
-        """Once every record is in. Tags may have been added or dropped since the clip ended."""
+    def settle(self, tags: Ledger, shortlist_key: str = "") -> None:
+        """Once every record is in. Tags or a shortlist may have been added or dropped since it ended."""
         if self.end is None or not self.end.answered:
             return
         # An item that once failed, and that nobody then asked for, is no gap.
-        missing = self.missing_tags(tags)
+        missing, unranked = self.missing_tags(tags), shortlist_key not in ("", self.end.shortlist_key)
         self.latest = {item: r for item, r in self.latest.items() if r.answer.is_final}
-        self.beside = {item: r for item, r in self.beside.items() if r.answer.is_final or item in missing}
+        self.beside = {
+            item: r
+            for item, r in self.beside.items()
+            if r.answer.is_final or item in missing or (unranked and r.answer.asked_by == "shortlist")
+        }
         causes = [self.beside[item].answer.reason for item in missing if item in self.beside]
         causes += [f"Its tag {item.question} is not answered yet." for item in missing]
-        outcome, error = ("failed", causes[0]) if missing else ("finished", "")
-        self.end = replace(self.end, outcome=outcome, error=error, lacks_tags=bool(missing))
+        if unranked:
+            causes.append(self.end.error if self.end.lacks_shortlist else "Its shortlist is not made yet.")
+            self.end = replace(self.end, shortlist=None, shortlist_key="")
+        outcome, error = ("failed", causes[0]) if causes else ("finished", "")
+        self.end = replace(
+            self.end, outcome=outcome, error=error, lacks_tags=bool(missing), lacks_shortlist=unranked
+        )
 
 
 @dataclass
@@ -258,7 +294,7 @@ def read_run(
                 on_record(path, record)
     known = {*ids, *manifest.clips}
     for clip in list(stored.clips.values()):
-        clip.settle(manifest.tags)
+        clip.settle(manifest.tags, manifest.shortlist_key)
         if clip.id not in known and clip.end is not None and clip.end.outcome == "unreadable":
             del stored.clips[clip.id]  # the user has taken the file away
     # A file that is there twice must not count twice.

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from ...contracts.media import ClipInfo
 from ...contracts.questions import Question
 from ...contracts.records import CallRecord, FailureRecord, Manifest
+from ...contracts.words import basis
 from ...serve.video.layout import full_size
 from ..scoring.facts import Facts
 from .media import MediaFiles
@@ -81,6 +82,8 @@ class Details:
             "contact": clip.contact,
             "jolt": clip.jolt,
             "tags": [{"answer": each.answer, "state": each.state} for each in judged.tags],
+            "basis": clip.shortlist and basis(clip.shortlist),
+            "further": [{"answer": answer} for answer in clip.further],
             "questions": self._questions.get((number, name), ()),
             "turns": [
                 {

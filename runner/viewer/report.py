@@ -26,6 +26,8 @@ from .paths import PathHider
 from .timeline import timeline
 
 T = TypeVar("T")
+_LISTED = 3
+"""Charts of each shortlist in the list of clips."""
 
 
 @dataclass(frozen=True)
@@ -204,7 +206,7 @@ def _clip_summary(name: str, judged: Sequence[Facts]) -> dict[str, object]:
 
 
 def _standing(clip: JudgedClip) -> dict[str, object]:
-    verdict, scored = clip.verdict, clip.scored
+    verdict, scored, shortlist = clip.verdict, clip.scored, clip.stored.shortlist
     return {
         "outcome": clip.outcome,
         "excluded": clip.excluded,
@@ -212,6 +214,7 @@ def _standing(clip: JudgedClip) -> dict[str, object]:
         "state": verdict and verdict.state,
         "chart": verdict and verdict.chart,
         "ratio": verdict and verdict.ratio,
+        "shortlist": shortlist and [(each.chart, each.probability) for each in shortlist.charts[:_LISTED]],
         "contact": clip.stored.contact,
         "weak": bool(clip.stored.jolt and clip.stored.jolt.weak),
         "tags": [(each.answer.question, said(each.answer), each.state) for each in clip.tags],

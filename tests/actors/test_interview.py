@@ -1,12 +1,16 @@
 """The question loop: its order, its failures, and asking ahead."""
 
+import dataclasses
 import random
+from functools import partial
 
 import pytest
 import trio
 from msgspec.structs import replace
 
 from cliphive.actors.clip_actor import run_clip
+from cliphive.actors.method.plan import Shortlisting
+from cliphive.actors.method.shortlist import Shortlister
 from cliphive.contracts.errors import CallError, EngineError, ServerLost, UnreadableClip
 from cliphive.contracts.model import Reply
 from cliphive.contracts.questions import Item
@@ -222,15 +226,19 @@ async def test_neither_room_nor_reply_order_nor_asking_ahead_changes_a_result(se
     assert outcomes[0] == outcomes[1] == outcomes[2]
 
 
-@pytest.mark.parametrize("language", ["en", "ko"])
-async def test_no_chart_and_no_earlier_answer_enters_a_request(language, autojump_clock):
+@pytest.mark.parametrize(("language", "shortlist"), [("en", False), ("ko", False), ("en", True)])
+async def test_no_chart_and_no_earlier_answer_enters_a_request(language, shortlist, autojump_clock):
     engine = load_engine(SAMPLE_RULEBOOK, language)
     ledger = await engine.ledger()
     plan, seen = plan_for(ledger, engine, language=language), {}
+    if shortlist:
+        rank = partial(Shortlister(ledger, budget=100).rank_live, engine)
+        plan = dataclasses.replace(plan, shortlisting=Shortlisting(rank, "key"))
     for seed in range(6):
         _, calls = await run(plan, arbitrary(ledger, seed))
-        charts = calls.recorded(AnswerRecord)[0].before
-        assert charts
+        records = calls.recorded(AnswerRecord)
+        charts = records[0].before
+        assert charts and any(each.answer.asked_by == "shortlist" for each in records) == shortlist
         for request in calls.requests():
             text = f"{request.system}{request.context}{request.text}{request.schema}"
             assert not any(secret in text for secret in (*charts, "REASON-"))

@@ -72,6 +72,7 @@ const badge = (name) => h(`span.badge.${tone(name)}`, words(name));
 /** A clip's outcome against gold; without gold, the engine's state; without an engine, how it ended. */
 const resultOf = (standing) => standing.outcome ?? (standing.excluded && standing.state ? "excluded" : standing.state) ?? standing.end;
 const reversal = (standing) => standing.reversed && h("span.badge.bad", "parties reversed");
+const shortlisted = (chart, gold) => (chart === gold ? h("u", { title: "The gold chart" }, chart) : chart);
 const blamesGold = (standing) => standing.cause === "gold_or_rules" && h("span.lost", "check the gold or the rules");
 
 const place = () => Object.fromEntries(new URLSearchParams(location.hash.slice(1)));

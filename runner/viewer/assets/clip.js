@@ -4,6 +4,8 @@ const MOST_COLUMNS = 7;
 const MOST_CANDIDATES = 12;
 let promptTexts = null;
 
+const FIRST_CHARTS = 5;
+const answersOf = (run) => [...run.tags, ...run.turns, ...run.further];
 const itemKey = (item) => JSON.stringify([item.question, item.party ?? null]);
 
 function shownRuns() {
@@ -27,18 +29,20 @@ function clipPage(clip, data) {
   const row = (head, build) => [h(".question", h(".row", head)), cells(build)];
 
   const items = new Map();
-  for (const kind of ["tags", "turns"])
+  for (const kind of ["tags", "turns", "further"])
     for (const number of shown)
       for (const { answer } of data.runs[number]?.[kind] ?? [])
         if (!items.has(itemKey(answer))) items.set(itemKey(answer), [answer, questionOf(data, number, answer)]);
   const any = (test) => shown.some((number) => data.runs[number] && test(data.runs[number]));
   const grid = h(".grid", { style: { gridTemplateColumns: `repeat(${shown.length}, minmax(0, 1fr))`, minWidth: `${shown.length * 215}px` } },
     shown.map((number) => verdictCell(clip.runs[number], data.runs[number], number)),
+    any((run) => run.end?.shortlist) && row([h("b", "Shortlist"), h("span.small.muted", "the likeliest charts, for a person to check; not a verdict")],
+      (run) => shortlistCell(run, data.gold?.chart)),
     any((run) => run.jolt) && row([h("b", "Contact, from the camera's jolt"), data.gold?.scene?.contact_t != null && h("span.truth", "gold ", at(data.gold.scene.contact_t))],
       ({ jolt }) => jolt ? h(".cell", h(".row", at(jolt.time), h("span.small.muted", `strength ${fixed(jolt.strength)}`), jolt.weak && h("span.badge.warn", "weak: may be no contact"))) : h(".cell.absent", "not sought")),
     any((run) => run.scene) && row([h("b", "Scene table"), data.gold?.scene && h("span.truth", "gold ", sceneFacts(data.gold.scene, at))], (run) => sceneCell(run, context)),
     [...items].map(([key, [item, question]]) => row(questionHead(item, question, context), (run, number) => {
-      const turn = [...run.tags, ...run.turns].find((one) => itemKey(one.answer) === key);
+      const turn = answersOf(run).find((one) => itemKey(one.answer) === key);
       return turn ? turnCell(turn, number, context) : h(".cell.absent", "not asked");
     })),
     any((run) => otherCalls(run).length || run.failures.length) && row(h("b", "Other calls and failures"), leftoversCell));
@@ -84,6 +88,22 @@ function verdictCell(standing, run, number) {
   ]);
 }
 
+function shortlistCell({ end, basis }, gold) {
+  if (!end?.shortlist) return h(".cell.absent", "none");
+  const { charts, out_of_scope } = end.shortlist;
+  const name = (step) => h("code", step.question, step.party && ` · ${step.party}`);
+  const steps = (title, list) => list.length > 0 && [h("h4", title), list.map((step) => h(".small", name(step), ` ${step.value}`))];
+  const entry = ({ chart, ratio, probability, rests_on = [], overrules = [], assumes = [] }) => h(".entry",
+    h(".row", h("meter", { value: probability }), h("span", percent(probability)), h("span", shortlisted(chart, gold)), ratio && h("span.muted", ratio.join(":"))),
+    overrules.map((step) => h(".small.muted", "if ", name(step), ` is ${step.value}, not ${step.answered}`)),
+    folded(`rests on ${count(rests_on.length, "answer")}${assumes.length ? `, assumes ${assumes.length}` : ""}`,
+      () => [steps("answered", rests_on), steps("assumed", assumes)]));
+  return h(".cell.shortlist",
+    charts.length ? charts.slice(0, FIRST_CHARTS).map(entry) : h(".absent", "No chart was reached."),
+    charts.length > FIRST_CHARTS && folded(`${charts.length - FIRST_CHARTS} more`, () => charts.slice(FIRST_CHARTS).map(entry)),
+    h(".small.muted", `Out of scope: ${percent(out_of_scope)}. Ranked from ${basis}.`));
+}
+
 function questionHead(item, question, { data, span }) {
   const gold = data.gold?.answers.find((row) => itemKey(row) === itemKey(item));
   return [
@@ -108,7 +128,7 @@ function turnCell({ turn, answer, before, after, state, fatal }, number, context
       state && state !== answer.status && h(`span.small.state.${colour}`, words(state)),
       context.span(answer.evidence)),
     label && label !== answer.value && h(".small.muted", label),
-    votes.length > 1 && h(".small.votes", "Votes: ", tallied(votes.map(said))),
+    votes.length > 1 && h(".small.votes", answer.probabilities ? "By order: " : "Votes: ", tallied(votes.map(said))),
     answer.probabilities && h(".small.votes", Object.entries(answer.probabilities).sort(([, a], [, b]) => b - a).slice(0, 4)
       .map(([name, p]) => `${name} ${percent(p)}`).join(", ")),
     answer.reason && h("p.reason", answer.reason),
@@ -116,7 +136,7 @@ function turnCell({ turn, answer, before, after, state, fatal }, number, context
     findings(answer.findings),
     after && candidates(before, after, context.data.gold?.chart),
     h(".foot", calls.length > 0 && folded("Prompt and reply", () => exchange(calls)),
-      h("span.small.muted", turn === undefined ? "tag" : `turn ${turn + 1}`, calls.length > 0 && ` · ${seconds(Math.max(...calls.map((call) => call.seconds ?? NaN)))}`)));
+      h("span.small.muted", turn === undefined ? (answer.asked_by === "tag" ? "tag" : "for the shortlist") : `turn ${turn + 1}`, calls.length > 0 && ` · ${seconds(Math.max(...calls.map((call) => call.seconds ?? NaN)))}`)));
 }
 
 const tallied = (names) => [...new Set(names)].map((name) => `${name} ×${names.filter((one) => one === name).length}`).join(", ");
@@ -150,7 +170,7 @@ function sceneCell(run, { at }) {
 }
 
 function otherCalls(run) {
-  const used = new Set([run.scene?.call, ...[...run.tags, ...run.turns].flatMap((turn) => (turn.answer.votes ?? []).map((vote) => vote.call))]);
+  const used = new Set([run.scene?.call, ...answersOf(run).flatMap((turn) => (turn.answer.votes ?? []).map((vote) => vote.call))]);
   return Object.entries(run.calls).filter(([key]) => !used.has(key)).map(([, call]) => call);
 }
 

@@ -106,19 +106,21 @@ function clipTable(clips) {
   const tag = ([name, value, state]) => h(`span.badge.${tone(state ?? value)}`, { title: [name, state && words(state)].filter(Boolean).join(": ") }, value);
   const seen = ({ contact, weak, tags }) =>
     (contact != null || tags.length > 0) && h(".row.seen", contact != null && h("span", `contact at ${seconds(contact)}`, weak && " (weak)"), tags.map(tag));
-  const cell = (standing) =>
+  const ranked = ({ shortlist }, gold) => shortlist && h(".row.small.muted.ranked", "shortlist, no verdict:", shortlist.length
+    ? shortlist.map(([chart, probability]) => h("span", shortlisted(chart, gold), ` ${percent(probability)}`)) : "no chart");
+  const cell = (standing, gold) =>
     standing
       ? h("td", seen(standing), badge(resultOf(standing)), " ", standing.state === "confirmed" && [standing.chart, " ", standing.ratio?.join(":")], " ",
           reversal(standing), " ",
           h("span.muted", standing.total ? `${standing.correct}/${standing.total} correct` : count(standing.answers, "answer")),
-          standing.fatal && h("span.lost", `lost at ${standing.fatal}`), blamesGold(standing))
+          standing.fatal && h("span.lost", `lost at ${standing.fatal}`), blamesGold(standing), ranked(standing, gold))
       : h("td.muted", MISSING);
   const row = (clip) =>
     h("tr", { onclick: (event) => event.target.closest("a") || go(toClip(clip)) },
       h("th", h("a", { href: address(toClip(clip)) }, clip.id)),
       hasFrames && h("td.still", clip.frame?.file && still(clip.frame)),
       hasCharts && h("td", clip.chart ?? MISSING, clip.excluded && h("span.muted", ` excluded: ${clip.excluded}`)),
-      clip.runs.map(cell));
+      clip.runs.map((standing) => cell(standing, clip.chart)));
   const head = h("tr", h("th", "Clip"), hasFrames && h("th", "Frame nearest the contact"), hasCharts && h("th", "Gold"), RUNS.map((run) => h("th", run.label)));
   return h("table.list", h("thead", head), h("tbody", clips.map(row)));
 }
