@@ -21,6 +21,10 @@ class Row(Value, frozen=True):
     """A category that scores are broken down by."""
     asked_by: AskedBy | None = None
     """``None`` unless the file says."""
+    probabilities: dict[str, float] | None = None
+    votes: dict[str, int] | None = None
+    """Samples, by their value or status."""
+    demoted_from: str | None = None
 
     @property
     def item(self) -> Item:

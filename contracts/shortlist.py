@@ -61,5 +61,7 @@ class Calibration(Settings, frozen=True):
     """How much gold it was learned from."""
     sharpness: Annotated[float, Meta(gt=0, le=100)] = 1.0
     """Below 1 for a model that is too sure."""
+    misread: Annotated[float, Meta(ge=0, lt=1)] = 0.0
+    """The share of clips that the model misreads as a whole. That much is spread evenly over the charts."""
     habits: dict[str, dict[str, Annotated[float, Meta(ge=-100, le=100)]]] = {}
     """By question and code: the model's pull to that option, whatever the clip shows."""

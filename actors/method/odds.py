@@ -13,9 +13,14 @@ from ...contracts.answers import ABSTENTIONS, Answer
 from ...contracts.questions import Question
 from ...contracts.shortlist import Calibration, Source
 
-GUESSED = 0.5
-"""The share of hard answers taken to be guesses: of three values, two answers in three are then right."""
-DOUBT = 0.02
+GUESSED = 0.15
+"""The share of hard answers taken to be guesses, in a clip that the model reads well."""
+MISREAD: dict[Source, float] = {"probabilities": 0.0, "votes": 0.5, "answers": 0.5}
+"""The share of clips taken to be misread as a whole, until gold says otherwise.
+
+A hard answer does not say how sure it is. This keeps a list modest, and changes no chart's place in it.
+"""
+DOUBT = 0.01
 """Spread evenly over the values last of all, so that any answer can be overruled."""
 _LEAST = 1e-12
 

@@ -30,6 +30,7 @@ _VERBS = {
     "Study": {
         "score": "Score a run, or an answers file, against gold.",
         "compare": "Compare runs on the items that they share.",
+        "calibrate": "Learn a model's habits from gold, for the shortlist.",
         "view": "Read replies beside the video, in a browser.",
         "export": "Print a run's answers as rows.",
         "gold": "Show the verdicts that gold answers give.",

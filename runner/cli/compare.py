@@ -19,6 +19,7 @@ def compare(
     details: Flag = False,
     ids: str | None = None,
     by: str | None = None,
+    shortlist: Flag = False,
     columns: str | None = None,
     engine: str | None = None,
 ) -> None:
@@ -42,6 +43,8 @@ def compare(
         Only these clips: ids separated by commas, or a file that lists them.
     by
         Cut the figures by group, question, party, chart or a tag: gold's value of it, else the model's.
+    shortlist
+        Also score ranked shortlists of charts, each calibrated on the other clips' gold.
     columns
         What your files call each field: a preset's name, or a file with the mapping.
     engine
@@ -51,8 +54,20 @@ def compare(
     if not paired:
         raise SetupError("Runs are only compared in pairs of shared items. To see each alone, use `score`.")
     if len(runs) == 1 and grid_folders(runs[0]):
-        score(*runs, gold=gold, json=json, markdown=markdown, ids=ids, by=by, columns=columns, engine=engine)
+        score(
+            *runs,
+            gold=gold,
+            json=json,
+            markdown=markdown,
+            ids=ids,
+            by=by,
+            shortlist=shortlist,
+            columns=columns,
+            engine=engine,
+        )
         return
-    result = comparison.compare(*runs, gold=gold, columns=columns, engine=engine, ids=ids, by=by)
+    result = comparison.compare(
+        *runs, gold=gold, columns=columns, engine=engine, ids=ids, by=by, shortlist=shortlist
+    )
     blocks = comparison_blocks(result, details=details or markdown)
     show(result, blocks, result.warnings, json=json, markdown=markdown)

@@ -9,9 +9,11 @@ from ...contracts.errors import SetupError
 from ...contracts.words import plain
 from ...serve.names import some
 from ..inputs import write_rows
+from ..inputs.calibration import check_calibration, load_calibration
 from ..scoring import tables
 from ..scoring.coverage import check_overlap
 from ..scoring.judge import NO_GOLD, Judge
+from ..scoring.shortlist import export_shortlists, stated_condition
 from ..scoring.sources import named_sources
 
 
@@ -23,6 +25,7 @@ def export(
     ids: str | None = None,
     engine: str | None = None,
     columns: str | None = None,
+    calibration: Path | None = None,
 ) -> None:
     """Print the table that every score is counted from. It works on unfinished runs too.
 
@@ -42,13 +45,22 @@ def export(
         Take verdicts from this rulebook, URL or 'sample'. Default: those that the run recorded.
     columns
         What your files call each field: a preset's name, or a file with the mapping.
+    calibration
+        Rank the verdicts table's shortlists again, under this file from `cliphive calibrate`.
     """
     if not (named := named_sources((run, "") for run in runs)):
         raise SetupError("There is no run to export. Give the folder that `cliphive run` wrote.")
+    if calibration and table != "verdicts":
+        raise SetupError("--calibration changes only shortlists. Give --table verdicts with it.")
+    learned = load_calibration(calibration) if calibration else None
 
     def rows(judge: Judge) -> Iterator[dict[str, object]]:
         for path, name in named.items():
-            facts = judge.read(path)
+            facts = judge.read(path, rulebook=table == "verdicts")
+            if learned:
+                check_calibration(learned, stated_condition(facts), str(calibration))
+            if table == "verdicts":
+                export_shortlists(facts, learned, afresh=engine is not None)
             if gold and not facts.is_cut:
                 check_overlap(facts, has_figures=True)
             yield from tables.rows(table, name, facts)

@@ -65,6 +65,7 @@ def score(
     details: Flag = False,
     ids: str | None = None,
     by: str | None = None,
+    shortlist: Flag = False,
     columns: str | None = None,
     engine: str | None = None,
     control: Path | None = None,
@@ -87,6 +88,8 @@ def score(
         Only these clips: ids separated by commas, or a file that lists them.
     by
         Cut the figures by group, question, party, chart or a tag: gold's value of it, else the model's.
+    shortlist
+        Also score ranked shortlists of charts, each calibrated on the other clips' gold.
     columns
         What your files call each field: a preset's name, or a file with the mapping.
     engine
@@ -103,10 +106,12 @@ def score(
                 "A table of several runs has no gates, so --control does nothing. Score one run."
             )
         with Judge(runs, gold, columns, engine, ids) as judge:
-            grid = score_grid(runs, judge, by)
+            grid = score_grid(runs, judge, by, shortlist=shortlist)
         blocks = side_by_side(grid) if by or len(sources) > 1 else grid_blocks(grid)
         show(grid, blocks, grid.warnings, json=json, markdown=markdown)
         return
-    result = scores.score(runs[0], gold, columns=columns, engine=engine, ids=ids, by=by, control=control)
+    result = scores.score(
+        runs[0], gold, columns=columns, engine=engine, ids=ids, by=by, control=control, shortlist=shortlist
+    )
     blocks = score_blocks(result, details=details or markdown)
     show(result, blocks, result.warnings, json=json, markdown=markdown)

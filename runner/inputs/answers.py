@@ -20,6 +20,7 @@ from ...contracts.questions import Option, Question
 from ...serve.names import as_text, listed, name_key, shown, some, value_key
 from .known import Known
 from .matching import columns_lines
+from .odds import with_odds
 from .options import option_columns
 from .roles import ABOUT_AN_ANSWER, BOOKKEEPING, MODEL_NAMES, ONLY_QUESTION, ROW_ID_NAMES
 from .rows import (
@@ -337,7 +338,7 @@ def _row(placed: Placed, text: str, said: _Said) -> Row:
         status, value = stated, text
     if question and question.text and question.subject == "party" and row.party is None:
         raise entry.error(f"{shown(question.id)} is asked of each party. Give `self` or `other`.")
-    return replace(row, status=status, value=value, evidence=evidence_of(entry))
+    return with_odds(replace(row, status=status, value=value, evidence=evidence_of(entry)), placed)
 
 
 def _refuse_facts(rows: Sequence[Placed], reader: _Reader, *, is_settled: bool) -> None:

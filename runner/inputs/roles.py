@@ -58,6 +58,7 @@ FIELDS: dict[Role, dict[str, tuple[str, ...]]] = {
         **_ANSWER,
         "answers": ("answers", "rows"),
         "prediction": (*MODEL_NAMES, *EITHER_NAMES),
+        "probabilities": ("probabilities",),
         "group": ("group",),
         "chart": ("chart",),
     },

@@ -9,12 +9,13 @@ from ...contracts.condition import varied_axes
 from ...contracts.errors import SetupError
 from ...contracts.gold import Columns, Gold
 from ...serve.names import some
-from .facts import OUTCOMES, Facts, JudgedAnswer, JudgedClip, said, share_of
+from .facts import OUTCOMES, TOPS, Facts, JudgedAnswer, JudgedClip, said, share_of
 from .items import grouped
 from .judge import Judge
 from .rates import Difference, Rate, difference
 from .rounds import score_rounds, unequal_limits
 from .scores import Score, measure, with_rounds
+from .shortlist import ShortlistScore, is_within
 from .slices import Basis, Cut, Slice, find_cut, split
 from .sources import check_ledgers, differing_axes, grid_folders
 
@@ -46,6 +47,7 @@ class Side(Value, frozen=True):
     reversed: Rate | None
     ratio_error: float | None
     gold_survival: Rate | None
+    shortlist: ShortlistScore | None
     format_error: Rate
     usd: float | None
     wall_seconds: float | None
@@ -75,6 +77,8 @@ class Pair(Value, frozen=True):
     """By outcome."""
     exact_ratio: Difference
     reversed: Difference
+    shortlist: dict[str, Difference]
+    """For top 1, 3 and 5, when asked for."""
     slices: dict[str, SliceGap]
     disagreements: dict[str, list[str]]
     """The clips on which the two are judged differently, under ``items`` and ``verdicts``."""
@@ -83,10 +87,11 @@ class Pair(Value, frozen=True):
 
 
 class Comparison(Value, frozen=True):
-    """``items``, ``verdicts`` and ``axes`` are those of the first pair, which is the only one of two runs."""
+    """``items``, ``verdicts``, ``shortlist`` and ``axes`` are those of the first pair."""
 
     items: Difference
     verdicts: dict[str, Difference]
+    shortlist: dict[str, Difference]
     axes: dict[str, tuple[object, object]]
     warnings: list[str]
     gold_version: str
@@ -119,6 +124,7 @@ def _side(path: Path, score: Score) -> Side:
         reversed=verdicts.reversed if verdicts else None,
         ratio_error=verdicts.ratio_error if verdicts else None,
         gold_survival=verdicts.gold_survival if verdicts else None,
+        shortlist=score.shortlist,
         format_error=score.replies.format_error,
         usd=cost.usd if cost else None,
         wall_seconds=cost.wall_seconds if cost else None,
@@ -197,6 +203,7 @@ def _pair(a: Facts, b: Facts, scores: tuple[Score, Score], cut: Cut | None) -> P
         verdicts=verdicts,
         exact_ratio=exact,
         reversed=clip_gap(lambda clip: clip.reversed),
+        shortlist=_shortlist_gaps(*(score.shortlist for score in scores)),
         slices={
             name: SliceGap(items=item_gap(part.answers), match=outcome_gap("match", part.clips))
             for name, part in (split(a, cut) if cut else {}).items()
@@ -206,6 +213,15 @@ def _pair(a: Facts, b: Facts, scores: tuple[Score, Score], cut: Cut | None) -> P
         },
         passed=_passed_gap((a, b), scores),
     )
+
+
+def _shortlist_gaps(*sides: ShortlistScore | None) -> dict[str, Difference]:
+    a, b = (side.ranks if side else {} for side in sides)
+    return {
+        name: difference((clip, is_within(a[clip], top), is_within(b[clip], top)) for clip in a if clip in b)
+        for name, top in TOPS.items()
+        if all(sides)
+    }
 
 
 def _differing_frames(a: Facts, b: Facts) -> dict[str, tuple[object, object]]:
@@ -265,6 +281,7 @@ def compare(
     engine: str | Path | None = None,
     ids: str | Path | Iterable[str] | None = None,
     by: str | None = None,
+    shortlist: bool = False,
 ) -> Comparison:
     """Each later run or file minus the first, on what they share, as ``cliphive compare`` gives it.
 
@@ -280,7 +297,8 @@ def compare(
         facts = [judge.read(path) for path in paths]
         cut = find_cut(by, *facts)
         scores = [
-            with_rounds(measure(each, cut), path, judge) for path, each in zip(paths, facts, strict=True)
+            with_rounds(measure(each, cut, shortlist=shortlist), path, judge)
+            for path, each in zip(paths, facts, strict=True)
         ]
     warnings = [f"{letter(i)}: {warning}" for i, score in enumerate(scores) for warning in score.warnings]
     pairs: list[Pair] = []
@@ -291,6 +309,7 @@ def compare(
     return Comparison(
         items=pairs[0].items,
         verdicts=pairs[0].verdicts,
+        shortlist=pairs[0].shortlist,
         axes=pairs[0].axes,
         warnings=warnings,
         gold_version=scores[0].gold_version,
@@ -300,7 +319,9 @@ def compare(
     )
 
 
-def score_grid(paths: Sequence[Path], judge: Judge, by: str | None = None) -> Grid:
+def score_grid(
+    paths: Sequence[Path], judge: Judge, by: str | None = None, *, shortlist: bool = False
+) -> Grid:
     """Reads one run at a time, since a grid may not fit in memory."""
     check_ledgers(paths)
     sides: list[Side] = []
@@ -309,7 +330,7 @@ def score_grid(paths: Sequence[Path], judge: Judge, by: str | None = None) -> Gr
     for path in paths:
         facts = judge.read(path)
         cut = cut or find_cut(by, facts)
-        score = with_rounds(measure(facts, cut), path, judge)
+        score = with_rounds(measure(facts, cut, shortlist=shortlist), path, judge)
         del facts  # before the next is read
         sides.append(_side(path, score))
         warnings += [f"{path.name}: {warning}" for warning in score.warnings]

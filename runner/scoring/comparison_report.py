@@ -6,7 +6,7 @@ from pathlib import Path
 from ...contracts.words import duration
 from ...serve.names import some
 from .comparison import Comparison, Grid, Pair, Side, letter, other_axes
-from .facts import OUTCOMES
+from .facts import OUTCOMES, TOPS
 from .items import grouped
 from .layout import Block, Note, Table, dollars, fraction, percent, points, span
 from .rates import Accuracy, Difference, Rate
@@ -60,6 +60,21 @@ def _runs(sides: Sequence[Side]) -> Table:
     return Table(("Each alone", *map(letter, range(len(sides)))), rows)
 
 
+def _shortlists(sides: Sequence[Side]) -> Table:
+    """Apart from the engine's verdicts, of which it is none."""
+    scores = [side.shortlist for side in sides if side.shortlist]
+    rows: list[tuple[str, ...]] = []
+    for name, top in TOPS.items():
+        rates = [getattr(score, name) for score in scores]
+        rows += [(f"gold in top {top}", *map(_count, rates)), ("  blind", *map(_blind, rates))]
+    errors = ("-" if s.ratio_error is None else f"{s.ratio_error:.1f} points" for s in scores)
+    rows += [
+        ("leader's ratio error", *errors),
+        ("leader's probability", *(percent(s.stated) for s in scores)),
+    ]
+    return Table(("Shortlist", *map(letter, range(len(sides)))), rows if scores else [])
+
+
 def _slices(sides: Sequence[Side], by: str | None) -> Iterator[Block]:
     yield from cut_note(by, sides[0].by_basis, "one run's")
     names = sorted({name for side in sides for name in side.slices})
@@ -107,6 +122,8 @@ def _pair(pair: Pair, name: str, by: str | None, *, details: bool) -> Iterator[B
         )
     header = (f"{name} minus A", "shared", "gap", "95% interval", "detectable", "")
     yield Table(header, [row(label, gap) for label, gap in gaps if gap.total], (0, 5), notes)
+    tops = [row(f"gold in top {TOPS[top]}", gap) for top, gap in pair.shortlist.items() if gap.total]
+    yield Table((f"Shortlist: {header[0]}", *header[1:]), tops, (0, 5))
     for measure, key in (("items correct", "items"), ("match", "match")):
         cut = [row(label, gap) for label, gaps in pair.slices.items() if (gap := getattr(gaps, key)).total]
         yield Table((f"By {by}: {measure}", *header[1:]), cut, (0, 5))
@@ -123,6 +140,7 @@ def comparison_blocks(comparison: Comparison, *, details: bool) -> Iterator[Bloc
     yield from _legend(comparison.runs)
     yield from warnings(comparison.warnings)
     yield _runs(comparison.runs)
+    yield _shortlists(comparison.runs)
     yield from _slices(comparison.runs, comparison.by)
     for index, pair in enumerate(comparison.pairs, 1):
         yield from _pair(pair, letter(index), comparison.by, details=details)
@@ -137,6 +155,8 @@ def _cell(side: Side) -> list[str]:
     if side.exact_ratio and side.exact_ratio.total:
         lines += [f"exact ratio {_count(side.exact_ratio)}", f"reversed {_count(side.reversed)}"]
     lines += [] if side.ratio_error is None else [f"ratio error {side.ratio_error:.1f}"]
+    if ranked := side.shortlist:
+        lines += [f"shortlist top {top} {_count(getattr(ranked, name))}" for name, top in TOPS.items()]
     lines += [f"pass@{side.rounds} {_count(side.passed)}"] if side.passed else []
     lines += [f"{side.finished} of {side.clips} clips"] if side.finished < side.clips else []
     return lines or ["-"]
@@ -146,6 +166,7 @@ def side_by_side(grid: Grid) -> Iterator[Block]:
     yield from _legend(grid.grid)
     yield from warnings(grid.warnings)
     yield _runs(grid.grid)
+    yield _shortlists(grid.grid)
     yield from _slices(grid.grid, grid.by)
 
 

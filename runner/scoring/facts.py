@@ -11,6 +11,7 @@ from ...contracts.engine import Verdict
 from ...contracts.gold import ClipGold, Gold, Row
 from ...contracts.questions import Item
 from ...contracts.records import AnswerRecord, CallRecord, Manifest
+from ...contracts.shortlist import Shortlist
 from ...serve.engine import DecisionTree
 from ..folder.read import StoredClip, StoredRun
 
@@ -20,6 +21,9 @@ ITEM_STATES: tuple[ItemState, ...] = get_args(ItemState)
 
 ClipOutcome = Literal["match", "misjudgement", "reserved", "zero_candidates", "scope_error"]
 OUTCOMES: tuple[ClipOutcome, ...] = get_args(ClipOutcome)
+
+TOPS = {"top1": 1, "top3": 3, "top5": 5}
+"""The measures of a shortlist, each with the places that it looks at."""
 
 Absence = Literal["unneeded", "unfinished", "omitted"]
 """Why a labelled item has no answer: the engine had no need of it, its clip broke off, or a file lacks it."""
@@ -161,6 +165,8 @@ class JudgedClip:
     """In the order asked."""
     tags: list[JudgedAnswer]
     """Apart from ``answers``, and so in no figure about items or verdicts."""
+    further: list[JudgedAnswer]
+    """Those that only the shortlist asked for. They too are in no figure about items or verdicts."""
     absent: dict[Item, Absence]
     verdict: Verdict | None
     """``None`` for an unfinished clip, and where there is no engine."""
@@ -169,6 +175,8 @@ class JudgedClip:
     cause: Cause | None = None
     blind_right: bool = False
     """The commonest gold chart would have matched here."""
+    shortlist: Shortlist | None = None
+    """Set for an export alone. A score ranks under what it learns from the other clips."""
 
     @property
     def id(self) -> str:
@@ -211,10 +219,15 @@ class JudgedClip:
     def fatal(self) -> JudgedAnswer | None:
         return self.cause and self.cause.fatal
 
+    def votes(self, each: JudgedAnswer) -> tuple[Reading, ...]:
+        """With those that a shortlist added to an answer whose vote had stopped early."""
+        fuller = self.stored.beside.get(each.answer.item)
+        return max(each.answer.votes, fuller.answer.votes if fuller else (), key=len)
+
     @property
     def calls(self) -> Iterator[JudgedCall]:
-        answers = (*self.tags, *self.answers)
-        votes = {vote.call: (vote, each.label) for each in answers for vote in each.answer.votes}
+        answers = (*self.tags, *self.further, *self.answers)
+        votes = {vote.call: (vote, each.label) for each in answers for vote in self.votes(each)}
         return (JudgedCall(call, *votes.get(key, (None, None))) for key, call in self.stored.calls.items())
 
 

@@ -10,7 +10,7 @@ from ...contracts.errors import SetupError
 from ...contracts.gates import Gate
 from ...serve.names import did_you_mean
 from .coverage import Coverage
-from .facts import OUTCOMES
+from .facts import OUTCOMES, TOPS
 from .items import QuestionScore
 from .rates import Rate
 
@@ -27,6 +27,7 @@ _PATHS = {
         name: f"replies.{name}"
         for name in ("evidence", "format_error", "truncated", "repetition", "format_validity", "entity_swap")
     },
+    **{name: f"shortlist.{name}" for name in TOPS},
     "cache_hit": "cost.cache_hit",
 }
 """Where each measure stands in a score."""

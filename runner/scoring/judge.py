@@ -2,13 +2,13 @@
 
 import dataclasses
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Self
+from typing import Self, get_args
 
 from msgspec.structs import replace
 
-from ...contracts.answers import Answer
+from ...contracts.answers import ABSTENTIONS, Answer, Reading, Status
 from ...contracts.errors import SetupError
 from ...contracts.gold import ClipGold, Columns, Gold, Row
 from ...contracts.questions import Question
@@ -69,11 +69,12 @@ class Judge:
         """Whether any of its runs was given gold."""
         return any(text_setting(manifest, "gold") for manifest in self.manifests)
 
-    def read(self, path: Path, *, calls: bool = True) -> Facts:
-        """Leaving out ``calls`` saves most of the memory."""
+    def read(self, path: Path, *, calls: bool = True, rulebook: bool = False) -> Facts:
+        """Leaving out ``calls`` saves most of the memory. ``rulebook`` opens a run's own with no gold."""
         path = source_path(path)
         with reading_once(self._files):
-            facts = self._read_run(read_run(path, calls=calls)) if path.is_dir() else self._read_file(path)
+            run = read_run(path, calls=calls) if path.is_dir() else None
+            facts = self._read_run(run, rulebook=rulebook) if run else self._read_file(path)
             facts.warnings[:0] = facts.gold.notes
             if self._ids is not None:
                 facts = self._cut(facts, self._ids)
@@ -82,11 +83,13 @@ class Judge:
         facts.warnings += _engine_warnings(facts, self._engine)
         return facts
 
-    def _read_run(self, run: StoredRun) -> Facts:
+    def _read_run(self, run: StoredRun, *, rulebook: bool) -> Facts:
         copy = run.path / RULEBOOK
-        own = self._open(str(copy) if self._gold is not NO_GOLD and copy.is_file() else None, run.manifest)
+        needed, own = self._gold is not NO_GOLD, None
+        with suppress(*(() if needed else (SetupError,))):  # an export goes on without it
+            own = self._open(str(copy) if (needed or rulebook) and copy.is_file() else None, run.manifest)
         if own and own.ledger.version != run.manifest.ledger.version:
-            if self._engine is None:
+            if needed and self._engine is None:
                 raise SetupError(
                     f"{copy} is not the rulebook that this run used, so it cannot explain the verdicts. "
                     "Restore it or move it away; to score under another rulebook, give that as --engine."
@@ -109,7 +112,9 @@ class Judge:
             name: judge_clip(clip, gold.clips.get(name, ClipGold()), rules)
             for name, clip in run.clips.items()
         }
-        return Facts(run.path, run, gold, tree, clips, tag_ids=tag_ids)
+        lost = rulebook and tree is None and copy.is_file()
+        notes = [f"{copy} is not the rulebook that this run used, so no shortlist is searched for."]
+        return Facts(run.path, run, gold, tree, clips, notes if lost else [], tag_ids=tag_ids)
 
     def _read_file(self, path: Path) -> Facts:
         """Beside a run, a file is taken to answer that run's questions."""
@@ -203,12 +208,19 @@ def _as_stored(rows: Iterable[Row], tag_ids: Collection[str]) -> dict[str, Store
     clips: dict[str, StoredClip] = {}
     for row in rows:
         clip = clips.setdefault(row.clip, StoredClip(row.clip))
+        is_further = row.asked_by == "shortlist"
         answer = Answer(
-            question=row.question, party=row.party, status=row.status, value=row.value, evidence=row.evidence
+            question=row.question,
+            party=row.party,
+            status=row.status,
+            value=row.value,
+            evidence=row.evidence,
+            votes=tuple(_vote(said, row) for said, count in (row.votes or {}).items() for _ in range(count)),
+            probabilities=row.probabilities,
+            demoted_from=row.demoted_from,
+            asked_by="tag" if row.question in tag_ids else "shortlist" if is_further else "engine",
         )
-        records = clip.latest
-        if row.question in tag_ids:
-            records, answer = clip.beside, replace(answer, asked_by="tag")
+        records = clip.latest if answer.asked_by == "engine" else clip.beside
         records[row.item] = AnswerRecord(clip=row.clip, turn=len(records), answer=answer)
     for name, clip in clips.items():
         failed = any(not answer.is_final for answer in clip.answers)
@@ -216,6 +228,14 @@ def _as_stored(rows: Iterable[Row], tag_ids: Collection[str]) -> dict[str, Store
         outcome = "failed" if failed or lacks_tags else "finished"
         clip.end = ClipRecord(clip=name, outcome=outcome, lacks_tags=lacks_tags)
     return clips
+
+
+def _vote(said: str, row: Row) -> Reading:
+    statuses: tuple[Status, ...] = get_args(Status)
+    for status in statuses:
+        if status == said != row.value:
+            return Reading(status=status, parse="clean" if status in ABSTENTIONS else "unparseable")
+    return Reading(status="observed", parse="clean", value=said)
 
 
 def _drop_shares_if_no_ratios(clips: Iterable[JudgedClip]) -> None:

@@ -64,6 +64,7 @@ def judge_clip(clip: StoredClip, gold: ClipGold, rules: Rules, *, omitted: bool 
         target=target,
         answers=[_judge_answer(record, labels, questions) for record in records],
         tags=[_judge_answer(clip.beside[tag.item], of_tags, questions) for tag in clip.tags],
+        further=[_judge_answer(clip.beside[each.item], labels, questions) for each in clip.further],
         absent={
             item: _absence(item, clip, rules, walk)
             for item in labels

@@ -100,7 +100,7 @@ def _events(clip: StoredClip, *, from_run: bool) -> Iterator[tuple[str, bool]]:
         for sample in _given(answer) if from_run else (answer,):
             yield "format_error", sample.status == "format_error"
             yield "truncated", sample.status == "truncated"
-        for parse, call in _samples(clip, answer):
+        for parse, call in _samples(clip, answer) if from_run else ():
             yield "format_loose", parse == "loose"
             if call:
                 yield "constrained", call.constrained

@@ -6,7 +6,7 @@ from typing import TypeVar
 from ...contracts.words import counted, duration, item_name
 from ...serve.names import some
 from .cost import Cost
-from .facts import OUTCOMES
+from .facts import OUTCOMES, TOPS
 from .gates import GateResult, describe
 from .items import ItemScore, QuestionScore
 from .layout import (
@@ -25,6 +25,7 @@ from .reply_quality import ReplyScore
 from .rounds import RESULTS, Rounds, Tally
 from .scenes import SceneScore
 from .scores import Score
+from .shortlist import ShortlistScore
 from .slices import Basis
 from .tags import TagScore
 from .verdicts import VerdictScore
@@ -43,6 +44,11 @@ _STATES = {
 }
 OUTCOME_NAMES = dict(zip(OUTCOMES, ("match", "misjudged", "reserved", "zero", "scope"), strict=True))
 """Short, for column headings."""
+_SOURCES = {
+    "probabilities": "one-token probabilities",
+    "votes": "votes",
+    "answers": "hard answers with an error rate",
+}
 _CAUSES = {
     "left_open": "none: left open",
     "never_asked": "none: a question was never asked",
@@ -158,6 +164,27 @@ def _verdicts(verdicts: VerdictScore, *, details: bool) -> Iterator[Block]:
     yield rate_table("Fault ratios", ratios, ratio_notes(verdicts, names(verdicts.reversed_clips)))
     if not verdicts.total:
         yield from map(Note, notes)
+
+
+def _shortlist(score: ShortlistScore) -> Iterator[Block]:
+    notes = ["Advice for a person, and no verdict. Each clip is calibrated on the other clips' gold."]
+    if plain := score.uncalibrated:
+        tops = ", ".join(percent(getattr(plain, name).rate) for name in TOPS)
+        notes.append(f"Uncalibrated: {tops}.")
+    if score.sources:
+        sources = (
+            f"{_SOURCES[source]} in {counted(count, 'clip')}" for source, count in score.sources.items()
+        )
+        notes.append(f"From {'; '.join(sources)}. Out of scope: {percent(score.out_of_scope)} on average.")
+    if score.ratio_error is not None:
+        notes.append(
+            f"The leader's mean ratio error: {score.ratio_error:.1f} points "
+            f"(blind {score.blind_ratio_error:.1f}), over {counted(score.ratios, 'clip')}."
+        )
+    rates = [(f"gold in top {top}", getattr(score, name)) for name, top in TOPS.items()]
+    yield rate_table("Shortlist", rates, notes)
+    bands = [(f"{it.low:.0%} to {it.high:.0%}, mean {it.stated:.0%}", it.right) for it in score.reliability]
+    yield rate_table("Leader right, by its probability", bands)
 
 
 def _loss(loss: Loss) -> tuple[str, ...]:
@@ -321,6 +348,8 @@ def score_blocks(score: Score, *, details: bool) -> Iterator[Block]:
     yield from warnings(score.warnings)
     if score.verdicts:
         yield from _verdicts(score.verdicts, details=details)
+    if score.shortlist:
+        yield from _shortlist(score.shortlist)
     yield _items(score.items)
     if not score.items.total:
         yield from map(Note, missing_items(score.items))

@@ -1,6 +1,6 @@
 """Every measure of one set of answers, as one value that reports and JSON are made from."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -15,7 +15,7 @@ from ..folder.read import MANIFEST
 from .abstention import Threshold, abstention_curve
 from .cost import Cost, score_cost
 from .coverage import Coverage, advice, check_overlap, coverage, gaps
-from .facts import Facts
+from .facts import TOPS, Facts
 from .gates import GateResult, check_gates, decide, judge_gate
 from .items import ItemScore, QuestionScore, score_groups, score_items, score_questions
 from .judge import Judge
@@ -24,6 +24,7 @@ from .rates import Accuracy
 from .reply_quality import ReplyScore, score_replies
 from .rounds import Rounds, score_rounds
 from .scenes import SceneScore, score_scenes
+from .shortlist import ShortlistScore, ranker_for
 from .slices import Basis, Cut, Slice, find_cut, score_slices
 from .sources import check_ledgers, round_folders, text_setting
 from .tags import TagScore, score_tags
@@ -50,6 +51,8 @@ class Score(Value, frozen=True):
     abstention: list[Threshold]
     replies: ReplyScore
     cost: Cost | None
+    shortlist: ShortlistScore | None = None
+    """When it is asked for, or a gate needs it."""
     by: str | None = None
     by_basis: Basis | None = None
     """Whether gold's value or the model's answer sorted the clips."""
@@ -72,6 +75,7 @@ def score(
     by: str | None = None,
     control: str | Path | None = None,
     explain: bool = True,
+    shortlist: bool = False,
 ) -> Score:
     """Score a run folder, a folder of rounds or a file of answers, as ``cliphive score`` does.
 
@@ -81,30 +85,40 @@ def score(
     path = Path(source)
     with Judge([path], gold, columns, engine, ids) as judge:
         facts = judge.read(path)
-        result = with_rounds(measure(facts, find_cut(by, facts), explain=explain), path, judge)
+        gates = _gates_of(facts)
+        shortlist = shortlist or bool(facts.tree and any(gate.measure in TOPS for gate in gates))
+        result = measure(facts, find_cut(by, facts), explain=explain, shortlist=shortlist)
+        result = with_rounds(result, path, judge)
 
     def read_control(other: Path) -> Score:
         with Judge([path, other], facts.gold, columns, engine, ids=facts.clips) as judge:
-            return _control(facts, other, judge)
+            return _control(facts, other, judge, gates)
 
-    return _with_gates(result, facts, Path(control) if control else None, read_control)
+    return _with_gates(result, facts, gates, Path(control) if control else None, read_control)
 
 
-def measure(facts: Facts, cut: Cut | None = None, *, explain: bool = False) -> Score:
-    """``explain`` replays each correction and threshold, and so needs the judge to be open."""
+def measure(facts: Facts, cut: Cut | None = None, *, explain: bool = False, shortlist: bool = False) -> Score:
+    """``explain`` replays each correction and threshold. It and ``shortlist`` need the judge to be open."""
     manifest, tree = facts.manifest, facts.tree if explain else None
     clips, items, replies = coverage(facts), score_items(facts), score_replies(facts)
     verdicts, stage0 = score_verdicts(facts.clips.values()), score_scenes(facts)
     scenes = stage0 and any(clip.gold.scene for clip in facts.clips.values())
     tags = score_tags(facts)
     check_overlap(facts, has_figures=bool(items.total or tags.total or verdicts or scenes))
+    ranked = ranker_for(facts).score(facts) if shortlist else None
+    unranked = ["No finished clip has a gold chart, so no shortlist is scored."]
     return Score(
         source=str(facts.path),
         condition_id=manifest.condition_id if manifest else None,
         condition=manifest.condition if manifest else {},
         ledger_version=manifest.ledger.version if manifest else None,
         gold_version=facts.gold.version,
-        warnings=[*gaps(clips), *facts.warnings, *advice(facts, items, replies)],
+        warnings=[
+            *gaps(clips),
+            *facts.warnings,
+            *advice(facts, items, replies),
+            *(unranked if ranked and not ranked.ranks else ()),
+        ],
         clips=clips,
         items=items,
         groups=score_groups(facts),
@@ -116,6 +130,7 @@ def measure(facts: Facts, cut: Cut | None = None, *, explain: bool = False) -> S
         abstention=abstention_curve(facts, tree),
         replies=replies,
         cost=score_cost(facts),
+        shortlist=ranked,
         by=cut and cut.by,
         by_basis=cut and cut.basis,
         slices=score_slices(facts, cut) if cut else {},
@@ -129,7 +144,7 @@ def with_rounds(result: Score, path: Path, judge: Judge) -> Score:
     return replace(result, rounds=rounds, warnings=result.warnings + rounds.warnings)
 
 
-def _control(facts: Facts, path: Path, judge: Judge) -> Score:
+def _control(facts: Facts, path: Path, judge: Judge, gates: Sequence[Gate]) -> Score:
     """The control's score, if it answered the same questions about the same clips."""
     check_ledgers([facts.path, path])
     control = judge.read(path)
@@ -137,15 +152,25 @@ def _control(facts: Facts, path: Path, judge: Judge) -> Score:
         name for name in facts.clips if name not in control.clips or control.clips[name].end == "omitted"
     ]:
         raise SetupError(f"The control {path} lacks the clips {some(absent)}. Run it on the same clips.")
-    return measure(control)
+    is_gated = any(gate.measure in TOPS and gate.against_control for gate in gates)
+    return measure(control, shortlist=is_gated and control.tree is not None)
 
 
-def _with_gates(result: Score, facts: Facts, control: Path | None, read: Callable[[Path], Score]) -> Score:
+def _gates_of(facts: Facts) -> tuple[Gate, ...]:
+    stored = facts.manifest and facts.manifest.experiment.get("gates")
+    gates = convert(stored or (), tuple[Gate, ...], MANIFEST)
+    check_gates(gates)
+    return gates
+
+
+def _with_gates(
+    result: Score, facts: Facts, gates: tuple[Gate, ...], control: Path | None, read: Callable[[Path], Score]
+) -> Score:
     if (manifest := facts.manifest) is None:
         return result
-    gates = convert(manifest.experiment.get("gates") or (), tuple[Gate, ...], MANIFEST)
-    check_gates(gates)
     warnings = list(result.warnings)
+    if result.shortlist is None and any(gate.measure in TOPS for gate in gates):
+        warnings.append("A gate on the shortlist has to search the engine. Give it with --engine.")
     if gates and digest(gates) != manifest.gates_hash:
         warnings.append("The gates are not the ones that were hashed before the run, so they prove nothing.")
     if gates and facts.is_cut:

@@ -14,7 +14,7 @@ from .facts import Facts, JudgedAnswer, JudgedCall, JudgedClip, said, share_of
 T = TypeVar("T")
 
 TableName = Literal["answers", "verdicts", "calls"]
-_SETTINGS = ("model", "strategy", "video", "decoding", "n", "temperature", "seed")
+_SETTINGS = ("model", "strategy", "video", "decoding", "n", "temperature", "seed", "prompts", "ledger")
 """Always given. Any other is given when the runs differ in it."""
 
 
@@ -46,7 +46,7 @@ def _usage(
 
 
 def _calls_of(clip: JudgedClip, each: JudgedAnswer) -> list[CallRecord]:
-    keys = dict.fromkeys(vote.call for vote in each.answer.votes)
+    keys = dict.fromkeys(vote.call for vote in clip.votes(each))
     return [clip.stored.calls[key] for key in keys if key in clip.stored.calls]
 
 
@@ -54,8 +54,16 @@ def _seconds(calls: Sequence[CallRecord]) -> float | None:
     return round(max(call.server_seconds for call in calls), 3) if calls else None
 
 
+def _shortlist(clip: JudgedClip) -> list[dict[str, object]] | None:
+    if clip.shortlist is None:
+        return None
+    return [
+        {"chart": it.chart, "ratio": it.ratio, "probability": it.probability} for it in clip.shortlist.charts
+    ]
+
+
 _ANSWERS = _Table[JudgedAnswer](
-    lambda clip: [*clip.answers, *clip.tags],
+    lambda clip: [*clip.answers, *clip.further, *clip.tags],
     {
         "question": lambda _, each: each.answer.question,
         "party": lambda _, each: each.answer.party,
@@ -71,7 +79,7 @@ _ANSWERS = _Table[JudgedAnswer](
         "asked_by": lambda _, each: each.answer.asked_by,
         "group": lambda _, each: each.group or None,
         "probabilities": lambda _, each: each.answer.probabilities,
-        "votes": lambda _, each: Counter(v.value or v.status for v in each.answer.votes) or None,
+        "votes": lambda clip, each: Counter(v.value or v.status for v in clip.votes(each)) or None,
         "demoted_from": lambda _, each: each.answer.demoted_from,
         "findings": lambda _, each: each.answer.findings or None,
         **_usage(_calls_of),
@@ -94,6 +102,10 @@ _VERDICTS = _Table[JudgedClip](
         "ratio": lambda clip, _: clip.verdict and clip.verdict.ratio,
         "share": lambda clip, _: share_of(clip.verdict),
         "candidates": lambda clip, _: clip.verdict and clip.verdict.candidates,
+        "shortlist": lambda clip, _: _shortlist(clip),
+        "shortlist_source": lambda clip, _: clip.shortlist and clip.shortlist.source,
+        "shortlist_calibrated": lambda clip, _: clip.shortlist and clip.shortlist.calibrated,
+        "shortlist_out_of_scope": lambda clip, _: clip.shortlist and clip.shortlist.out_of_scope,
         "never_asked": lambda clip, _: [item_name(i.question, i.party) for i in clip.never_asked] or None,
         "answers": lambda clip, _: sum(not each.failed for each in clip.answers),
         "calls": lambda clip, _: len(clip.stored.calls),

@@ -1,12 +1,13 @@
 """An engine as a decision tree, to learn where any set of answers leads."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from ...contracts.answers import ABSTENTIONS
 from ...contracts.engine import Submission, Verdict
 from ...contracts.errors import EngineError
 from ...contracts.questions import Item, Ledger
+from .memo import Memo
 
 
 @dataclass(frozen=True)
@@ -18,27 +19,20 @@ class Walk:
     """Asked, with no answer that fits the ledger. The engine was told ``unknown``."""
 
 
-@dataclass
-class _Node:
-    verdict: Verdict
-    after: dict[str, "_Node"] = field(default_factory=dict[str, "_Node"])
-    """By the answer to its next question."""
-
-
 class DecisionTree:
-    """Remembers every path that it has walked, since most walks begin alike. ``evaluate`` may block."""
+    """Remembers the paths that it has walked, and shares that ``memo``. ``evaluate`` may block."""
 
     def __init__(self, ledger: Ledger, evaluate: Callable[[Sequence[Submission]], Verdict]) -> None:
         self.ledger = ledger
         self.questions = {question.id: question for question in ledger.questions}
         self._codes = {name: {each.code for each in one.options} for name, one in self.questions.items()}
-        self._evaluate = evaluate
-        self._root = _Node(evaluate([]))
+        self.evaluate, self.memo = evaluate, Memo()
+        self._root = self.memo.put((), evaluate([]))
 
     @property
     def charts(self) -> tuple[str, ...]:
         """The candidates before any answer."""
-        return self._root.verdict.candidates
+        return self._root.candidates
 
     def misfit(self, item: Item, value: str) -> str | None:
         """Why the ledger has no place for an answer that was given under another."""
@@ -52,11 +46,11 @@ class DecisionTree:
 
     def walk(self, answers: Mapping[Item, str]) -> Walk:
         """Let the engine ask in its own order, until it has nothing more to ask."""
-        node = self._root
+        verdict = self._root
         sent: dict[Item, str] = {}
         steps: dict[Item, Verdict] = {}
         unanswered: list[Item] = []
-        while item := node.verdict.next:
+        while item := verdict.next:
             if item in sent or item.question not in self.questions:
                 raise EngineError(
                     f"The engine asks {item.question} out of turn and would never end. Check it."
@@ -66,9 +60,8 @@ class DecisionTree:
                 value = "unknown"
                 unanswered.append(item)
             sent[item] = value
-            if value not in node.after:
+            if (known := self.memo.get(path := tuple(sent.values()))) is None:
                 given = [Submission(question=i.question, party=i.party, value=v) for i, v in sent.items()]
-                node.after[value] = _Node(self._evaluate(given))
-            node = node.after[value]
-            steps[item] = node.verdict
-        return Walk(steps, node.verdict, tuple(unanswered))
+                known = self.memo.put(path, self.evaluate(given))
+            steps[item] = verdict = known
+        return Walk(steps, verdict, tuple(unanswered))

@@ -22,13 +22,8 @@ from cliphive.runner.inputs.engines import (
     rulebook_path,
 )
 
-from tests.support.engines import interview, make_engine, submissions
+from tests.support.engines import interview, make_engine, party, random_book, submissions
 from tests.support.paths import ROOT
-
-
-def party(name, values, **fields):
-    return {"question_id": name, "subject": "party", "text": "{vehicle}?", "values": values, **fields}
-
 
 BOOK = {
     "questions": [
@@ -204,27 +199,6 @@ async def test_sources(tmp_path):
     with pytest.raises(SetupError, match=r"missing\.toml"):
         async with open_engine(str(tmp_path / "missing.toml")):
             pass
-
-
-def random_book(rng):
-    def clause(names, roles):
-        tests = [
-            f"{name}({rng.choice(roles)}){rng.choice(['=', '=', '!='])}{rng.choice(['a', 'b', 'a|c'])}"
-            for name in rng.choices(names, k=rng.choice([1, 1, 2]))
-        ]
-        return tests[0] if len(tests) == 1 else f"any_of[{', '.join(tests)}]"
-
-    names = ["p", "q", "r"]
-    questions = [party(name, ["a", "b", "c"]) for name in names]
-    for index in 1, 2:
-        questions[index]["precondition"] = [
-            clause(names[:index], ["same", "any"]) for _ in range(rng.randrange(2))
-        ]
-    charts = [
-        {"chart": f"c{i}", "ratio": [30, 70], "when": [clause(names, ["A", "B", "any"]) for _ in range(2)]}
-        for i in range(3)
-    ]
-    return {"questions": questions, "charts": charts}
 
 
 def holds(clauses, world, roles):

@@ -97,6 +97,31 @@ def make_engine(data, language="en"):
     return EmbeddedEngine(msgspec.convert(data, Rulebook), language)
 
 
+def party(name, values, **fields):
+    return {"question_id": name, "subject": "party", "text": "{vehicle}?", "values": values, **fields}
+
+
+def random_book(rng):
+    def clause(names, roles):
+        tests = [
+            f"{name}({rng.choice(roles)}){rng.choice(['=', '=', '!='])}{rng.choice(['a', 'b', 'a|c'])}"
+            for name in rng.choices(names, k=rng.choice([1, 1, 2]))
+        ]
+        return tests[0] if len(tests) == 1 else f"any_of[{', '.join(tests)}]"
+
+    names = ["p", "q", "r"]
+    questions = [party(name, ["a", "b", "c"]) for name in names]
+    for index in 1, 2:
+        questions[index]["precondition"] = [
+            clause(names[:index], ["same", "any"]) for _ in range(rng.randrange(2))
+        ]
+    charts = [
+        {"chart": f"c{i}", "ratio": [30, 70], "when": [clause(names, ["A", "B", "any"]) for _ in range(2)]}
+        for i in range(3)
+    ]
+    return {"questions": questions, "charts": charts}
+
+
 def foreign_mapping(**changes):
     """``FOREIGN_MAPPING`` as a struct. A change that is a dict is merged into its table."""
     table = tomllib.loads(FOREIGN_MAPPING)["engine_mapping"]
@@ -118,6 +143,17 @@ def sample_gold():
 
 def submissions(values):
     return [Submission(question=item.question, party=item.party, value=v) for item, v in values.items()]
+
+
+def endings(ledger, evaluate, given=None):
+    """Every way in which an interview can end: the verdict, and the values that lead to it."""
+    verdict = evaluate(submissions(given := given or {}))
+    if verdict.next is None:
+        yield verdict, given
+        return
+    (question,) = (each for each in ledger.questions if each.id == verdict.next.question)
+    for option in question.options:
+        yield from endings(ledger, evaluate, given | {verdict.next: option.code})
 
 
 async def interview(engine, values):

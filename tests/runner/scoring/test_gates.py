@@ -13,6 +13,7 @@ from cliphive.contracts.errors import SetupError
 from cliphive.contracts.gates import Gate
 from cliphive.runner import score
 from cliphive.runner.inputs.engines import SAMPLE_RULEBOOK
+from cliphive.runner.scoring.facts import TOPS
 from cliphive.runner.scoring.gates import MEASURES, check_gates
 
 from tests.support.runs import Clip, Turn, labels, make_gold, undecided, write_run
@@ -69,7 +70,7 @@ def test_every_measure_is_found_in_a_score(tmp_path):
     results = score(run_with(tmp_path / "run", 17, gates), GOLD).gates
     absent = {result.gate.measure for result in results if result.decision != "go"}
     stage0 = {"usable", "contact", "jolt", "counterpart", "heading_rel", "static_box"}
-    assert absent == stage0 | {"format_validity", "entity_swap", "exact_ratio", "reversed"}
+    assert absent == stage0 | {"format_validity", "entity_swap", "exact_ratio", "reversed", *TOPS}
 
 
 def test_gates_against_a_control(tmp_path):
