@@ -119,7 +119,8 @@ class FileRecorder(Recorder):
             raise RunStopped(CLOSED)
         self._unwritten.append(_encode(record) + b"\n")
         self._appended += 1
-        self._writer.submit(self._try_to_write)
+        if len(self._unwritten) == 1:  # otherwise the writer is yet to come to those before it
+            self._writer.submit(self._try_to_write)
         if self._index is not None:
             self._index.expect(record)
         super().append(record)
@@ -200,7 +201,8 @@ class FileRecorder(Recorder):
 
     def _try_to_write(self) -> None:
         with suppress(StorageError):  # the records wait, and the next flush tries again
-            self._write()
+            while self._unwritten and not self._file.closed:
+                self._write()
 
     def _write(self) -> None:
         with self._writing, storage_errors(self.path):

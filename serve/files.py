@@ -128,9 +128,13 @@ def write_atomically(path: Path, content: bytes) -> None:
     draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
     with storage_errors(path):
         try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            draft.write_bytes(content)
+            try:
+                draft.write_bytes(content)
+            except FileNotFoundError:
+                path.parent.mkdir(parents=True, exist_ok=True)
+                draft.write_bytes(content)
             draft.replace(path)
-        finally:
+        except BaseException:
             with suppress(OSError):
                 draft.unlink()
+            raise

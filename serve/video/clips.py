@@ -4,21 +4,21 @@ import heapq
 from dataclasses import dataclass
 from itertools import chain, islice, pairwise
 from pathlib import Path
-from statistics import median_low
+from statistics import fmean, median_low
 
-import numpy as np
 from av.video.frame import VideoFrame
 from msgspec.structs import replace
-from numpy.typing import NDArray
+from PIL.Image import Image
+from PIL.ImageChops import difference
+from PIL.ImageStat import Stat
 
 from ...contracts.errors import UnreadableClip
 from ...contracts.media import MAX_GAP, OUT_OF_STEP, Camera, ClipInfo
 from .clock import Packet
-from .colour import is_hdr
 from .damage import cut_off, damaged
 from .frames import frames_at
 from .identity import file_hash, unchanged
-from .pictures import Painter
+from .pictures import Painter, is_hdr
 from .source import SIDEWAYS, Source, is_blank, open_source, orientation
 from .survey import Survey
 from .trial import PADDING, holds_junk, is_unfinished
@@ -205,12 +205,13 @@ def _is_copy(path: Path, one: _Stream, other: _Stream) -> bool:
     first, second = ([_thumbnail(path, each.camera, time) for time in times] for each in (one, other))
     # Two dark pictures are alike too, so the likeness must be far greater than their contrast explains.
     return all(
-        np.abs(a - b).mean() + 2 < a.std((0, 1)).mean() / 4 for a, b in zip(first, second, strict=True)
+        fmean(Stat(difference(a, b)).mean) + 2 < fmean(Stat(a).stddev) / 4
+        for a, b in zip(first, second, strict=True)
     )
 
 
-def _thumbnail(path: Path, camera: Camera, time: float) -> NDArray[np.float64]:
+def _thumbnail(path: Path, camera: Camera, time: float) -> Image:
     (picture,) = frames_at(
         path, camera, [camera.start + time], lambda frame, _: Painter(32, 32).image(frame)
     ).values()
-    return np.asarray(picture, np.float64)
+    return picture

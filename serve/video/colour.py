@@ -7,8 +7,8 @@ from av.video.frame import VideoFrame
 from numpy.typing import NDArray
 from PIL import Image
 
-_PQ, _HLG, _BT2020 = 16, 18, 9
-"""Transfer functions and primaries, by their numbers in H.273."""
+_PQ, _BT2020 = 16, 9
+"""A transfer function and primaries, by their numbers in H.273."""
 _PAPER_WHITE = 203
 """Nits, as in BT.2408."""
 _KNEE = 0.75
@@ -16,10 +16,6 @@ _KNEE = 0.75
 _TO_BT709 = np.array(
     [[1.6605, -0.5876, -0.0728], [-0.1246, 1.1329, -0.0083], [-0.0182, -0.1006, 1.1187]], np.float32
 )
-
-
-def is_hdr(frame: VideoFrame) -> bool:
-    return frame.color_trc in (_PQ, _HLG)
 
 
 def tone_mapped(rgb48: VideoFrame, original: VideoFrame) -> Image.Image:

@@ -5,8 +5,6 @@ import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
-import numpy as np
-
 from .trial import PADDING
 
 _TS_PACKET = 188
@@ -68,6 +66,8 @@ class Container:
 
     def outside_packets(self, start: int, end: int, *, padding: bool = True) -> int:
         """The bytes of this part of an MPEG-TS that are no packet. Padding at its end may be left out."""
+        import numpy as np  # here, since it takes 11 MiB that most clips have no need of
+
         part = self._read(start, min(end, start + _MOST))
         data = np.frombuffer(part if padding else part.rstrip(PADDING), np.uint8) == ord("G")
         packed = (

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-import numpy as np
 from av.video.frame import VideoFrame
 
 from ...contracts.errors import UnreadableClip
@@ -43,4 +42,4 @@ def without_grey(
 
 def grey_share(frame: VideoFrame) -> float:
     pixels = frame.reformat(48, 48, "rgb24", interpolation="POINT", threads=1).to_ndarray().astype(int)
-    return float((np.abs(pixels - 129) <= 8).all(-1).mean())
+    return float((abs(pixels - 129) <= 8).all(-1).mean())

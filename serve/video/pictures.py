@@ -9,9 +9,12 @@ from PIL import Image, ImageDraw, ImageFont
 
 from ...contracts.base import digest
 from ...contracts.media import JPEG_QUALITY, Camera, ClipInfo, Media, MediaSpec
-from .colour import is_hdr, tone_mapped
 from .layout import tiles
 from .source import SIDEWAYS, orientation
+
+
+def is_hdr(frame: VideoFrame) -> bool:
+    return frame.color_trc in (16, 18)  # PQ and HLG, by their numbers in H.273
 
 
 class Painter:
@@ -28,6 +31,8 @@ class Painter:
         form = "rgb48le" if is_hdr(frame) else "rgb0"
         scaled = self._scaler.reformat(frame, width, height, form, interpolation="BICUBIC", threads=1)
         if is_hdr(frame):
+            from .colour import tone_mapped  # it needs numpy
+
             image = tone_mapped(scaled, frame)
         else:
             plane = scaled.planes[0]

@@ -1,9 +1,9 @@
 """Whether a file holds all the video that it should, going by where its packets lie."""
 
+from bisect import bisect_left, bisect_right
 from dataclasses import dataclass, field
+from itertools import accumulate
 from pathlib import Path
-
-import numpy as np
 
 from ...contracts.errors import UnreadableClip
 from ...contracts.media import MAX_GAP
@@ -42,9 +42,9 @@ class Survey:
     def refuse_losses(self, source: Source, path: Path, start: float, end: float, rate: float) -> None:
         """The camera was seen from ``start`` to ``end``, at ``rate`` bytes a second."""
         file, entries = Container(path, source.container.format.name), source.stream.index_entries
-        places = np.array(sorted(self._places) or [(0, file.size)])
-        reached = np.maximum.accumulate(places[:, 1])
-        last, is_ts = int(reached[-1]), file.kind == "mpegts"
+        places = sorted(self._places) or [(0, file.size)]
+        starts, reached = [place for place, _ in places], list(accumulate((stop for _, stop in places), max))
+        last, is_ts = reached[-1], file.kind == "mpegts"
         a_second = max(rate, _OVERHEAD.get(file.kind, 2048))
 
         whole = file.is_whole()
@@ -73,20 +73,22 @@ class Survey:
         ):
             raise cut_off(path, end - start)
 
-        holes = places[1:, 0] - reached[:-1]
+        holes = [0, *(place - stop for place, stop in zip(starts[1:], reached, strict=False))]
+        largest = max(holes)  # each is the bytes before the packet of that number
         for gap in () if file.kind == "mov" else source.clock.gaps:  # an MP4's index lists every frame
             # In MPEG-PS only some frames have a time and a place, so a gap may lie away from its hole.
-            inside = (places[1:, 0] > gap.after) & (places[1:, 0] <= gap.before) | (file.kind == "mpeg")
-            lost = file.outside_packets(gap.after, gap.before) if is_ts else holes[inside].max(initial=0)
+            inside = holes[bisect_right(starts, gap.after) : bisect_right(starts, gap.before)]
+            lost = largest if file.kind == "mpeg" else max(inside, default=0)
+            lost = file.outside_packets(gap.after, gap.before) if is_ts else lost
             if lost > a_second:
                 raise damaged(path, gap.start - start, gap.start - start + gap.seconds)
         # An AVI numbers its frames, so the time of those that are lost goes missing at the end.
-        if short_by > MAX_GAP and holes.max(initial=0) > a_second:
-            lost_at = (end - start) * (holes.argmax() + 1) / len(places)
+        if short_by > MAX_GAP and largest > a_second:
+            lost_at = (end - start) * holes.index(largest) / len(places)
             raise damaged(path, lost_at, lost_at + short_by)
         silent = file.kind == "matroska" and source.codec.name in _SILENT_DECODERS
         if silent and (place := file.failed_checksum()) is not None:
-            at = (end - start) * np.mean(places[:, 0] < place)
+            at = (end - start) * bisect_left(starts, place) / len(starts)
             raise UnreadableClip(
                 f"{path} is damaged: its checksum fails after {at:.1f} s; copy it again. To use it as it is, "
                 "make a clip of it: ffmpeg -i FILE -c copy part.mkv"

@@ -278,3 +278,12 @@ def test_the_published_schemas_accept_real_files(command, server):
         for instance in instances:
             validator.validate(instance)
         assert not validator.is_valid({"n": "many"})
+
+
+def test_a_plain_run_loads_no_library_that_it_has_no_use_for(place):
+    place.furnish(clips=1, questions=1)
+    with ScriptedServer() as server:
+        run = place.start("--base-url", server.url, "--no-canary", after="export PYTHONPROFILEIMPORTTIME=1")
+        imported = {line.rpartition("|")[2].strip() for line in run.finish(0).splitlines()}
+    assert "av" in imported
+    assert not imported & {"numpy", "httpx", "cliphive.actors.method.shortlist"}
