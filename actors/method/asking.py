@@ -80,7 +80,9 @@ class Asker:
         async with self._turn if plan.profile.one_at_a_time else nullcontext():
             draft = await self.vote(item, view, earlier, ahead=ahead)
             if draft.answer.value is not None and plan.drawn(plan.order_check, self.clip, "order", item):
-                again = await self.vote(item, view, earlier, ahead=ahead, purpose="order_check")
+                again = await self.vote(
+                    item, view, earlier, ahead=ahead, purpose="order_check", doubted=draft.answer.value
+                )
                 return replace(draft, reversed=again.answer)
             return draft
 
@@ -92,13 +94,15 @@ class Asker:
         *,
         ahead: bool = False,
         purpose: Purpose = "predicate",
+        doubted: str | None = None,
     ) -> Draft:
+        """``doubted`` is the value that an order check tests."""
         method, question = self.plan.method, self.questions[item.question]
         read = self._reader(item, view, earlier, purpose, ahead)
         if method.rotate:
             answer = averaged(item, question, await self._read_each(rotations(question), read))
         else:
-            order = reversal(question) if purpose == "order_check" else as_given(question)
+            order = as_given(question) if doubted is None else reversal(question, doubted)
             readings, probabilities = list[Reading](), None
             while more := samples_needed(readings, method):
                 for reading, odds in await read(order, range(len(readings), len(readings) + more)):

@@ -36,7 +36,7 @@ class _Pending:
 class Interview:
     """What a clip has been asked and has answered. ``errors`` are those of the calls that it needed.
 
-    Each who asks has an interview of their own, so none sees another's answers.
+    The engine's questions and the tags are two interviews, so neither sees the other's answers.
     """
 
     def __init__(self, asker: Asker, asked_by: AskedBy = "engine") -> None:

@@ -37,8 +37,11 @@ def as_given(question: Question) -> Order:
     return Order(question, {})
 
 
-def reversal(question: Question) -> Order:
-    return _reordered(question, question.options[::-1])
+def reversal(question: Question, doubted: str) -> Order:
+    """A value in the very middle would stay in its place, so then all move on by one."""
+    options = question.options[::-1]
+    stays = len(options) % 2 and options[len(options) // 2].code == doubted
+    return _reordered(question, options[1:] + options[:1] if stays else options)
 
 
 def rotations(question: Question) -> list[Order]:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
+from ...contracts.answers import ABSTENTIONS
 from ...contracts.base import digest
 from ...contracts.engine import Engine
 from ...contracts.errors import SetupError
@@ -117,7 +118,7 @@ def _refuse_conflicts(
         "--rotate averages the probabilities of one token: leave out --n, --monitor-rate and any "
         "--decoding but logprobs.": method.rotate and (not logprobs or method.n > 1 or method.monitor_rate),
         "--decoding logprobs takes the place of votes: leave out --n.": logprobs and method.n > 1,
-        f"Question {crowded} has more than {TOP_LOGPROBS} options and abstentions, which is more than "
+        f"Question {crowded} has more than {TOP_LOGPROBS - len(ABSTENTIONS)} options, which is more than "
         "servers give probabilities for: use --decoding schema, without --rotate.": logprobs and crowded,
         f"Question {empty} has no values to choose from: give it some.": empty,
         "--monitor-rate leaves some calls unconstrained, so it needs --decoding schema.": (

@@ -94,7 +94,9 @@ def _state(clip: StoredClip) -> str:
 def _table(clips: list[StoredClip]) -> Table:
     """A column that is empty for every clip is left out."""
     tags = list(dict.fromkeys(tag.item for clip in clips for tag in clip.tags))[:_MOST_TAGS]
-    headings = "clip", "contact", *(item_name(tag.question, tag.party) for tag in tags), "verdict", "chart"
+    contact = f"contact ({'jolt' if any(clip.jolt for clip in clips) else 'model'})"
+    state = "verdict" if any(clip.end and clip.end.verdict for clip in clips) else "state"
+    headings = "clip", contact, *(item_name(tag.question, tag.party) for tag in tags), state, "chart"
     rows = [_row(clip, tags) for clip in clips]
     shown = [number for number, cells in enumerate(zip(*rows, strict=True)) if any(cells)]
     table = Table(box=None, pad_edge=False)
@@ -138,6 +140,7 @@ def _shortlists(ranked: dict[str, Shortlist]) -> Iterator[RenderableType]:
     yield Text("Shortlist: the likeliest charts, for a person to check. These are not verdicts.")
     yield table
     yield Text(f"Ranked from {'; '.join(sources)}." if sources else "No answer favoured any value.")
+    yield Text("A chart's share assumes that some chart holds. Ratios are camera car : other.")
     yield Text()
 
 
@@ -184,6 +187,8 @@ def conclusion(batch: Batch) -> Iterator[RenderableType]:
     for caveat in dict.fromkeys(run.plan.profile.caveat for run in batch.runs if run.plan.profile.caveat):
         yield Text(plain(caveat), style="yellow")
     if experiment.is_quick_look:
-        yield Text(plain(f"To see what right answers would give: cliphive gold {experiment.name}"))
+        yield Text(
+            plain(f"Charts need more. To see those that right answers give: cliphive gold {experiment.name}")
+        )
     if (batch.folder / MANIFEST).exists():
         yield Text(plain(f"Next: cliphive view {shlex.quote(short_path(batch.folder))}"), style="bold")

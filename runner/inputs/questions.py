@@ -75,6 +75,8 @@ def load_tags(path: Path, ledger: Ledger, columns: Columns, known: Known) -> Led
     tags = load_questions(path, columns, known).questions
     if taken := sorted({tag.id for tag in tags} & {question.id for question in ledger.questions}):
         raise SetupError(f"{path}: a tag cannot have the id of a question ({listed(taken)}). Rename the tag.")
+    if taken := sorted({tag.id for tag in tags} & {"group", "question", "party", "chart"}):
+        raise SetupError(f"{path}: --by has another use for {listed(taken)}. Rename the tag.")
     return Ledger(questions=tags)
 
 

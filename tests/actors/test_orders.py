@@ -124,6 +124,12 @@ async def test_a_liking_for_a_letter_fails_the_order_check(codes, decoding, sees
     assert result.answers[0].value == value
 
 
+@pytest.mark.parametrize("letter", "ABC")
+async def test_a_liking_for_any_place_fails_it_the_middle_one_too(letter, autojump_clock):
+    result, _ = await run(lettered(order_check=1), lambda *_: letter)
+    assert (result.answers[0].status, result.answers[0].demoted_from is None) == ("unknown", False)
+
+
 @pytest.mark.parametrize(
     "asked",
     [

@@ -41,7 +41,7 @@ def test_the_first_run_prints_the_readmes_lines(place, monkeypatch):
         [" ".join(line.split()) for line in text.splitlines()]
         for text in (place.run(), (ROOT / "README.md").read_text())
     )
-    for start in ("clip contact", "s02 ", "Against gold", "Blind:", "This small model", "To see what right"):
+    for start in ("clip contact", "s02 ", "Against gold", "Blind:", "This small model", "Charts need more"):
         (line,) = (line for line in printed if line.startswith(start))
         assert line in shown
     assert not any(line.startswith("Gates") for line in printed)

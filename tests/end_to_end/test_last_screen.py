@@ -28,7 +28,7 @@ def screen(place):
 
 
 def test_each_clips_facts_and_each_score_beside_its_baseline(screen):
-    assert "clip contact light counterpart_colour counterpart_body verdict" in screen
+    assert "clip contact (jolt) light counterpart_colour counterpart_body verdict" in screen
     assert "s05 6.9 s night white unknown open" in screen
     figures = {
         match[1]: (match[2], match[3])

@@ -151,6 +151,10 @@ def test_a_question_s_id_is_refused(run):
     assert "cannot have the id of a question ('q_maneuver')" in said
 
 
+def test_an_id_that_by_could_not_reach_is_refused(run):
+    assert "another use" in run(tags(LIGHT | {"question_id": "group"}), status=2)
+
+
 def test_the_canary_and_a_column_mapping_take_them(place, server):
     place.furnish(clips=1, questions=1)
     Path("questions.csv").write_text("name,wording,pick\nfall,What falls?,rain|snow\n")
