@@ -24,6 +24,7 @@ from statistics import fmean, stdev
 
 import numpy as np
 
+from cliphive.actors.method.shortlist import Shortlister
 from cliphive.contracts.answers import Answer
 from cliphive.contracts.gold import ClipGold, Gold, Row
 from cliphive.contracts.questions import Item
@@ -34,6 +35,7 @@ from cliphive.runner.scoring.facts import Facts
 from cliphive.runner.scoring.judging import Rules, judge_clip
 from cliphive.runner.scoring.shortlist import Ranker
 from cliphive.serve.engine import DecisionTree
+from cliphive.serve.engine.memo import Memo
 
 from tests.support.engines import endings, served
 
@@ -195,7 +197,16 @@ def cost(world: World, seed: int) -> bool:
         f"{fmean(calls[1:11]):.0f} a clip for ten, and {fmean(calls[11:]):.0f} for the rest. "
         f"In all {sum(calls):,}, or {fmean(calls):.0f} a clip, in {time.monotonic() - began:.0f} s."
     )
+    print(f"With no memo, a clip's own search takes {_unshared_calls(world.tree, facts):,.0f} calls.")
     return seconds < 20
+
+
+def _unshared_calls(tree: DecisionTree, facts: Facts) -> float:
+    search, calls = Shortlister(tree.ledger, memo=Memo(0)), []
+    search.rank(tree.evaluate, {})  # the search under even odds
+    for clip in facts.clips.values():
+        search.rank(lambda given: calls.append(1) or tree.evaluate(given), clip.stored.fullest)
+    return len(calls) / CLIPS
 
 
 def main() -> int:

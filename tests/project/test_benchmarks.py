@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from benchmarks import harness, jolt, real, report
+from benchmarks import harness, jolt, real, report, shortlist
 from tools import vllm_cpu
 
 from tests.support.clips import make_clip, shaken
@@ -116,3 +116,14 @@ def test_the_jolt_study_tells_a_right_label_from_a_wrong_one(tmp_path):
     lines = jolt.study(tmp_path, jolt.read_labels(labels))
     assert "| Whole | 2 | 1 | 1 | 0 | 1 |" in lines
     assert "| Nothing collides | 1 | 1 | 0.00, 0.00, 0.00 |" in lines
+
+
+def test_the_shortlists_simulated_clips_confirm_their_charts_and_repeat():
+    with shortlist.open_tree("sample") as tree:
+        world = shortlist.World(tree)
+        facts, again = (world.simulate(shortlist.MODELS[0], 0) for _ in range(2))
+        for clip in facts.clips.values():
+            verdict = tree.walk({row.item: row.value for row in clip.gold.answers}).verdict
+            assert (verdict.state, verdict.chart) == ("confirmed", clip.gold.chart)
+    assert [each.answer for each in facts.answers] == [each.answer for each in again.answers]
+    assert 0.55 < sum(each.correct for each in facts.scored) / len(facts.scored) < 0.67

@@ -15,6 +15,7 @@ from tests.support.paths import ROOT
 DOCS = ROOT / "docs"
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted(DOCS.rglob("*.md"))]
 FIRST_RUN, STUDY = "docs/tutorial/first-run.md", "docs/tutorial/study.md"
+SHORTLIST = "docs/how-to/shortlist.md"
 
 
 def blocks(page, language):
@@ -45,7 +46,7 @@ def commands_of(page):
     return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("cliphive ")]
 
 
-@pytest.mark.parametrize("page", ["README.md", FIRST_RUN, STUDY])
+@pytest.mark.parametrize("page", ["README.md", FIRST_RUN, STUDY, SHORTLIST])
 def test_the_commands_of_a_page_succeed_in_order(page, command):
     Path("gold.csv").write_text(blocks(ROOT / FIRST_RUN, "csv")[-1])
     Path("runner").symlink_to(ROOT / "runner")
@@ -53,7 +54,7 @@ def test_the_commands_of_a_page_succeed_in_order(page, command):
     assert len(commands) >= 5
     with ScriptedServer() as server:
         for arguments in commands:
-            fewer = ["--ids", "s01,s02"] if page == STUDY and arguments[0] == "run" else []
+            fewer = ["--ids", "s01,s02"] if page in (STUDY, SHORTLIST) and arguments[0] == "run" else []
             asks = arguments[0] in ("run", "canary", "doctor") and "--base-url" not in arguments
             outcome = command(*arguments, *fewer, *(["--base-url", server.url] if asks else []))
             assert outcome.status == 0, (arguments, outcome.err)
