@@ -170,14 +170,14 @@ class Probes:
             return None
 
     async def tokenize(self, model: str, text: str) -> list[tuple[int, str]] | None:
-        """Each token's id and spelling: none if the server will not tell, and ``None`` if it cannot now."""
+        """Each token's id and spelling: none if the server will not tell, and ``None`` if it hung up."""
         request = {"model": model, "prompt": text, "add_special_tokens": False, "return_token_strs": True}
         try:
             status, body = await self._get(f"{self._root}/tokenize", request)
         except CallError:
             return None
-        if status == 429 or status > 501:
-            return None
+        if status == 429 or status > 501:  # a call without the ids could lose its rivals to one that has them
+            raise self._failures.refusal(status, body)
         found = cast("_Tokens | None", _parsed(body, _Tokens))
         return list(zip(found.tokens, found.token_strs, strict=False)) if found and status == 200 else []
 

@@ -1,8 +1,12 @@
 """Exact probabilities for the options' letters where the server gives them, and the top 20 elsewhere."""
 
+import dataclasses
+from unittest import mock
+
 import anyio
 import pytest
 
+from cliphive.contracts.errors import CallError
 from cliphive.runner.testing import ScriptedServer
 from cliphive.serve.model.letters import LetterTokens
 
@@ -43,3 +47,14 @@ async def test_only_a_passing_failure_is_asked_again_and_some_letters_are_none(f
     assert letters.of("A or B?") == []
     await letters.learn()
     assert (len(texts), letters.of("Be brief: B.")) == (asked, [ord("B"), 7, 8] if asked == 2 else [])
+
+
+async def test_a_busy_tokenizer_fails_the_attempt_and_a_missing_one_does_not():
+    with ScriptedServer(kind="vllm") as server:
+        async with connect(server.url) as model:
+            with mock.patch.object(ScriptedServer, "booting", True), pytest.raises(CallError) as caught:
+                await model.complete(LETTERED, None)
+            assert caught.value.retryable
+            server.script = dataclasses.replace(server.script, kind="plain")
+            await model.complete(LETTERED, None)
+    assert [request.body.get("logprob_token_ids") for request in server.requests] == [None]
