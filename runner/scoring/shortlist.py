@@ -90,8 +90,8 @@ class Ranker:
         clips = [clip for clip in facts.clips.values() if clip.outcome]
         learned = held_out(list(examples(facts, self._tree.questions)), sorted(facts.clips))
         return replace(
-            _score([(clip, self.rank(clip, learned[clip.id])) for clip in clips]),
-            uncalibrated=_score([(clip, self.rank(clip)) for clip in clips]),
+            score_lists([(clip, self.rank(clip, learned[clip.id])) for clip in clips]),
+            uncalibrated=score_lists([(clip, self.rank(clip)) for clip in clips]),
         )
 
 
@@ -115,7 +115,7 @@ def export_shortlists(facts: Facts, calibration: Calibration | None, *, afresh: 
             clip.shortlist = recorded or (ranker and ranker.rank(clip, calibration))
 
 
-def _score(ranked: list[tuple[JudgedClip, Shortlist]]) -> ShortlistScore:
+def score_lists(ranked: list[tuple[JudgedClip, Shortlist]]) -> ShortlistScore:
     ranks = {
         clip.id: next((n for n, each in enumerate(found.charts, 1) if each.chart == clip.target.chart), None)
         for clip, found in ranked

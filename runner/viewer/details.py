@@ -83,7 +83,7 @@ class Details:
             "jolt": clip.jolt,
             "tags": [{"answer": each.answer, "state": each.state} for each in judged.tags],
             "basis": clip.shortlist and basis(clip.shortlist),
-            "further": [{"answer": answer} for answer in clip.further],
+            "further": [{"answer": each.answer, "state": each.state} for each in judged.further],
             "questions": self._questions.get((number, name), ()),
             "turns": [
                 {

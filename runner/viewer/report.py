@@ -15,9 +15,11 @@ from ...contracts.words import counted
 from ..folder.read import MANIFEST, RULEBOOK
 from ..scoring.blind import questions_per_clip
 from ..scoring.comparison import disagreements
-from ..scoring.facts import Facts, JudgedClip, said
+from ..scoring.facts import TOPS, Facts, JudgedClip, said
 from ..scoring.items import confusion, grouped, item_accuracy
 from ..scoring.judge import NO_GOLD, Judge
+from ..scoring.rates import Accuracy
+from ..scoring.shortlist import score_lists
 from ..scoring.sources import named_sources, source_path
 from ..scoring.verdicts import score_verdicts
 from .details import Details
@@ -172,11 +174,23 @@ def _run_summary(label: str, facts: Facts, axes: Sequence[str]) -> dict[str, obj
         "tags": item_accuracy(facts.tags),
         "missing": sum(clip.missing for clip in facts.clips.values()),
         "verdicts": score_verdicts(facts.clips.values()),
+        "shortlist": _shortlist_hits(facts),
         "states": Counter(each.state for each in facts.answers if each.state),
         "statuses": Counter(each.answer.status for each in facts.answers),
         "confusion": {name: confusion(each) for name, each in by_question.items() if name not in per_clip},
         "questions": [question for question in questions if question.clip is None],
     }
+
+
+def _shortlist_hits(facts: Facts) -> dict[int, Accuracy]:
+    """For the lists as the run recorded them, by the number of places looked at.
+
+    A calibrated one is left out, since it may have learned from this very gold.
+    """
+    recorded = ((clip, clip.stored.shortlist) for clip in facts.clips.values() if clip.outcome)
+    ranked = [(clip, shortlist) for clip, shortlist in recorded if shortlist and not shortlist.calibrated]
+    found = score_lists(ranked)
+    return {top: getattr(found, name) for name, top in TOPS.items() if ranked}
 
 
 def _clip_summary(name: str, judged: Sequence[Facts]) -> dict[str, object]:

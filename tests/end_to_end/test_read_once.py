@@ -75,12 +75,13 @@ def test_each_file_is_read_once_and_a_strategy_executed_once(place, server, open
     assert Path("executed").read_text() == "once" * 2
 
 
-def test_a_rulebook_is_read_once(place, server, opened):
+def test_a_rulebook_and_a_calibration_are_read_once(place, server, opened):
     place.furnish(clips=1)
     Path("book.toml").write_bytes(SAMPLE_RULEBOOK.read_bytes())
+    Path("habits.toml").write_text('source = "answers"')
     opened.clear()
-    place.run("--base-url", server.url, "--questions=book.toml")
-    assert opened[str(place.folder / "book.toml")] == 1
+    place.run("--base-url", server.url, "--questions=book.toml", "--calibration=habits.toml")
+    assert opened[str(place.folder / "book.toml")] == opened[str(place.folder / "habits.toml")] == 1
 
 
 def test_status_reads_the_records_once(place, server, opened, monkeypatch):

@@ -26,6 +26,7 @@ from tests.support.clips import make_clips
 from tests.support.model import described, serving
 from tests.support.paths import TESTS
 from tests.support.shortlists import BRAKED, RULEBOOK, sees
+from tests.support.waiting import wait_for
 
 BOOT = 900
 
@@ -127,6 +128,19 @@ def test_it_says_where_its_probabilities_come_from(run, flags, source):
         assert clip.shortlist.source == source
         assert {len(answer.votes) for answer in clip.fullest.values()} == {3 if flags else 1}
         assert {len(answer.votes) for answer in clip.answers} == {2 if flags else 1}
+
+
+def test_the_search_gives_the_same_lists_offline_as_it_gave_live(run, place):
+    def wavers(request):
+        if values := request.schema and request.schema["properties"].get("value"):
+            return {"status": "observed", "value": values["enum"][request.seed == 2]}
+        return None
+
+    with ScriptedServer(reply=wavers) as server:
+        run("--decoding=schema", "--n=3", "--shortlist", f"--base-url={server.url}")
+    rows, _ = place.cliphive("export", "run", "--table=verdicts", "--format=jsonl", "--engine=rules.toml")
+    offline = [[each["probability"] for each in json.loads(row)["shortlist"]] for row in rows.splitlines()]
+    assert offline == [[each.probability for each in found.charts] for found in shortlists()] != [[], []]
 
 
 def test_a_finished_run_gains_one_for_the_price_of_what_is_new(run, place, server):
@@ -250,7 +264,7 @@ def check_a_shortlist(place, *flags):
     place.start("--out=rotated").finish(0, BOOT)
     listing = "--out=run", "--shortlist", "--reuse=rotated"
     first = place.start(*listing)
-    first.until(lambda: any(not call.reused_from for call in place.records(CallRecord)), BOOT)
+    wait_for(lambda: first.poll() or any(not call.reused_from for call in place.records(CallRecord)), BOOT)
     first.terminate()
     assert first.wait(BOOT) in (0, 143)
     place.start(*listing).finish(0, BOOT)
@@ -278,7 +292,7 @@ async def check_on(host, place, monkeypatch, *flags):
 @pytest.mark.timeout(3 * BOOT)
 async def test_on_llama_server(place, monkeypatch):
     monkeypatch.setenv("LLAMA_ARG_THREADS", "1")  # other tests may be using the cores
-    host = LocalHost(None, log=place.folder / "log", report=lambda *_: None, boot_timeout=None)
+    host = LocalHost(None, log=place.folder / "log", report=lambda *_: None, boot_timeout=None, clients=2)
     clip = await check_on(host, place, monkeypatch)
     usages = [call.usage for call in clip.calls.values() if not call.reused_from]
     assert sum(usage.cached_tokens < 64 for usage in usages) <= 2  # the frame is computed once a command

@@ -22,11 +22,13 @@ from cliphive.contracts.answers import Finding
 from cliphive.contracts.errors import SetupError
 from cliphive.contracts.records import EventRecord, FailureRecord, MediaRecord
 from cliphive.contracts.scene import Box, Entity, SceneTable
+from cliphive.runner.testing import ScriptedServer
 from cliphive.runner.viewer import build_report, write_page
 
 from tests.support.browser import find_chromium, open_chromium
 from tests.support.clips import make_clip, picture, shown_time
 from tests.support.runs import START, Clip, Turn, confirmed, ledger_of, random_run, undecided, write_run
+from tests.support.shortlists import RULEBOOK, sees
 from tests.support.viewing import B_FRAMES, make_telltale, serving, with_videos
 
 ODD = "밤/a #1?&%41.mp4"
@@ -214,6 +216,25 @@ class TestInChromium:
             colour = page.evaluate("getComputedStyle(document.body).backgroundColor")
             brightness[scheme] = sum(map(int, re.findall(r"\d+", colour)[:3]))
         assert brightness["dark"] < 200 < 600 < brightness["light"]
+
+    def test_a_shortlist_stands_apart_from_the_verdict(self, page, place):
+        place.furnish(clips=1)
+        (place.folder / "rules.toml").write_text(RULEBOOK.replace("chart-2", "<b>two</b>"))
+        (place.folder / "gold.csv").write_text("clip,question,value,chart\nclip00,braked,gently,chart-1\n")
+        with ScriptedServer(probabilities=sees) as server:
+            flags = "--questions=rules.toml", "--gold=gold.csv", "--rotate", "--shortlist", "--no-canary"
+            place.start(*flags, f"--base-url={server.url}").finish(0)
+        write_page(build_report([place.out]), place.folder / "view.html")
+        page.goto((place.folder / "view.html").as_uri())
+        expect(page.locator(".run .ranked")).to_contain_text("top 1 in 1 of 1 (blind 100%)")
+        expect(page.locator("td .ranked")).to_contain_text(re.compile(r"verdict\):chart-1 \d+%.*<b>two</b>"))
+        expect(page.locator(".ranked u")).to_have_text("chart-1")
+        expect(page.locator(".figure").first).to_have_text("0 of 1 verdicts match gold")
+        page.keyboard.press("ArrowRight")
+        expect(page.locator(".entry").first).to_contain_text("if place is behind, not beside")
+        expect(page.locator(".shortlist")).to_contain_text("token probabilities, not calibrated")
+        expect(page.locator(".head")).not_to_contain_text("chart-1")
+        expect(page.get_by_text("for the shortlist")).to_have_count(2)
 
     def test_keys_change_clip_and_the_address_keeps_the_place(self, page, url):
         page.goto(url)

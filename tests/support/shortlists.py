@@ -12,11 +12,13 @@ values = ["beside", "behind", "ahead"]
 [[questions]]
 question_id = "braked"
 text = "{BRAKED}"
+precondition = "place=behind"
 values = ["gently", "hard"]
 
 [[questions]]
 question_id = "signal"
 text = "Did it signal?"
+precondition = "place=ahead"
 values = ["blinking", "dark"]
 
 [[charts]]

@@ -4,7 +4,7 @@ const MOST_COLUMNS = 7;
 const MOST_CANDIDATES = 12;
 let promptTexts = null;
 
-const FIRST_CHARTS = 5;
+const FIRST_CHARTS = 3;
 const answersOf = (run) => [...run.tags, ...run.turns, ...run.further];
 const itemKey = (item) => JSON.stringify([item.question, item.party ?? null]);
 
@@ -101,7 +101,7 @@ function shortlistCell({ end, basis }, gold) {
   return h(".cell.shortlist",
     charts.length ? charts.slice(0, FIRST_CHARTS).map(entry) : h(".absent", "No chart was reached."),
     charts.length > FIRST_CHARTS && folded(`${charts.length - FIRST_CHARTS} more`, () => charts.slice(FIRST_CHARTS).map(entry)),
-    h(".small.muted", `Out of scope: ${percent(out_of_scope)}. Ranked from ${basis}.`));
+    h(".small.muted", `Shares assume that some chart holds; out of scope: ${percent(out_of_scope)}. Ranked from ${basis}.`));
 }
 
 function questionHead(item, question, { data, span }) {

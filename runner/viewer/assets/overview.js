@@ -35,6 +35,8 @@ function runSummary(run, number) {
         verdicts.exact_ratio.total && `exact ratio ${verdicts.exact_ratio.count} of ${verdicts.exact_ratio.total} · reversed ${verdicts.reversed.count}`,
         verdicts.ratios && `mean error ${fixed(verdicts.ratio_error)} points`),
       stackedBar(results, (result) => address({ ...NO_FILTER, run: number, result })),
+      run.shortlist[1] && h(".small.muted.ranked", "Shortlist has the gold chart: ", Object.entries(run.shortlist)
+        .map(([top, hits], i) => [i > 0 && " · ", `top ${top} in ${hits.count} of ${hits.total} (`, blind(hits, top === "1" ? "chart" : "choice of charts"), ")"])),
     ),
     h(
       "",
@@ -106,7 +108,7 @@ function clipTable(clips) {
   const tag = ([name, value, state]) => h(`span.badge.${tone(state ?? value)}`, { title: [name, state && words(state)].filter(Boolean).join(": ") }, value);
   const seen = ({ contact, weak, tags }) =>
     (contact != null || tags.length > 0) && h(".row.seen", contact != null && h("span", `contact at ${seconds(contact)}`, weak && " (weak)"), tags.map(tag));
-  const ranked = ({ shortlist }, gold) => shortlist && h(".row.small.muted.ranked", "shortlist, no verdict:", shortlist.length
+  const ranked = ({ shortlist }, gold) => shortlist && h(".row.small.muted.ranked", "shortlist (not a verdict):", shortlist.length
     ? shortlist.map(([chart, probability]) => h("span", shortlisted(chart, gold), ` ${percent(probability)}`)) : "no chart");
   const cell = (standing, gold) =>
     standing
