@@ -126,7 +126,7 @@ def test_a_faulty_prompt_file_is_refused(source, message, tmp_path):
     [
         ({"n": 3}, "temperature 0"),
         ({"n": 3, "temperature": 1, "decoding": "logprobs"}, "place of votes"),
-        ({"ledger": ledger_of(question("q", *"abcdefghijklmnopq")), "decoding": "logprobs"}, "more than 20"),
+        ({"ledger": ledger_of(question("q", *"abcdefghijklmnopq")), "decoding": "logprobs"}, "more than 16"),
         ({"monitor_rate": 0.1, "decoding": "free"}, "--decoding schema"),
         ({"strategy": "direct", "windows": "auto"}, "--strategy staged"),
         ({"strategy": "chunked", "stage0_only": True}, "--strategy staged"),
