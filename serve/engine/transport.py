@@ -91,12 +91,14 @@ class Transport:
     async def fetch(self, route: str, body: object = None) -> Fetched:
         """Call the route of this name in the mapping. Raises ``EngineError`` or ``AccessDenied``."""
         try:
-            return await with_retries(
-                lambda: self._attempt(route, body),
-                when=lambda error: isinstance(error, _Transient),
-                stop=tenacity.stop_after_attempt(self._mapping.attempts),
-                longest_pause=_MAX_PAUSE,
-            )
+            # Held between attempts too: else with the engine down, no clip would fail until all had tried.
+            async with self._slots:
+                return await with_retries(
+                    lambda: self._attempt(route, body),
+                    when=lambda error: isinstance(error, _Transient),
+                    stop=tenacity.stop_after_attempt(self._mapping.attempts),
+                    longest_pause=_MAX_PAUSE,
+                )
         except _Transient as error:
             raise EngineError(
                 f"{error} (attempts: {self._mapping.attempts}). Check that it is running at that address.",
@@ -113,16 +115,15 @@ class Transport:
         )
         received, response, too_large = bytearray(), None, False
         try:
-            async with self._slots:
-                with anyio.move_on_after(self._mapping.timeout) as scope:
-                    async with self.client.stream(method, url, content=content) as response:
-                        unpacker = Unpacker(response.headers, MAX_REPLY_BYTES)
-                        async for chunk in response.aiter_bytes():
-                            try:
-                                received += b"" if too_large else b"".join(unpacker.feed(chunk))
-                            except TooLarge:
-                                too_large = True
-                                scope.cancel()  # unlike `break`, this unwinds httpx's nested generators
+            with anyio.move_on_after(self._mapping.timeout) as scope:
+                async with self.client.stream(method, url, content=content) as response:
+                    unpacker = Unpacker(response.headers, MAX_REPLY_BYTES)
+                    async for chunk in response.aiter_bytes():
+                        try:
+                            received += b"" if too_large else b"".join(unpacker.feed(chunk))
+                        except TooLarge:
+                            too_large = True
+                            scope.cancel()  # unlike `break`, this unwinds httpx's nested generators
         except httpx.HTTPError as error:
             cause = self._quoted(str(error)) or type(error).__name__
             raise _Transient(f"{engine} could not be reached for {call}: {cause}") from self._hider.fit_cause(

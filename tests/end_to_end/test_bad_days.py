@@ -4,13 +4,16 @@ import shutil
 import signal
 import time
 
+import anyio
 import pytest
 
 from cliphive.contracts.records import CallRecord, FailureRecord, MediaRecord
 from cliphive.runner.testing import Fault, ScriptedServer
+from cliphive.serve.engine.transport import Transport, _Transient
 from cliphive.serve.model import delivery
 
 from tests.support.clips import make_clips
+from tests.support.engines import served
 
 ASKED = "What falls"
 CRASH = "import os\ndef reply(request):\n    if len(request.media) == 3:\n        os._exit(1)\n"
@@ -79,6 +82,26 @@ def test_a_server_that_fails_every_call_is_given_up_once(place):
         output = place.run("e.toml", "--base-url", server.url, "--no-canary", "--stall=3", status=3)
     assert "Every clip has failed for 3 s" in output
     assert 3 <= len({failure.clip for failure in place.records(FailureRecord)}) < 15
+
+
+def test_an_engine_that_goes_away_is_given_up_once(place, monkeypatch):
+    place.furnish(clips=40)
+    place.inputs = ["e.toml", "--clips=clips", "--out=run", "--no-canary", "--stall=2"]
+    attempt, tries = Transport._attempt, []
+
+    async def once_up(transport, route, body):
+        if not any(request.media for request in server.requests[1:]):
+            return await attempt(transport, route, body)
+        tries.append(route)
+        await anyio.sleep(0.3)
+        raise _Transient("The engine did not answer")
+
+    monkeypatch.setattr(Transport, "_attempt", once_up)
+    with served() as url, ScriptedServer() as server:
+        mapping = "[engine_mapping]\nattempts = 2\nconcurrency = 2"
+        (place.folder / "e.toml").write_text(f'engine = "{url}"\n{mapping}')
+        assert "Every clip has failed" in place.run("--base-url", server.url, status=3)
+    assert 6 <= len(tries) < 40
 
 
 @pytest.mark.parametrize("flags", [[], ["--shards=2"]], ids=str)
