@@ -24,7 +24,11 @@ def summary_blocks(score: Score, *, gates: bool = True) -> Iterator[Block]:
         notes.append(
             f"pass@{len(score.rounds.rounds)} (uses gold): {in_words(score.rounds.rounds[-1].passed)}"
         )
-    yield rate_table("Against gold", _figures(score), notes)
+    if len(figures := [(name, rate) for name, rate in _figures(score) if rate.total]) > 2:
+        yield rate_table("Against gold", figures, notes)
+    else:  # too few for a table
+        yield from (Note(f"{name.capitalize()}: {in_words(rate)}", "bold") for name, rate in figures)
+        yield from map(Note, notes[1:])
     if score.stage0 and score.stage0.usable.total and not score.items.total:
         yield stage0_table(score.stage0, details=False)
     yield from _gates(score) if gates else ()

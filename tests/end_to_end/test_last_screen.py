@@ -42,6 +42,15 @@ def test_each_clips_facts_and_each_score_beside_its_baseline(screen):
     assert "Next: cliphive view run" in screen
 
 
+def test_a_run_of_plain_questions_ends_with_its_score_in_a_sentence(place):
+    place.furnish(clips=1, questions=1)
+    (place.folder / "gold.csv").write_text("clip,question,value\nclip00,q0,rain\n")
+    with ScriptedServer(reply=lambda request: {"status": "observed", "value": "rain"}) as server:
+        assert "Items correct: 1 of 1" in place.run(
+            "--base-url", server.url, "--no-canary", "--gold=gold.csv"
+        )
+
+
 def test_a_model_of_the_users_own_gets_the_gates_and_no_caveat(screen):
     assert any(line.startswith("Gates, baseline: no-go") for line in screen)
     assert not any("small model" in line for line in screen)
