@@ -55,6 +55,15 @@ async def clip_actor(
         if listener is not None:
             listener(record)
 
+    def keep_verdict() -> None:
+        """A search can take minutes, and what stops the run meanwhile must not hide the engine's verdict."""
+        if plan.shortlisting and verdict:
+            error = "The run stopped before its shortlist was ranked."
+            result = ClipResult(
+                clip=clip.id, outcome="failed", verdict=verdict, error=error, lacks_shortlist=True
+            )
+            context.recorder.note(end_record(result, anyio.current_time() - began, plan.shortlist_key))
+
     async with context.server.limiter.seat(plan.need(clip)) as seat:
         began = anyio.current_time()
         scope = anyio.CancelScope(deadline=began + deadline)
@@ -70,6 +79,7 @@ async def clip_actor(
         except Exception as caught:  # a bug in a user's strategy or engine costs its clip alone
             error = _bare(caught)
             if isinstance(error, CliphiveError) and not isinstance(error, ClipError):
+                keep_verdict()
                 raise error from error.__cause__
             failure, result = _failure(clip.id, error, await _causes(error))
             given = {who: tuple(turns[turn] for turn in sorted(turns)) for who, turns in answers.items()}
@@ -79,6 +89,9 @@ async def clip_actor(
             if plan.shortlisting and verdict:  # the engine was done, and what stopped the search spares that
                 result = msgspec.structs.replace(result, verdict=verdict, lacks_shortlist=True)
             calls.append(failure)
+        except anyio.get_cancelled_exc_class():
+            keep_verdict()
+            raise
     if (cause := calls.this_try.set_aside) and result.outcome == "failed":
         result = msgspec.structs.replace(result, outcome="set_aside", error=cause, retryable=False)
     calls.append(end_record(result, anyio.current_time() - began, plan.shortlist_key))

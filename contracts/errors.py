@@ -9,6 +9,7 @@
     │  ├─ SetAside
     │  ├─ CallError
     │  └─ EngineError
+    │     └─ AnswersRefused
     ├─ RunStopped             no clip can go on; what is recorded resumes (exit 3)
     │  ├─ ServerLost
     │  │  └─ ServerNotReady
@@ -99,6 +100,10 @@ class CallError(ClipError):
 
 class EngineError(ClipError):
     """The rule engine failed, or will not come to an end."""
+
+
+class AnswersRefused(EngineError):
+    """The rule engine is up, and will not evaluate these answers."""
 
 
 class RunStopped(CliphiveError):

@@ -47,6 +47,8 @@ class Shortlist(Value, frozen=True):
     source: Source | None
     """That of most of the answers; ``None`` when none was evidence."""
     calibrated: bool = False
+    refused: float = 0.0
+    """The share of the answers' probability on combinations that the engine refused to evaluate."""
 
 
 class Calibration(Settings, frozen=True):

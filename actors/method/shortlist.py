@@ -8,7 +8,8 @@ very same steps, whatever the memo holds and in whatever order replies arrive.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Generator, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -16,7 +17,7 @@ import anyio.lowlevel
 
 from ...contracts.answers import Answer
 from ...contracts.engine import Engine, Submission, Verdict
-from ...contracts.errors import EngineError
+from ...contracts.errors import AnswersRefused, EngineError
 from ...contracts.questions import Item, Ledger, Question
 from ...contracts.shortlist import Calibration, Overruled, RankedChart, Shortlist, Source
 from ...serve.engine.memo import Memo, Path
@@ -30,6 +31,7 @@ _BLIND_BUDGETS = 6
 """The search under even odds is made once and divides every clip's figures, so it gets this many."""
 _ENGINE_CALLS_AT_ONCE = 4
 _LEAST_WEIGHT = 1e-250
+_REFUSED = Verdict(state="none")
 
 Ask = Callable[[Item], Awaitable[Answer | None]]
 
@@ -64,7 +66,7 @@ class _Search:
         self._evidence: dict[Item, Evidence | None] = {}
         self._odds: dict[Item, dict[str, float]] = {}
         self._leaves: dict[str, dict[tuple[int, int] | None, list[_Node]]] = {}
-        self._out_of_scope = 0.0
+        self._out_of_scope = self._refused = 0.0
 
     def steps(self) -> Iterator[tuple[Sequence[_Node], Sequence[Item]]]:
         nodes = [_Node((), (), 1.0, 1.0)]
@@ -85,7 +87,9 @@ class _Search:
         groups: _Groups = {}
         for node in nodes:
             verdict = self.verdicts[node.path]
-            if (item := verdict.next) is not None:
+            if verdict is _REFUSED:
+                self._refused += node.weight
+            elif (item := verdict.next) is not None:
                 if item.question not in self._questions or item in node.items:
                     raise EngineError(
                         f"The engine asks {item.question} out of turn and would never end. Check it."
@@ -142,6 +146,7 @@ class _Search:
         return Shortlist(
             charts=tuple(self._explained(chart, shares[chart]) for chart in ranked),
             out_of_scope=min(1.0, self._out_of_scope),
+            refused=min(1.0, self._refused),
             source=source,
             calibrated=calibration is not None,
         )
@@ -180,9 +185,22 @@ class Shortlister:
     def __init__(self, ledger: Ledger, *, memo: Memo | None = None, budget: int = BUDGET) -> None:
         self._questions = {question.id: question for question in ledger.questions}
         self._memo = Memo() if memo is None else memo
+        self._refusals = Memo()
         self._budget = budget
         self._blind: Mapping[str, float] | None = None
         self._turns = Turns()
+
+    @contextmanager
+    def _evaluating(self, node: _Node, search: _Search) -> Generator[bool]:
+        """Says whether the engine must be asked. It may refuse answers that no clip gave: a dead end."""
+        if known := self._memo.get(node.path) or self._refusals.get(node.path):
+            search.verdicts[node.path] = known
+        try:
+            yield known is None
+        except AnswersRefused:
+            if not node.path:
+                raise
+            search.verdicts[node.path] = self._refusals.put(node.path, _REFUSED)
 
     def rank(
         self,
@@ -195,7 +213,10 @@ class Shortlister:
         def run(budget: int, answers: Mapping[Item, Answer]) -> _Search:
             search = _Search(self._questions, self._memo, budget, calibration)
             for nodes, items in search.steps():
-                search.verdicts |= {n.path: self._memo.put(n.path, evaluate(n.submissions)) for n in nodes}
+                for node in nodes:
+                    with self._evaluating(node, search) as is_needed:
+                        if is_needed:
+                            search.verdicts[node.path] = self._memo.put(node.path, evaluate(node.submissions))
                 search.answers |= {item: answers.get(item) for item in items}
             return search
 
@@ -216,8 +237,10 @@ class Shortlister:
                 for node in nodes:
                     await anyio.lowlevel.checkpoint()  # an embedded engine never yields
                     async with self._turns.taking(node.path):  # another clip may be on the same path
-                        verdict = self._memo.get(node.path) or await engine.evaluate(node.submissions)
-                        search.verdicts[node.path] = self._memo.put(node.path, verdict)
+                        with self._evaluating(node, search) as is_needed:
+                            if is_needed:
+                                verdict = await engine.evaluate(node.submissions)
+                                search.verdicts[node.path] = self._memo.put(node.path, verdict)
 
             async def answer(item: Item) -> None:
                 search.answers[item] = await ask(item) if ask else None

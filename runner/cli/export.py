@@ -10,6 +10,7 @@ from ...contracts.words import plain
 from ...serve.names import some
 from ..inputs import write_rows
 from ..inputs.calibration import check_calibration, load_calibration
+from ..inputs.engines import rulebook_path
 from ..scoring import tables
 from ..scoring.coverage import check_overlap
 from ..scoring.judge import NO_GOLD, Judge
@@ -25,6 +26,7 @@ def export(
     ids: str | None = None,
     engine: str | None = None,
     columns: str | None = None,
+    shortlist: bool = False,
     calibration: Path | None = None,
 ) -> None:
     """Print the table that every score is counted from. It works on unfinished runs too.
@@ -45,13 +47,17 @@ def export(
         Take verdicts from this rulebook, URL or 'sample'. Default: those that the run recorded.
     columns
         What your files call each field: a preset's name, or a file with the mapping.
+    shortlist
+        Rank the verdicts table's shortlists even with an --engine URL, at thousands of engine calls.
     calibration
         Rank the verdicts table's shortlists again, under this file from `cliphive calibrate`.
     """
     if not (named := named_sources((run, "") for run in runs)):
         raise SetupError("There is no run to export. Give the folder that `cliphive run` wrote.")
-    if calibration and table != "verdicts":
-        raise SetupError("--calibration changes only shortlists. Give --table verdicts with it.")
+    if (shortlist or calibration) and table != "verdicts":
+        raise SetupError(
+            "--shortlist and --calibration change only the verdicts table. Give --table verdicts."
+        )
     learned = load_calibration(calibration) if calibration else None
 
     def rows(judge: Judge) -> Iterator[dict[str, object]]:
@@ -59,7 +65,7 @@ def export(
             facts = judge.read(path, rulebook=table == "verdicts")
             if learned:
                 check_calibration(learned, stated_condition(facts), str(calibration))
-            if table == "verdicts":
+            if table == "verdicts" and (shortlist or learned or rulebook_path(engine or "sample")):
                 export_shortlists(facts, learned, afresh=engine is not None)
             if gold and not facts.is_cut:
                 check_overlap(facts, has_figures=True)

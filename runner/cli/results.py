@@ -14,6 +14,7 @@ from ...contracts.gold import Gold
 from ...contracts.questions import Item
 from ...contracts.shortlist import Shortlist
 from ...contracts.words import amount, basis, counted, dollars_spent, duration, item_name, plain, short_path
+from ...serve.names import some
 from ..batch.runs import Batch, Run
 from ..canary.checks import Check
 from ..canary.run import CanaryReport
@@ -140,6 +141,11 @@ def _shortlists(ranked: dict[str, Shortlist]) -> Iterator[RenderableType]:
     yield Text("Shortlist: the likeliest charts, for a person to check. These are not verdicts.")
     yield table
     yield Text(f"Ranked from {'; '.join(sources)}." if sources else "No answer favoured any value.")
+    if refused := [clip for clip, each in ranked.items() if each.refused]:
+        text = (
+            f"The engine refused some combinations of answers for {some(refused)}; they count for no chart."
+        )
+        yield Text(plain(text), style="yellow")
     yield Text("A chart's share assumes that some chart holds. Ratios are camera car : other.")
     yield Text()
 

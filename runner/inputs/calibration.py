@@ -18,7 +18,7 @@ from .shapes import open_table
 
 AXES = (
     *("model", "weights"),
-    *("prompts", "language", "definitions", "decoding", "rotate", "forced_choice"),
+    *("strategy", "history", "prompts", "language", "definitions", "decoding", "rotate", "forced_choice"),
     "ledger",
 )
 """The axes of a condition that say which model answers, in reply to which prompt, on which ledger."""

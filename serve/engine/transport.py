@@ -11,7 +11,7 @@ import msgspec
 import tenacity
 
 from ...contracts.engine import EngineMapping
-from ...contracts.errors import AccessDenied, EngineError, SetupError
+from ...contracts.errors import AccessDenied, AnswersRefused, EngineError, SetupError
 from .. import secrets
 from ..echoes import Hider
 from ..http import Route, TooLarge, Unpacker, parse_retry_after
@@ -151,7 +151,7 @@ class Transport:
         if status in (401, 403):
             raise AccessDenied(f"{failure}. Check `key_variable` and `key_header` under [engine_mapping].")
         if route == "evaluate" and status in (400, 422):
-            raise EngineError(f"{failure}. Check [engine_mapping.request] and [engine_mapping.words].")
+            raise AnswersRefused(f"{failure}. Check [engine_mapping.request] and [engine_mapping.words].")
         kind = RouteNotFound if status in (404, 405, 501) else EngineError
         raise kind(f"{failure}. Check the address, and `{route}` under [engine_mapping].")
 

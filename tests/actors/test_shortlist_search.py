@@ -13,7 +13,7 @@ from cliphive.actors.method.odds import evidence_of, odds_of
 from cliphive.actors.method.shortlist import Shortlister
 from cliphive.contracts.answers import Answer, Reading
 from cliphive.contracts.engine import Verdict
-from cliphive.contracts.errors import EngineError, SetupError
+from cliphive.contracts.errors import AnswersRefused, EngineError, SetupError
 from cliphive.contracts.questions import Item, Option, Question
 from cliphive.contracts.shortlist import Calibration
 from cliphive.runner.inputs.engines import open_tree
@@ -201,6 +201,27 @@ def test_the_same_rules_over_http_give_the_same_lists():
         )
     assert ours == theirs
     assert all(len(each.charts) > 3 for each in ours)
+
+
+async def test_answers_that_the_engine_refuses_are_a_dead_end_that_is_tried_once():
+    answers, tried = hard(sample_gold()["s01"]["values"]), Counter()
+
+    def decide(given):
+        if given and given[0].value == "opposite":
+            tried["opposite"] += 1
+            raise AnswersRefused("HTTP 422.")
+        return ENGINE.decide(given)
+
+    class Engine:
+        async def evaluate(self, given):
+            return decide(given)
+
+    async def ask(item):
+        return answers.get(item)
+
+    offline = Shortlister(ENGINE.snapshot, budget=10).rank(decide, answers)
+    assert await Shortlister(ENGINE.snapshot, budget=10).rank_live(Engine(), ask) == offline
+    assert (len(offline.charts) > 1, offline.refused > 0, tried["opposite"]) == (True, True, 2)
 
 
 def test_an_engine_need_not_name_candidates():

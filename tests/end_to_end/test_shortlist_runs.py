@@ -197,7 +197,13 @@ def test_a_failed_call_leaves_its_clip_unfinished_and_its_verdict_standing(run, 
 
 
 @pytest.mark.parametrize(
-    ("flag", "axis"), [("--model=other", "model"), ("--prompts=g1", "prompts"), ("--engine=sample", "ledger")]
+    ("flag", "axis"),
+    [
+        ("--model=other", "model"),
+        ("--prompts=g1", "prompts"),
+        ("--history=A1", "history"),
+        ("--engine=sample", "ledger"),
+    ],
 )
 def test_a_calibration_for_something_else_is_refused_before_a_server_starts(run, place, flag, axis):
     run()
@@ -252,6 +258,26 @@ async def test_the_library_gives_it_and_no_trouble_in_the_search_costs_the_verdi
         assert result.shortlist.charts[0].chart == "chart-1"
         asked = [request.question for request in server.requests]
         assert len(asked) == len(set(asked))
+
+
+async def test_a_run_that_is_stopped_in_the_search_keeps_the_verdict(run, server):
+    rulebook = load_engine(Path("rules.toml"))
+
+    class Engine:
+        ledger = rulebook.ledger
+
+        async def evaluate(self, answers):
+            if answers and answers[0].value != "beside":
+                scope.cancel()
+                await anyio.sleep_forever()
+            return await rulebook.evaluate(answers)
+
+    experiment = Experiment.load(base_url=server.url, rotate=True, shortlist=True, out="stopped")
+    with anyio.CancelScope() as scope:
+        async with open_runner(experiment, engine=Engine()) as runner:
+            await runner.analyze("clips/clip00.mp4")
+    (clip,) = read_run("stopped").clips.values()
+    assert (clip.finished, clip.answered, clip.end.verdict.state) == (False, True, "none")
 
 
 def check_a_shortlist(place, *flags):

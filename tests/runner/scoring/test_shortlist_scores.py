@@ -19,6 +19,7 @@ from cliphive.runner.scoring import shortlist
 from cliphive.runner.scoring.calibration import Example, held_out, learn
 from cliphive.runner.scoring.judge import Judge
 
+from tests.support.engines import served
 from tests.support.paths import ROOT
 from tests.support.samples import ENGINE, GOLD, SAMPLE, TRUTH, interview, perfect_but, sample_run
 
@@ -211,6 +212,16 @@ def test_the_verdicts_table(tmp_path, command):
         further = len(judge.read(run).clips["s01"].further)
     asked_by = [each["asked_by"] for each in command("export", run).rows if each["clip"] == "s01"]
     assert asked_by == ["engine", *["shortlist"] * further]
+
+
+def test_an_export_searches_an_engine_over_http_only_when_asked(tmp_path, command, monkeypatch):
+    run = wrong_gates(tmp_path / "run")
+    monkeypatch.setattr("cliphive.runner.scoring.shortlist.Ranker.rank", lambda *_: searched.append(1))
+    with served() as url:
+        for flags, expected in (((), False), (("--shortlist",), True)):
+            searched = []
+            rows = command("export", run, "--table=verdicts", "--engine", url, *flags).rows
+            assert (rows[0]["state"], bool(searched)) == ("out_of_scope", expected)
 
 
 class TestCalibrate:
