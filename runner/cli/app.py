@@ -1,5 +1,6 @@
 """The ``cliphive`` command: its verbs, and how an error becomes a sentence and an exit status."""
 
+import gc
 import io
 import os
 import signal
@@ -64,6 +65,7 @@ def build_app() -> cyclopts.App:
 
 
 def main() -> NoReturn:
+    gc.set_threshold(10_000)  # at Python's 700, the objects of calls in flight are scanned over and over
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     for name in ("stdin", "stdout", "stderr"):
         if getattr(sys, name) is None:  # closed, as by `>&-`; a record file must not get its number
