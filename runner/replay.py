@@ -91,7 +91,7 @@ def _replay_run(run: Path, source: str, mapping: EngineMapping | None) -> Replay
                     clip=clip.id,
                     before=before,
                     after=result.verdict,
-                    changed=before is None or _outcome(before) != _outcome(result.verdict),
+                    changed=before is None or outcome_of(before) != outcome_of(result.verdict),
                     unmapped=result.unmapped,
                     unanswered=result.unanswered,
                 )
@@ -117,7 +117,7 @@ def _replayed(tree: DecisionTree, answers: Iterable[Answer]) -> Replayed:
     return Replayed(verdict=walk.verdict, unmapped=tuple(unmapped), unanswered=walk.unanswered)
 
 
-def _outcome(verdict: Verdict) -> tuple[object, ...]:
+def outcome_of(verdict: Verdict) -> tuple[object, ...]:
     return verdict.state, verdict.chart, verdict.ratio
 
 

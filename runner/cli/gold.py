@@ -8,16 +8,17 @@ import anyio
 from rich.console import Console
 
 from ...contracts.answers import ABSTENTIONS
-from ...contracts.engine import Verdict
 from ...contracts.errors import SetupError
 from ...contracts.gold import ClipGold
 from ...contracts.questions import Item
 from ...contracts.words import counted, item_name
 from ...serve.blocking import in_thread
 from ...serve.engine import DecisionTree
+from ...serve.engine.tree import Walk
 from ...serve.names import some
 from ..experiment import Experiment
 from ..prepare import Files, clip_paths, gold_of, open_questions
+from ..replay import outcome_of
 from ..scoring.layout import Block, Note, Table, to_terminal
 from .flags import with_settings
 
@@ -63,7 +64,7 @@ def _blocks(tree: DecisionTree, clips: Mapping[str, ClipGold]) -> Iterator[Block
     }
     walks = {name: tree.walk(answers) for name, answers in given.items()}
     verdicts = {name: walk.verdict for name, walk in walks.items()}
-    deciding = {name: list(_deciding(tree, answers)) for name, answers in given.items()}
+    deciding = {name: list(_deciding(tree, answers, walks[name])) for name, answers in given.items()}
     counts = Counter(_name(*answer) for answers in given.values() for answer in answers.items())
     usual = {answer for answer, count in counts.items() if count > max(len(given) / 2, 2)}
     rows = [
@@ -82,7 +83,9 @@ def _blocks(tree: DecisionTree, clips: Mapping[str, ClipGold]) -> Iterator[Block
     ]
     yield Table(("clip", "chart", "ratio", "deciding answers"), rows, (0, 1, 3), notes)
     charts = {name: chart for name in given if (chart := clips[name].chart)}
-    missed = [name for name, chart in charts.items() if _outcome(verdicts[name])[:2] != ("confirmed", chart)]
+    missed = [
+        name for name, chart in charts.items() if outcome_of(verdicts[name])[:2] != ("confirmed", chart)
+    ]
     if charts:
         right = len(charts) - len(missed)
         yield Note(f"Gold's own chart is confirmed for {right} of {counted(len(charts), 'clip')}.")
@@ -94,17 +97,14 @@ def _blocks(tree: DecisionTree, clips: Mapping[str, ClipGold]) -> Iterator[Block
         yield Note(f"No model can match {some(missed)}: check their gold, or the rules.", "yellow")
 
 
-def _deciding(tree: DecisionTree, answers: Mapping[Item, str]) -> Iterator[str]:
-    walk = tree.walk(answers)
+def _deciding(tree: DecisionTree, answers: Mapping[Item, str], walk: Walk) -> Iterator[str]:
     for item in walk.steps:
         has_value = item not in walk.unanswered and answers[item] not in ABSTENTIONS
-        if has_value and _outcome(tree.walk({**answers, item: "unknown"}).verdict) != _outcome(walk.verdict):
+        if has_value and outcome_of(tree.walk({**answers, item: "unknown"}).verdict) != outcome_of(
+            walk.verdict
+        ):
             yield _name(item, answers[item])
 
 
 def _name(item: Item, value: str) -> str:
     return f"{item.question}({item.party})={value}" if item.party else f"{item.question}={value}"
-
-
-def _outcome(verdict: Verdict) -> tuple[object, ...]:
-    return verdict.state, verdict.chart, verdict.ratio

@@ -71,6 +71,10 @@ def item_accuracy(answers: Iterable[JudgedAnswer]) -> Accuracy:
     return accuracy((each.clip, each.correct, each.blind_right) for each in answers if each.scored)
 
 
+def abstention_rate(answers: Iterable[JudgedAnswer]) -> Rate:
+    return rate((each.clip, each.answer.status in ABSTENTIONS) for each in answers if each.scored)
+
+
 def score_items(facts: Facts) -> ItemScore:
     scored, right = facts.scored, item_accuracy(facts.scored)
     others = [state for state in ITEM_STATES if state not in ("correct", "provider_fail")]
@@ -88,7 +92,7 @@ def score_items(facts: Facts) -> ItemScore:
             **{state: rate((e.clip, e.state == state) for e in scored) for state in others},
         },
         observation=rate((each.clip, each.answer.value is not None) for each in scored),
-        abstained=rate((each.clip, each.answer.status in ABSTENTIONS) for each in scored),
+        abstained=abstention_rate(scored),
         precision=rate((each.clip, each.correct) for each in scored if each.answer.value is not None),
         missing=missing,
         omitted=absent["omitted"],

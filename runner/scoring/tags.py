@@ -5,11 +5,10 @@ from collections.abc import Sequence
 
 from msgspec.structs import asdict
 
-from ...contracts.answers import ABSTENTIONS
 from ...contracts.base import Value
 from .facts import Facts, JudgedAnswer, said
-from .items import confusion, grouped, item_accuracy
-from .rates import Accuracy, Interval, Rate, rate
+from .items import abstention_rate, confusion, grouped, item_accuracy
+from .rates import Accuracy, Interval, Rate
 
 
 class TagFigures(Value, frozen=True):
@@ -56,7 +55,7 @@ def _figures(answers: Sequence[JudgedAnswer]) -> TagFigures:
         ci95=right.ci95,
         clips=right.clips,
         blind=right.blind,
-        abstained=rate((each.clip, each.answer.status in ABSTENTIONS) for each in answers if each.scored),
+        abstained=abstention_rate(answers),
     )
 
 
