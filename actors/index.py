@@ -1,5 +1,6 @@
 """Finds what a resume must replay: replies, and the other records that decide which calls are made."""
 
+import hashlib
 import sqlite3
 import threading
 from collections.abc import Iterator
@@ -158,6 +159,8 @@ class ReplyIndex:
 
 
 def _places(key: str) -> Iterator[tuple[int, int]]:
-    for number in range(_HASHES):
-        byte, shift = divmod(hash((key, number)) % _FILTER_BITS, 8)
+    bits = int.from_bytes(hashlib.blake2b(key.encode(errors="replace"), digest_size=24).digest())
+    for _ in range(_HASHES):
+        bits, place = divmod(bits, _FILTER_BITS)
+        byte, shift = divmod(place, 8)
         yield byte, 1 << shift
