@@ -178,6 +178,8 @@ class Manifest(Value, frozen=True):
     """Those of earlier tries, whose answers stay."""
     shortlist_key: str = ""
     """That of the shortlist which a clip needs to be finished; empty if it needs none."""
+    place: int = 0
+    """Among the cells of its grid, whose base is 0."""
     gates_hash: str
     rulebook_hash: str = ""
     """Of ``rulebook.toml`` as cliphive wrote it. No other file of that name is replaced."""

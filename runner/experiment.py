@@ -62,6 +62,7 @@ class Experiment(Method, frozen=True):
     )
     out: Annotated[str, _help("Run folder; the same one again resumes. Default: below ./runs.")] | None = None
     reuse: Annotated[str, _help("Borrow another run's replies to identical calls.")] | None = None
+    rerun_lost: Annotated[str, _help("Only the clips that this run lost, by gold.")] | None = None
     stage0_from: Annotated[str, _help("Take scene tables from this run, or from gold.")] | None = None
     control: Annotated[str, _help("The run that gates compare against.")] | None = None
 
@@ -72,6 +73,9 @@ class Experiment(Method, frozen=True):
     host: Annotated[HostName, _help("Where the model runs. Default: local, the embedded model.")] | None = (
         None
     )
+
+    replicas: Annotated[int, _help("Servers to start, each on its own GPU or pod.", ge=1, le=64)] = 1
+    keep_warm: Annotated[float, _help("Seconds to keep the server for the next run.", ge=0, le=86_400)] = 0
 
     video: (
         Annotated[str, _help("full, frames-N, frames-Xfps or before-jolt. Default: the profile's.")] | None
@@ -207,7 +211,18 @@ def find_experiment(source: str) -> Path:
 
 
 _AXES = {"model": "models", "strategy": "strategies", "prompts": "prompts"}
-_PATHS = ("clips", "questions", "tags", "gold", "reuse", "stage0_from", "control", "rules", "calibration")
+_PATHS = (
+    "clips",
+    "questions",
+    "tags",
+    "gold",
+    "reuse",
+    "rerun_lost",
+    "stage0_from",
+    "control",
+    "rules",
+    "calibration",
+)
 _ASK_FOR_MORE = {
     *("clips", "profile", "strategy", "windows", "fps", "send_file"),
     *("stage0_only", "stage0_from", "swap_check", "rules"),

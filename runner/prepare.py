@@ -37,10 +37,10 @@ from ..serve.files import read_bytes, read_text, reading_once
 from ..serve.model.profiles import as_served, check_profile, choose_profile, load_profiles, profile_overrides
 from .experiment import Experiment
 from .folder.read import MANIFEST, read_run
+from .hosts import known_model, launch_flags
 from .inputs import Known, find_clips, load_columns, load_gold, load_questions, load_tags
 from .inputs.calibration import check_calibration, load_calibration
 from .inputs.engines import SAMPLE_RULEBOOK, has_sample_questions, is_rulebook, open_engine, rulebook_path
-from .servers import known_model, launch_flags
 
 T = TypeVar("T")
 Scenes = Mapping[str, SceneTable | None]

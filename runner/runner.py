@@ -35,10 +35,11 @@ from .experiment import Experiment
 from .folder.manifest import ClipList
 from .folder.read import money_of
 from .folder.totals import Totals
+from .hosts import choose_host
 from .intake import ClipSource, Intake, new_decoder
 from .prepare import make_plan, open_inputs
 from .recording import RunFolder, open_folder
-from .servers import choose_host, open_server
+from .servers import open_server
 
 T = TypeVar("T")
 

@@ -1,41 +1,27 @@
-"""From an experiment to its server: which model, on which host, and ``open_server``, which supervises it."""
+"""``open_server``: starts a host, and supervises its server."""
 
 import resource
-import shlex
 import sys
 import time
 from collections.abc import AsyncGenerator, Callable
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 from importlib import import_module
-from pathlib import Path
-
-import anyio
 
 from ..actors.limiter import Budget
 from ..actors.recorder import Recorder
 from ..actors.supervisors.pod import PodSupervisor, Server
 from ..actors.supervisors.spend import Spend
 from ..actors.tasks import open_nursery
-from ..contracts.errors import CliphiveError, SetupError
 from ..contracts.hosts import Endpoint, Host
 from ..contracts.media import Media
 from ..contracts.model import Delivery, Model, ServerInfo
 from ..contracts.profile import Profile
 from ..serve.blocking import in_thread
-from ..serve.environment import sources
-from ..serve.hosts.attached import AttachedHost
-from ..serve.hosts.flags import deciding_flags
-from ..serve.hosts.local import DEFAULT_MODEL, LocalHost, Report
-from ..serve.hosts.process import command_host, split_command
-from ..serve.hosts.vllm import vllm_host
 from ..serve.model import open_model
 from ..serve.model.delivery import check_delivery
-from ..serve.model.providers import Provider, provider_for
 from .experiment import Experiment
-from .private import job_secrets
 
-DESCRIBE_TIMEOUT = 5.0
 OPEN_FILES = 10_240
 """The most that every macOS grants."""
 _OWN_FILES = 32
@@ -127,83 +113,4 @@ def _budget(experiment: Experiment, share: float, endpoint: Endpoint, info: Serv
         media_bytes=media_bytes,
         slots=info.slots,
         share=share,
-    )
-
-
-async def describe_attached(experiment: Experiment) -> ServerInfo | None:
-    """What a server that someone else runs says of itself; ``None`` if there is none, or it does not say."""
-    with anyio.move_on_after(DESCRIBE_TIMEOUT), suppress(CliphiveError):
-        if provider := attached_provider(experiment):
-            endpoint = Endpoint(base_url=provider.base_url, api_key=provider.api_key, model=experiment.model)
-            async with open_model(endpoint) as model:
-                return await model.describe()
-    return None
-
-
-def attached_provider(experiment: Experiment) -> Provider | None:
-    """The server to attach to. The environment has a say only when a model is named, and no host."""
-    if experiment.base_url is None and (experiment.serve_cmd or experiment.host):
-        return None
-    return provider_for(experiment.model, experiment.base_url, sources())
-
-
-def known_model(experiment: Experiment) -> str | None:
-    """The model's id, or ``None`` when only the server can tell."""
-    if experiment.model is not None or experiment.serve_cmd or experiment.base_url:
-        return experiment.model
-    return DEFAULT_MODEL if experiment.host in (None, "local") else None
-
-
-def launch_flags(experiment: Experiment, profile: Profile) -> str | None:
-    """The server's flags that change what it computes; ``None`` if the user sets none. Blocking."""
-    if experiment.serve_cmd:
-        return deciding_flags(split_command(experiment.serve_cmd))
-    if experiment.base_url or experiment.host in (None, "local"):
-        return None
-    added = experiment.runpod.vllm_arguments if experiment.host == "runpod" else ()
-    return deciding_flags(["vllm", *profile.vllm_args, *added])
-
-
-def choose_host(
-    experiment: Experiment, profile: Profile, report: Report | None = None, spent: float = 0.0
-) -> Host:
-    """Nothing is started yet. ``spent`` counts against the spend cap. Raises ``SetupError``."""
-    model, boot_timeout = experiment.model, experiment.boot_timeout
-    run = None if experiment.out is None else Path(experiment.out)
-    index, count = experiment.slice
-    log = None if run is None else run / "logs" / ("server.log" if count == 1 else f"server-{index}.log")
-    if experiment.host == "slurm":
-        raise SetupError("Slurm launches whole runs, so only the command line takes it as a host.")
-    if experiment.serve_cmd is not None:
-        command = experiment.serve_cmd.replace("{model}", shlex.quote(model) if model else "{model}")
-        return command_host(command, log=log, boot_timeout=boot_timeout, hidden=job_secrets(experiment))
-    if provider := attached_provider(experiment):
-        return AttachedHost(provider.base_url, provider.api_key, boot_timeout)
-    if experiment.host in (None, "local"):
-        if experiment.send_file:
-            raise SetupError("The embedded model's server takes no video files. Leave out --send-file.")
-        return LocalHost(
-            model,
-            log=log,
-            report=report,
-            boot_timeout=boot_timeout,
-            context=profile.context,
-            clients=experiment.shards,
-        )
-    if model is None:
-        raise SetupError(f"--host {experiment.host} needs --model, such as Qwen/Qwen3-VL-8B-Instruct.")
-    if experiment.host == "vllm":
-        return vllm_host(model, profile, log=log, boot_timeout=boot_timeout, hidden=job_secrets(experiment))
-    from ..serve.hosts.runpod import RunPodHost
-
-    return RunPodHost(
-        model,
-        profile,
-        experiment.runpod,
-        deadline=experiment.deadline,
-        spend_cap=experiment.spend_cap,
-        spent=spent,
-        run=run,
-        report=report or (lambda what, done, total: None),
-        boot_timeout=boot_timeout,
     )

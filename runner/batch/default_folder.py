@@ -16,9 +16,9 @@ from ...serve.video.identity import file_hash
 from ..experiment import Experiment
 from ..folder.manifest import condition_changes
 from ..folder.read import MANIFEST, read_manifest, runs_in
+from ..hosts import attached_provider, describe_attached
 from ..prepare import Inputs, expected_plan, make_plan
 from ..private import public
-from ..servers import attached_provider, describe_attached
 
 RUNS = Path("runs")
 

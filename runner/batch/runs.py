@@ -25,10 +25,10 @@ from ..experiment import Experiment
 from ..folder.manifest import ClipList, check_resume, clip_order, slice_of
 from ..folder.ownership import check_rulebook, existing_manifest
 from ..folder.read import StoredRun, read_run, runs_in
+from ..hosts import known_model
 from ..intake import new_decoder
 from ..prepare import Inputs, expected_plan, gold_of, load_inputs, make_plan
 from ..scoring.gates import check_gates
-from ..servers import known_model
 from .default_folder import default_folder, other_model
 from .frames import FramesAnswered, check_fit
 

@@ -12,7 +12,7 @@ from ...serve.http import proxy_for
 from ...serve.model.providers import ADDRESS_VARIABLES, Provider
 from ...serve.secrets import hide_address
 from ..experiment import Experiment
-from ..servers import attached_provider
+from ..hosts import attached_provider
 
 _HOST_VARIABLES = {
     "local": r"LLAMA_ARG_\w+|HF_ENDPOINT",

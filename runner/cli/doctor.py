@@ -19,8 +19,8 @@ from ..batch.runs import measure_clips, plan_batch
 from ..canary.checks import Check
 from ..experiment import Experiment
 from ..folder.manifest import ClipList
+from ..hosts import attached_provider, choose_host
 from ..prepare import Files, Inputs, Questions, clip_paths, gold_of, inputs_with, make_plan, open_questions
-from ..servers import attached_provider, choose_host
 from .console import Screen
 from .destination import destination
 from .flags import with_settings

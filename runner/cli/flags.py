@@ -25,7 +25,7 @@ _METAVARS: dict[object, str] = {
     "serve_cmd": "CMD",
     "shard": "I/N",
     **dict.fromkeys(("clips", "questions", "tags", "gold", "rules", "stage0_from", "calibration"), "PATH"),
-    **dict.fromkeys(("out", "reuse", "control"), "RUN"),
+    **dict.fromkeys(("out", "reuse", "rerun_lost", "control"), "RUN"),
     **dict.fromkeys(("ids", "dense_questions", "sharp_questions"), "LIST"),
 }
 

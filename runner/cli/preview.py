@@ -20,9 +20,9 @@ from ...serve.video import decode, probe
 from ..experiment import Experiment
 from ..folder.ownership import existing_manifest
 from ..folder.read import read_run
+from ..hosts import attached_provider, describe_attached
 from ..inputs import select_clips
 from ..prepare import Files, clip_paths, make_plan, open_inputs
-from ..servers import attached_provider, describe_attached
 
 
 @dataclass(frozen=True)

@@ -14,8 +14,8 @@ from ..canary.checks import Check
 from ..canary.run import CanaryReport
 from ..folder.status import Pace
 from ..folder.totals import Timing
+from ..hosts import attached_provider
 from ..runner import Runner
-from ..servers import attached_provider
 from . import results
 from .console import Screen
 from .frames_sent import FramesSent

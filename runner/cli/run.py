@@ -19,9 +19,9 @@ from ...serve.hosts import leases
 from ..batch.loop import BatchLoop, note_stop
 from ..batch.runs import Batch, Run, plan_batch
 from ..experiment import Experiment
+from ..hosts import choose_host
 from ..prepare import Files, clip_paths, open_inputs
 from ..private import restored
-from ..servers import choose_host
 from ..slurm import gate, launch
 from .flags import with_settings
 from .logfile import logging_to

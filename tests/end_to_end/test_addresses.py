@@ -12,7 +12,7 @@ from cliphive.contracts.model import Delivery
 from cliphive.contracts.profile import Profile
 from cliphive.runner import Experiment, open_runner
 from cliphive.runner.cli.destination import destination
-from cliphive.runner.servers import choose_host
+from cliphive.runner.hosts import choose_host
 from cliphive.serve.environment import Sources
 from cliphive.serve.hosts.local import LocalHost
 from cliphive.serve.hosts.process import child_environment

@@ -10,7 +10,7 @@ import trio
 from cliphive.contracts.errors import SetupError
 from cliphive.contracts.profile import Profile
 from cliphive.runner import Experiment
-from cliphive.runner.servers import launch_flags
+from cliphive.runner.hosts import launch_flags
 from cliphive.runner.slurm import job_states, launch
 from cliphive.runner.slurm.resources import with_resources
 from cliphive.runner.slurm.script import job_experiment

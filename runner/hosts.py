@@ -1,0 +1,112 @@
+"""From an experiment to its host: which model, where it runs, and which runs can share its server."""
+
+import shlex
+from contextlib import suppress
+from pathlib import Path
+
+import anyio
+
+from ..contracts.base import digest
+from ..contracts.errors import CliphiveError, SetupError
+from ..contracts.hosts import Endpoint, Host
+from ..contracts.model import ServerInfo
+from ..contracts.profile import Profile
+from ..serve.environment import sources
+from ..serve.hosts.attached import AttachedHost
+from ..serve.hosts.flags import deciding_flags
+from ..serve.hosts.local import DEFAULT_MODEL, LocalHost, Report
+from ..serve.hosts.process import command_host, split_command
+from ..serve.hosts.vllm import vllm_host
+from ..serve.model import open_model
+from ..serve.model.providers import Provider, provider_for
+from .experiment import Experiment
+from .private import job_secrets
+
+DESCRIBE_TIMEOUT = 5.0
+
+
+async def describe_attached(experiment: Experiment) -> ServerInfo | None:
+    """What a server that someone else runs says of itself; ``None`` if there is none, or it does not say."""
+    with anyio.move_on_after(DESCRIBE_TIMEOUT), suppress(CliphiveError):
+        if provider := attached_provider(experiment):
+            endpoint = Endpoint(base_url=provider.base_url, api_key=provider.api_key, model=experiment.model)
+            async with open_model(endpoint) as model:
+                return await model.describe()
+    return None
+
+
+def attached_provider(experiment: Experiment) -> Provider | None:
+    """The server to attach to. The environment has a say only when a model is named, and no host."""
+    if experiment.base_url is None and (experiment.serve_cmd or experiment.host):
+        return None
+    return provider_for(experiment.model, experiment.base_url, sources())
+
+
+def known_model(experiment: Experiment) -> str | None:
+    """The model's id, or ``None`` when only the server can tell."""
+    if experiment.model is not None or experiment.serve_cmd or experiment.base_url:
+        return experiment.model
+    return DEFAULT_MODEL if experiment.host in (None, "local") else None
+
+
+def launch_flags(experiment: Experiment, profile: Profile) -> str | None:
+    """The server's flags that change what it computes; ``None`` if the user sets none. Blocking."""
+    if experiment.serve_cmd:
+        return deciding_flags(split_command(experiment.serve_cmd))
+    if experiment.base_url or experiment.host in (None, "local"):
+        return None
+    added = experiment.runpod.vllm_arguments if experiment.host == "runpod" else ()
+    return deciding_flags(["vllm", *profile.vllm_args, *added])
+
+
+def server_key(experiment: Experiment, profile: Profile) -> str:
+    """Equal for two runs that would start the same server, or reach it in the same way."""
+    place = experiment.host, experiment.base_url, experiment.serve_cmd, experiment.replicas
+    launch = profile.context, profile.vllm_args, profile.max_sequences, profile.max_batched_tokens
+    is_given = experiment.base_url or experiment.serve_cmd
+    return digest(known_model(experiment), place, None if is_given else launch, experiment.runpod)
+
+
+def choose_host(
+    experiment: Experiment, profile: Profile, report: Report | None = None, spent: float = 0.0
+) -> Host:
+    """Nothing is started yet. ``spent`` counts against the spend cap. Raises ``SetupError``."""
+    model, boot_timeout = experiment.model, experiment.boot_timeout
+    run = None if experiment.out is None else Path(experiment.out)
+    index, count = experiment.slice
+    log = None if run is None else run / "logs" / ("server.log" if count == 1 else f"server-{index}.log")
+    if experiment.host == "slurm":
+        raise SetupError("Slurm launches whole runs, so only the command line takes it as a host.")
+    if experiment.serve_cmd is not None:
+        command = experiment.serve_cmd.replace("{model}", shlex.quote(model) if model else "{model}")
+        return command_host(command, log=log, boot_timeout=boot_timeout, hidden=job_secrets(experiment))
+    if provider := attached_provider(experiment):
+        return AttachedHost(provider.base_url, provider.api_key, boot_timeout)
+    if experiment.host in (None, "local"):
+        if experiment.send_file:
+            raise SetupError("The embedded model's server takes no video files. Leave out --send-file.")
+        return LocalHost(
+            model,
+            log=log,
+            report=report,
+            boot_timeout=boot_timeout,
+            context=profile.context,
+            clients=experiment.shards,
+        )
+    if model is None:
+        raise SetupError(f"--host {experiment.host} needs --model, such as Qwen/Qwen3-VL-8B-Instruct.")
+    if experiment.host == "vllm":
+        return vllm_host(model, profile, log=log, boot_timeout=boot_timeout, hidden=job_secrets(experiment))
+    from ..serve.hosts.runpod import RunPodHost
+
+    return RunPodHost(
+        model,
+        profile,
+        experiment.runpod,
+        deadline=experiment.deadline,
+        spend_cap=experiment.spend_cap,
+        spent=spent,
+        run=run,
+        report=report or (lambda what, done, total: None),
+        boot_timeout=boot_timeout,
+    )
