@@ -123,6 +123,28 @@ class ServerInfo(Value, frozen=True, omit_defaults=True):
         swapped = len(self.models) == 1 and earlier.models and self.models[0] not in (asked, *earlier.models)
         return self.models[0] if swapped else None
 
+    def difference_from(self, first: "ServerInfo", asked: str | None) -> str | None:
+        """Why this server cannot stand in for ``first`` in one run, as a phrase that follows its name."""
+        asked = asked or next(iter(first.models), "")
+        if self.weights and first.weights and self.weights != first.weights:
+            return f"has the model {self.weights}, and not {first.weights}"
+        lacks_it = asked in first.models and asked not in self.models and next(iter(self.models), None)
+        if other := self.other_model_than(first, asked) or lacks_it:
+            return f"has the model {other}, and not {first.answers_as or asked}"
+        for name, what in _ALIKE.items():
+            if (own := getattr(self, name)) != (wanted := getattr(first, name)):
+                return f"differs in {what}: {own or 'none'}, and not {wanted or 'none'}"
+        return None
+
+
+_ALIKE = {
+    "kind": "its program",
+    "answers_as": "the model that its replies name",
+    "frame_lists": "taking frame lists",
+    "amended": "the fields that it refuses",
+}
+"""Beside the model, these shape the requests or enter the condition."""
+
 
 class Load(Value, frozen=True):
     """A reading of the server's metrics. Token counts and preemptions are totals since it started."""

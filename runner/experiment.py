@@ -22,7 +22,7 @@ from ..contracts.pods import PodSettings
 from ..contracts.profile import Decoding
 from ..contracts.slurm import SlurmSettings
 from ..serve.files import is_readable_file, write_atomically
-from ..serve.model.providers import normal_url
+from ..serve.model.providers import split_urls
 from ..serve.names import suggestion
 from ..serve.settings import convert, is_mapping
 from .inputs import read_document
@@ -68,7 +68,7 @@ class Experiment(Method, frozen=True):
 
     model: Annotated[str, _help("Model id, or a GGUF file or repository for the local host.")] | None = None
     profile: Annotated[str, _help("Profile name or file. Default: chosen by model id.")] | None = None
-    base_url: Annotated[str, _help("Attach to this OpenAI-compatible server.")] | None = None
+    base_url: Annotated[str, _help("Attach to an OpenAI-compatible server, or to A,B.")] | None = None
     serve_cmd: Annotated[str, _help("Start this server, as in 'CMD --port {port}'.")] | None = None
     host: Annotated[HostName, _help("Where the model runs. Default: local, the embedded model.")] | None = (
         None
@@ -189,7 +189,7 @@ class Experiment(Method, frozen=True):
                 "variable that holds the key in [engine_mapping]."
             )
         if self.base_url is not None:
-            normal_url(self.base_url)  # refuses one that holds a secret, before it is recorded
+            split_urls(self.base_url)  # refuses one that holds a secret, before it is recorded
 
 
 def find_experiment(source: str) -> Path:
@@ -233,8 +233,9 @@ _NAMES_OR_FILES = ("ids", "engine", "profile", "prompts", "columns", "model")
 
 def _set_fields(data: object, source: str, base: Path) -> dict[str, object]:
     """The fields that ``data`` set, with paths made absolute: from ``base``, else the working folder."""
-    if is_mapping(data) and isinstance(ids := data.get("ids"), list | tuple):
-        data = data | {"ids": ",".join(map(str, cast("list[object]", ids)))}
+    for name in ("ids", "base_url"):
+        if is_mapping(data) and isinstance(items := data.get(name), list | tuple):
+            data = data | {name: ",".join(map(str, cast("list[object]", items)))}
     experiment = convert(data, Experiment, source)
     typed = {re.sub(r"[\W_]", "", str(key)).casefold() for key in cast("Mapping[object, object]", data)}
     fields = {
@@ -285,6 +286,8 @@ def _drop_overridden(stored: dict[str, object], flags: dict[str, object], *, bui
     ):  # its gold and tags are for its own clips and questions
         for name in ("gold", "tags", "gates", *(("description",) if "clips" in flags else ())):
             stored.pop(name, None)
+    if "base_url" in flags:
+        stored.pop("replicas", None)
     if _ASK_FOR_MORE & flags.keys():
         stored.pop("quick_look", None)
     grid = stored.get("grid")

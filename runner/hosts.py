@@ -14,11 +14,12 @@ from ..contracts.profile import Profile
 from ..serve.environment import sources
 from ..serve.hosts.attached import AttachedHost
 from ..serve.hosts.flags import deciding_flags
+from ..serve.hosts.gpus import gpu_share
 from ..serve.hosts.local import DEFAULT_MODEL, LocalHost, Report
 from ..serve.hosts.process import command_host, split_command
 from ..serve.hosts.vllm import vllm_host
 from ..serve.model import open_model
-from ..serve.model.providers import Provider, provider_for
+from ..serve.model.providers import Provider, provider_for, split_urls
 from .experiment import Experiment
 from .private import job_secrets
 
@@ -35,11 +36,22 @@ async def describe_attached(experiment: Experiment) -> ServerInfo | None:
     return None
 
 
-def attached_provider(experiment: Experiment) -> Provider | None:
+def attached_provider(experiment: Experiment, replica: int = 0) -> Provider | None:
     """The server to attach to. The environment has a say only when a model is named, and no host."""
     if experiment.base_url is None and (experiment.serve_cmd or experiment.host):
         return None
-    return provider_for(experiment.model, experiment.base_url, sources())
+    address = experiment.base_url and split_urls(experiment.base_url)[replica]
+    return provider_for(experiment.model, address, sources())
+
+
+def replica_count(experiment: Experiment) -> int:
+    """How many servers the run has. Raises ``SetupError``."""
+    if experiment.replicas > 1 and attached_provider(experiment):
+        raise SetupError(
+            "--replicas starts servers, and this run attaches to one. List several as --base-url A,B, "
+            "or say where to start them with --host."
+        )
+    return len(split_urls(experiment.base_url)) if experiment.base_url else experiment.replicas
 
 
 def known_model(experiment: Experiment) -> str | None:
@@ -67,20 +79,35 @@ def server_key(experiment: Experiment, profile: Profile) -> str:
     return digest(known_model(experiment), place, None if is_given else launch, experiment.runpod)
 
 
-def choose_host(
+def choose_hosts(
     experiment: Experiment, profile: Profile, report: Report | None = None, spent: float = 0.0
+) -> list[Host]:
+    """One for each replica. Blocking."""
+    return [
+        choose_host(experiment, profile, report, spent, each) for each in range(replica_count(experiment))
+    ]
+
+
+def choose_host(
+    experiment: Experiment,
+    profile: Profile,
+    report: Report | None = None,
+    spent: float = 0.0,
+    replica: int = 0,
 ) -> Host:
     """Nothing is started yet. ``spent`` counts against the spend cap. Raises ``SetupError``."""
-    model, boot_timeout = experiment.model, experiment.boot_timeout
+    model, boot_timeout, replicas = experiment.model, experiment.boot_timeout, experiment.replicas
     run = None if experiment.out is None else Path(experiment.out)
     index, count = experiment.slice
-    log = None if run is None else run / "logs" / ("server.log" if count == 1 else f"server-{index}.log")
+    name = "server" + (f"-{index}" if count > 1 else "") + (f"-replica-{replica}" if replicas > 1 else "")
+    log, hidden = None if run is None else run / "logs" / f"{name}.log", job_secrets(experiment)
     if experiment.host == "slurm":
         raise SetupError("Slurm launches whole runs, so only the command line takes it as a host.")
     if experiment.serve_cmd is not None:
         command = experiment.serve_cmd.replace("{model}", shlex.quote(model) if model else "{model}")
-        return command_host(command, log=log, boot_timeout=boot_timeout, hidden=job_secrets(experiment))
-    if provider := attached_provider(experiment):
+        gpus = gpu_share(command, replica, replicas, needs_gpu=False)
+        return command_host(command, log=log, boot_timeout=boot_timeout, hidden=hidden, env=gpus)
+    if provider := attached_provider(experiment, replica):
         return AttachedHost(provider.base_url, provider.api_key, boot_timeout)
     if experiment.host in (None, "local"):
         if experiment.send_file:
@@ -92,11 +119,13 @@ def choose_host(
             boot_timeout=boot_timeout,
             context=profile.context,
             clients=experiment.shards,
+            replicas=replicas,
         )
     if model is None:
         raise SetupError(f"--host {experiment.host} needs --model, such as Qwen/Qwen3-VL-8B-Instruct.")
     if experiment.host == "vllm":
-        return vllm_host(model, profile, log=log, boot_timeout=boot_timeout, hidden=job_secrets(experiment))
+        gpus = gpu_share(" ".join(profile.vllm_args), replica, replicas, needs_gpu=True)
+        return vllm_host(model, profile, log=log, boot_timeout=boot_timeout, hidden=hidden, env=gpus)
     from ..serve.hosts.runpod import RunPodHost
 
     return RunPodHost(
@@ -106,6 +135,7 @@ def choose_host(
         deadline=experiment.deadline,
         spend_cap=experiment.spend_cap,
         spent=spent,
+        replicas=replicas,
         run=run,
         report=report or (lambda what, done, total: None),
         boot_timeout=boot_timeout,

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from ..contracts.errors import SetupError
 from ..serve import secrets
+from ..serve.model.providers import split_urls
 from ..serve.secrets import HIDDEN, HIDDEN_SETTINGS, hide_address
 from .experiment import Experiment
 
@@ -33,7 +34,7 @@ def public(experiment: Experiment) -> Experiment:
     )
     return replace(
         experiment,
-        base_url=experiment.base_url and hide_address(experiment.base_url),
+        base_url=experiment.base_url and ",".join(map(hide_address, split_urls(experiment.base_url))),
         engine=experiment.engine and hide_address(experiment.engine),
         serve_cmd=experiment.serve_cmd and secrets.hide_shell_text(experiment.serve_cmd),
         runpod=replace(

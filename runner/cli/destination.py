@@ -12,7 +12,7 @@ from ...serve.http import proxy_for
 from ...serve.model.providers import ADDRESS_VARIABLES, Provider
 from ...serve.secrets import hide_address
 from ..experiment import Experiment
-from ..hosts import attached_provider
+from ..hosts import attached_provider, replica_count
 
 _HOST_VARIABLES = {
     "local": r"LLAMA_ARG_\w+|HF_ENDPOINT",
@@ -30,10 +30,12 @@ def destination(experiment: Experiment) -> list[str]:
 
 def _of_one_model(experiment: Experiment) -> Iterator[str]:
     found, provider = sources(), attached_provider(experiment)
-    if provider is not None:
-        yield from _attached(provider)
-    else:
-        yield f"Frames go to {_own_server(experiment)}."
+    replicas = replica_count(experiment)
+    for replica in range(replicas):
+        if attached := attached_provider(experiment, replica):
+            yield from _attached(attached)
+    if provider is None:
+        yield f"Frames go to {_own_server(experiment)}{f', in {replicas} replicas' if replicas > 1 else ''}."
     if provider is None and not (experiment.serve_cmd or experiment.host or experiment.model):
         for variable in filter(found.setting, ADDRESS_VARIABLES):
             yield f"{variable} is not used, since no model is named. To use it, give --model."

@@ -10,6 +10,8 @@ from msgspec.structs import replace
 from ...actors.method.condition import idle_flags, label
 from ...contracts.engine import Engine, Submission, Verdict
 from ...contracts.errors import CliphiveError, SetupError
+from ...contracts.hosts import Host
+from ...contracts.model import ServerInfo
 from ...contracts.profile import Profile
 from ...serve.hosts.local import LocalHost
 from ...serve.model import open_model
@@ -19,7 +21,7 @@ from ..batch.runs import measure_clips, plan_batch
 from ..canary.checks import Check
 from ..experiment import Experiment
 from ..folder.manifest import ClipList
-from ..hosts import attached_provider, choose_host
+from ..hosts import attached_provider, choose_hosts
 from ..prepare import Files, Inputs, Questions, clip_paths, gold_of, inputs_with, make_plan, open_questions
 from .console import Screen
 from .destination import destination
@@ -147,21 +149,30 @@ class Doctor:
         if experiment.host == "slurm":
             raise _Skipped("see the job with `cliphive run --dry-run`")
         notices: list[str] = []
-        host = choose_host(
+        host, *_ = hosts = choose_hosts(
             replace(experiment, out=None), self._profile, lambda what, done, total: notices.append(what)
         )
         if isinstance(host, LocalHost):
             return "the embedded model" + (", which is set up on first use" if host.needs_set_up() else "")
+        if attached_provider(experiment):
+            described: list[ServerInfo] = []
+            return "; ".join([await self._attached(each, described) for each in hosts])
         try:
             await host.prepare()
-            if attached_provider(experiment) is None:
-                return " ".join(notices) or "its program is there"
-            endpoint = replace(await host.start(), model=experiment.model)  # attaching starts nothing
+            return " ".join(notices) or "its program is there"
         finally:
             await host.stop()
+
+    async def _attached(self, host: Host, described: list[ServerInfo]) -> str:
+        """``described`` has what the servers before this one said."""
+        experiment = self._experiment
+        endpoint = replace(await host.start(), model=experiment.model)  # attaching starts nothing
         with anyio.move_on_after(SERVER_TIMEOUT):
             async with open_model(endpoint, experiment.delivery) as model:
-                models = (await model.describe()).models
+                described.append(info := await model.describe())
+            if difference := info.difference_from(described[0], experiment.model):
+                raise SetupError(f"{hide_address(endpoint.base_url)} is unlike the first: it {difference}.")
+            models = info.models
             listed = ", ".join(models[:5])
             if experiment.model is not None and models and experiment.model not in models:
                 raise SetupError(

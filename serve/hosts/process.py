@@ -138,7 +138,13 @@ class ProcessHost:
 
 class _ShellHost(ProcessHost):
     def __init__(
-        self, template: str, *, log: Path | None, boot_timeout: float | None, hidden: Iterable[str]
+        self,
+        template: str,
+        *,
+        log: Path | None,
+        boot_timeout: float | None,
+        hidden: Iterable[str],
+        env: Mapping[str, str] | None,
     ) -> None:
         if PORT not in template:
             raise SetupError(
@@ -152,6 +158,7 @@ class _ShellHost(ProcessHost):
             [*shell, "-c", command],
             log=log,
             boot_timeout=boot_timeout,
+            env=env,
             hidden=[*hidden, *in_shell_text(template)],
         )
         self._key = self._own_key() or self._key
@@ -221,10 +228,15 @@ class _ShellHost(ProcessHost):
 
 
 def command_host(
-    template: str, *, log: Path | None = None, boot_timeout: float | None = None, hidden: Iterable[str] = ()
+    template: str,
+    *,
+    log: Path | None = None,
+    boot_timeout: float | None = None,
+    hidden: Iterable[str] = (),
+    env: Mapping[str, str] | None = None,
 ) -> ProcessHost:
     """The host for ``--serve-cmd``: a shell command with ``{port}`` in it. Raises ``SetupError``."""
-    return _ShellHost(template, log=log, boot_timeout=boot_timeout, hidden=hidden)
+    return _ShellHost(template, log=log, boot_timeout=boot_timeout, hidden=hidden, env=env)
 
 
 def child_environment() -> dict[str, str]:

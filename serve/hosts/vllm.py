@@ -4,7 +4,7 @@ import os
 import re
 import shutil
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from ...contracts.profile import Profile
@@ -55,6 +55,7 @@ def vllm_host(
     log: Path | None = None,
     boot_timeout: float | None = None,
     hidden: Iterable[str] = (),
+    env: Mapping[str, str] | None = None,
 ) -> ProcessHost:
     """Runs the ``vllm`` on ``PATH``, or else the one installed beside this Python."""
     path = os.pathsep.join([*os.get_exec_path(), str(Path(sys.executable).parent)])
@@ -64,7 +65,7 @@ def vllm_host(
         [program, "serve", model, *arguments, "--host", "127.0.0.1", "--port", PORT],
         log=log,
         boot_timeout=BOOT_TIMEOUT if boot_timeout is None else boot_timeout,
-        env={name: os.environ.get(name, value) for name, value in _ENVIRONMENT.items()},
+        env={name: os.environ.get(name, value) for name, value in _ENVIRONMENT.items()} | dict(env or {}),
         model=model,
         hidden=hidden,
     )

@@ -124,6 +124,24 @@ def _is_free(variable: str, source: Source, sources: Sources, address: str) -> b
     return variable == "VLLM_API_KEY"
 
 
+def split_urls(addresses: str) -> list[str]:
+    """Those that ``--base-url`` lists. Raises ``SetupError`` if one is malformed, or is there twice.
+
+    A comma within a path stays there, unless a scheme or a port shows that an address follows it.
+    """
+    urls: list[str] = []
+    for piece in filter(None, map(str.strip, addresses.split(","))):
+        is_in_path = urls and "/" in urls[-1].split("://")[-1] and not urls[-1].endswith(("/", "/v1"))
+        if is_in_path and not re.match(r"[^/]*:(//|\d)", piece):
+            urls[-1] += f",{piece}"
+        else:
+            urls.append(piece)
+    places = [(_origin(url), urlsplit(normal_url(url)).path) for url in urls or [""]]
+    if len(set(places)) < len(places):
+        raise SetupError("--base-url lists one server twice, which would double its load. List it once.")
+    return urls
+
+
 def normal_url(address: str) -> str:
     """An address as people paste it: without its scheme, without ``/v1``, or with a route after that."""
     address = address.strip()

@@ -34,6 +34,7 @@ class LocalHost(ProcessHost):
     """``model`` is a GGUF file, a hub repository, or None for the default. Raises ``SetupError``.
 
     ``context`` is the tokens of each slot, and ``clients`` the processes that will share the server.
+    So many ``replicas`` share this machine's cores.
     """
 
     def __init__(
@@ -45,7 +46,9 @@ class LocalHost(ProcessHost):
         boot_timeout: float | None = None,
         context: int | None = None,
         clients: int = 1,
+        replicas: int = 1,
     ) -> None:
+        self._replicas = replicas
         self._source = model or files.DEFAULT_MODEL
         self._report = report
         self._context = context or (4096 if self._source in files.CONVERTED else 16384)
@@ -93,15 +96,16 @@ class LocalHost(ProcessHost):
 
     def _tuning(self, server: Path) -> dict[str, str]:
         """As variables rather than flags, so that the user's own environment can overrule each."""
+        threads = str(min(max(1, _cores() // self._replicas), 8))
         tuning = {
-            "LLAMA_ARG_THREADS": str(_cores()),
+            "LLAMA_ARG_THREADS": threads,
             "LLAMA_ARG_CACHE_RAM": "512",  # MiB for prompts that lose their slot; the default is 8 GiB
             "OMP_WAIT_POLICY": "passive",  # threads that spin starve each other on shared cores
         }
         if server.is_relative_to(files.server_folder()) and platform.machine() == "x86_64":
             # That build's own kernels stop at SSE3, which makes half floats slow.
             tuning |= {"MTMD_BACKEND_DEVICE": "BLAS", "LLAMA_ARG_FLASH_ATTN": "on"}
-            tuning["MKL_NUM_STRIPES"] = str(_cores())  # threads divide the weights, and not the few tokens
+            tuning["MKL_NUM_STRIPES"] = threads  # threads divide the weights, and not the few tokens
             if self._source in files.CONVERTED:
                 tuning["LLAMA_ARG_CACHE_TYPE_K"] = tuning["LLAMA_ARG_CACHE_TYPE_V"] = "q8_0"
         return tuning
@@ -156,9 +160,9 @@ def _events_after(seen: int, output: str) -> list[_Event]:
 
 
 def _cores() -> int:
-    """The cores that we may really use, which in a container are fewer than the machine has; 8 at most."""
+    """The cores that we may really use, which in a container are fewer than the machine has."""
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
     with suppress(OSError, ValueError):
         quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
         cores = min(cores, math.ceil(int(quota) / int(period)))
-    return min(cores, 8)
+    return cores

@@ -55,7 +55,9 @@ class RunPodHost:
         report: Callable[[str, int, int], None],
         boot_timeout: float | None,
         spent: float = 0.0,
+        replicas: int = 1,
     ) -> None:
+        self._replicas = replicas
         self.boot_timeout = boot_timeout or _BOOT_SECONDS
         self.usd_per_hour = 0.0
         self._model = model
@@ -133,7 +135,7 @@ class RunPodHost:
     def _allowed_seconds(self, price: float) -> float:
         own = self._holder.lease.name if self._holder else None
         return prices.allowed_seconds(
-            price, deadline=self._deadline, cap=self._cap, spent=self._spent, own=own
+            price, deadline=self._deadline, cap=self._cap, spent=self._spent, own=own, replicas=self._replicas
         )
 
     async def start(self) -> Endpoint:

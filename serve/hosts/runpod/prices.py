@@ -27,26 +27,35 @@ def assumed_price(gpu: str, settings: PodSettings) -> float:
 
 
 def allowed_seconds(
-    usd_per_hour: float, *, deadline: float, cap: float | None, spent: float, own: str | None = None
+    usd_per_hour: float,
+    *,
+    deadline: float,
+    cap: float | None,
+    spent: float,
+    own: str | None = None,
+    replicas: int = 1,
 ) -> float:
     """How long a pod may run: until the deadline, or as long as the cap affords if that is shorter.
 
     Raises ``SetupError`` when even the shortest useful rental would reach the cap less its reserve,
-    on top of what is spent and the bounds of the pods of all leases but ``own``.
+    on top of what is spent and the bounds of the pods of all leases but ``own``. Each of a run's
+    ``replicas`` gets an equal part at most.
     """
     if cap is None:
         return deadline
     others = [held for held in leases.current() if isinstance(held, leases.PodLease) and held.name != own]
     bounds = sum((_exact(held.usd_per_hour) * _exact(held.seconds) / 3600 for held in others), Decimal(0))
     usable = _exact(cap) * (1 - _exact(RESERVE))
-    room = usable - _exact(spent) - bounds
+    room = min(usable - _exact(spent) - bounds, (usable - _exact(spent)) / replicas)
     shortest = min(deadline, SHORTEST_USEFUL_SECONDS)
     least = _exact(usd_per_hour) * _exact(shortest) / 3600
     if least >= room:
         held = f", other pods may cost ${bounds:.2f} ({'; '.join(map(str, others))})" if others else ""
+        pods = "this pod" if replicas == 1 else f"{replicas} pods"
         raise SetupError(
-            f"The spend cap of ${cap:g} does not allow this pod: ${spent:.2f} is spent{held}, and "
-            f"{shortest / 60:.3g} minutes at ${usd_per_hour:.2f} an hour cost ${least:.2f}, which reaches "
+            f"The spend cap of ${cap:g} does not allow {pods}: ${spent:.2f} is spent{held}, and "
+            f"{shortest / 60:.3g} minutes at ${usd_per_hour * replicas:.2f} an hour cost "
+            f"${least * replicas:.2f}, which reaches "
             f"the ${usable:.2f} left by a {RESERVE:.0%} reserve. Raise --spend-cap"
             + (", wait for those pods, or end abandoned ones with `cliphive reap`." if others else ".")
         )
