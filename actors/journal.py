@@ -3,7 +3,9 @@
 import os
 from collections.abc import Iterator
 from functools import partial
+from itertools import accumulate, takewhile
 from pathlib import Path
+from typing import BinaryIO
 
 import msgspec
 
@@ -18,34 +20,45 @@ def record_files(run: Path) -> list[Path]:
     return sorted(path for path in (run / "records").glob("*.jsonl") if not path.name.startswith("."))
 
 
-def read_records(path: Path, offset: int = 0) -> Iterator[tuple[int, int, Record]]:
-    """Each whole record from ``offset`` on, with the offsets at which it starts and ends.
-
-    A record is whole once its newline is written, so a torn last line is dropped. Damage anywhere
-    else raises ``SetupError``.
-    """
+def open_records(path: Path) -> BinaryIO:
     try:
-        file = path.open("rb")
+        return path.open("rb")
     except OSError as error:
         raise SetupError(f"{path} cannot be read ({error.strerror}). Check its permissions.") from error
-    with file:
+
+
+def whole_lines(file: BinaryIO) -> Iterator[bytes]:
+    """A line is whole once its newline is written, so a torn last one is dropped."""
+    for line in iter(partial(file.readline, MAX_BYTES), b""):
+        if not line.endswith(b"\n") and len(line) < MAX_BYTES:
+            return
+        yield line
+
+
+def read_line(path: Path, start: int, line: bytes) -> Record | None:
+    """``None`` for a blank line. Raises ``SetupError`` for a damaged one."""
+    try:
+        if len(line) == MAX_BYTES:
+            raise ValueError(f"it is past the limit of {MAX_BYTES >> 20} MiB")
+        return None if line.isspace() else _decoder.decode(line)
+    except (msgspec.MsgspecError, ValueError, RecursionError) as error:
+        with open_records(path) as file:
+            ends = accumulate(map(len, whole_lines(file)))
+            number = 1 + sum(1 for _ in takewhile(lambda end: end <= start, ends))
+        raise SetupError(
+            f"{path}, line {number} is damaged ({error}). Restore the file from a copy, "
+            "or delete that line and run again to redo what it held."
+        ) from error
+
+
+def read_records(path: Path, offset: int = 0) -> Iterator[tuple[int, int, Record]]:
+    """Each whole record from ``offset`` on, with the offsets at which it starts and ends."""
+    with open_records(path) as file:
         file.seek(offset)
-        for number, line in enumerate(iter(partial(file.readline, MAX_BYTES), b""), 1):
-            if not line.endswith(b"\n") and len(line) < MAX_BYTES:
-                return
+        for line in whole_lines(file):
             start, offset = offset, offset + len(line)
-            try:
-                if len(line) == MAX_BYTES:
-                    raise ValueError(f"it is past the limit of {MAX_BYTES >> 20} MiB")
-                if line.isspace():
-                    continue
-                record = _decoder.decode(line)
-            except (msgspec.MsgspecError, ValueError, RecursionError) as error:
-                raise SetupError(
-                    f"{path}, line {number} is damaged ({error}). Restore the file from a copy, "
-                    "or delete that line and run again to redo what it held."
-                ) from error
-            yield start, offset, record
+            if record := read_line(path, start, line):
+                yield start, offset, record
 
 
 def whole_length(path: Path) -> int:

@@ -17,20 +17,20 @@ from ...contracts.errors import EngineError, SetupError, UnreadableClip
 from ...contracts.events import CanaryEnded, CanaryPassed, Suspected, typed
 from ...contracts.gold import Gold
 from ...contracts.media import ClipInfo
-from ...contracts.records import ClipRecord, Manifest, Record
+from ...contracts.records import ClipRecord, Manifest
 from ...serve.blocking import run_blocking
 from ...serve.model.delivery import check_size
 from ..canary.worst import speaks_for
 from ..experiment import Experiment
 from ..folder.manifest import ClipList, check_resume, clip_order, slice_of
 from ..folder.ownership import check_rulebook, existing_manifest
-from ..folder.read import StoredRun, read_run, runs_in
+from ..folder.read import RunReader, StoredRun, runs_in
 from ..hosts import known_model
 from ..intake import new_decoder
 from ..prepare import Inputs, expected_plan, gold_of, load_inputs, make_plan
 from ..scoring.gates import check_gates
 from .default_folder import default_folder, other_model
-from .frames import FramesAnswered, check_fit
+from .frames import check_fit, check_same_frames
 
 STOPPED_EARLY = "These stopped early:"
 """Heads the last lines of a batch of which some runs failed."""
@@ -53,6 +53,7 @@ class Run:
     manifest: Manifest | None
     """From an earlier try."""
     canary_passed: bool
+    reader: RunReader
 
     @property
     def experiment(self) -> Experiment:
@@ -111,22 +112,18 @@ async def plan_run(inputs: Inputs, label: str, clips: ClipList) -> Run:
     experiment, folder = inputs.experiment, Path(inputs.experiment.out or "")
     old, losses = await run_blocking(existing_manifest, folder), Counter[str]()
     plan, todo, passed = expected_plan(inputs, old), list(clips.readable.values()), False
+    reader = RunReader(folder)
     if old is not None:
         is_same = await run_blocking(check_resume, folder, old, experiment, plan, clips)
-        answered, failures = FramesAnswered(), Counter[str]()
-
-        def listen(_: Path, record: Record) -> None:
-            answered.add(record)
+        stored, failures = await run_blocking(reader.read), Counter[str]()
+        for record in (record for outline in reader.outlines.values() for record in outline.records):
             if isinstance(record, ClipRecord) and record.outcome != "finished":
                 failures[record.clip] += 1
             elif isinstance(event := typed(record), Suspected):
                 losses.update(event.clips)
-
-        engine = None if inputs.questions.rulebook else inputs.questions.engine  # a rulebook has a hash
-        stored = await run_blocking(read_run, folder, calls=False, answers=bool(engine), on_record=listen)
-        if engine is not None:
-            await _check_same_verdicts(stored, engine)
-        await run_blocking(answered.check_same, folder, plan, clips.readable)
+        if inputs.questions.engine and not inputs.questions.rulebook:  # a rulebook has a hash
+            await _check_same_verdicts(reader, stored, inputs.questions.engine)
+        await run_blocking(check_same_frames, reader, plan, clips.readable)
         finished = {c.id for c in stored.clips.values() if c.has_all(plan.tags, plan.shortlist_key)}
         todo = sorted(
             (clip for clip in todo if clip.id not in finished),
@@ -157,16 +154,18 @@ async def plan_run(inputs: Inputs, label: str, clips: ClipList) -> Run:
         losses=losses,
         manifest=old,
         canary_passed=passed,
+        reader=reader,
     )
 
 
-async def _check_same_verdicts(stored: StoredRun, engine: Engine) -> None:
+async def _check_same_verdicts(reader: RunReader, stored: StoredRun, engine: Engine) -> None:
     """An engine's charts may change under one version, which would mix two engines' verdicts in one run."""
     for clip in stored.clips.values():
         if clip.answered and clip.end and (then := clip.end.verdict):
+            answers = (await run_blocking(reader.load, stored, clip.id)).answers
             try:
                 now = await engine.evaluate(
-                    [Submission(question=a.question, party=a.party, value=a.submitted) for a in clip.answers]
+                    [Submission(question=a.question, party=a.party, value=a.submitted) for a in answers]
                 )
             except EngineError as error:
                 raise SetupError(str(error)) from error

@@ -47,7 +47,7 @@ def calibrate(
     if grid_folders(source):
         raise SetupError(f"{source} holds several runs, and a calibration is of one. Name a run inside it.")
     with Judge([source], gold, columns, engine, ids) as judge:
-        facts = judge.read(source, calls=False)
+        facts = judge.read(source)
     if (learned := learn(list(examples(facts, _questions(facts))))) is None:
         raise SetupError(
             f"No answer in {source} that names a value has one in gold, so there is nothing to learn. "

@@ -18,7 +18,8 @@ from ...serve.names import some
 from ..batch.runs import Batch, Run
 from ..canary.checks import Check
 from ..canary.run import CanaryReport
-from ..folder.read import MANIFEST, StoredClip, read_manifest, read_run
+from ..folder.read import MANIFEST, StoredClip, read_manifest
+from ..folder.status import lost_in_flight
 from ..folder.totals import Timing
 
 MOST_ROWS = 100
@@ -50,7 +51,7 @@ def verdicts(run: Run) -> Iterator[RenderableType]:
     if not (run.folder / MANIFEST).exists():
         return
     mine = run.clips.readable.keys() | run.clips.unreadable.keys()
-    stored = read_run(run.folder, calls=False, answers=False)
+    stored = run.reader.read()
     clips = [clip for clip in stored.clips.values() if clip.id in mine]
     if any((clip.end and clip.end.verdict) or clip.tags or clip.jolt for clip in clips):
         yield Text()
@@ -82,7 +83,9 @@ def verdicts(run: Run) -> Iterator[RenderableType]:
     if others := len(set(stored.unfinished) - mine):
         yield Text(f"{counted(others, 'other clip')} of this run, outside this slice, are not finished yet.")
     money = stored.money
-    if spent := dollars_spent(money.billed if money.is_known else None, money.estimated):
+    if spent := dollars_spent(
+        money.billed if money.is_known else None, money.estimated + lost_in_flight(stored)
+    ):
         yield Text(f"Spent: {spent}.")
 
 

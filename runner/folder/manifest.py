@@ -28,8 +28,9 @@ from ...serve.names import listed
 from ..experiment import Experiment
 from ..private import public
 from .locks import live_record_files, records_path
+from .outline import is_work
 from .ownership import existing_manifest, update_rulebook
-from .read import MANIFEST, all_records, is_work
+from .read import MANIFEST, all_records
 
 
 @dataclass(frozen=True, kw_only=True)

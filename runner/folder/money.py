@@ -1,6 +1,8 @@
 """What a run has cost, from its records."""
 
+import zlib
 from dataclasses import dataclass, field
+from datetime import datetime
 
 from ...contracts.events import Closed, InFlight, Opened, Spent, Unpriced, typed
 from ...contracts.records import CallRecord, Record
@@ -8,7 +10,7 @@ from ...contracts.records import CallRecord, Record
 
 @dataclass
 class Money:
-    """Give it the records of one file after another."""
+    """``add`` the records of one file, and ``merge`` the files."""
 
     billed: float = 0.0
     in_flight: float = 0.0
@@ -20,11 +22,12 @@ class Money:
     unpriced: int = 0
     """Requests that someone else's server answered without stating a cost."""
     _estimated: float = 0.0
-    _awaiting_price: set[object] = field(default_factory=set[object])
+    _awaiting_price: set[datetime] = field(default_factory=set[datetime])
     _may_bill: bool = False
     _in_flight_now: float = 0.0
-    _seen: set[object] = field(default_factory=set[object])
-    """A file that is there twice must not count twice."""
+    _bills: dict[int, float] = field(default_factory=dict[int, float])
+    _estimates: dict[int, float] = field(default_factory=dict[int, float])
+    """Both by a hash of the record, since a file that is there twice must not count twice."""
 
     @property
     def is_known(self) -> bool:
@@ -33,7 +36,12 @@ class Money:
     @property
     def estimated(self) -> float:
         """For rented time, and for calls whose cost was not told."""
-        return self._estimated + len(self._awaiting_price) * self.highest_price
+        return self._estimated + self.for_unpriced
+
+    @property
+    def for_unpriced(self) -> float:
+        """The estimate for calls that ended before any price was known."""
+        return len(self._awaiting_price) * self.highest_price
 
     @property
     def total(self) -> float:
@@ -58,19 +66,36 @@ class Money:
             case _:
                 pass
 
+    def merge(self, other: "Money") -> None:
+        for mark, usd in other._bills.items():
+            self._count(mark, usd, estimated=False)
+        for mark, usd in other._estimates.items():
+            self._count(mark, usd, estimated=True)
+        self.in_flight += other.in_flight
+        self.highest_price = max(self.highest_price, other.highest_price)
+        self.priced |= other.priced
+        self.unpriced += other.unpriced
+        self._awaiting_price |= other._awaiting_price
+
     def _hold(self, usd: float) -> None:
         self.in_flight, self._in_flight_now = max(self.in_flight + usd - self._in_flight_now, 0.0), usd
 
     def _pay(self, record: Record, usd: float, *, estimated: bool, is_call: bool) -> None:
-        if not usd or (mark := (record.at, record.clip, usd)) in self._seen:
+        if usd:  # the hash of numbers is the same in every process, unlike that of text
+            mark = hash((record.at.timestamp(), usd, zlib.crc32((record.clip or "").encode())))
+            self._count(mark, usd, estimated=estimated)
+        if usd and is_call:
+            self.priced, self.highest_price = True, max(self.highest_price, usd)
+
+    def _count(self, mark: int, usd: float, *, estimated: bool) -> None:
+        if mark in self._bills or mark in self._estimates:
             return
-        self._seen.add(mark)
         if estimated:
+            self._estimates[mark] = usd
             self._estimated += usd
         else:
+            self._bills[mark] = usd
             self.billed += usd
-        if is_call:
-            self.priced, self.highest_price = True, max(self.highest_price, usd)
 
 
 def dollars(record: Record) -> float:

@@ -1,17 +1,21 @@
 """A run folder read back: all its record files as one run, finished or not."""
 
-from collections.abc import Callable, Iterator
+import dataclasses
+import threading
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import lru_cache, partial
 from pathlib import Path
+from typing import Any, TypeVar
 
 import msgspec
-from msgspec.structs import replace
+from msgspec.structs import force_setattr, replace
 
 from ...actors.journal import read_records, record_files
-from ...contracts.answers import Answer
+from ...contracts.answers import Answer, AskedBy
 from ...contracts.errors import SetupError
-from ...contracts.events import ClipAdded, Closed, JoltFound, Opened, typed
+from ...contracts.events import ClipAdded, JoltFound, typed
 from ...contracts.media import ClipInfo, Jolt
 from ...contracts.questions import Item, Ledger
 from ...contracts.records import (
@@ -29,6 +33,10 @@ from ...contracts.records import (
 from ...contracts.shortlist import Shortlist
 from ...serve.files import read_from_disk
 from .money import Money
+from .outline import Outline, fetch, outline_of
+
+T = TypeVar("T")
+Keyed = TypeVar("Keyed", CallRecord, MediaRecord)
 
 MANIFEST = "manifest.json"
 RULEBOOK = "rulebook.toml"
@@ -48,8 +56,8 @@ class StoredClip:
     """The engine's items."""
     beside: dict[Item, AnswerRecord] = field(default_factory=dict[Item, AnswerRecord])
     """The items that anyone else asked for."""
-    calls: dict[str, CallRecord] = field(default_factory=dict[str, CallRecord])
-    media: dict[str, MediaRecord] = field(default_factory=dict[str, MediaRecord])
+    calls: Mapping[str, CallRecord] = field(default_factory=dict[str, CallRecord])
+    media: Mapping[str, MediaRecord] = field(default_factory=dict[str, MediaRecord])
 
     @property
     def finished(self) -> bool:
@@ -78,27 +86,26 @@ class StoredClip:
 
     @property
     def tags(self) -> list[Answer]:
-        records = sorted(self.beside.values(), key=lambda record: record.turn)
-        return [record.answer for record in records if record.answer.asked_by == "tag"]
+        return self._asked_by("tag")
 
     @property
     def further(self) -> list[Answer]:
         """The shortlist's answers to items that the engine did not ask."""
-        return [answer for answer in self._of_shortlist() if answer.item not in self.latest]
+        return [answer for answer in self._asked_by("shortlist") if answer.item not in self.latest]
 
     @property
     def fullest(self) -> dict[Item, Answer]:
         """What a shortlist rests on: the engine's answers, with any votes that it added, and its own."""
-        own = (answer for answer in self._of_shortlist() if answer.is_final)
+        own = (answer for answer in self._asked_by("shortlist") if answer.is_final)
         return {answer.item: answer for answer in (*self.answers, *own)}
 
     @property
     def shortlist(self) -> Shortlist | None:
         return self.end.shortlist if self.end else None
 
-    def _of_shortlist(self) -> list[Answer]:
+    def _asked_by(self, who: AskedBy) -> list[Answer]:
         records = sorted(self.beside.values(), key=lambda record: record.turn)
-        return [record.answer for record in records if record.answer.asked_by == "shortlist"]
+        return [record.answer for record in records if record.answer.asked_by == who]
 
     def has_all(self, tags: Ledger, shortlist_key: str) -> bool:
         """Whether a run that wants these has nothing left to do for the clip."""
@@ -177,17 +184,12 @@ class StoredRun:
             self.failures.append(record)
             return
         clip = self.clips.get(record.clip) or self.clips.setdefault(record.clip, StoredClip(record.clip))
-        match record:
-            case CallRecord():
-                clip.calls.setdefault(record.key, record)
-            case MediaRecord():
-                clip.media.setdefault(record.key, record)
-            case SceneRecord():
-                clip.scene = record
-            case AnswerRecord():
-                clip.add_answer(record)
-            case ClipRecord():
-                clip.add_end(record)
+        if isinstance(record, SceneRecord):
+            clip.scene = record
+        elif isinstance(record, AnswerRecord):
+            clip.add_answer(record)
+        elif isinstance(record, ClipRecord):
+            clip.add_end(record)
 
 
 # Success outranks failure whichever shard's file holds it; otherwise the later record stands.
@@ -199,13 +201,6 @@ def _end_rank(record: ClipRecord) -> tuple[bool, float]:
     return record.answered, record.at.timestamp()
 
 
-def is_work(record: Record) -> bool:
-    """Whether the record depends on the run's condition. A folder with none may take another condition."""
-    if isinstance(record, AnswerRecord):
-        return record.answer.is_final
-    return isinstance(record, CallRecord) or (isinstance(record, SceneRecord) and record.table is not None)
-
-
 def all_records(run: Path) -> Iterator[Record]:
     for path in record_files(run):
         for _, _, record in read_records(path):
@@ -214,9 +209,8 @@ def all_records(run: Path) -> Iterator[Record]:
 
 def money_of(*runs: Path) -> Money:
     money = Money()
-    for run in runs:
-        for record in all_records(run):
-            money.add(record)
+    for path in (path for run in runs for path in record_files(run)):
+        money.merge(outline_of(path).money)
     return money
 
 
@@ -256,48 +250,119 @@ def read_manifest(run: Path) -> Manifest:
         raise SetupError(f"{path} cannot be read ({error}). Restore it from a copy.") from error
 
 
-def read_run(
-    run: str | Path,
-    *,
-    calls: bool = True,
-    answers: bool = True,
-    on_record: Callable[[Path, Record], None] | None = None,
-) -> StoredRun:
+class RunReader:
+    """Reads a run folder clip by clip, and from where the last read ended. Blocking.
+
+    Each method raises ``SetupError`` for a damaged file.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.outlines: dict[Path, Outline] = {}
+        """Of each record file, as of the last ``read``."""
+        self._lock = threading.Lock()
+        self._shared: dict[Hashable, Any] = {}
+        self._keyed = lru_cache(maxsize=4)(_keyed)
+
+    def read(self) -> StoredRun:
+        """The run as it stands now. Its clips have their ends, scenes and tags; ``load`` gives the rest."""
+        manifest = read_manifest(self.path)
+        ids = manifest.clip_ids
+        stored = StoredRun(self.path, manifest, {clip: StoredClip(clip) for clip in ids})
+        with self._lock:
+            self.outlines = {
+                path: outline_of(path, self.outlines.get(path)) for path in record_files(self.path)
+            }
+            for path, outline in self.outlines.items():
+                _add_file(stored, path, outline)
+        known = {*ids, *manifest.clips}
+        for clip in list(stored.clips.values()):
+            clip.settle(manifest.tags, manifest.shortlist_key)
+            if clip.id not in known and clip.end is not None and clip.end.outcome == "unreadable":
+                del stored.clips[clip.id]  # the user has taken the file away
+        # A file that is there twice must not count twice.
+        stored.failures = sorted(set(stored.failures), key=lambda record: record.at)
+        stored.events = sorted(
+            {(e.at, e.name, e.clip): e for e in stored.events}.values(), key=lambda e: e.at
+        )
+        return stored
+
+    def load(self, run: StoredRun, name: str) -> StoredClip:
+        """One clip of the last ``read``, whole. Its calls and media stay on disk until they are looked at."""
+        places = [(path, it.places[name]) for path, it in self.outlines.items() if name in it.places]
+        calls = tuple((path, bytes(each.calls)) for path, each in places)
+        media = tuple((path, bytes(each.media)) for path, each in places)
+        clip = dataclasses.replace(
+            run.clips[name],
+            latest={},
+            beside=dict(run.clips[name].beside),
+            calls=_OnDisk[CallRecord](partial(self._keyed, name, CallRecord, calls)),
+            media=_OnDisk[MediaRecord](partial(self._keyed, name, MediaRecord, media)),
+        )
+        for record in fetch(name, AnswerRecord, [(path, bytes(each.answers)) for path, each in places]):
+            self._share_parts(record)
+            clip.add_answer(record)
+        clip.settle(run.manifest.tags, run.manifest.shortlist_key)
+        return clip
+
+    def _share_parts(self, record: AnswerRecord) -> None:
+        """Equal parts become one object, which spares most of an answer's memory."""
+        answer = record.answer
+        for owner, names in ((record, ("clip", "before", "after")), (answer, ("question", "value"))):
+            for name in names:
+                force_setattr(owner, name, self._shared.setdefault(part := getattr(owner, name), part))
+        for vote in answer.votes:
+            for name in ("value", "evidence", "reason"):
+                if getattr(vote, name) == (part := getattr(answer, name)):
+                    force_setattr(vote, name, part)
+
+
+class _OnDisk(Mapping[str, T]):
+    def __init__(self, read: Callable[[], dict[str, Any]]) -> None:
+        self._read = read
+
+    def __getitem__(self, key: str) -> T:
+        return self._read()[key]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._read())
+
+    def __len__(self) -> int:
+        return len(self._read())
+
+
+def _keyed(clip: str, kind: type[Keyed], places: tuple[tuple[Path, bytes], ...]) -> dict[str, Keyed]:
+    found: dict[str, Keyed] = {}
+    for record in fetch(clip, kind, places):
+        found.setdefault(record.key, record)
+    return found
+
+
+def _add_file(stored: StoredRun, path: Path, outline: Outline) -> None:
+    for condition in outline.worked_under:
+        if condition != stored.manifest.condition_id:
+            raise SetupError(
+                f"{path} was written under the condition {condition}, but the run's is "
+                f"{stored.manifest.condition_id}. Move that file back to its own run folder."
+            )
+    for record in outline.records:
+        stored.add(record)
+    stored.clips |= {clip: StoredClip(clip) for clip in outline.places if clip not in stored.clips}
+    stored.spans += map(list, outline.spans)
+    stored.money.merge(outline.money)
+
+
+def read_run(run: str | Path, *, calls: bool = True, answers: bool = True) -> StoredRun:
     """Read a run folder. Leaving out ``calls`` saves most of the memory, and ``answers`` the rest.
 
-    ``on_record`` sees every record, with its file. Raises ``SetupError`` for a damaged file, or one that was
-    written under another condition.
+    Raises ``SetupError`` for a damaged file, or one that was written under another condition.
     """
-    run = Path(run)
-    manifest = read_manifest(run)
-    ids = manifest.clip_ids
-    stored = StoredRun(run, manifest, {clip: StoredClip(clip) for clip in ids})
-    skipped = (*(() if calls else (CallRecord,)), *(() if answers else (AnswerRecord, MediaRecord)))
-    for path in record_files(run):
-        condition, span = manifest.condition_id, list[datetime]()
-        for _, _, record in read_records(path):
-            if isinstance(event := typed(record), Opened):
-                condition, span = event.condition, [record.at, record.at]
-                stored.spans.append(span)
-            elif is_work(record) and condition != manifest.condition_id:
-                raise SetupError(
-                    f"{path} was written under the condition {condition}, but the run's is "
-                    f"{manifest.condition_id}. Move that file back to its own run folder."
-                )
-            if span and (record.clip or isinstance(event, Closed)):
-                span[1] = max(span[1], record.at)
-            is_tag = isinstance(record, AnswerRecord) and record.answer.asked_by == "tag"
-            if is_tag or not isinstance(record, skipped):  # tags decide whether a clip is finished
-                stored.add(record)
-            stored.money.add(record)
-            if on_record is not None:
-                on_record(path, record)
-    known = {*ids, *manifest.clips}
-    for clip in list(stored.clips.values()):
-        clip.settle(manifest.tags, manifest.shortlist_key)
-        if clip.id not in known and clip.end is not None and clip.end.outcome == "unreadable":
-            del stored.clips[clip.id]  # the user has taken the file away
-    # A file that is there twice must not count twice.
-    stored.failures = sorted(set(stored.failures), key=lambda record: record.at)
-    stored.events = sorted({(e.at, e.name, e.clip): e for e in stored.events}.values(), key=lambda e: e.at)
+    reader = RunReader(Path(run))
+    stored = reader.read()
+    for name, clip in stored.clips.items() if calls or answers else ():
+        whole = reader.load(stored, name)
+        if calls:
+            clip.calls = dict(whole.calls)
+        if answers:
+            clip.latest, clip.beside, clip.media = whole.latest, whole.beside, dict(whole.media)
     return stored

@@ -2,13 +2,15 @@
 
 import math
 from collections import Counter
-from itertools import accumulate
+from dataclasses import dataclass, field
+from heapq import merge
+from itertools import accumulate, repeat
 from statistics import median
 
 from ...contracts.base import Value
 from ...contracts.events import Spent, typed
-from ...contracts.records import CallRecord
-from ..folder.read import StoredRun
+from ..folder.read import StoredClip, StoredRun
+from ..folder.status import lost_in_flight
 from .facts import Facts
 from .rates import Rate, ratio
 
@@ -43,57 +45,68 @@ def wall_seconds(run: StoredRun) -> float:
     return round(total, 6)
 
 
-def _peak(calls: list[CallRecord]) -> int:
-    # Rounded, so that a call which starts as another ends does not overlap it.
-    steps = [(round(call.at.timestamp(), 3), -1) for call in calls]
-    steps += [(round(call.at.timestamp() - call.server_seconds, 3), 1) for call in calls]
-    return max(accumulate(step for _, step in sorted(steps)), default=0)
+@dataclass
+class _Sums:
+    """Of the calls that the run paid for. It keeps none of them."""
 
+    calls: int = 0
+    reused: int = 0
+    tokens: Counter[str] = field(default_factory=Counter[str])
+    cached: list[tuple[str, int, int]] = field(default_factory=list[tuple[str, int, int]])
+    dollars: list[float] = field(default_factory=list[float])
+    turns: list[float] = field(default_factory=list[float])
+    sent: list[float] = field(default_factory=list[float])
+    ended: list[float] = field(default_factory=list[float])
 
-def _total(counts: list[int | None]) -> int | None:
-    known = [count for count in counts if count is not None]
-    return sum(known) if known else None
+    def add(self, clip: StoredClip) -> None:
+        paid = {key: call for key, call in clip.calls.items() if call.reused_from is None}
+        self.calls += len(paid)
+        self.reused += len(clip.calls) - len(paid)
+        cached = prompts = 0
+        for usage in (call.usage for call in paid.values() if call.usage):
+            counts = {"prompt": usage.prompt_tokens, "completion": usage.completion_tokens}
+            self.tokens.update({name: count for name, count in counts.items() if count is not None})
+            self.dollars += [] if usage.cost is None else [usage.cost]
+            if usage.cached_tokens is not None and usage.prompt_tokens:
+                cached += min(usage.cached_tokens, usage.prompt_tokens)
+                prompts += usage.prompt_tokens
+        self.cached.append((clip.id, cached, prompts))
+        for answer in clip.answers:
+            if seconds := [paid[vote.call].server_seconds for vote in answer.votes if vote.call in paid]:
+                self.turns.append(max(seconds))
+        # Rounded, so that a call which starts as another ends does not overlap it.
+        self.sent += (round(call.at.timestamp() - call.server_seconds, 3) for call in paid.values())
+        self.ended += (round(call.at.timestamp(), 3) for call in paid.values())
+
+    @property
+    def peak(self) -> int:
+        steps = merge(zip(sorted(self.ended), repeat(-1)), zip(sorted(self.sent), repeat(1)))
+        return max(accumulate(step for _, step in steps), default=0)
 
 
 def score_cost(facts: Facts) -> Cost | None:
-    """``None`` for a file. Wall time and rented time are the whole run's, whichever clips were chosen."""
+    """``None`` for a file. Wall time and estimates are the whole run's, whichever clips were chosen."""
     if (run := facts.run) is None:
         return None
-    clips = [clip.stored for clip in facts.clips.values()]
-    calls = [call.record for clip in facts.clips.values() for call in clip.calls]
+    clips, sums = [clip.stored for clip in facts.clips.values()], _Sums()
+    for clip in clips:
+        sums.add(clip)
     failures = [failure for failure in run.failures if not facts.is_cut or failure.clip in facts.clips]
-    paid = [call for call in calls if call.reused_from is None]
-    usages = [(call.clip, call.usage) for call in paid if call.usage]
     spends = [event for event in map(typed, run.events) if isinstance(event, Spent)]
-    dollars = [usage.cost for _, usage in usages if usage.cost is not None]
-    dollars += [spend.usd for spend in spends]
-    turns = [
-        max(seconds)
-        for clip in clips
-        for answer in clip.answers
-        if (
-            seconds := [
-                call.server_seconds
-                for vote in answer.votes
-                if (call := clip.calls.get(vote.call)) and call.reused_from is None
-            ]
-        )
-    ]
+    if untold := run.money.for_unpriced + lost_in_flight(run):
+        spends.append(Spent(usd=untold, estimated=True))
+    dollars = [*sums.dollars, *(spend.usd for spend in spends)]
     return Cost(
-        calls=len(paid),
-        reused_calls=len(calls) - len(paid),
+        calls=sums.calls,
+        reused_calls=sums.reused,
         unused_calls=sum(clip.end.unused_calls for clip in clips if clip.end),
         failures=dict(Counter(failure.kind for failure in failures).most_common()),
-        prompt_tokens=_total([usage.prompt_tokens for _, usage in usages]),
-        completion_tokens=_total([usage.completion_tokens for _, usage in usages]),
-        cache_hit=ratio(
-            (clip, min(usage.cached_tokens, usage.prompt_tokens), usage.prompt_tokens)
-            for clip, usage in usages
-            if usage.cached_tokens is not None and usage.prompt_tokens
-        ),
+        prompt_tokens=sums.tokens.get("prompt"),
+        completion_tokens=sums.tokens.get("completion"),
+        cache_hit=ratio(sums.cached),
         usd=sum(dollars) if dollars else None,
         usd_is_estimate=any(spend.estimated for spend in spends),
         wall_seconds=wall_seconds(run),
-        median_turn_seconds=median(turns) if turns else None,
-        peak_in_flight=_peak(paid),
+        median_turn_seconds=median(sums.turns) if sums.turns else None,
+        peak_in_flight=sums.peak,
     )

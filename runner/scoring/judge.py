@@ -18,7 +18,7 @@ from ...serve.engine import DecisionTree
 from ...serve.files import reading_once
 from ...serve.names import some
 from ...serve.settings import convert
-from ..folder.read import MANIFEST, RULEBOOK, StoredClip, StoredRun, read_manifest, read_run
+from ..folder.read import MANIFEST, RULEBOOK, RunReader, StoredClip, read_manifest
 from ..inputs import Known, load_columns, load_gold, select_clips
 from ..inputs.answers import glance, load_answers, stated_tags
 from ..replay import open_tree_for, reworded
@@ -69,12 +69,11 @@ class Judge:
         """Whether any of its runs was given gold."""
         return any(text_setting(manifest, "gold") for manifest in self.manifests)
 
-    def read(self, path: Path, *, calls: bool = True, rulebook: bool = False) -> Facts:
-        """Leaving out ``calls`` saves most of the memory. ``rulebook`` opens a run's own with no gold."""
+    def read(self, path: Path, *, rulebook: bool = False) -> Facts:
+        """``rulebook`` opens a run's own with no gold. Calls stay on disk: go through them clip by clip."""
         path = source_path(path)
         with reading_once(self._files):
-            run = read_run(path, calls=calls) if path.is_dir() else None
-            facts = self._read_run(run, rulebook=rulebook) if run else self._read_file(path)
+            facts = self._read_run(path, rulebook=rulebook) if path.is_dir() else self._read_file(path)
             facts.warnings[:0] = facts.gold.notes
             if self._ids is not None:
                 facts = self._cut(facts, self._ids)
@@ -83,8 +82,9 @@ class Judge:
         facts.warnings += _engine_warnings(facts, self._engine)
         return facts
 
-    def _read_run(self, run: StoredRun, *, rulebook: bool) -> Facts:
-        copy = run.path / RULEBOOK
+    def _read_run(self, path: Path, *, rulebook: bool) -> Facts:
+        reader, copy = RunReader(path), path / RULEBOOK
+        run = reader.read()
         needed, own = self._gold is not NO_GOLD, None
         with suppress(*(() if needed else (SetupError,))):  # an export goes on without it
             own = self._open(str(copy) if (needed or rulebook) and copy.is_file() else None, run.manifest)
@@ -98,7 +98,11 @@ class Judge:
         tree = self._open(self._engine, run.manifest) or own
         if own is None and tree and tree.ledger.version == run.manifest.ledger.version:
             own = tree
-        gold = self._read_gold(run.manifest, self._known(run.manifest, tree, run.clips.values()))
+        offered = [chart for outline in reader.outlines.values() for chart in outline.charts]
+        gold = self._read_gold(run.manifest, self._known(run.manifest, tree, run.clips, offered))
+        run.clips = {
+            name: reader.load(run, name) for name in run.clips
+        }  # once gold's files are out of memory
         tag_ids = _tag_ids(gold, run.manifest)
         rules = Rules(
             Known((), (*run.manifest.ledger.questions, *run.manifest.all_tags)),
@@ -120,7 +124,7 @@ class Judge:
         """Beside a run, a file is taken to answer that run's questions."""
         manifest = next(iter(self.manifests), None)
         tree = self._open(self._engine, manifest)
-        known = self._known(manifest, tree, (), stated_tags(path) if manifest or tree else ())
+        known = self._known(manifest, tree, tags=stated_tags(path) if manifest or tree else ())
         gold = self._read_gold(manifest, known if known.questions else glance(path, self._columns))
         answers = load_answers(path, self._columns, gold, known)
         tag_ids = _tag_ids(gold, manifest, answers.rows)
@@ -144,20 +148,19 @@ class Judge:
         self,
         manifest: Manifest | None,
         tree: DecisionTree | None,
-        clips: Iterable[StoredClip],
+        clips: Iterable[str] = (),
+        offered: Iterable[str] = (),
         tags: Iterable[Question] = (),
     ) -> Known:
-        clips = list(clips)
         questions = [
             *(manifest.ledger.questions if manifest else ()),
             *(tree.ledger.questions if tree else ()),
             *(tag for each in (manifest, *self.manifests) if each for tag in each.all_tags),
             *tags,
         ]
-        offered = {record.before for clip in clips for record in clip.latest.values() if record.turn == 0}
-        charts = [*(tree.charts if tree else ()), *(chart for charts in offered for chart in charts)]
+        charts = [*(tree.charts if tree else ()), *offered]
         folder = text_setting(manifest, "clips")
-        names = [*self._clips, *(clip.id for clip in clips)]
+        names = [*self._clips, *clips]
         return Known(names, questions, folder=Path(folder) if folder else None, charts=charts)
 
     def _read_gold(self, manifest: Manifest | None, known: Known) -> Gold:

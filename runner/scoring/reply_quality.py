@@ -5,7 +5,7 @@ Korean, and point to clips worth reading.
 """
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from ...actors.method.parse_text import repetition, was_cut
@@ -14,7 +14,7 @@ from ...contracts.base import Value
 from ...contracts.records import CallRecord
 from ..folder.read import StoredClip
 from .facts import Facts
-from .rates import Rate, rate
+from .rates import Rate, rate, ratio
 
 REPETITION_LIMIT = 0.3
 
@@ -141,17 +141,21 @@ def _swaps(facts: Facts) -> Rate:
 
 
 def score_replies(facts: Facts) -> ReplyScore:
-    events: defaultdict[str, list[tuple[str, bool]]] = defaultdict(list)
+    parts: defaultdict[str, list[tuple[str, int, int]]] = defaultdict(list)
     for clip in facts.clips.values():
-        for name, happened in _events(clip.stored, from_run=facts.run is not None):
-            events[name].append((clip.id, happened))
-    events["writers_kept_nothing"] += kept_nothing(facts).items()
-    fired = [(e.clip, {finding.rule for finding in e.answer.findings}) for e in facts.answers if not e.failed]
-    rules = sorted({rule for _, rules in fired for rule in rules})
+        seen = Counter(_events(clip.stored, from_run=facts.run is not None))
+        for name in {name for name, _ in seen}:
+            parts[name].append((clip.id, seen[name, True], seen[name, True] + seen[name, False]))
+    parts["writers_kept_nothing"] += ((clip, nothing, 1) for clip, nothing in kept_nothing(facts).items())
+    given = [each for each in facts.answers if not each.failed]
+    rules = sorted({finding.rule for each in given for finding in each.answer.findings})
     counted = set(ReplyScore.__struct_fields__) - {"turns", "findings", "entity_swap"}
     return ReplyScore(
-        turns=len(fired),
-        findings={rule: rate((clip, rule in found) for clip, found in fired) for rule in rules},
+        turns=len(given),
+        findings={
+            rule: rate((e.clip, any(f.rule == rule for f in e.answer.findings)) for e in given)
+            for rule in rules
+        },
         entity_swap=_swaps(facts),
-        **{name: rate(events[name]) for name in counted},
+        **{name: ratio(parts[name]) for name in counted},
     )

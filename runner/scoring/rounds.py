@@ -115,5 +115,5 @@ def clips_to_retry(folders: Sequence[Path], gold: Gold) -> list[str]:
     """The clips that gold can grade and no round has passed, less those whose file cannot be read."""
     unreadable = read_manifest(folders[0]).unreadable
     with Judge(folders, gold) as judge:
-        passed = score_rounds([judge.read(folder, calls=False) for folder in folders]).passed
+        passed = score_rounds([judge.read(folder) for folder in folders]).passed
     return [name for name, right in passed.items() if not right and name not in unreadable]

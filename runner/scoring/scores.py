@@ -140,7 +140,7 @@ def measure(facts: Facts, cut: Cut | None = None, *, explain: bool = False, shor
 def with_rounds(result: Score, path: Path, judge: Judge) -> Score:
     if not (folders := round_folders(path)):
         return result
-    rounds = score_rounds([judge.read(folder, calls=False) for folder in folders])
+    rounds = score_rounds([judge.read(folder) for folder in folders])
     return replace(result, rounds=rounds, warnings=result.warnings + rounds.warnings)
 
 

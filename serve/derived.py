@@ -1,0 +1,68 @@
+"""Results that are slow to compute, kept in the user's cache folder. All of this is blocking.
+
+Processes share the folder without locks: an entry appears by rename and carries a checksum. Whatever goes
+wrong here is only a miss, and so is an entry that other code than this wrote.
+"""
+
+import os
+import zlib
+from contextlib import suppress
+from functools import cache
+from itertools import accumulate
+from pathlib import Path
+from typing import Generic, TypeVar
+
+import msgspec
+import platformdirs
+
+from ..contracts.base import digest
+from ..contracts.errors import StorageError
+from .files import write_atomically
+
+T = TypeVar("T")
+
+MAX_BYTES = 256 * 2**20
+"""Past this, the entries that were written first go."""
+
+
+def stamp(status: os.stat_result) -> tuple[int, ...]:
+    """It changes whenever the file is written, replaced or copied."""
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+class Derived(Generic[T]):
+    """The one entry of this name about ``path``. ``inputs`` are all that its value depends on."""
+
+    def __init__(self, name: str, path: Path, kind: type[T], *inputs: object) -> None:
+        about = digest(os.fsencode(path.absolute()))
+        self._file = platformdirs.user_cache_path("cliphive") / "derived" / f"{about}.{name}"
+        self._kind, self._inputs = kind, inputs
+
+    def get(self) -> T | None:
+        with suppress(OSError, msgspec.MsgspecError, ValueError):
+            data = memoryview(self._file.read_bytes())
+            if bytes(data[:32]) == self._seal(data[32:]):
+                return msgspec.json.decode(data[32:], type=self._kind)
+        return None
+
+    def put(self, value: T) -> None:
+        with suppress(OSError, StorageError, ValueError):  # the last, for a name that is not UTF-8
+            body, folder = msgspec.json.encode(value), self._file.parent
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            write_atomically(self._file, self._seal(body) + body)
+            entries = sorted(os.scandir(folder), key=lambda entry: -entry.stat().st_mtime_ns)
+            for entry, total in zip(entries, accumulate(e.stat().st_size for e in entries), strict=True):
+                if total > MAX_BYTES:
+                    Path(entry).unlink()
+
+    def _seal(self, body: bytes | memoryview) -> bytes:
+        return digest(_code(), self._inputs, zlib.crc32(body)).encode()
+
+
+@cache
+def _code() -> str:
+    """Names the installed source, which changes more often than its version does."""
+    root = Path(__file__).parents[1]
+    folders = (root / package for package in ("contracts", "serve", "actors", "runner"))
+    files = (path for folder in folders for path in folder.rglob("*") if path.suffix in (".py", ".toml"))
+    return digest(sorted((status.st_size, status.st_mtime_ns) for status in map(Path.stat, files)))
