@@ -29,7 +29,7 @@ from ..serve.secrets import in_environment
 from .calls import ClipCalls, RunContext
 from .clock import ClipClock
 from .index import answered_key
-from .method.clip import Clip
+from .method.clip import Clip, run_strategy
 from .method.plan import Plan
 from .recorder import Listener
 from .tasks import gravest
@@ -110,7 +110,7 @@ async def run_clip(plan: Plan, clip: ClipInfo, calls: Calls) -> ClipResult:
     subject = Clip(plan, clip, calls)
     progress = subject.progress
     try:
-        await (Clip.scene if plan.method.stage0_only else plan.strategy.run)(subject)
+        await run_strategy(subject)
     except CallError as error:
         progress.errors.append(error)
         if not progress.begun and not plan.method.stage0_only:

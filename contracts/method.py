@@ -8,6 +8,8 @@ from .base import Settings
 
 MAX_SAMPLES = 128
 
+Scalar = bool | int | float | str
+
 
 class Method(Settings, frozen=True):
     """Each field is a flag of ``cliphive run``, and its description is the flag's help."""
@@ -15,6 +17,9 @@ class Method(Settings, frozen=True):
     strategy: Annotated[
         str, Meta(description="staged, direct, chunked, or your own as file.py:function or module:function.")
     ] = "staged"
+    parameters: Annotated[
+        dict[str, Scalar], Meta(description="Keywords for your own strategy, as NAME=VALUE,NAME=VALUE.")
+    ] = {}
     n: Annotated[int, Meta(ge=1, le=MAX_SAMPLES, description="Samples that vote on each answer.")] = 1
     vote: Annotated[Literal["unanimous", "majority"], Meta(description="When samples agree enough.")] = (
         "majority"

@@ -236,6 +236,8 @@ def _set_fields(data: object, source: str, base: Path) -> dict[str, object]:
     for name in ("ids", "base_url"):
         if is_mapping(data) and isinstance(items := data.get(name), list | tuple):
             data = data | {name: ",".join(map(str, cast("list[object]", items)))}
+    if is_mapping(data) and isinstance(pairs := data.get("parameters"), str):
+        data = data | {"parameters": _parameter_table(pairs)}
     experiment = convert(data, Experiment, source)
     typed = {re.sub(r"[\W_]", "", str(key)).casefold() for key in cast("Mapping[object, object]", data)}
     fields = {
@@ -244,6 +246,14 @@ def _set_fields(data: object, source: str, base: Path) -> dict[str, object]:
         if name.replace("_", "") in typed
     }
     return {name: _anchored(name, value, base) for name, value in fields.items()}
+
+
+def _parameter_table(pairs: str) -> dict[str, str]:
+    """A value may hold commas. It stays text until the strategy's function says what it is."""
+    split = [pair.partition("=") for pair in re.split(r",(?=\s*\w+\s*=)", pairs)]
+    if not all(name.strip() and equals for name, equals, _ in split):
+        raise SetupError(f"--parameters {pairs!r} is not NAME=VALUE. Write it like cap=2000,style=short.")
+    return {name.strip(): value.strip() for name, _, value in split}
 
 
 def _anchored(name: str, value: object, base: Path) -> object:
@@ -288,6 +298,8 @@ def _drop_overridden(stored: dict[str, object], flags: dict[str, object], *, bui
             stored.pop(name, None)
     if "base_url" in flags:
         stored.pop("replicas", None)
+    if is_mapping(old := stored.get("parameters")) and is_mapping(new := flags.get("parameters")):
+        flags["parameters"] = old | new  # one by one
     if _ASK_FOR_MORE & flags.keys():
         stored.pop("quick_look", None)
     grid = stored.get("grid")

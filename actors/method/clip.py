@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Awaitable, Callable, Sequence
+from typing import Concatenate
 
 from ...contracts.answers import Answer, Finding
 from ...contracts.calls import Calls
@@ -164,7 +165,15 @@ class Clip:
         return SceneRecord(clip=self.id, table=table, parse=parse, findings=findings, call=key)
 
 
-StrategyFunction = Callable[[Clip], Awaitable[object]]
+StrategyFunction = Callable[Concatenate[Clip, ...], Awaitable[object]]
+
+
+async def run_strategy(clip: Clip) -> None:
+    plan = clip.plan
+    if plan.method.stage0_only:
+        await clip.scene()
+    else:
+        await plan.strategy.run(clip, **{name: plan.parameters[name] for name in plan.method.parameters})
 
 
 def _view(table: SceneTable | None, notes: str, times: Sequence[float] | None) -> View:

@@ -10,11 +10,14 @@ from ...contracts.base import digest
 from ...contracts.condition import Condition
 from ...contracts.media import JPEG_QUALITY, ClipInfo
 from ...contracts.method import Method
+from ...serve.names import as_text
 from .fitting import is_as_given, needs_fitting
 from .plan import Plan
 
 _DECIDE_NOTHING = ("ask_ahead", "max_turns")
 _OF_THE_PROFILE = ("video", "decoding", "temperature", "max_tokens", "brief")
+_LONGEST_VALUE, _LONGEST_PARAMETERS = 16, 48
+"""Characters in a label, which also names a folder."""
 
 
 def condition_of(plan: Plan, clips: Collection[ClipInfo] = ()) -> dict[str, Any]:
@@ -40,6 +43,8 @@ def condition_of(plan: Plan, clips: Collection[ClipInfo] = ()) -> dict[str, Any]
         "ledger": plan.ledger.key,
         "scenes": None if plan.scenes is None else digest(dict(plan.scenes)),
     }
+    del axes["parameters"]
+    axes |= {f"parameters.{name}": value for name, value in plan.parameters.items()}
     if strategy.variant:
         axes |= {"strategy_variant": strategy.variant, "strategy_imports": strategy.imports_hash[:12]}
     if profile.formula == "qwen3-vl":
@@ -113,8 +118,12 @@ def label(plan: Plan) -> str:
         plan.method, **{name: getattr(Method(), name) for name in _without_effect(plan)}
     )
     strategy, video = plan.strategy, plan.profile.video
+    settings = [
+        f"{name}-{as_text(value)[:_LONGEST_VALUE] or 'none'}" for name, value in plan.parameters.items()
+    ]
     parts = {
         strategy.label: True,
+        "_".join(settings)[:_LONGEST_PARAMETERS]: bool(settings),
         f"keep-{method.keep}": strategy.shows == "chunks",
         f"{'file' if method.send_file else video}-{method.rate:g}fps" if video == "full" else video: True,
         f"{method.history}_{method.definitions}_R{method.n}": True,

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Literal
 
 import msgspec
 from msgspec.structs import replace
@@ -14,7 +14,7 @@ from ...contracts.calls import ClipNeed
 from ...contracts.engine import Engine
 from ...contracts.errors import ClipError, SetupError
 from ...contracts.media import ClipInfo, MediaSpec
-from ...contracts.method import MAX_SAMPLES, Method
+from ...contracts.method import MAX_SAMPLES, Method, Scalar
 from ...contracts.model import Purpose, Request
 from ...contracts.profile import Profile
 from ...contracts.questions import NO_TAGS, Item, Ledger, Question
@@ -22,6 +22,7 @@ from ...contracts.scene import SceneTable
 from ...contracts.shortlist import Shortlist
 from ...serve.model.tokens import media_tokens, text_tokens
 from ...serve.video.sampling import parse_form
+from .parameters import Parameter
 from .parse_answer import choices, letters
 from .prompts import Prompts
 from .rules import Rules
@@ -53,8 +54,9 @@ class Strategy:
     name: str
     label: str
     """Its part of a condition's id."""
-    run: Callable[[Any], Awaitable[object]]
-    """Takes a ``Clip``."""
+    run: Callable[..., Awaitable[object]]
+    """Takes a ``Clip``, and its parameters as keywords."""
+    parameters: Mapping[str, Parameter] = field(default_factory=dict[str, Parameter])
     shows: Literal["whole", "chunks", "own"]
     """The clip at once, a chunk at a time, or whatever a user's function chooses."""
     has_table: bool
@@ -89,6 +91,8 @@ class Plan:
     shortlisting: Shortlisting | None = None
     """Like tags, it is no part of the condition."""
     strategy: Strategy
+    parameters: Mapping[str, Scalar | None]
+    """The value of each that the strategy takes, defaults included."""
     prompts: Prompts
     system: str
     rules: Rules

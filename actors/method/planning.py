@@ -14,6 +14,7 @@ from ...contracts.questions import NO_TAGS, Ledger
 from ...contracts.scene import SceneTable
 from ...serve.model.tokens import text_tokens
 from ...serve.video.sampling import parse_form
+from .parameters import values_in_effect
 from .parse_answer import choices
 from .plan import TOP_LOGPROBS, Plan, Strategy, question_text
 from .prompts import Prompts, Templates
@@ -69,6 +70,7 @@ def build_plan(
         tags=tags,
         engine=engine,
         strategy=strategy,
+        parameters=values_in_effect(strategy.label, strategy.parameters, method.parameters),
         prompts=prompts,
         system=prompts.render("system"),
         rules=rules if method.rules or sample_questions else general,

@@ -21,6 +21,7 @@ from ...contracts.errors import SetupError
 from ...serve.names import did_you_mean
 from .chunked import chunked
 from .clip import Clip, StrategyFunction
+from .parameters import parameters_of
 from .plan import Strategy
 
 
@@ -108,6 +109,7 @@ def _own(function: StrategyFunction, source: str, variant: str, label: str = "")
         name=f"own-{name}" if name in _BUILT_IN else name,
         label=f"own-{label or name}" if (label or name) in _BUILT_IN else label or name,
         run=function,
+        parameters=parameters_of(function),
         shows="own",
         has_table=True,
         source_hash=digest(source),

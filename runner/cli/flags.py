@@ -24,6 +24,7 @@ _METAVARS: dict[object, str] = {
     "base_url": "URL",
     "serve_cmd": "CMD",
     "shard": "I/N",
+    "parameters": "NAME=VALUE",
     **dict.fromkeys(("clips", "questions", "tags", "gold", "rules", "stage0_from", "calibration"), "PATH"),
     **dict.fromkeys(("out", "reuse", "rerun_lost", "control"), "RUN"),
     **dict.fromkeys(("ids", "dense_questions", "sharp_questions"), "LIST"),
