@@ -1,9 +1,13 @@
 """The two kinds of struct, and the hash that names things by their content."""
 
 import hashlib
-from typing import Any, dataclass_transform
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar, dataclass_transform
 
 import msgspec
+
+T = TypeVar("T")
+K = TypeVar("K")
 
 
 @dataclass_transform(frozen_default=True, kw_only_default=True, field_specifiers=(msgspec.field,))
@@ -22,6 +26,14 @@ class Value(msgspec.Struct, metaclass=_KeywordOnly, frozen=True):
 
 class Settings(Value, frozen=True, forbid_unknown_fields=True):
     """Immutable data that a person types, where an unknown field is a mistake to report."""
+
+
+def group_by(things: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
+    """In the order in which each key first comes."""
+    groups: dict[K, list[T]] = {}
+    for thing in things:
+        groups.setdefault(key(thing), []).append(thing)
+    return groups
 
 
 def digest(*parts: object) -> str:

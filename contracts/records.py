@@ -164,6 +164,8 @@ class Manifest(Value, frozen=True):
     """Each axis that decides answers: model, method settings, and hashes of ledger, prompts and rules."""
     experiment: dict[str, Any]
     """All settings, as resolved."""
+    given: dict[str, Any] = {}
+    """Of those that the profile or the server settled, what the user had given."""
     clips: dict[str, ClipInfo]
     unreadable: dict[str, str]
     """The cause, by clip id."""
@@ -178,8 +180,6 @@ class Manifest(Value, frozen=True):
     """Those of earlier tries, whose answers stay."""
     shortlist_key: str = ""
     """That of the shortlist which a clip needs to be finished; empty if it needs none."""
-    place: int = 0
-    """Among the cells of its grid, whose base is 0."""
     gates_hash: str
     rulebook_hash: str = ""
     """Of ``rulebook.toml`` as cliphive wrote it. No other file of that name is replaced."""

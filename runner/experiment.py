@@ -2,16 +2,17 @@
 
 # ruff: noqa: PTH100, PTH111, PTH118
 
+import logging
 import os
 import re
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, cast
 
 import msgspec
 from msgspec import Meta
 
-from ..contracts.base import Settings
 from ..contracts.engine import EngineMapping
 from ..contracts.errors import SetupError
 from ..contracts.gates import Gate
@@ -23,8 +24,11 @@ from ..contracts.profile import Decoding
 from ..contracts.slurm import SlurmSettings
 from ..serve.files import is_readable_file, write_atomically
 from ..serve.model.providers import split_urls
-from ..serve.names import suggestion
+from ..serve.names import name_key, suggestion
 from ..serve.settings import convert, is_mapping
+from .folder.read import runs_in
+from .folder.settings import as_experiment
+from .grid import Grid, flattened, merged, nested, picked, read_grid
 from .inputs import read_document
 
 BUILTIN = Path(__file__).parent / "builtin"
@@ -35,14 +39,6 @@ _YEAR = 365 * 86_400
 
 def _help(text: str, **limits: Any) -> Meta:
     return Meta(description=text, **limits)
-
-
-class Grid(Settings, frozen=True):
-    """The ``[grid]`` table. Each combination is a run of its own, in a sub-folder of ``out``."""
-
-    models: tuple[str, ...] = ()
-    strategies: tuple[str, ...] = ()
-    prompts: tuple[str, ...] = ()
 
 
 class Experiment(Method, frozen=True):
@@ -120,7 +116,7 @@ class Experiment(Method, frozen=True):
     delivery: Delivery = Delivery()
     runpod: PodSettings = PodSettings()
     slurm: SlurmSettings = SlurmSettings()
-    grid: Grid = Grid()
+    grid: Grid = {}
     gates: tuple[Gate, ...] = ()
 
     @classmethod
@@ -128,7 +124,8 @@ class Experiment(Method, frozen=True):
         """Read an experiment by name or path, or start from nothing, and override it by keyword.
 
         Keywords are the flags of ``cliphive run``; one that is ``None`` is left out. A name means
-        ``./experiments/NAME.toml``, else a built-in experiment. Raises ``SetupError``.
+        ``./experiments/NAME.toml``, else a built-in experiment; a run folder gives that run's settings.
+        Raises ``SetupError``.
         """
         given = {
             name: os.fspath(cast("os.PathLike[str]", value)) if isinstance(value, os.PathLike) else value
@@ -139,9 +136,21 @@ class Experiment(Method, frozen=True):
         stored: dict[str, object] = {}
         if source is not None:
             path = find_experiment(os.fspath(source))
-            stored = {"name": path.stem} | _set_fields(read_document(path), str(path), path.parent)
+            data = as_experiment(path) if path.is_dir() else read_document(path)
+            stored = {"name": path.stem} | _set_fields(data, str(path), path.parent)
+            _keep_on_slurm(stored, flags, path)
             _drop_overridden(stored, flags, builtin=path.parent == BUILTIN)
         experiment = cls(**(stored | flags))  # pyright: ignore[reportArgumentType]  (each was converted)
+        experiment._check()
+        return experiment
+
+    def overridden(self, overrides: Mapping[str, object]) -> Self:
+        """With other values for some settings. A table keeps its other keys. Raises ``SetupError``."""
+        fields = msgspec.structs.asdict(self)
+        whole = {name: merged(msgspec.to_builtins(fields[name]), new) for name, new in overrides.items()}
+        typed = convert(whole, Experiment, "[grid]")
+        _drop_rivals(fields, overrides)
+        experiment = type(self)(**fields | {name: getattr(typed, name) for name in overrides})
         experiment._check()
         return experiment
 
@@ -151,7 +160,7 @@ class Experiment(Method, frozen=True):
 
     @property
     def is_quick_look(self) -> bool:
-        names_a_model = self.model or self.base_url or self.serve_cmd or self.grid != Grid()
+        names_a_model = self.model or self.base_url or self.serve_cmd or self.grid
         return self.quick_look and not names_a_model and self.host in (None, "local")
 
     @property
@@ -197,6 +206,12 @@ def find_experiment(source: str) -> Path:
     for path in (Path(source).expanduser(), *(folder / f"{source}.toml" for folder in folders)):
         if is_readable_file(path) and path != BUILTIN / "rulebook.toml":
             return path.absolute()
+    if runs := runs_in(Path(source).expanduser()):
+        if runs[0] != Path(source).expanduser() and runs[0] != Path(source, "round-1").expanduser():
+            raise SetupError(
+                f"{source} holds several runs. Give their experiment, or one, such as {runs[0]}."
+            )
+        return runs[0].absolute()
     if Path(source).is_dir():
         raise SetupError(
             f"{source} is a folder, not an experiment. For a folder of videos, write --clips {source}."
@@ -210,7 +225,6 @@ def find_experiment(source: str) -> Path:
     )
 
 
-_AXES = {"model": "models", "strategy": "strategies", "prompts": "prompts"}
 _PATHS = (
     "clips",
     "questions",
@@ -245,7 +259,20 @@ def _set_fields(data: object, source: str, base: Path) -> dict[str, object]:
         for name, value in msgspec.structs.asdict(experiment).items()
         if name.replace("_", "") in typed
     }
+    if "grid" in fields:
+        where = f"{source}, [grid]"
+        fields["grid"] = read_grid(experiment.grid, where, partial(_one_setting, where, base))
     return {name: _anchored(name, value, base) for name, value in fields.items()}
+
+
+def _one_setting(source: str, base: Path, typed: str, value: object) -> tuple[str, object]:
+    """A setting's true name, dotted if it is in a table, and its value as plain data."""
+    ((name, whole),) = _set_fields(nested({typed: value}), source, base).items()
+    plain = dict(flattened({name: msgspec.to_builtins(whole)}))
+    if "." not in typed:
+        return name, value if is_mapping(value) else plain.get(name)
+    name = next((each for each in plain if name_key(each) == name_key(typed)), typed)
+    return name, plain.get(name, value)
 
 
 def _parameter_table(pairs: str) -> dict[str, str]:
@@ -257,12 +284,6 @@ def _parameter_table(pairs: str) -> dict[str, str]:
 
 
 def _anchored(name: str, value: object, base: Path) -> object:
-    if isinstance(value, Grid):
-        lists = {
-            axis: tuple(_anchored(one, item, base) for item in getattr(value, axis))
-            for one, axis in _AXES.items()
-        }
-        return msgspec.structs.replace(value, **lists)
     if name == "strategy" and isinstance(value, str) and ".py:" in value:
         file, _, function = value.rpartition(":")
         return f"{_anchored('rules', file, base)}:{function}"
@@ -280,33 +301,41 @@ def _anchored(name: str, value: object, base: Path) -> object:
     return next(filter(is_readable_file, places), value)
 
 
-def _drop_overridden(stored: dict[str, object], flags: dict[str, object], *, builtin: bool) -> None:
-    """A flag also overrides the file's other ways of saying the same thing."""
-    rivals: list[tuple[str, ...]] = [("questions", "engine"), ("shard", "shards")]
-    if flags.get("host") != "slurm":
-        rivals.append(("base_url", "serve_cmd", "host"))
-    elif stored.get("base_url") or stored.get("serve_cmd"):
-        rivals.append(("base_url", "serve_cmd"))
-    for names in rivals:
-        if any(name in flags for name in names):
+def _keep_on_slurm(stored: dict[str, object], flags: dict[str, object], source: Path) -> None:
+    """Only ``--host`` takes an experiment out of its job, which may put a model on a login node."""
+    host = flags.get("host", stored.get("host"))
+    if stored.get("host") == "slurm" and host in ("local", "vllm"):
+        logging.getLogger("cliphive").warning(
+            "%s asks for Slurm, but --host %s runs it on this machine, with no job.", source, host
+        )
+        if host == "local" and {"base_url", "serve_cmd"} & flags.keys():
+            flags["host"] = None
+
+
+def _drop_rivals(settings: dict[str, object], overrides: Mapping[str, object]) -> None:
+    """An override also replaces the other ways of saying the same thing. A Slurm job may run any server."""
+    is_job = overrides.get("host", settings.get("host")) == "slurm"
+    for names in (("questions", "engine"), ("base_url", "serve_cmd", *(() if is_job else ("host",)))):
+        if any(name in overrides for name in names):
             for name in names:
-                stored.pop(name, None)
+                settings.pop(name, None)
+    if overrides.get("base_url"):
+        settings.pop("replicas", None)
+
+
+def _drop_overridden(stored: dict[str, object], flags: dict[str, object], *, builtin: bool) -> None:
+    _drop_rivals(stored, flags)
+    if {"shard", "shards"} & flags.keys():
+        stored.pop("shard", None)
+        stored.pop("shards", None)
     if (
         builtin and {"clips", "questions", "engine"} & flags.keys()
     ):  # its gold and tags are for its own clips and questions
         for name in ("gold", "tags", "gates", *(("description",) if "clips" in flags else ())):
             stored.pop(name, None)
-    if "base_url" in flags:
-        stored.pop("replicas", None)
     if is_mapping(old := stored.get("parameters")) and is_mapping(new := flags.get("parameters")):
         flags["parameters"] = old | new  # one by one
     if _ASK_FOR_MORE & flags.keys():
         stored.pop("quick_look", None)
-    grid = stored.get("grid")
-    if isinstance(grid, Grid):
-        fixed = {
-            axis: (flags[name],) for name, axis in _AXES.items() if name in flags and getattr(grid, axis)
-        }
-        stored["grid"] = msgspec.structs.replace(
-            grid, **fixed
-        )  # still an axis, so its cells keep their folders
+    if is_mapping(grid := stored.get("grid")):
+        stored["grid"] = picked(grid, msgspec.to_builtins(flags))

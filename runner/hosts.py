@@ -101,7 +101,7 @@ def choose_host(
     index, count = experiment.slice
     name = "server" + (f"-{index}" if count > 1 else "") + (f"-replica-{replica}" if replicas > 1 else "")
     log, hidden = None if run is None else run / "logs" / f"{name}.log", job_secrets(experiment)
-    if experiment.host == "slurm":
+    if experiment.host == "slurm" and not (experiment.base_url or experiment.serve_cmd):
         raise SetupError("Slurm launches whole runs, so only the command line takes it as a host.")
     if experiment.serve_cmd is not None:
         command = experiment.serve_cmd.replace("{model}", shlex.quote(model) if model else "{model}")

@@ -97,7 +97,7 @@ class Inputs:
 
     def changed(self, **settings: object) -> "Inputs":
         """With other values for settings that name no file."""
-        return dataclasses.replace(self, experiment=msgspec.structs.replace(self.experiment, **settings))
+        return dataclasses.replace(self, experiment=self.experiment.overridden(settings))
 
     def profile_for(self, model: str | None, server: ServerInfo | None = None) -> Profile:
         profile = choose_profile(self.profiles, self.model or model)
@@ -186,6 +186,12 @@ def load_inputs(
             templates[variant] = error
     calibration = load_calibration(Path(experiment.calibration)) if experiment.calibration else None
     wants_shortlist = experiment.shortlist or calibration is not None
+    method = (
+        strategy_of(strategy) if strategy else load_strategy(experiment.strategy, read_text, files.modules)
+    )
+    if experiment.grid:  # each cell takes those of the study's parameters that its strategy has
+        taken = {name: value for name, value in experiment.parameters.items() if name in method.parameters}
+        experiment = msgspec.structs.replace(experiment, parameters=taken)
     return Inputs(
         experiment=experiment,
         files=files,
@@ -193,11 +199,7 @@ def load_inputs(
         questions=questions,
         scenes=scenes,
         rules=load_rules(experiment.rules, read_text),
-        strategy=(
-            strategy_of(strategy)
-            if strategy
-            else load_strategy(experiment.strategy, read_text, files.modules)
-        ),
+        strategy=method,
         calibration=calibration,
         shortlisting=_shortlisting(experiment, questions, calibration) if wants_shortlist else None,
         model=model,

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, cast
 
 import msgspec
@@ -13,6 +14,7 @@ from ..serve import secrets
 from ..serve.model.providers import split_urls
 from ..serve.secrets import HIDDEN, HIDDEN_SETTINGS, hide_address
 from .experiment import Experiment
+from .grid import flattened, nested, with_values
 
 _PLAIN_COMMANDS = ("export", "unset", "set", "cd", "source", ".", "ulimit", "module", "ml", "conda", "spack")
 _NAMING_OPTION = re.compile(
@@ -34,6 +36,7 @@ def public(experiment: Experiment) -> Experiment:
     )
     return replace(
         experiment,
+        grid=with_values(experiment.grid, partial(_hide_in_cell, replace(experiment, grid={}))),
         base_url=experiment.base_url and ",".join(map(hide_address, split_urls(experiment.base_url))),
         engine=experiment.engine and hide_address(experiment.engine),
         serve_cmd=experiment.serve_cmd and secrets.hide_shell_text(experiment.serve_cmd),
@@ -60,6 +63,15 @@ def public(experiment: Experiment) -> Experiment:
         ),
         delivery=replace(store, endpoint_url=store.endpoint_url and hide_address(store.endpoint_url)),
     )
+
+
+def _hide_in_cell(experiment: Experiment, setting: str, value: object) -> object:
+    cell = experiment.overridden(nested({setting: value}))
+    whole, shown = (dict(flattened(msgspec.to_builtins(each))) for each in (cell, public(cell)))
+    own = {name: shown[name] for name in whole if f"{name}.".startswith(f"{setting}.")}
+    if all(whole[name] == each for name, each in own.items()):
+        return value
+    return own.get(setting) or nested({name.removeprefix(f"{setting}."): each for name, each in own.items()})
 
 
 def _hide_setup(line: str) -> str:
@@ -107,6 +119,11 @@ def restored(experiment: Experiment) -> Experiment:
         experiment = replace(experiment, **{name: whole[name] for name in fitting})
     if HIDDEN in (experiment.serve_cmd or ""):
         raise SetupError(f"--serve-cmd has {HIDDEN} in it, as a run folder shows it. Give the whole command.")
+    for table in {"grid", "runpod", "slurm"} & {"grid", experiment.host}:
+        if HIDDEN in repr(getattr(experiment, table)):
+            raise SetupError(
+                f"[{table}] has {HIDDEN} in it, as a run folder shows it. Give the experiment's file."
+            )
     return experiment
 
 

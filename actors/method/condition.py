@@ -58,11 +58,11 @@ def condition_of(plan: Plan, clips: Collection[ClipInfo] = ()) -> dict[str, Any]
         del axes["contact"]
     if not method.rotate:
         del axes["rotate"]
-    idle = {*_DECIDE_NOTHING, *_without_effect(plan)}
+    idle = {*_DECIDE_NOTHING, *without_effect(plan)}
     return msgspec.json.decode(msgspec.json.encode({a: v for a, v in axes.items() if a not in idle}))
 
 
-def _without_effect(plan: Plan) -> dict[str, str]:
+def without_effect(plan: Plan) -> dict[str, str]:
     """The settings that this plan never looks at, each with the reason."""
     method, profile, strategy, questions = plan.method, plan.profile, plan.strategy, plan.ledger.questions
     reasons: list[tuple[bool, str, str]] = [
@@ -102,7 +102,7 @@ def idle_flags(plan: Plan) -> list[str]:
     """A sentence for each setting that the user gave and that changes nothing."""
     return [
         f"--{name.replace('_', '-')} has no effect {reason}."
-        for name, reason in _without_effect(plan).items()
+        for name, reason in without_effect(plan).items()
         if getattr(plan.method, name) != getattr(Method(), name)
     ]
 
@@ -115,7 +115,7 @@ def condition_id(plan: Plan, condition: Condition) -> str:
 def label(plan: Plan) -> str:
     """The readable part of a condition's id, such as ``staged_frames-8_A0_C0_R1_g3_en_schema``."""
     method = msgspec.structs.replace(
-        plan.method, **{name: getattr(Method(), name) for name in _without_effect(plan)}
+        plan.method, **{name: getattr(Method(), name) for name in without_effect(plan)}
     )
     strategy, video = plan.strategy, plan.profile.video
     settings = [

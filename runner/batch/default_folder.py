@@ -19,24 +19,25 @@ from ..folder.read import MANIFEST, read_manifest, runs_in
 from ..hosts import attached_provider, describe_attached
 from ..prepare import Inputs, expected_plan, make_plan
 from ..private import public
+from .cells import LoadedCell
 
 RUNS = Path("runs")
 
 
-async def default_folder(experiment: Experiment, cells: dict[str, Inputs], clips: dict[str, Path]) -> Path:
+async def default_folder(experiment: Experiment, cells: list[LoadedCell]) -> Path:
     """The latest under ``./runs`` with these conditions and clips, or else a new one."""
     name = re.sub(r"[^\w.-]+", "-", experiment.name)
     earlier = RUNS.glob(f"{name}-{'[0-9a-f]' * 6}")
     for folder in await run_blocking(lambda: sorted(earlier, key=lambda each: -each.stat().st_mtime)):
-        if await _holds(folder, cells, clips):
+        if await _holds(folder, cells):
             return folder.absolute()
     # A new name comes from the settings alone, so that slices which start together choose the same.
-    conditions = [condition_of(make_plan(cell)) for cell in cells.values()]
-    settings = [await run_blocking(_other_settings, cell) for cell in cells.values()]
-    mark = digest(conditions, settings, experiment.clips, sorted(clips) if experiment.ids else None)
+    conditions = [condition_of(make_plan(cell.inputs)) for cell in cells]
+    settings = [await run_blocking(_other_settings, cell.inputs) for cell in cells]
+    mark = digest(conditions, settings, experiment.clips, sorted(cells[0].paths) if experiment.ids else None)
     for attempt in itertools.count():
         folder = RUNS / f"{name}-{digest(mark, attempt)[:6]}"
-        if not await run_blocking(runs_in, folder) or await _holds(folder, cells, clips):
+        if not await run_blocking(runs_in, folder) or await _holds(folder, cells):
             return folder.absolute()
     raise AssertionError("unreachable")
 
@@ -53,13 +54,13 @@ async def other_model(experiment: Experiment, earlier: Manifest) -> str | None:
     return server and server.other_model_than(earlier.server, earlier.experiment.get("model") or "")
 
 
-async def _holds(folder: Path, cells: dict[str, Inputs], clips: dict[str, Path]) -> bool:
-    begun = await run_blocking(lambda: [name for name in cells if (folder / name / MANIFEST).exists()])
+async def _holds(folder: Path, cells: list[LoadedCell]) -> bool:
+    begun = await run_blocking(lambda: [cell for cell in cells if (folder / cell.label / MANIFEST).exists()])
     try:
-        for name in begun:
-            earlier = await run_blocking(read_manifest, folder / name)
-            is_same = await run_blocking(_is_same_run, earlier, cells[name], clips)
-            if not is_same or await other_model(cells[name].experiment, earlier):
+        for cell in begun:
+            earlier = await run_blocking(read_manifest, folder / cell.label)
+            is_same = await run_blocking(_is_same_run, earlier, cell.inputs, cell.paths)
+            if not is_same or await other_model(cell.inputs.experiment, earlier):
                 return False
     except SetupError:  # these settings cannot even work with that run's model
         return False
@@ -80,7 +81,8 @@ def _has_same_clips(earlier: Manifest, experiment: Experiment, clips: dict[str, 
     """A whole folder may have gained clips. One that has moved is known by its content."""
     has_same_ids = set(earlier.clip_ids) == clips.keys()
     if earlier.experiment.get("clips") == experiment.clips:
-        return has_same_ids if experiment.ids else earlier.experiment.get("ids") is None
+        is_subset = experiment.ids or experiment.rerun_lost
+        return has_same_ids if is_subset else earlier.experiment.get("ids") is None
     try:
         return has_same_ids and all(file_hash(clips[id]) == clip.sha256 for id, clip in earlier.clips.items())
     except OSError:
@@ -89,6 +91,6 @@ def _has_same_clips(earlier: Manifest, experiment: Experiment, clips: dict[str, 
 
 def _other_settings(inputs: Inputs) -> dict[str, Any]:
     """The settings that tell two runs apart, though their conditions agree."""
-    names = ["grid", "gates", *(("base_url", "serve_cmd") if inputs.model is None else ())]
+    names = ["rerun_lost", "gates", *(("base_url", "serve_cmd") if inputs.model is None else ())]
     shown = public(inputs.experiment)
     return {name: msgspec.json.decode(msgspec.json.encode(getattr(shown, name))) for name in names}

@@ -1,6 +1,5 @@
-"""Takes a batch's runs through their servers. The runs of one model take turns on one server."""
+"""Takes a batch's runs through their servers. Runs that can share one take turns on it."""
 
-import itertools
 from collections import deque
 from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
@@ -15,6 +14,7 @@ from ...actors.recorder import CHECK_EVERY, recording_to
 from ...actors.supervisors.pod import Server
 from ...actors.supervisors.spend import cap_reached
 from ...actors.tasks import open_nursery
+from ...contracts.base import digest, group_by
 from ...contracts.errors import (
     CliphiveError,
     CostUnknown,
@@ -31,12 +31,15 @@ from ...serve.blocking import run_blocking
 from ..folder.locks import holding_records
 from ..folder.manifest import ClipList, update_manifest
 from ..folder.money import Money
+from ..folder.order import note_order
 from ..folder.read import MANIFEST, money_of, read_run, runs_in
+from ..hosts import server_key
 from ..prepare import make_plan
 from ..recording import RunFolder, open_folder
 from ..runner import start_runner
 from ..servers import open_server
 from .asking import Watcher, ask_clips
+from .cells import next_round
 from .runs import Batch, Run, plan_run
 
 _INTERRUPTED = "It was interrupted. The same command resumes."
@@ -70,10 +73,13 @@ class BatchLoop:
         """The exit status. One cell's trouble is shown and stops no other cell; a single run's is raised."""
         experiment = self.batch.experiment
         # Models on one machine would fight for its GPU, and pods under a cap for its dollars.
-        together = experiment.host == "runpod" and experiment.spend_cap is None
+        on_pods = all(run.experiment.host == "runpod" for run in self.batch.runs)
+        together = on_pods and experiment.spend_cap is None
+        if experiment.grid:
+            await run_blocking(note_order, self.batch.folder, [cell.name or "" for cell in self.batch.cells])
         try:
             async with open_nursery() as nursery:
-                for _, runs in itertools.groupby(self.batch.runs, lambda run: run.experiment.model):
+                for runs in group_by(self.batch.runs, _server_needed).values():
                     if together:
                         nursery.start_soon(self._run_model, deque(runs))
                     else:
@@ -196,24 +202,14 @@ class BatchLoop:
             self._fail(run, error)
 
     async def _next_round(self, run: Run) -> Run | None:
-        rounds, gold = run.experiment.rounds, self.batch.gold
-        if rounds == 1 or gold is None or (number := int(run.folder.name.removeprefix("round-"))) == rounds:
+        if run.experiment.rounds == 1 or self.batch.gold is None:
             return None
-        from ..scoring.rounds import clips_to_retry
-
-        *earlier, folder = (run.folder.with_name(f"round-{each + 1}") for each in range(number + 1))
-
-        def clips_of_round() -> set[str]:
-            """A round that has begun keeps its clips, whatever a resumed earlier one has put right since."""
-            if (folder / MANIFEST).exists():
-                return set(read_run(folder, calls=False, answers=False).clips)
-            return set(clips_to_retry(earlier, gold))
-
-        wrong = await run_blocking(clips_of_round)
-        clips = {clip: info for clip, info in self.batch.clips.readable.items() if clip in wrong}
-        inputs = run.inputs.changed(out=str(folder), seed=run.experiment.seed + 1, no_canary=True, tags=None)
-        label = folder.relative_to(self.batch.folder).as_posix()
-        return await plan_run(inputs, label, ClipList(readable=clips)) if clips else None
+        overrides, lost = await run_blocking(next_round, run.folder, run.experiment, self.batch.gold)
+        first = next(each for each in self.batch.runs if each.folder.parent == run.folder.parent)
+        if not (clips := {clip: info for clip, info in first.clips.readable.items() if clip in lost}):
+            return None
+        label = Path(str(overrides["out"])).relative_to(self.batch.folder).as_posix()
+        return await plan_run(run.inputs.changed(**overrides), label, ClipList(readable=clips))
 
     def _fail(self, run: Run, error: CliphiveError, opened: _Opened | None = None) -> None:
         self.display.problem(run.label, error)
@@ -233,6 +229,13 @@ class BatchLoop:
         if isinstance(error, SpendCapReached) and not isinstance(error, CostUnknown):
             return cap_reached((await self._spent()).total, self.batch.experiment.spend_cap)
         return error
+
+
+def _server_needed(run: Run) -> str:
+    """Equal for runs that can take turns on one server, whose limits are set when it is opened."""
+    own = run.experiment
+    limits = own.concurrency, own.media_mb, own.stall, own.restarts, own.boot_timeout, own.delivery
+    return digest(server_key(own, run.plan.profile), limits)
 
 
 def _unfinished(run: Run) -> bool:

@@ -1,9 +1,8 @@
 """A batch before any server starts: its clips measured, its cells and folders chosen, each resume checked."""
 
-import itertools
-import re
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import AsyncGenerator, Collection
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -12,6 +11,7 @@ from msgspec.structs import replace
 
 from ...actors.method.plan import Plan
 from ...actors.tasks import open_nursery
+from ...contracts.base import group_by
 from ...contracts.engine import Engine, Submission
 from ...contracts.errors import EngineError, SetupError, UnreadableClip
 from ...contracts.events import CanaryEnded, CanaryPassed, Suspected, typed
@@ -25,10 +25,11 @@ from ..experiment import Experiment
 from ..folder.manifest import ClipList, check_resume, clip_order, slice_of
 from ..folder.ownership import check_rulebook, existing_manifest
 from ..folder.read import RunReader, StoredRun, runs_in
-from ..hosts import known_model
 from ..intake import new_decoder
-from ..prepare import Inputs, expected_plan, gold_of, load_inputs, make_plan
+from ..prepare import Files, Inputs, expected_plan
 from ..scoring.gates import check_gates
+from ..study import Cell
+from .cells import open_cells
 from .default_folder import default_folder, other_model
 from .frames import check_fit, check_same_frames
 
@@ -66,46 +67,52 @@ class Run:
 
 @dataclass(frozen=True, kw_only=True)
 class Batch:
-    inputs: Inputs
-    """The experiment as given, with ``out`` set."""
-    clips: ClipList
+    experiment: Experiment
+    """As given, with ``out`` set."""
+    cells: list[Cell]
     gold: Gold | None
     runs: list[Run]
     """A grid's cells, or the one run; of rounds, the first."""
-
-    @property
-    def experiment(self) -> Experiment:
-        return self.inputs.experiment
+    clips: ClipList
+    """Those of the first cell."""
 
     @property
     def folder(self) -> Path:
         return Path(self.experiment.out or "")
 
 
-async def plan_batch(
-    inputs: Inputs,
-    paths: dict[str, Path],
+@asynccontextmanager
+async def open_batch(
+    experiment: Experiment,
+    files: Files,
     measured: ClipList | None = None,
     only: Collection[str] | None = None,
-) -> Batch:
+) -> AsyncGenerator[Batch]:
     """Check all that can be checked before a server starts. Raises ``SetupError``, and writes nothing.
 
     ``only`` are the labels of the runs to keep.
     """
-    experiment = inputs.experiment
     check_gates(experiment.gates)
-    asked = {question.clip for question in inputs.questions.ledger.questions}
-    paths = {clip: path for clip, path in paths.items() if None in asked or clip in asked}
-    cells = await _cells(inputs)
-    for cell in cells.values():  # the quick checks come before the slow one
-        await run_blocking(make_plan, cell)
-    gold = await gold_of(experiment, inputs.files, inputs.questions, paths)
-    root = Path(experiment.out) if experiment.out else await default_folder(experiment, cells, paths)
-    earlier = await run_blocking(_earlier_manifest, root, list(cells))
-    clips = measured or await measure_clips(experiment, paths, earlier)
-    kept = [name for name in cells if only is None or name in only]
-    runs = [await plan_run(cells[name].changed(out=str(root / name)), name, clips) for name in kept]
-    return Batch(inputs=inputs.changed(out=str(root)), clips=clips, gold=gold, runs=runs)
+    async with open_cells(experiment, files) as (cells, gold):  # the quick checks come before the slow one
+        root = Path(experiment.out) if experiment.out else await default_folder(experiment, cells)
+        await run_blocking(_check_depth, root, cells[0].label)
+        runs: dict[str, Run] = {}
+        for alike in group_by(cells, lambda cell: tuple(cell.paths.items())).values():
+            manifests = (existing_manifest(root / cell.label) for cell in alike)
+            earlier = await run_blocking(next, filter(None, manifests), None)
+            if (clips := measured) is None or set(clips.own) != alike[0].paths.keys():
+                strictest = max((cell.inputs.experiment for cell in alike), key=lambda each: each.send_file)
+                clips = await measure_clips(strictest, alike[0].paths, earlier)
+            for cell in alike:
+                inputs = cell.inputs.changed(out=str(root / cell.label))
+                runs[cell.label] = await plan_run(inputs, cell.label, clips)
+        yield Batch(
+            experiment=replace(experiment, out=str(root)),
+            cells=[each.cell for each in cells],
+            gold=gold,
+            runs=[runs[cell.label] for cell in cells if only is None or cell.label in only],
+            clips=runs[cells[0].label].clips,
+        )
 
 
 async def plan_run(inputs: Inputs, label: str, clips: ClipList) -> Run:
@@ -210,33 +217,11 @@ async def measure_clips(experiment: Experiment, paths: dict[str, Path], earlier:
     )
 
 
-async def _cells(inputs: Inputs) -> dict[str, Inputs]:
-    """The inputs of each run that the batch begins with, by its folder within the batch's."""
-    experiment, grid = inputs.experiment, inputs.experiment.grid
-    if len(grid.models) > 1 and experiment.serve_cmd and "{model}" not in experiment.serve_cmd:
-        raise SetupError("One --serve-cmd would serve every model of [grid]. Put {model} in it.")
-    axes = {"model": grid.models, "strategy": grid.strategies, "prompts": grid.prompts}
-    axes = {axis: values for axis, values in axes.items() if values}
-    cells: dict[str, Inputs] = {}
-    for values in itertools.product(*axes.values()):
-        name = "_".join(re.sub(r"[^\w.-]+", "-", Path(value).name) for value in values)
-        name = "/".join(filter(None, (name, "round-1" if experiment.rounds > 1 else "")))
-        if name.casefold() in map(str.casefold, cells):
-            raise SetupError(f"Two cells of [grid] would share the folder {name}. Remove or rename one.")
-        cell = replace(experiment, **dict(zip(axes, values, strict=True)))
-        shared = inputs.files, inputs.known_clips, inputs.questions, inputs.scenes
-        cells[name] = (
-            await inputs.files.load(load_inputs, cell, known_model(cell), *shared) if axes else inputs
-        )
-    return cells
-
-
-def _earlier_manifest(root: Path, cells: list[str]) -> Manifest | None:
-    """Of any cell. Earlier runs at another depth are refused: they would be hidden, and paid for again."""
+def _check_depth(root: Path, label: str) -> None:
+    """Earlier runs at another depth are refused: they would be hidden, and paid for again."""
     existing_manifest(root)
-    if (earlier := runs_in(root)) and len(earlier[0].parts) != len((root / cells[0]).parts):
+    if (earlier := runs_in(root)) and len(earlier[0].parts) != len((root / label).parts):
         raise SetupError(
             f"{root} was made with another [grid] or --rounds, and holds {earlier[0].name}. "
             f"Give a new --out; --reuse {earlier[0]} keeps that run's replies."
         )
-    return next(filter(None, (existing_manifest(root / name) for name in cells)), None)

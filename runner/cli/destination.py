@@ -4,8 +4,6 @@ import re
 from collections.abc import Iterator
 from urllib.parse import urlsplit
 
-from msgspec.structs import replace
-
 from ...serve import secrets
 from ...serve.environment import Sources, sources
 from ...serve.http import proxy_for
@@ -13,6 +11,7 @@ from ...serve.model.providers import ADDRESS_VARIABLES, Provider
 from ...serve.secrets import hide_address
 from ..experiment import Experiment
 from ..hosts import attached_provider, replica_count
+from ..study import cells_of
 
 _HOST_VARIABLES = {
     "local": r"LLAMA_ARG_\w+|HF_ENDPOINT",
@@ -24,7 +23,7 @@ _HOST_VARIABLES = {
 
 def destination(experiment: Experiment) -> list[str]:
     """Sentences for the start of a run. Raises ``SetupError`` for a hosted API without its key."""
-    cells = (replace(experiment, model=model) for model in experiment.grid.models or (experiment.model,))
+    cells = (experiment.overridden(cell.overrides) for cell in cells_of(experiment))
     return list(dict.fromkeys(sentence for cell in cells for sentence in _of_one_model(cell)))
 
 

@@ -17,7 +17,7 @@ from ...serve.hosts.local import LocalHost
 from ...serve.model import open_model
 from ...serve.model.tokens import has_formula
 from ...serve.secrets import hide_address
-from ..batch.runs import measure_clips, plan_batch
+from ..batch.runs import measure_clips, open_batch
 from ..canary.checks import Check
 from ..experiment import Experiment
 from ..folder.manifest import ClipList
@@ -182,7 +182,12 @@ class Doctor:
         raise SetupError(f"{hide_address(endpoint.base_url)} did not answer within {SERVER_TIMEOUT:g} s.")
 
     async def _run_folder(self) -> str:
-        batch = await plan_batch(self._inputs, self._paths, self._measured)
+        batch = await self._open.enter_async_context(
+            open_batch(self._experiment, self._files, self._measured)
+        )
+        if batch.experiment.grid:
+            names = ", ".join(cell.name or "" for cell in batch.cells)
+            self._report(Check(name="grid", result="ok", detail=f"{len(batch.cells)} cells: {names}"))
         if not any(run.manifest for run in batch.runs):
             return f"{batch.folder} will be new"
         return f"{batch.folder} resumes, with {sum(len(run.todo) for run in batch.runs)} clips to do"

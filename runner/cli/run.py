@@ -17,12 +17,12 @@ from ...contracts.hosts import Host
 from ...serve.blocking import clean_up, entering, run_blocking
 from ...serve.hosts import leases
 from ..batch.loop import BatchLoop, note_stop
-from ..batch.runs import Batch, Run, plan_batch
+from ..batch.runs import Batch, Run, open_batch
 from ..experiment import Experiment
 from ..hosts import choose_host
-from ..prepare import Files, clip_paths, open_inputs
+from ..prepare import Files
 from ..private import restored
-from ..slurm import gate, launch
+from ..slurm import gate, launch, written_out
 from .flags import with_settings
 from .logfile import logging_to
 from .output import queued_output
@@ -118,14 +118,12 @@ def _execute(
                 terminal.warn(
                     f"Abandoned, and perhaps still running: {names}. End them with `cliphive reap`."
                 )
-            paths = await clip_paths(experiment, files)
-            async with open_inputs(experiment, paths, files) as inputs:
-                only = await run_blocking(gate.admitted, passed) if passed and not canary_only else None
-                batch = await plan_batch(inputs, paths, only=only)
+            only = await run_blocking(gate.admitted, passed) if passed and not canary_only else None
+            async with open_batch(experiment, files, only=only) as batch:
                 terminal.introduce(batch)
                 if experiment.host == "slurm":
                     scope.deadline = math.inf  # it bounds each task, not the wait in the queue
-                    status = await _submit(batch, terminal, dry_run=dry_run, detach=detach)
+                    status = await _submit(batch, files, terminal, dry_run=dry_run, detach=detach)
                     # One cell's failure leaves the others to be scored.
                     has_results = status == 0 or (status in (3, 4) and len(batch.runs) > 1)
                     ended.extend([batch] if has_results and not (dry_run or detach) else [])
@@ -145,9 +143,9 @@ def _execute(
     return status
 
 
-async def _submit(batch: Batch, terminal: Terminal, *, dry_run: bool, detach: bool) -> int:
-    experiment, canary_only = batch.experiment, terminal.canary_only
-    pipes = (path for path in batch.inputs.files.contents if not Path(path).is_file())
+async def _submit(batch: Batch, files: Files, terminal: Terminal, *, dry_run: bool, detach: bool) -> int:
+    experiment, canary_only = written_out(batch), terminal.canary_only
+    pipes = (path for path in files.contents if not Path(path).is_file())
     if pipe := await run_blocking(lambda: next(pipes, None)):
         raise SetupError(f"{pipe} is a pipe, which a Slurm job cannot read. Save it as a file.")
     status = 3 if batch.clips.unreadable else 0

@@ -29,6 +29,8 @@ class Terminal(Screen):
         if experiment.questions is None and experiment.engine in (None, "sample"):
             self.say("The questions and charts are the sample rulebook's. It is no legal advice.", "dim")
         self.say(f"{counted(len(clips.readable), 'clip')}; records go to {short_path(batch.folder)}")
+        if experiment.grid:
+            self.say(f"{counted(len(batch.cells), 'cell')}: {', '.join(c.name or '' for c in batch.cells)}")
         with suppress(SetupError):  # a missing key stops only a run that has something to ask
             for line in destination(experiment):
                 self.say(line)

@@ -176,12 +176,15 @@ def update_manifest(
         unreadable = {clip: why for clip, why in causes.items() if clip in present and clip not in readable}
         pending = {*(old.pending if old else ()), *clips.others} - readable.keys() - unreadable.keys()
         tags = {(tag.clip, tag.id) for tag in plan.tags.questions}
+        settings: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(public(experiment)))
+        resolved = _resolved_settings(plan)
         manifest = Manifest(
             format_version=FORMAT_VERSION,
             created=old.created if old else utc_now(),
             condition_id=name,
             condition=condition,
-            experiment=_public_settings(experiment, plan),
+            experiment=settings | resolved,
+            given={name: settings[name] for name in resolved},
             clips=dict(sorted(readable.items())),
             unreadable=unreadable,
             pending=tuple(sorted(pending)),
@@ -224,14 +227,7 @@ def _shown(value: object) -> str:
     return "unset" if value in (None, "") else str(value)
 
 
-def _public_settings(experiment: Experiment, plan: Plan) -> dict[str, Any]:
-    settings: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(public(experiment)))
-    resolved = {
-        name: getattr(plan.profile, name)
-        for name in ("video", "prompts", "decoding", "temperature", "max_tokens")
-    }
-    return (
-        settings
-        | resolved
-        | {"order_check": plan.order_check, "model": plan.model, "profile": plan.profile.name}
-    )
+def _resolved_settings(plan: Plan) -> dict[str, Any]:
+    names = ("video", "prompts", "decoding", "temperature", "max_tokens")
+    of_profile = {name: getattr(plan.profile, name) for name in names}
+    return of_profile | {"order_check": plan.order_check, "model": plan.model, "profile": plan.profile.name}

@@ -9,6 +9,7 @@ from pathlib import Path
 from ...contracts.condition import differences
 from ...contracts.errors import SetupError
 from ...contracts.records import Manifest
+from ..folder.order import in_grid_order
 from ..folder.read import MANIFEST, read_manifest
 from ..inputs.answers import stated_ledgers
 
@@ -35,8 +36,9 @@ def round_folders(path: Path) -> list[Path]:
 
 
 def grid_folders(path: Path) -> list[Path]:
-    """The runs of a grid, any of which may be a folder of rounds; empty if this is no grid."""
-    return [] if round_folders(path) else [s for s in _sub_folders(path) if is_run(s) or round_folders(s)]
+    """The runs of a grid, base first, any of which may be a folder of rounds; empty if this is no grid."""
+    cells = [] if round_folders(path) else [s for s in _sub_folders(path) if is_run(s) or round_folders(s)]
+    return in_grid_order(path, cells)
 
 
 def with_cells(paths: Iterable[Path]) -> list[Path]:

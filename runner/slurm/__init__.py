@@ -2,5 +2,6 @@
 
 from .jobs import cancel_run, job_states
 from .launcher import launch
+from .script import written_out
 
-__all__ = ["cancel_run", "job_states", "launch"]
+__all__ = ["cancel_run", "job_states", "launch", "written_out"]

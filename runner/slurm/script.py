@@ -12,9 +12,12 @@ import msgspec
 from ...contracts.errors import SetupError
 from ...contracts.slurm import SlurmSettings
 from ...serve.hosts.vllm import BOOT_TIMEOUT, vllm_arguments
+from ..batch.runs import Batch
 from ..experiment import Experiment
+from ..grid import CELLS, flattened
 from ..prepare import profiles_of
 from ..private import hidden_settings, hide_option, public
+from ..study import cells_of
 from .resources import gpus_of
 
 EXPERIMENT = "experiment.json"
@@ -72,17 +75,40 @@ def job_experiment(experiment: Experiment) -> Experiment:
         raise SetupError("Slurm cannot write logs to a path with a backslash in it. Give another --out.")
     if settings.container and not settings.image:
         raise SetupError("container in [slurm] has no image to run. Set image too.")
+    if not experiment.grid:
+        return _with_server(experiment)
+    cells: dict[str | None, dict[str, object]] = {}
+    for cell in cells_of(experiment):
+        own = _with_server(experiment.overridden(cell.overrides))
+        # An array's --shard replaces the file's shards, but not a cell's.
+        names = ("host", "base_url", "serve_cmd", "boot_timeout", "shards")
+        cells[cell.name] = cell.values | {name: getattr(own, name) for name in names}
+    return msgspec.structs.replace(experiment, host=None, grid={CELLS: cells})
+
+
+def written_out(batch: Batch) -> Experiment:
+    """With a grid's cells written out by name, so that the job has just those that were checked."""
+    if not batch.experiment.grid:
+        return batch.experiment
+    cells = {
+        cell.name: cell.values | dict(flattened({"parameters": run.experiment.parameters}))
+        for cell, run in zip(batch.cells, batch.runs, strict=True)
+    }
+    return msgspec.structs.replace(batch.experiment, parameters={}, grid={CELLS: cells})
+
+
+def _with_server(experiment: Experiment) -> Experiment:
+    settings, model = experiment.slurm, experiment.model
+    if experiment.host != "slurm":  # a cell that names a host of its own
+        return experiment
     if experiment.serve_cmd or experiment.base_url:
         if settings.image:
             raise SetupError("image in [slurm] starts vLLM, but the server is given already. Give only one.")
         return msgspec.structs.replace(experiment, host=None)
-    if not (experiment.model or experiment.grid.models):
+    if model is None:
         raise SetupError("--host slurm starts vLLM in the job, so it needs --model, or else --serve-cmd.")
     if not settings.image:
         return msgspec.structs.replace(experiment, host="vllm")
-    model = experiment.model
-    if model is None or experiment.grid.models:
-        raise SetupError("image in [slurm] serves one model, but [grid] lists models. Submit each by itself.")
     (profile,) = profiles_of(experiment, model)
     arguments = vllm_arguments(model, profile, settings.image)
     # The home folder is often mounted, and its packages would shadow the image's.
@@ -200,9 +226,8 @@ def batch_script(experiment: Experiment, folder: Path, *, canary: bool, gated: b
     command = shlex.join([*runner, str(folder / EXPERIMENT), *(["--passed", passed] if gated else [])])
     hub = _hub_folders() if settings.image else {}
     if array:
-        command += (
-            f' --shard "$SLURM_ARRAY_TASK_ID/{settings.tasks}" --shards {experiment.shards} --no-canary'
-        )
+        shards = "" if experiment.grid else f" --shards {experiment.shards}"
+        command += f' --shard "$SLURM_ARRAY_TASK_ID/{settings.tasks}"{shards} --no-canary'
     lines = [
         "#!/bin/bash",
         f"#SBATCH --job-name={folder.name}",

@@ -43,7 +43,7 @@ def test_paths_count_from_the_file_then_from_the_working_folder(write, tmp_path)
     experiment = Experiment.load("mine")
     assert experiment.clips == str(tmp_path / "clips")
     assert experiment.questions == str(tmp_path / "experiments" / "q.json")
-    assert experiment.grid.prompts == ("g3", str(tmp_path / "experiments" / "own.j2"))
+    assert experiment.grid == {"prompts": ["g3", str(tmp_path / "experiments" / "own.j2")]}
 
 
 def test_a_strategy_file_counts_from_the_file(write, tmp_path):
