@@ -41,6 +41,7 @@ from .hosts import known_model, launch_flags
 from .inputs import Known, find_clips, load_columns, load_gold, load_questions, load_tags
 from .inputs.calibration import check_calibration, load_calibration
 from .inputs.engines import SAMPLE_RULEBOOK, has_sample_questions, is_rulebook, open_engine, rulebook_path
+from .inputs.kept_gold import kept_gold
 
 T = TypeVar("T")
 Scenes = Mapping[str, SceneTable | None]
@@ -261,7 +262,7 @@ async def gold_of(
     charts = (await questions.engine.evaluate([])).candidates if questions.engine else ()
     asked = (*questions.ledger.questions, *questions.tags.questions)
     known = await files.load(lambda: Known(clips, asked, folder=_clip_folder(experiment), charts=charts))
-    return await files.load(load_gold, Path(experiment.gold), await files.load(_columns, experiment), known)
+    return await files.load(kept_gold, Path(experiment.gold), await files.load(_columns, experiment), known)
 
 
 def _columns(experiment: Experiment) -> Columns:

@@ -25,9 +25,9 @@ MAX_BYTES = 256 * 2**20
 """Past this, the entries that were written first go."""
 
 
-def stamp(status: os.stat_result) -> tuple[int, ...]:
+def stamp(status: os.stat_result) -> str:
     """It changes whenever the file is written, replaced or copied."""
-    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    return f"{status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
 
 
 class Derived(Generic[T]):
@@ -36,7 +36,7 @@ class Derived(Generic[T]):
     def __init__(self, name: str, path: Path, kind: type[T], *inputs: object) -> None:
         about = digest(os.fsencode(path.absolute()))
         self._file = platformdirs.user_cache_path("cliphive") / "derived" / f"{about}.{name}"
-        self._kind, self._inputs = kind, inputs
+        self._kind, self._inputs = kind, digest(inputs)
 
     def get(self) -> T | None:
         with suppress(OSError, msgspec.MsgspecError, ValueError):

@@ -44,10 +44,11 @@ def unfenced(text: str) -> str:
 
 
 @contextmanager
-def reading_once(files: dict[str, bytes]) -> Generator[None]:
+def reading_once(files: dict[str, bytes] | None) -> Generator[None]:
     """In this block, a file comes from ``files``, and from the disk only to get there.
 
     So a pipe can be an input, and a file that is edited meanwhile is not read in two versions.
+    ``None`` turns that off again.
     """
     token = _files.set(files)
     try:

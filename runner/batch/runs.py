@@ -32,6 +32,7 @@ from ..study import Cell
 from .cells import open_cells
 from .default_folder import default_folder, other_model
 from .frames import check_fit, check_same_frames
+from .measured import MeasuredClips
 
 STOPPED_EARLY = "These stopped early:"
 """Heads the last lines of a batch of which some runs failed."""
@@ -191,12 +192,14 @@ async def measure_clips(experiment: Experiment, paths: dict[str, Path], earlier:
     own = slice_of(order, experiment) & paths.keys()
     readable: dict[str, ClipInfo] = {}
     unreadable: dict[str, str] = {}
-    queue = iter(sorted(own))
+    queue, measured = iter(sorted(own)), await run_blocking(MeasuredClips, experiment, paths)
 
     async def work() -> None:
         for clip in queue:
             try:
-                info = await decoder.run(str(paths[clip]), partial(probe, paths[clip], clip))
+                info = measured.known.get(clip) or await decoder.run(
+                    str(paths[clip]), partial(probe, paths[clip], clip)
+                )
                 if experiment.send_file and not info.cameras:
                     check_size(experiment.delivery, info)
                 readable[clip] = info
@@ -206,6 +209,7 @@ async def measure_clips(experiment: Experiment, paths: dict[str, Path], earlier:
     async with open_nursery() as nursery:
         for _ in range(int(decoder.threads.total_tokens)):
             nursery.start_soon(work)
+    await run_blocking(measured.keep, readable)
     if unreadable and not readable and experiment.slice[1] == 1:
         causes = "\n".join(unreadable[clip] for clip in sorted(unreadable)[:20])
         raise SetupError(f"No clip in {experiment.clips} can be read.\n{causes}")

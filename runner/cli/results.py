@@ -1,11 +1,13 @@
 """What is printed when a canary or a run has ended."""
 
+import hashlib
 import math
 import shlex
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+import msgspec
 from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
@@ -14,13 +16,15 @@ from ...contracts.gold import Gold
 from ...contracts.questions import Item
 from ...contracts.shortlist import Shortlist
 from ...contracts.words import amount, basis, counted, dollars_spent, duration, item_name, plain, short_path
+from ...serve.derived import Derived
 from ...serve.names import some
 from ..batch.runs import Batch, Run
 from ..canary.checks import Check
 from ..canary.run import CanaryReport
-from ..folder.read import MANIFEST, StoredClip, read_manifest
+from ..folder.read import MANIFEST, StoredClip, read_manifest, runs_in, version_of
 from ..folder.status import lost_in_flight
 from ..folder.totals import Timing
+from ..scoring import layout
 
 MOST_ROWS = 100
 _MOST_TAGS = 4
@@ -177,12 +181,26 @@ def time_spent(timing: Timing, seconds: float, run: Run) -> Iterator[str]:
 
 
 def _score(folder: Path, gold: Gold, *, gates: bool) -> RenderableType:
-    from ..scoring import comparison, comparison_report, judge, layout, scores, sources, summary
+    """Kept, so that a resume with nothing to do does not judge every answer again."""
+    runs = runs_in(folder)
+    controls = (read_manifest(run).experiment.get("control") for run in runs)
+    runs += [run for control in controls if isinstance(control, str) for run in runs_in(Path(control))]
+    labels = hashlib.sha256(msgspec.msgpack.encode(gold)).hexdigest()
+    kind = list[tuple[layout.Note | None, layout.Table | None]]
+    kept = Derived("score", folder, kind, [*map(version_of, runs)], labels, gates)
+    if (pairs := kept.get()) is None:
+        blocks = _score_blocks(folder, gold, gates=gates)
+        kept.put(pairs := [(it, None) if isinstance(it, layout.Note) else (None, it) for it in blocks])
+    return layout.to_terminal(block for pair in pairs for block in pair if block)
+
+
+def _score_blocks(folder: Path, gold: Gold, *, gates: bool) -> Iterable[layout.Block]:
+    from ..scoring import comparison, comparison_report, judge, scores, sources, summary
 
     if cells := sources.grid_folders(folder):
         with judge.Judge(cells, gold) as grid:
-            return layout.to_terminal(comparison_report.grid_blocks(comparison.score_grid(cells, grid)))
-    return layout.to_terminal(summary.summary_blocks(scores.score(folder, gold, explain=False), gates=gates))
+            return comparison_report.grid_blocks(comparison.score_grid(cells, grid))
+    return summary.summary_blocks(scores.score(folder, gold, explain=False), gates=gates)
 
 
 def conclusion(batch: Batch) -> Iterator[RenderableType]:

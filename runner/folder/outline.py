@@ -30,7 +30,7 @@ PURCHASE = struct.Struct("<8sdd")
 """A hash of the call's key, when its reply came, and its seconds at the server."""
 
 
-@dataclass
+@dataclass(slots=True)
 class Places:
     """Where one clip's large records start in a file. Packed, since there is one for each of them."""
 
@@ -47,7 +47,7 @@ class Outline:
     """The bytes that it covers, which end with a whole line."""
     checksum: int = 0
     """Of those bytes."""
-    stamp: tuple[int, ...] = ()
+    stamp: str = ""
     """The file's, when it was last read to its end."""
     records: list[Record] = field(default_factory=list[Record])
     """All but calls, answers and media. Tags are here too, since they decide whether a clip is finished."""

@@ -1,6 +1,7 @@
 """A run folder read back: all its record files as one run, finished or not."""
 
 import dataclasses
+import os
 import threading
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -31,6 +32,7 @@ from ...contracts.records import (
     SceneRecord,
 )
 from ...contracts.shortlist import Shortlist
+from ...serve.derived import stamp
 from ...serve.files import read_from_disk
 from .money import Money
 from .outline import Outline, fetch, outline_of
@@ -219,6 +221,12 @@ def runs_in(folder: Path) -> list[Path]:
     if (folder / MANIFEST).exists():
         return [folder]
     return sorted(path.parent for depth in ("*/", "*/*/") for path in folder.glob(depth + MANIFEST))
+
+
+def version_of(run: Path) -> list[tuple[bytes, str]]:
+    """It changes with any file that a score of the run is made from."""
+    files = (run / MANIFEST, run / RULEBOOK, *record_files(run))
+    return [(os.fsencode(path), stamp(path.stat())) for path in files if os.path.exists(path)]  # noqa: PTH110
 
 
 class _Versioned(msgspec.Struct):

@@ -3,7 +3,7 @@
 import dataclasses
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -24,8 +24,10 @@ from .shapes import open_table
 from .table import Entry, Table, typed_clip
 from .wide import question_columns, refuse_unread
 
+_NOTHING: dict[str, Any] = {}
 
-@dataclasses.dataclass
+
+@dataclasses.dataclass(slots=True)
 class _Layer:
     """What the files of one rank say about one clip."""
 
@@ -35,19 +37,42 @@ class _Layer:
     )
 
 
+@dataclasses.dataclass
+class _Read:
+    """What the files say. No table is kept, since a folder may have thousands."""
+
+    layers: dict[str, dict[Rank, _Layer]] = dataclasses.field(default_factory=dict[str, dict[Rank, _Layer]])
+    notes: list[str] = dataclasses.field(default_factory=list[str])
+    legacy_encoding: bool = False
+    by_column: bool = False
+    """Some table has a column a question."""
+    guessed_abstentions: bool = False
+    _empty_tables: dict[str, Table] = dataclasses.field(default_factory=dict[str, Table])
+
+    def layer(self, clip: str, rank: Rank) -> _Layer:
+        return self.layers.setdefault(clip, {}).setdefault(rank, _Layer())
+
+    def place(self, table: Table, where: str) -> Entry:
+        """An entry with no cells, which serves for messages."""
+        if not table.legacy_encoding:  # or its messages name it
+            empty = Table(table.path, table.role, table.columns, (), table.known)
+            table = self._empty_tables.setdefault(table.columns.off_ledger, empty)
+        return Entry(table, where, _NOTHING, _NOTHING)
+
+
 def load_gold(path: Path, columns: Columns | None = None, known: Known | None = None) -> Gold:
     """Read gold, respelled as in ``known`` and checked against it. Raises ``SetupError``.
 
     Gold for other clips and questions is kept.
     """
-    path, columns, known, notes = Path(path), columns or Columns(), known or Known(), list[str]()
+    path, columns, known, read = Path(path), columns or Columns(), known or Known(), _Read()
     if os.path.isdir(path):  # noqa: PTH112 (unlike Path.is_dir, it never raises)
-        tables = list(folder_tables(path, columns, known, notes))
+        tables = folder_tables(path, columns, known, read.notes)
     else:
         tables = [(Rank.BASE, open_table(path, "gold", columns, known))]
-    real = _real_ids([table for _, table in tables], known)
-    layers: dict[str, dict[Rank, _Layer]] = {}
-    by_column = [_add(table, rank, real, layers, notes) for rank, table in tables]
+    _add_all(tables, known, read)
+    del tables
+    layers, notes = read.layers, read.notes
     labels = [each for ranks in layers.values() for layer in ranks.values() for each in layer.rows]
     if known.questions and not known.hearsay:
         check_ids(labels, known, notes)
@@ -61,14 +86,30 @@ def load_gold(path: Path, columns: Columns | None = None, known: Known | None = 
         version=_version(gold),
         notes=tuple(notes),
         questions=_own_questions(labels),
-        legacy_encoding=any(table.legacy_encoding for _, table in tables),
-        guessed_questions=any(by_column) and known.hearsay,
-        guessed_abstentions=any(not (e.row.value or e.options or e.entry.text("status")) for e in labels),
+        legacy_encoding=read.legacy_encoding,
+        guessed_questions=read.by_column and known.hearsay,
+        guessed_abstentions=read.guessed_abstentions,
     )
 
 
-def _real_ids(tables: Sequence[Table], known: Known) -> dict[str, str]:
-    typed = {typed_clip(entry): entry for table in tables for entry in table}
+def _add_all(tables: Iterable[tuple[Rank, Table]], known: Known, read: _Read) -> None:
+    """A table waits for the others only if the meaning of its clips' names may depend on theirs."""
+    typed: dict[str, Entry] = {}
+    waiting: list[tuple[Rank, Table]] = []
+    for rank, table in tables:
+        own = {typed_clip(entry): entry for entry in table}
+        if not known.hearsay and all(name in known.clips.real for name in own):
+            _add(table, rank, {name: name for name in own}, read)
+            own = {name: read.place(table, entry.where) for name, entry in own.items()}
+        else:
+            waiting.append((rank, table))
+        typed |= own
+    real = _real_ids(typed, known) if waiting else {}
+    for rank, table in waiting:
+        _add(table, rank, real, read)
+
+
+def _real_ids(typed: dict[str, Entry], known: Known) -> dict[str, str]:
     # A spreadsheet drops leading zeros, and the files beside it still have them.
     padded = ClipMatcher(name for name in typed if re.fullmatch(r"0\d+", name))
     real = real_clips(typed, Known() if known.hearsay else known)
@@ -80,14 +121,7 @@ def _real_ids(tables: Sequence[Table], known: Known) -> dict[str, str]:
     }
 
 
-def _add(
-    table: Table, rank: Rank, real: dict[str, str], layers: dict[str, dict[Rank, _Layer]], notes: list[str]
-) -> bool:
-    """Returns whether the table has a column a question."""
-
-    def layer(clip: str) -> _Layer:
-        return layers.setdefault(clip, {}).setdefault(rank, _Layer())
-
+def _add(table: Table, rank: Rank, real: dict[str, str], read: _Read) -> None:
     refuse_mistyped_fields(table)
     # Whatever else a batch's list has, it is about the batch.
     wide = question_columns(table, table.names if rank == Rank.BATCH else fact_columns(table))
@@ -97,16 +131,22 @@ def _add(
     )
     for entry, facts in zip(rest, read_facts(rest), strict=True):
         clip = real[typed_clip(entry)]
-        known = layer(clip).facts
+        known, place = read.layer(clip, rank).facts, read.place(table, entry.where)
         for name, fact in facts.items():
-            first, there = known.setdefault(name, (fact, entry))
+            first, there = known.setdefault(name, (fact, place))
             if first != fact and name != "remark":
                 raise entry.error(
                     f"clip {shown(clip)} has another `{name}` at {there.where}. Keep one of them."
                 )
-    for each in read_labels(item_table(table, real, wide), notes):
-        layer(each.row.clip).rows.append(each)
-    return bool(wide)
+    labels = read_labels(item_table(table, real, wide), read.notes)
+    unique_rows(labels)  # while each still has its line
+    file = read.place(table, str(table.path))
+    for each in labels:
+        read.guessed_abstentions |= not (each.row.value or each.options or each.entry.text("status"))
+        place = read.place(table, each.entry.where) if each.is_stranger else file
+        read.layer(each.row.clip, rank).rows.append(each._replace(entry=place))
+    read.by_column |= bool(wide)
+    read.legacy_encoding |= bool(table.legacy_encoding)
 
 
 def _checked(clip: str, ranks: dict[Rank, _Layer], labelled: Sequence[str], known: Known) -> ClipGold:

@@ -1,5 +1,6 @@
 """The files of a gold folder, and which outranks which."""
 
+import os
 import re
 from collections.abc import Iterator
 from enum import IntEnum
@@ -35,7 +36,7 @@ def folder_tables(
 ) -> Iterator[tuple[Rank, Table]]:
     """Each file of a gold folder, or of the data folder that holds ``gold/`` among other things."""
     passed_over: set[str] = set()
-    for root, path in _files(folder):
+    for root, path in gold_files(folder):
         if path.stem.casefold() == "_meta":
             continue
         stem, rank = path.relative_to(root).with_suffix("").as_posix(), _rank(path)
@@ -63,17 +64,24 @@ def _rank(path: Path) -> Rank:
     return {_OVERLAY: Rank.OVERLAY, "batch.csv": Rank.BATCH}.get(path.name.casefold(), Rank.BASE)
 
 
-def _files(folder: Path) -> Iterator[tuple[Path, Path]]:
+def _below(folder: Path, root: Path) -> Iterator[tuple[Path, Path]]:
+    for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
+        if is_hidden(entry.name):
+            continue
+        if entry.is_dir(follow_symlinks=False):
+            yield from _below(folder / entry.name, root)
+        elif (path := folder / entry.name).suffix.lower() in _SUFFIXES and not entry.is_dir():
+            yield (folder if folder.name in _PARTS else root), path
+
+
+def gold_files(folder: Path) -> Iterator[tuple[Path, Path]]:
     """Each file, with the folder that clip ids are relative to."""
     try:
         parts = [folder / name for name in _PARTS if (folder / name).is_dir()]
         if not {"gold", "gold_reviewed"} & {part.name for part in parts}:
             parts = [folder]
         for root in parts:
-            for path in sorted(root.rglob("*")):
-                hidden = any(map(is_hidden, path.relative_to(root).parts))
-                if path.suffix.lower() in _SUFFIXES and not hidden and not path.is_dir():
-                    yield (path.parent if path.parent.name in _PARTS else root), path
+            yield from _below(root, root)
         if parts != [folder]:
             beside = [folder / "batch.csv", folder / _OVERLAY, folder / "stage0_gold.csv"]
         else:

@@ -248,10 +248,10 @@ def is_rival(spare: Sequence[str | None], own: Sequence[str | None], other: Sequ
 
 def refuse_mistyped_ids(placed: Sequence[Placed], known: Known) -> None:
     """An id that no question has is another study's, unless it is nearly that of a question left out here."""
-    present = {(each.row.clip, each.row.question) for each in placed}
     strangers = [
         each for each in placed if each.is_stranger and each.entry.table.columns.off_ledger == "refuse"
     ]
+    present = {(each.row.clip, each.row.question) for each in (placed if strangers else ())}
     near = {
         name: known.ids.near_miss(name) for name in list({each.row.question: 0 for each in strangers})[:200]
     }

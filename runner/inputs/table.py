@@ -85,9 +85,11 @@ class Table:
         if field == "prediction":  # one mapping serves gold and answers that have the same header
             aliases += tuple(set(chosen_names(self.columns, "value")) - set(TRUTH_NAMES))
         # A wording may serve as its question's id.
-        others = (other for other in FIELDS[self.role] if other != field and field != "question")
-        taken = {name for other in others for name in self.chosen(other)}
-        return [name for name in self.named(aliases) if name not in taken]
+        return [name for name in self.named(aliases) if field == "question" or name not in self._taken]
+
+    @functools.cached_property
+    def _taken(self) -> set[str]:
+        return {name for field in FIELDS[self.role] for name in self.chosen(field)}
 
     def is_spare(self, name: str) -> bool:
         """Whether a column's name suits no field, and says nothing of what it holds."""

@@ -21,6 +21,7 @@ from ...serve.settings import convert
 from ..folder.read import MANIFEST, RULEBOOK, RunReader, StoredClip, read_manifest
 from ..inputs import Known, load_columns, load_gold, select_clips
 from ..inputs.answers import glance, load_answers, stated_tags
+from ..inputs.kept_gold import kept_gold
 from ..replay import open_tree_for, reworded
 from .blind import mark_blind
 from .facts import Facts, JudgedClip, share_of
@@ -51,6 +52,9 @@ class Judge:
         self._engine = None if engine is None else str(engine)
         self._ids = str(ids) if isinstance(ids, str | Path) else None if ids is None else list(ids)
         self._paths = [source_path(path) for path in paths]
+        # Several sources are held to one reading of gold, even if it is edited meanwhile.
+        is_one_run = len(self._paths) == 1 and self._paths[0].is_dir()
+        self._load_gold = kept_gold if is_one_run else load_gold
         self.manifests = [read_manifest(path) for path in self._paths if path.is_dir()]
         self._clips = dict.fromkeys(
             name for each in self.manifests for name in (*each.clips, *each.unreadable, *each.pending)
@@ -170,13 +174,13 @@ class Judge:
         if columns is None and manifest and (stored := manifest.experiment.get("columns")):
             columns = load_columns(stored) if isinstance(stored, str) else convert(stored, Columns, MANIFEST)
         if self._gold is not None:
-            return load_gold(Path(self._gold), columns, known)
+            return self._load_gold(Path(self._gold), columns, known)
         own = next(filter(None, (text_setting(each, "gold") for each in (manifest, *self.manifests))), None)
         if own is None:
             raise SetupError(
                 f"{self._paths[0]} names no gold of its own. Give the right answers with --gold."
             )
-        gold = load_gold(Path(own), columns, known)
+        gold = self._load_gold(Path(own), columns, known)
         self._own_versions.setdefault(Path(own), gold.version)
         if len(set(self._own_versions.values())) > 1:
             raise SetupError("The runs name different gold. Give one for all of them with --gold.")

@@ -1,0 +1,39 @@
+"""Large gold takes a minute to read and check, so the result is kept for as long as its files are."""
+
+import hashlib
+import os
+from contextlib import nullcontext
+from pathlib import Path
+
+from ...contracts.gold import Columns, Gold
+from ...serve.derived import Derived, stamp
+from ...serve.files import read_bytes, reading_once
+from .gold import load_gold
+from .gold_folder import gold_files
+from .known import Known
+
+WORTH_KEEPING = 2000
+"""Labels and clips."""
+
+
+def kept_gold(path: Path, columns: Columns | None, known: Known) -> Gold:
+    """As ``load_gold``. Give it a pipe only under ``reading_once``."""
+    is_folder, columns = os.path.isdir(path), columns or Columns()  # noqa: PTH112 (it never raises)
+    try:
+        files = (
+            [(os.fsencode(file), stamp(file.stat())) for _, file in gold_files(path)]
+            if is_folder
+            else hashlib.sha256(read_bytes(path)).hexdigest()
+        )
+    except OSError:  # such as a broken link, which the reader explains
+        return load_gold(path, columns, known)
+    names = sorted(known.clips.real), sorted(known.charts.real), list(dict.fromkeys(known.questions))
+    kept = Derived("gold", path, Gold, files, columns, names, os.fsencode(known.folder or ""))
+    del files, names
+    if (gold := kept.get()) is None:
+        with reading_once(None) if is_folder else nullcontext():  # the stamps are of what is on disk
+            gold = load_gold(path, columns, known)
+        size = sum(1 + len(clip.answers) for clip in gold.clips.values())
+        if size >= WORTH_KEEPING and not gold.legacy_encoding:  # reading that one comes with a warning
+            kept.put(gold)
+    return gold
