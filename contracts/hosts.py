@@ -2,7 +2,21 @@
 
 from typing import Protocol
 
+import msgspec
+
 from .base import Value
+from .model import ServerInfo
+
+
+class Learned(msgspec.Struct):
+    """What runs have found out about a server that is kept warm. Each run adds to it, for the next."""
+
+    info: ServerInfo | None = None
+    """``None`` until it has been ready."""
+    model: str | None = None
+    """The name that requests gave."""
+    canaries: dict[str, tuple[int, int]] = {}
+    """For each set-up that has passed its canary there, the burden of the hardest clip."""
 
 
 class Endpoint(Value, frozen=True):
@@ -21,6 +35,8 @@ class Endpoint(Value, frozen=True):
     """What else the server was given and may repeat, but no record may hold."""
     may_bill: bool = False
     """Someone else runs it, so a reply that states no cost is not known to be free."""
+    learned: Learned | None = None
+    """Set if the server may stay warm after this run."""
 
     def __repr__(self) -> str:
         return f"Endpoint({self.base_url!r})"

@@ -184,6 +184,9 @@ class Experiment(Method, frozen=True):
         places["--host"] = None if self.host == "slurm" else self.host  # a job may run any server
         if len(chosen := [flag for flag, value in places.items() if value]) > 1:
             raise SetupError(f"{' and '.join(chosen)} each say where the model runs. Give only one.")
+        if self.keep_warm and (self.base_url or self.host == "slurm"):
+            why = "a Slurm job owns its server" if self.host == "slurm" else "--base-url starts no server"
+            raise SetupError(f"--keep-warm has nothing to keep, since {why}. Leave it out.")
         if self.questions and self.engine:
             raise SetupError("--questions and --engine each say what to ask. Give only one.")
         if self.rounds > 1 and (self.slice[1] > 1 or (self.host == "slurm" and self.slurm.tasks > 1)):
@@ -335,6 +338,8 @@ def _drop_overridden(stored: dict[str, object], flags: dict[str, object], *, bui
             stored.pop(name, None)
     if is_mapping(old := stored.get("parameters")) and is_mapping(new := flags.get("parameters")):
         flags["parameters"] = old | new  # one by one
+    if "base_url" in flags or flags.get("host") == "slurm":
+        stored.pop("keep_warm", None)
     if _ASK_FOR_MORE & flags.keys():
         stored.pop("quick_look", None)
     if is_mapping(grid := stored.get("grid")):

@@ -1,7 +1,9 @@
 """From an experiment to its host: which model, where it runs, and which runs can share its server."""
 
 import shlex
+import textwrap
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import anyio
@@ -18,10 +20,12 @@ from ..serve.hosts.gpus import gpu_share
 from ..serve.hosts.local import DEFAULT_MODEL, LocalHost, Report
 from ..serve.hosts.process import command_host, split_command
 from ..serve.hosts.vllm import vllm_host
+from ..serve.hosts.warm import Keepable, WarmHost
 from ..serve.model import open_model
 from ..serve.model.providers import Provider, provider_for, split_urls
 from .experiment import Experiment
-from .private import job_secrets
+from .private import job_secrets, public
+from .warm import paid_ahead, refund
 
 DESCRIBE_TIMEOUT = 5.0
 
@@ -80,12 +84,15 @@ def server_key(experiment: Experiment, profile: Profile) -> str:
 
 
 def choose_hosts(
-    experiment: Experiment, profile: Profile, report: Report | None = None, spent: float = 0.0
+    experiment: Experiment,
+    profile: Profile,
+    report: Report | None = None,
+    spent: float = 0.0,
+    batch: Path | None = None,
 ) -> list[Host]:
-    """One for each replica. Blocking."""
-    return [
-        choose_host(experiment, profile, report, spent, each) for each in range(replica_count(experiment))
-    ]
+    """One for each replica. ``spent`` is by the runs in ``batch``, or else in ``out``. Blocking."""
+    replicas = range(replica_count(experiment))
+    return [choose_host(experiment, profile, report, spent, each, batch) for each in replicas]
 
 
 def choose_host(
@@ -94,8 +101,40 @@ def choose_host(
     report: Report | None = None,
     spent: float = 0.0,
     replica: int = 0,
+    batch: Path | None = None,
 ) -> Host:
     """Nothing is started yet. ``spent`` counts against the spend cap. Raises ``SetupError``."""
+    if provider := attached_provider(experiment, replica) if experiment.host != "slurm" else None:
+        if experiment.keep_warm:
+            raise SetupError(
+                "--keep-warm keeps a server that cliphive starts, and this run attaches to one that stays "
+                "up anyway. Leave it out."
+            )
+        return AttachedHost(provider.base_url, provider.api_key, experiment.boot_timeout)
+    capped = (batch or Path(experiment.out)).absolute() if experiment.out and experiment.spend_cap else None
+    if capped and experiment.host == "runpod":  # a warm pod's lease counts against the cap by itself
+        spent = max(spent - paid_ahead(capped), 0.0)
+    command = textwrap.shorten(public(experiment).serve_cmd or "", 60, placeholder=" ...")
+    return WarmHost(
+        make=partial(own_host, experiment, profile, report, spent, replica),
+        what=known_model(experiment) or f"`{command}`",
+        seconds=experiment.keep_warm,
+        replica=replica,
+        stall=experiment.stall,
+        capped=capped,
+        refund=refund,
+        say=lambda text: report and report(text, 0, 0),
+    )
+
+
+def own_host(
+    experiment: Experiment,
+    profile: Profile,
+    report: Report | None = None,
+    spent: float = 0.0,
+    replica: int = 0,
+) -> Keepable:
+    """The host of a server that we start, with no regard for warm ones. Raises ``SetupError``."""
     model, boot_timeout, replicas = experiment.model, experiment.boot_timeout, experiment.replicas
     run = None if experiment.out is None else Path(experiment.out)
     index, count = experiment.slice
@@ -107,8 +146,6 @@ def choose_host(
         command = experiment.serve_cmd.replace("{model}", shlex.quote(model) if model else "{model}")
         gpus = gpu_share(command, replica, replicas, needs_gpu=False)
         return command_host(command, log=log, boot_timeout=boot_timeout, hidden=hidden, env=gpus)
-    if provider := attached_provider(experiment, replica):
-        return AttachedHost(provider.base_url, provider.api_key, boot_timeout)
     if experiment.host in (None, "local"):
         if experiment.send_file:
             raise SetupError("The embedded model's server takes no video files. Leave out --send-file.")

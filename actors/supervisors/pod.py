@@ -25,6 +25,7 @@ from ...contracts.media import Media
 from ...contracts.model import Model, ServerInfo
 from ...contracts.profile import Profile
 from ...contracts.records import FailureRecord
+from ...serve.hosts.warm import WarmHost
 from ...serve.names import some
 from ...serve.secrets import hide_address
 from ..limiter import Budget, Limiter
@@ -81,7 +82,9 @@ class PodSupervisor:
 
     async def run(self, *, task_status: TaskStatus[Server]) -> None:
         """Reports the server once it is ready, runs until cancelled, and then ends the host."""
-        availability = Availability()
+        availability, is_sound = Availability(), True
+        if isinstance(self.host, WarmHost):
+            self.host.account = self.spend
         try:
             await self.host.prepare()
             self.recorder.event(ServerStarting())
@@ -94,11 +97,15 @@ class PodSupervisor:
                     task_status.started(server)
                     await self._keep_up(server, health)
                 finally:
+                    is_sound = availability.is_open or not availability.generation
                     availability.fail(RunStopped(CLOSED))
                     availability.close("was shut down")
+        except Exception:
+            is_sound = False
+            raise
         finally:
             with anyio.CancelScope(shield=True):  # hosts bound their own stop
-                await self._stop()
+                await self._stop(may_stay_warm=is_sound)
 
     async def _boot(
         self, endpoint: Endpoint, model: Model, health: Health, availability: Availability
@@ -106,11 +113,16 @@ class PodSupervisor:
         began = anyio.current_time()
         if isinstance(self.probe, ServerInfo) and self.probe.amended:
             model.amend(self.probe.amended)
-        info = await self._wait_ready(endpoint, health)
+        # A warm server has just answered. Only one of unknown kind may still refuse this run's fields.
+        known = endpoint.learned and endpoint.learned.info
+        is_plain = known and known.kind != "other" and not known.amended
+        info = await self._wait_ready(endpoint, health, known if is_plain else None)
         if isinstance(info, str):  # a first start that fails would fail again
             raise ServerNotReady(await self._lost(endpoint, info))
         if info.amended and isinstance(self.probe, Media):
             self.recorder.event(Notice(message=_dialect_notice(info)))
+        if endpoint.learned:
+            endpoint.learned.info, endpoint.learned.model = info, _model_to_ask(endpoint, info)
         self._open(availability, began)
         return Server(
             endpoint=replace(endpoint, model=_model_to_ask(endpoint, info)),
@@ -123,18 +135,21 @@ class PodSupervisor:
             report_to=self._report_to,
         )
 
-    async def _wait_ready(self, endpoint: Endpoint, health: Health) -> ServerInfo | str:
+    async def _wait_ready(
+        self, endpoint: Endpoint, health: Health, known: ServerInfo | None = None
+    ) -> ServerInfo | str:
         """What the server says of itself once it is ready, or else what went wrong."""
 
         def profile_of(info: ServerInfo) -> Profile:
             return self.profile_of(_model_to_ask(endpoint, info), info)
 
-        media = self.probe if isinstance(self.probe, Media) else None
+        probe = known or self.probe
+        media = probe if isinstance(probe, Media) else None
         ready = await health.wait_ready(media, profile_of, self.spend.charge_probe)
         if isinstance(ready, str):
             return ready
-        if isinstance(self.probe, ServerInfo):
-            return self.probe
+        if isinstance(probe, ServerInfo):
+            return probe
         info, answered = ready
         asked = _model_to_ask(endpoint, info)
         # llama-server has one model and ignores the name asked for, though its reply may repeat it.
@@ -219,8 +234,10 @@ class PodSupervisor:
             return f"could not be restarted ({error})"
         return await self._wait_back(server, health)
 
-    async def _stop(self) -> None:
+    async def _stop(self, *, may_stay_warm: bool) -> None:
         try:
+            if may_stay_warm and isinstance(self.host, WarmHost) and await self.host.keep():
+                return
             await self.host.stop()
         except NotEnded as error:
             self._record("not_ended", str(error))

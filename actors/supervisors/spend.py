@@ -3,6 +3,7 @@
 import math
 from collections.abc import AsyncGenerator, Callable
 from contextlib import asynccontextmanager
+from pathlib import Path
 
 import anyio
 
@@ -10,10 +11,11 @@ from ...contracts.errors import CostUnknown, SpendCapReached
 from ...contracts.events import InFlight, Spent, Unpriced
 from ...contracts.model import Usage
 from ...contracts.pods import RESERVE
-from ..recorder import Recorder
+from ..recorder import FileRecorder, Recorder
 
 TICK = 1.0
 RECORD_EVERY = 15.0
+_SHORTEST_WARM = 5.0
 MOST_UNPRICED_FAILURES = 10
 """Under a cap, so many attempts may fail before any has shown a price."""
 
@@ -37,7 +39,7 @@ class Spend:
         self._paying = 0
         self._most_in_flight = 0.0
         self._unrecorded_rent = 0.0
-        self.usd_per_hour = 0.0
+        self.usd_per_hour = self._prepaid_per_hour = 0.0
         self._paid = anyio.Event()
         if highest_price and spent + highest_price >= self._limit:  # or each new try would pay for its probe
             raise cap_reached(spent, cap)
@@ -51,6 +53,31 @@ class Spend:
     def is_known(self) -> bool:
         """False while there are calls that may have been billed, and no price to count them at."""
         return not (self.needs_prices and self._unpriced)
+
+    @property
+    def folder(self) -> Path | None:
+        """The run folder that gets the dollars now."""
+        return self._recorder.path.parents[1] if isinstance(self._recorder, FileRecorder) else None
+
+    def prepay(self, usd_per_hour: float, seconds: float) -> float:
+        """Count a warm server's rent in advance, and give as many of those seconds as the cap affords."""
+        room = self._limit - self.spent - (self.highest_price or 0.0)
+        if room <= 0:
+            return 0.0
+        # Replicas that are still to be paid for get as long as this one.
+        if rate := max(self.usd_per_hour - self._prepaid_per_hour, usd_per_hour):
+            affordable = room * 3600 / rate - TICK  # which the meter has yet to count
+            seconds = min(seconds, affordable) if affordable >= _SHORTEST_WARM else 0.0
+        self._prepaid_per_hour += usd_per_hour
+        self._add(usd_per_hour * seconds / 3600, estimated=True)
+        return seconds
+
+    def repay(self, usd: float, *, is_recorded: bool = False) -> None:
+        """Take back rent that was counted in advance, for time that did not come."""
+        if is_recorded:
+            self.spent -= usd
+        else:
+            self._add(-usd, estimated=True)
 
     def report_to(self, recorder: Recorder) -> None:
         """From now on, the dollars are another run's."""

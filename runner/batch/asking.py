@@ -7,7 +7,9 @@ from typing import Protocol
 
 from ...actors.recorder import Listener
 from ...contracts.answers import ClipResult
+from ...contracts.base import digest
 from ...contracts.errors import CanaryFailed, SetupError, UnreadableClip
+from ...contracts.events import Notice
 from ...contracts.media import ClipInfo
 from ...contracts.records import Record, end_record
 from ..canary.run import CanaryReport
@@ -36,10 +38,36 @@ class Watcher(Protocol):
         """The run has stopped early, though the batch goes on."""
 
 
+class _Proofs:
+    """What the canary has shown of this set-up on a server that is kept warm."""
+
+    def __init__(self, runner: Runner, run: Run) -> None:
+        learned, self._plan = runner.context.server.endpoint.learned, runner.plan
+        self._hardest = learned.canaries if learned else {}
+        self._set_up = digest(
+            runner.condition, self._plan.tags, self._plan.shortlist_key, run.experiment.delivery
+        )
+
+    def speak_for(self, clips: Sequence[ClipInfo]) -> bool:
+        hardest = self._hardest.get(self._set_up)
+        return hardest is not None and all(burden(self._plan, clip) <= hardest for clip in clips)
+
+    def note(self, passed: ClipInfo | None) -> None:
+        """The latest canary decides: one that fails undoes the earlier ones."""
+        earlier = self._hardest.pop(self._set_up, (0, 0))
+        if passed is not None:
+            self._hardest[self._set_up] = max(earlier, burden(self._plan, passed))
+
+
 async def ask_clips(runner: Runner, run: Run, watcher: Watcher, *, canary_only: bool) -> None:
     """Raises what stops the run. Clips that fail are in the records."""
     experiment, todo = run.experiment, run.todo
-    if canary_only or not (experiment.no_canary or run.canary_passed):
+    proofs = _Proofs(runner, run)
+    is_due = not (experiment.no_canary or run.canary_passed)
+    if is_due and not canary_only and proofs.speak_for(todo):
+        is_due = False
+        runner.context.recorder.event(Notice(message="The canary has passed on this warm server already."))
+    if canary_only or is_due:
         clips = list(run.clips.readable.values()) if canary_only else todo
         try:
             *passed_over, report = await _canary(runner, clips, run.losses, watcher.canary_record)
@@ -48,6 +76,7 @@ async def ask_clips(runner: Runner, run: Run, watcher: Watcher, *, canary_only: 
                 raise SetupError(f"No clip can be decoded. {error}") from error
         else:
             watcher.canary_report(report, runner.context.server.spend.usd_per_hour)
+            proofs.note(None if report.failures else run.clips.readable[report.clip])
             if report.failures:
                 first = report.failures[0]
                 raise CanaryFailed(

@@ -19,7 +19,7 @@ _VERBS = {
         "run": "Ask the questions about each clip.",
         "canary": "Check a set-up on one clip, and project the full run.",
         "status": "Show how a run stands.",
-        "cancel": "Cancel a run's Slurm jobs.",
+        "cancel": "Cancel a run's Slurm jobs, or end warm servers.",
         "reap": "End abandoned pods and jobs.",
     },
     "Prepare": {

@@ -1,4 +1,4 @@
-"""Says where a run's frames go, and which variables had a say in its settings."""
+"""What a run says as it starts: where its frames go, which variables had a say, and what is abandoned."""
 
 import re
 from collections.abc import Iterator
@@ -6,6 +6,7 @@ from urllib.parse import urlsplit
 
 from ...serve import secrets
 from ...serve.environment import Sources, sources
+from ...serve.hosts import leases
 from ...serve.http import proxy_for
 from ...serve.model.providers import ADDRESS_VARIABLES, Provider
 from ...serve.secrets import hide_address
@@ -19,6 +20,13 @@ _HOST_VARIABLES = {
     "slurm": r"SBATCH_\w+|VLLM_(?!API_KEY)\w+",
     "runpod": r"CLIPHIVE_RUNPOD_\w+|HF_ENDPOINT",
 }
+
+
+def abandoned_warning() -> str | None:
+    """Blocking."""
+    if names := "; ".join(map(str, leases.abandoned())):
+        return f"Abandoned, and perhaps still running: {names}. End them with `cliphive reap`."
+    return None
 
 
 def destination(experiment: Experiment) -> list[str]:

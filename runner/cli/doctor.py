@@ -13,7 +13,9 @@ from ...contracts.errors import CliphiveError, SetupError
 from ...contracts.hosts import Host
 from ...contracts.model import ServerInfo
 from ...contracts.profile import Profile
+from ...serve.hosts import leases
 from ...serve.hosts.local import LocalHost
+from ...serve.hosts.warm import describe
 from ...serve.model import open_model
 from ...serve.model.tokens import has_formula
 from ...serve.secrets import hide_address
@@ -21,10 +23,10 @@ from ..batch.runs import measure_clips, open_batch
 from ..canary.checks import Check
 from ..experiment import Experiment
 from ..folder.manifest import ClipList
-from ..hosts import attached_provider, choose_hosts
+from ..hosts import attached_provider, choose_hosts, own_host
 from ..prepare import Files, Inputs, Questions, clip_paths, gold_of, inputs_with, make_plan, open_questions
 from .console import Screen
-from .destination import destination
+from .destination import abandoned_warning, destination
 from .flags import with_settings
 from .results import check_line
 
@@ -63,6 +65,7 @@ class Doctor:
         await self._check("gold", self._gold, after=("questions",))
         await self._check("destination", self._destination)
         await self._check("host and keys", self._host)
+        self._leases()
         inputs = ("clip folder", "questions", "method", "clips", "gold")
         await self._check("run folder", self._run_folder, after=inputs)
 
@@ -78,6 +81,12 @@ class Doctor:
         except CliphiveError as error:
             self._failed.add(name)
             self._report(Check(name=name, result="failed", detail=str(error)))
+
+    def _leases(self) -> None:
+        if warm := [lease for lease in leases.keeping_warm() if lease.warm_seconds]:
+            self._report(Check(name="warm servers", result="ok", detail=describe(warm)))
+        if warning := abandoned_warning():
+            self._report(Check(name="pods and jobs", result="warning", detail=warning))
 
     async def _folder(self) -> str:
         self._paths = await clip_paths(self._experiment, self._files)
@@ -149,14 +158,13 @@ class Doctor:
         if experiment.host == "slurm":
             raise _Skipped("see the job with `cliphive run --dry-run`")
         notices: list[str] = []
-        host, *_ = hosts = choose_hosts(
-            replace(experiment, out=None), self._profile, lambda what, done, total: notices.append(what)
-        )
-        if isinstance(host, LocalHost):
-            return "the embedded model" + (", which is set up on first use" if host.needs_set_up() else "")
+        hosts = choose_hosts(experiment := replace(experiment, out=None), self._profile)
         if attached_provider(experiment):
             described: list[ServerInfo] = []
             return "; ".join([await self._attached(each, described) for each in hosts])
+        host = own_host(experiment, self._profile, lambda what, done, total: notices.append(what))
+        if isinstance(host, LocalHost):
+            return "the embedded model" + (", which is set up on first use" if host.needs_set_up() else "")
         try:
             await host.prepare()
             return " ".join(notices) or "its program is there"

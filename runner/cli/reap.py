@@ -6,6 +6,7 @@ from contextlib import suppress
 import anyio
 
 from ...contracts.errors import CliphiveError, NotEnded
+from ...contracts.words import duration
 from ...serve.blocking import run_blocking
 from ...serve.hosts import leases
 from ...serve.hosts.runpod.ending import end_abandoned
@@ -19,7 +20,7 @@ async def reap_abandoned(say: Callable[[str], None], *, dry_run: bool = False) -
     done: list[str] = []
     failures: list[str] = []
 
-    async def end(lease: leases.Lease) -> None:
+    async def end(lease: leases.PodLease | leases.JobLease) -> None:
         try:
             if isinstance(lease, leases.PodLease):
                 await end_abandoned(lease)
@@ -50,13 +51,21 @@ def _report(say: Callable[[str], None], done: list[str], abandoned: set[str]) ->
         say(line)
     for lease in leases.current():
         if lease.name not in abandoned:
-            say(f"Left alone: the {lease}, {'detached' if lease.detached else f'in use on {lease.machine}'}.")
+            say(f"Left alone: the {lease}, {_standing(lease)}.")
     for path in leases.damaged():
         say(f"{path} is not a readable lease. Look for a pod or job named {path.stem}, then delete the file.")
 
 
+def _standing(lease: leases.Lease) -> str:
+    if lease.warm_seconds:
+        return f"warm for another {duration(lease.warm_seconds)} (`cliphive cancel --warm` ends it)"
+    if lease.detached:
+        return "detached"
+    return f"in use on {lease.machine}" if leases.in_use(lease) else "which ends by itself"
+
+
 def reap(*, dry_run: bool = False) -> None:
-    """End the pods and Slurm jobs whose runner has died. Detached jobs and live runs are left alone.
+    """End the pods and Slurm jobs whose runner has died. Detached jobs and warm servers are left alone.
 
     Parameters
     ----------

@@ -14,8 +14,10 @@ from msgspec.structs import replace
 
 from ...contracts.errors import CliphiveError, DeadlineReached, SetupError
 from ...contracts.hosts import Host
+from ...contracts.words import plain
 from ...serve.blocking import clean_up, entering, run_blocking
 from ...serve.hosts import leases
+from ...serve.hosts.warm import WarmHost, describe
 from ..batch.loop import BatchLoop, note_stop
 from ..batch.runs import Batch, Run, open_batch
 from ..experiment import Experiment
@@ -23,6 +25,7 @@ from ..hosts import choose_host
 from ..prepare import Files
 from ..private import restored
 from ..slurm import gate, launch, written_out
+from .destination import abandoned_warning
 from .flags import with_settings
 from .logfile import logging_to
 from .output import queued_output
@@ -66,27 +69,37 @@ def execute(
             "--dry-run and --detach go with --host slurm. To check a run first, use `cliphive doctor`."
         )
     deadline = time.monotonic() + experiment.deadline
+    hosts: list[Host] = []
     with queued_output() as output:
         try:
             # ``restored`` is for a Slurm job.
-            status = _execute(restored(experiment), canary_only, dry_run, detach, passed)
+            status = _execute(restored(experiment), hosts, canary_only, dry_run, detach, passed)
         except CliphiveError as error:
             print(f"cliphive: {error}", file=sys.stderr)
             status = error.exit_status
+        left = (host.left for host in hosts if isinstance(host, WarmHost))
+        # A later server of this command may have ended an earlier one.
+        if warm := [lease for lease in left if lease and leases.read(lease.name)]:
+            print(plain(describe(warm)), file=sys.stderr)
         if status < 128:  # not after a signal
             output.wait_until = deadline
     return status
 
 
 def _execute(
-    experiment: Experiment, canary_only: bool, dry_run: bool, detach: bool, passed: Path | None
+    experiment: Experiment,
+    hosts: list[Host],
+    canary_only: bool,
+    dry_run: bool,
+    detach: bool,
+    passed: Path | None,
 ) -> int:
-    hosts: list[Host] = []
+    """``hosts`` gets each host that is chosen."""
     ended: list[Batch] = []
     terminal = Terminal(canary_only=canary_only)
 
-    def new_host(run: Run, spent: float) -> Host:
-        hosts.append(choose_host(run.experiment, run.plan.profile, terminal.download, spent))
+    def new_host(folder: Path, run: Run, spent: float) -> Host:
+        hosts.append(choose_host(run.experiment, run.plan.profile, terminal.download, spent, batch=folder))
         return hosts[-1]
 
     def on_signal(count: int) -> None:
@@ -103,7 +116,9 @@ def _execute(
             if gate_file
             else batch
         )
-        loop = BatchLoop(batch=own, new_host=new_host, display=terminal, canary_only=canary_only)
+        loop = BatchLoop(
+            batch=own, new_host=partial(new_host, batch.folder), display=terminal, canary_only=canary_only
+        )
         async with entering(logging_to(batch.folder / "logs" / "runner.log")):
             status = await loop.run()
         if gate_file:
@@ -113,11 +128,8 @@ def _execute(
     async def work() -> int:
         batch, files = None, Files()
         with anyio.move_on_after(experiment.deadline) as scope:
-            if abandoned := await run_blocking(leases.abandoned):
-                names = "; ".join(map(str, abandoned))
-                terminal.warn(
-                    f"Abandoned, and perhaps still running: {names}. End them with `cliphive reap`."
-                )
+            if warning := await run_blocking(abandoned_warning):
+                terminal.warn(warning)
             only = await run_blocking(gate.admitted, passed) if passed and not canary_only else None
             async with open_batch(experiment, files, only=only) as batch:
                 terminal.introduce(batch)

@@ -55,6 +55,13 @@ def gpu_share(command: str, replica: int, replicas: int, *, needs_gpu: bool) -> 
     return {VARIABLE: ",".join(gpus[replica * each : (replica + 1) * each])}
 
 
+def may_overlap(one: Sequence[str] | None, other: Sequence[str] | None) -> bool:
+    """``None`` stands for all GPUs. A number and a UUID may name the same one."""
+    if one is None or other is None:
+        return True
+    return any(a == b or a.isdecimal() != b.isdecimal() for a in one for b in other)
+
+
 def gpus_needed(arguments: Sequence[str]) -> int | None:
     """By one server with these arguments; ``None`` if they set no parallel size."""
     sizes = [

@@ -1,6 +1,7 @@
 """A child command whose whole process tree ends when we say, when it exits, or when we die."""
 
 import fcntl
+import json
 import os
 import signal
 import socket
@@ -11,7 +12,7 @@ import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple, TypeVar
 
 import anyio
 import anyio.lowlevel
@@ -29,7 +30,18 @@ GRACE = 3.0
 _CONFIRM = 4.0
 """Seconds that the guardian has after the grace period, and that we then have without it."""
 _POLL = 0.05
+_NO_SESSION = -1
 _TAIL = 1 << 18
+G = TypeVar("G", bound="Guarded")
+
+
+class Handover(NamedTuple):
+    """What a guardian needs, so that its command can pass to another runner."""
+
+    address: Path
+    """Of the socket on which it listens."""
+    lease: Sequence[Path]
+    """The files to delete if the command ends with no runner there."""
 
 
 class Guarded:
@@ -51,26 +63,16 @@ class Guarded:
         secrets: Iterable[str] = (),
         grace: float = GRACE,
         cleanup: Sequence[str] = (),
+        handover: Handover | None = None,
     ) -> None:
         env = os.environ if env is None else env
         hidden = {*secrets, *in_fields(env), *in_environment()}
-        self._name = Path(command[0]).name
-        self._grace = grace
-        self._answer = b""
-        self._silent = self._stopped = False
-        self._last_output = ""
-        self._mark = f"CLIPHIVE_TREE_{os.urandom(8).hex()}"
-        self._reading = threading.Lock()
+        self._set_up(Path(command[0]).name, grace, f"CLIPHIVE_TREE_{os.urandom(8).hex()}")
         try:
-            with ExitStack() as files:
-                if log is None:
-                    self._log = files.enter_context(_nameless_file())
-                    fcntl.fcntl(self._log, fcntl.F_SETFL, os.O_APPEND)
-                else:
-                    log.parent.mkdir(parents=True, exist_ok=True)
-                    self._log = files.enter_context(log.open("a+b"))
-                self._log_start = os.fstat(self._log.fileno()).st_size
+            with ExitStack() as files, ExitStack() as theirs_only:
+                self._open_log(log, files)
                 self._notes = files.enter_context(_nameless_file()).fileno()
+                listener = handover and theirs_only.enter_context(_listening(handover.address)).fileno()
                 guardian.write_notes(
                     self._notes,
                     command=list(command),
@@ -78,9 +80,12 @@ class Guarded:
                         each for secret in hidden if len(secret) >= SHORTEST for each in spellings(secret)
                     ],
                     grace=grace,
-                    mark=self._mark,
+                    mark=self.mark,
                     cleanup=list(cleanup),
-                    limit=None if log else 4 * _TAIL,
+                    limit=self._log_limit,
+                    listener=listener,
+                    address=handover and str(handover.address),
+                    lease=list(map(str, handover.lease)) if handover else [],
                 )
                 self._socket, theirs = socket.socketpair()
                 files.enter_context(self._socket).setblocking(False)
@@ -91,7 +96,7 @@ class Guarded:
                         stdout=self._log,
                         stderr=self._log,
                         env=env,
-                        pass_fds=[self._notes],
+                        pass_fds=[self._notes, *([] if listener is None else [listener])],
                         start_new_session=True,
                     )
                 self._files = files.pop_all()
@@ -99,6 +104,45 @@ class Guarded:
             raise SetupError(
                 f"{self._name} cannot be started ({error}); check free space and permissions."
             ) from error
+
+    def _set_up(self, name: str, grace: float, mark: str) -> None:
+        self.mark = mark
+        self._name, self._grace = name, grace
+        self._answer = b""
+        self._silent = self._stopped = False
+        self._last_output = ""
+        self._reading = threading.Lock()
+
+    def _open_log(self, log: Path | None, files: ExitStack) -> None:
+        if log is None:
+            self._log = files.enter_context(_nameless_file())
+            fcntl.fcntl(self._log, fcntl.F_SETFL, os.O_APPEND)
+        else:
+            log.parent.mkdir(parents=True, exist_ok=True)
+            self._log = files.enter_context(log.open("a+b"))
+        self._log_start = os.fstat(self._log.fileno()).st_size
+        self._log_limit = None if log else 4 * _TAIL
+
+    def identity(self) -> guardian.Roster:
+        """The guardian's id and start time; empty if it has ended. Blocking."""
+        row = guardian.process_table().get(self._guardian.pid)
+        return {self._guardian.pid: row.started} if row else {}
+
+    async def leave(self, seconds: float) -> bool:
+        """Let the command run on without us for that long. If this gives False, ``stop`` is due."""
+        self._tell(guardian.LEAVE + f"{seconds}\n".encode())
+        async with time_limit(_CONFIRM):
+            await _until(self._guardian_is_done)
+        if not self._silent or self._answer or not await run_blocking(self.identity):
+            return False
+        self._stopped = True
+        self._socket.close()
+        self._disown()
+        await clean_up(lambda: self._read_log(close=True))
+        return True
+
+    def _disown(self) -> None:
+        collect_later(self._guardian)
 
     async def wait(self) -> int:
         """Wait for the command to end and return its exit status, negative for a signal."""
@@ -137,8 +181,7 @@ class Guarded:
             self._tell(guardian.STOP)
             async with time_limit(self._grace + _CONFIRM):
                 await _until(self._guardian_is_done)
-            left = {} if self._answer or self._stopped else await self._sweep()
-            if left:
+            if left := {} if self._stopped else await self._sweep():
                 pids = " ".join(map(str, sorted(left)))
                 raise NotEnded(
                     f"Processes of {self._name} are still running after SIGKILL; end them with "
@@ -147,11 +190,14 @@ class Guarded:
             if not self._stopped:
                 self._stopped = self._silent = True
                 self._socket.close()
-                # Collected only now: until then no other process can get its id, which names the session.
-                self._guardian.kill()
                 await clean_up(lambda: self._read_log(close=True))
-            async with time_limit(_CONFIRM):
-                await _until(lambda: self._guardian.poll() is not None)
+            await self._collect()
+
+    async def _collect(self) -> None:
+        """Only at the end: until then no other process can get the guardian's id, which names the session."""
+        self._guardian.kill()
+        async with time_limit(_CONFIRM):
+            await _until(lambda: self._guardian.poll() is not None)
 
     def discard(self) -> None:
         """End a command that nobody will ``stop``. Blocking."""
@@ -161,12 +207,16 @@ class Guarded:
 
     async def _sweep(self) -> guardian.Roster:
         """Do the work of a guardian that is dead or stuck, and return the survivors."""
+        if self._answer:
+            return {}
         noted: guardian.Roster = {}
         await clean_up(lambda: noted.update(guardian.noted_tree(self._notes)))
-        left = dict(noted)
+        return await self._kill(self._guardian.pid, dict(noted))
+
+    async def _kill(self, session: int, left: guardian.Roster) -> guardian.Roster:
         async with time_limit(_CONFIRM):
             while not self._stopped and (
-                left := await run_blocking(guardian.find_leftovers, self._guardian.pid, left, self._mark)
+                left := await run_blocking(guardian.find_leftovers, session, left, self.mark)
             ):
                 guardian.signal_all(left, signal.SIGKILL)
                 await anyio.sleep(_POLL)
@@ -189,9 +239,70 @@ class Guarded:
         return True
 
 
-async def start_guarded(make: Callable[[], Guarded]) -> Guarded:
+class Adopted(Guarded):
+    """A command that an earlier runner left warm. Its guardian is no child of ours. Blocking.
+
+    Raises ``OSError`` if no guardian listens at ``address``. Otherwise ``stop`` or ``leave`` is due.
+    """
+
+    def __init__(self, address: Path, identity: guardian.Roster, mark: str, log: Path | None) -> None:
+        self._set_up("the warm server", GRACE, mark)
+        self._identity, self.is_running = identity, False
+        if address.lstat().st_uid != os.getuid():
+            raise PermissionError(f"{address} is another user's")
+        with ExitStack() as files:
+            self._socket = files.enter_context(socket.socket(socket.AF_UNIX))
+            self._socket.settimeout(_CONFIRM)
+            self._socket.connect(str(address))
+            try:
+                self._open_log(log, files)
+            except OSError as error:
+                raise SetupError(f"{log} cannot be written ({error}); check its permissions.") from error
+            self._tree = guardian.find_tree(_NO_SESSION, identity)
+            with suppress(OSError):
+                hello = json.dumps([os.getpid(), self._log_limit]).encode()
+                socket.send_fds(self._socket, [hello], [self._log.fileno()])
+                self.is_running = bool(self._socket.recv(1))
+            self._socket.setblocking(False)
+            self._files = files.pop_all()
+
+    def identity(self) -> guardian.Roster:
+        return self._identity if guardian.find_tree(_NO_SESSION, self._identity) else {}
+
+    def discard(self) -> None:
+        with self._files:
+            self.hurry()
+
+    def _disown(self) -> None:
+        pass
+
+    async def _collect(self) -> None:
+        pass
+
+    async def _sweep(self) -> guardian.Roster:
+        """The guardian is one of the tree here. Its session's id may be a stranger's once it is dead."""
+        return await self._kill(_NO_SESSION, self._tree)
+
+
+def collect_later(child: subprocess.Popen[bytes]) -> None:
+    """Let a child outlive us, and leave no zombie if it does not."""
+    threading.Thread(target=child.wait, name="cliphive-collector", daemon=True).start()
+
+
+def _listening(address: Path) -> socket.socket:
+    with ExitStack() as failing:
+        listener = failing.enter_context(socket.socket(socket.AF_UNIX))
+        address.unlink(missing_ok=True)  # a killed guardian's
+        listener.bind(str(address))
+        address.chmod(0o600)
+        listener.listen()
+        failing.pop_all()
+    return listener
+
+
+async def start_guarded(make: Callable[[], G]) -> G:
     """Call ``make`` in a thread. If this is cancelled, the command ends as soon as it has begun."""
-    return await make_or_discard(make, Guarded.discard)
+    return await make_or_discard(make, lambda made: made.discard())
 
 
 def _nameless_file() -> IO[bytes]:

@@ -10,6 +10,9 @@ with a grace period, and ``HURRY`` without. Its one answer, once the tree is gon
 the command's exit status. The command and the secrets to hide come in a nameless file, the notes, which
 it then overwrites with the members of the tree. Only threads write to files, since a disk may hang.
 
+To keep the command warm, the runner sends ``LEAVE`` with a number of seconds. If another runner connects
+to the guardian's listening socket in that time, it takes the first one's place. If not, the tree ends.
+
 If the guardian is killed, a shell that it left, the backstop, ends the tree. It goes by the notes, and by
 a variable with a random name that the command and its descendants inherit, the mark.
 
@@ -21,6 +24,7 @@ import os
 import queue
 import select
 import signal
+import socket
 import subprocess
 import sys
 import threading
@@ -29,7 +33,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import IO, Any, NamedTuple
 
-STOP, HURRY = b"s", b"h"
+STOP, HURRY, LEAVE = b"s", b"h", b"l"
 CLEANUP_SECONDS = 10.0
 
 Roster = dict[int, str]
@@ -71,9 +75,13 @@ def table_from_ps() -> dict[int, Process]:
     return table
 
 
+def process_table() -> dict[int, Process]:
+    return table_from_proc() if sys.platform == "linux" else table_from_ps()
+
+
 def find_tree(guardian: int, known: Roster, mark: str = "") -> Roster:
     """The living members of a guardian's session and of ``known``, those marked, and their descendants."""
-    table = table_from_proc() if sys.platform == "linux" else table_from_ps()
+    table = process_table()
     found = {pid for pid, row in table.items() if row.session == guardian or known.get(pid) == row.started}
     found |= {pid for pid in table if mark and _is_marked(pid, mark)}
     while more := {pid for pid, row in table.items() if row.parent in found} - found:
@@ -126,7 +134,7 @@ def _prctl() -> Callable[[int, int], object]:
     return lambda option, value: None
 
 
-def _copy_output(output: IO[bytes], secrets: list[bytes], limit: int | None) -> None:
+def _copy_output(output: IO[bytes], secrets: list[bytes], job: dict[str, Any]) -> None:
     """Copy to our standard output, without the secrets. A full disk must not block the command."""
     held = b""
     while True:
@@ -139,7 +147,7 @@ def _copy_output(output: IO[bytes], secrets: list[bytes], limit: int | None) -> 
         cut = len(text) - (max(starts, default=0) if chunk else 0)
         text, held = text[:cut], text[cut:]
         with suppress(OSError):
-            if limit is not None and (size := os.fstat(1).st_size) > limit:
+            if (limit := job["limit"]) is not None and (size := os.fstat(1).st_size) > limit:
                 text = os.pread(1, limit // 4, size - limit // 4) + text
                 os.ftruncate(1, 0)
             os.write(1, text)
@@ -176,10 +184,15 @@ def _sweep(notes: int, guardian: int, mark: str) -> None:
 
 
 class _Guardian:
-    def __init__(self, runner: int) -> None:
+    def __init__(self, runner: int, job: dict[str, Any]) -> None:
         self.status: int | None = None
+        self.has_runner = True
         self._child = 0
-        self._runner = runner
+        self._runner, self._is_parent = runner, True
+        self._job = job
+        self._listener = None if job["listener"] is None else socket.socket(fileno=job["listener"])
+        self._warm_until = (0.0, 0.0)
+        """By the wall clock, which counts sleep, and by one that cannot be set back."""
         self._to_note = queue.SimpleQueue[Roster]()
         self._roster: Roster = {}
         self._listening = [0]
@@ -201,12 +214,41 @@ class _Guardian:
         """Until the command ends, or we are told to end it, or the runner is gone."""
         self._child, pause = child, 0.1
         self._reap()
-        # A fork of the runner may hold the socket open after it, so watch the parent too.
-        while self.status is None and not self._asked and os.getppid() == self._runner:
+        while self.status is None and not self._asked and self._is_wanted():
             self._wait(pause)
             pause = min(pause * 1.2, 1.0)
             self._look()
             self._reap()
+        if self._listener is not None:
+            self._listening = [each for each in self._listening if each == 0]
+            self._listener.close()
+            _remove(self._job["address"])
+
+    def _is_wanted(self) -> bool:
+        if not self.has_runner:
+            return time.time() < self._warm_until[0] and time.monotonic() < self._warm_until[1]
+        # A fork of the runner may hold the socket open after it, so watch the process too.
+        self.has_runner = os.getppid() == self._runner if self._is_parent else _exists(self._runner)
+        return self.has_runner
+
+    def _leave(self, listener: socket.socket, seconds: float) -> None:
+        self._warm_until = time.time() + seconds, time.monotonic() + seconds
+        self.has_runner, self._listening = False, [listener.fileno()]
+        with open(os.devnull, "rb") as null:  # noqa: PTH123
+            os.dup2(null.fileno(), 0)
+
+    def _admit(self, listener: socket.socket) -> None:
+        """The next runner sends its id, the limit of its log, and that log. An empty line is our yes."""
+        with suppress(OSError, ValueError), listener.accept()[0] as runner:
+            runner.settimeout(2)
+            message, (log,), *_ = socket.recv_fds(runner, 256, 1)
+            self._runner, self._job["limit"] = json.loads(message)
+            for source, target in ((runner.fileno(), 0), (log, 1), (log, 2)):
+                os.dup2(source, target)
+            os.close(log)
+            self.has_runner, self._is_parent, self._listening = True, False, [0]
+            self._warm_until = (0.0, 0.0)
+            os.write(0, b"\n")
 
     def end(self, grace: float, cleanup: list[str], backstop: int | None) -> None:
         """SIGTERM, then SIGKILL for as long as anything is left. The backstop goes last."""
@@ -232,10 +274,15 @@ class _Guardian:
             message = b""
             with suppress(OSError):
                 message = os.read(0, 4096)
+            if self._listener is not None and message.startswith(LEAVE) and self._listener.fileno() >= 0:
+                self._leave(self._listener, float(message[1:].partition(b"\n")[0]))
+                return
             self._asked = True
             self._hurried |= HURRY in message
             if not message:
-                self._listening = []
+                self.has_runner, self._listening = False, []
+        elif self._listener is not None and self._listener.fileno() in ready:
+            self._admit(self._listener)
 
     def _look(self) -> Roster:
         roster = find_tree(os.getpid(), self._roster)
@@ -255,6 +302,19 @@ class _Guardian:
         return False
 
 
+def _exists(pid: int) -> bool:
+    with suppress(OSError):
+        os.kill(pid, 0)
+        return True
+    return False
+
+
+def _remove(*paths: str) -> None:
+    for path in paths:
+        with suppress(OSError):
+            os.unlink(path)  # noqa: PTH108
+
+
 def _answer(status: int | None) -> None:
     with suppress(OSError):
         os.write(0, f"{status}\n".encode())
@@ -264,7 +324,7 @@ def main(notes: int, runner: int) -> None:
     job = read_notes(notes)
     prctl = _prctl()
     prctl(_PR_SET_CHILD_SUBREAPER, 1)
-    guardian = _Guardian(runner)
+    guardian = _Guardian(runner, job)
     try:
         child = subprocess.Popen(
             job["command"],
@@ -282,7 +342,7 @@ def main(notes: int, runner: int) -> None:
     backstop = _start_backstop(child.pid, notes, job["mark"], job["cleanup"])
     threading.Thread(target=guardian.keep_notes, args=(notes,), daemon=True).start()
     secrets = sorted((os.fsencode(secret) for secret in job["secrets"]), key=len, reverse=True)
-    copier = threading.Thread(target=_copy_output, args=(child.stdout, secrets, job["limit"]), daemon=True)
+    copier = threading.Thread(target=_copy_output, args=(child.stdout, secrets, job), daemon=True)
     copier.start()
     try:
         guardian.watch(child.pid)
@@ -291,6 +351,8 @@ def main(notes: int, runner: int) -> None:
         grace = job["grace"] if guardian.status is None else min(job["grace"], 0.5)
         guardian.end(grace, job["cleanup"], backstop.pid if backstop else None)
     copier.join(1)
+    if not guardian.has_runner:
+        _remove(*job["lease"])
     _answer(guardian.status)
 
 

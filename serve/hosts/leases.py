@@ -5,6 +5,8 @@ owner holds a file lock on it, which the kernel drops however the owner dies, so
 ever trusted. Locks may not reach across machines that share a home folder, so an owner also
 touches its lease now and then, and another machine's lease is abandoned only once that has stopped.
 
+A server that is kept warm has a lease with no owner, which says until when. The next run claims it.
+
 The folder may be on a network disk that hangs, so all here is blocking unless it is ``async``.
 """
 
@@ -29,16 +31,38 @@ import platformdirs
 
 from ...contracts.base import Value
 from ...contracts.errors import SetupError, StorageError
+from ...contracts.hosts import Learned
 from ..blocking import GRACE, make_or_discard, run_blocking
 from ..environment import sources
 from ..locks import holder_file, is_locked, locking
+from .guarded import collect_later
 
 STALE_SECONDS = 900.0
 _LOCK_SECONDS = 30.0
+_ENDING_SECONDS = 60.0
+"""How long after its warm time a pod may still be on its way out."""
 
 # A shell costs nothing while it waits. It hears each version of the lease, so that ending needs no disk.
 # Its input ends when the owner dies, and only then is Python started.
 _WATCH = 'trap "" HUP INT TERM; while read -r line; do export CLIPHIVE_LEASE="$line"; done; exec "$@"'
+
+
+class Warmth(Value, frozen=True):
+    """What the next run needs, to tell whether a server is the one that it would start, and to use it."""
+
+    what: str
+    """The model or the command, for messages."""
+    settings: dict[str, str]
+    """A hash of each thing that it was started with."""
+    files: dict[str, str] = {}
+    """The size and time of change that its scripts and weights had then."""
+    replica: int = 0
+    until: float = 0.0
+    """In seconds since 1970; 0 while a run has it."""
+    payer: str | None = None
+    """The run folder in which the rent is counted until then."""
+    api_key: str | None = None
+    learned: Learned = msgspec.field(default_factory=Learned)
 
 
 class _Lease(Value, frozen=True, tag_field="kind"):
@@ -49,6 +73,16 @@ class _Lease(Value, frozen=True, tag_field="kind"):
     """A Mac's own id, since its name changes with its network."""
     run: str | None = None
     detached: bool = False
+    warmth: Warmth | None = None
+
+    @property
+    def warm_until(self) -> float:
+        return self.warmth.until if self.warmth else 0.0
+
+    @property
+    def warm_seconds(self) -> float:
+        """How much longer it waits for the next run."""
+        return max(self.warm_until - time.time(), 0.0)
 
     def _origin(self) -> str:
         return f" of the run {self.run}" if self.run else ""
@@ -68,6 +102,8 @@ class PodLease(_Lease, frozen=True, tag="pod"):
     """Until then the pod may exist without being listed."""
     may_exist: bool = True
     """False while every create is known to have had no effect."""
+    timer_moves: int = 0
+    """How often its timer has been set, so that the pod can ignore a request that comes late."""
 
     def __str__(self) -> str:
         return f"pod {self.pod_id or self.name}{self._origin()} (${self.usd_per_hour:.2f} an hour)"
@@ -83,8 +119,29 @@ class JobLease(_Lease, frozen=True, tag="job"):
         return f"Slurm job {' and '.join(self.jobs) or self.name}{self._origin()}"
 
 
-Lease = PodLease | JobLease
-L = TypeVar("L", PodLease, JobLease)
+class ServerLease(_Lease, frozen=True, tag="server"):
+    """A server on this machine that may be kept warm. Its guardian ends it, so it is never abandoned."""
+
+    port: int
+    gpus: tuple[str, ...] | None = None
+    """Those that it can see; ``None`` for all."""
+    label: str = ""
+    cleanup: tuple[str, ...] = ()
+    """The command that ends the containers with that label."""
+    guardian: dict[int, str] = {}
+    mark: str = ""
+
+    @property
+    def address(self) -> Path:
+        """Of its guardian's socket, whose path may have only about 100 characters."""
+        return Path("/tmp", f"{self.name}.sock")
+
+    def __str__(self) -> str:
+        return f"server{f' ({self.warmth.what})' if self.warmth else ''} on port {self.port}{self._origin()}"
+
+
+Lease = PodLease | JobLease | ServerLease
+L = TypeVar("L", PodLease, JobLease, ServerLease)
 
 
 def folder() -> Path:
@@ -127,9 +184,32 @@ def damaged() -> list[Path]:
     return [path_of(name) for name in _names() if read(name) is None and path_of(name).exists()]
 
 
-def abandoned() -> list[Lease]:
-    """The leases whose owner is dead and did not detach them. ``str`` of each describes it."""
-    return [lease for lease in current() if not lease.detached and not _has_owner(lease)]
+def abandoned() -> list[PodLease | JobLease]:
+    """The leases whose owner is dead and left them neither detached nor warm. ``str`` describes each."""
+    return [
+        lease
+        for lease in current()
+        if not isinstance(lease, ServerLease)
+        and not (lease.detached or time.time() < lease.warm_until + _ENDING_SECONDS or _has_owner(lease))
+    ]
+
+
+def keeping_warm() -> list[PodLease | ServerLease]:
+    """This machine's leases of servers that are warm, or were, or will be once their run ends."""
+    kept = (lease for lease in current() if not isinstance(lease, JobLease) and lease.warmth)
+    return [lease for lease in kept if _is_from_here(lease)]
+
+
+def in_use(lease: Lease) -> bool:
+    return _has_owner(lease) and read(lease.name) is not None
+
+
+def outwait(lease: Lease) -> bool:
+    """For a watcher: wait until the warm time is over. False if someone else has seen to the lease."""
+    while (stored := read(lease.name)) and stored.warm_until == lease.warm_until and stored.warm_seconds:
+        time.sleep(0.25)
+    with exclusively():
+        return bool((stored := read(lease.name)) and not stored.warm_seconds and not _has_owner(stored))
 
 
 def _hardware() -> str:
@@ -161,9 +241,14 @@ def _has_owner(lease: Lease) -> bool:
     return is_locked(_lock_of(lease.name)) or not path_of(lease.name).exists()
 
 
+def files_of(lease: Lease) -> list[Path]:
+    socket_file = [lease.address] if isinstance(lease, ServerLease) else []
+    return [path_of(lease.name), lock := _lock_of(lease.name), holder_file(lock), *socket_file]
+
+
 def remove(lease: Lease) -> None:
-    """Forget a lease. Only for one whose pod or jobs are confirmed ended."""
-    for path in (path_of(lease.name), lock := _lock_of(lease.name), holder_file(lock)):
+    """Forget a lease. Only once what it stands for is confirmed ended."""
+    for path in files_of(lease):
         path.unlink(missing_ok=True)
 
 
@@ -196,9 +281,22 @@ def exclusively() -> AbstractContextManager[None]:
     return _holding(folder() / "launch.lock")
 
 
-async def hold(lease: L, *, ender: str) -> "Holder[L]":
+async def hold(lease: L, *, ender: str | None) -> "Holder[L]":
     """If this is cancelled, no lease or watcher is left."""
     return await make_or_discard(lambda: Holder(lease, ender=ender), Holder[L].release)
+
+
+async def claim(lease: L, *, ender: str | None, while_warm: bool) -> "Holder[L] | None":
+    """Own a lease that was left warm, unless it has changed or has an owner. It is then warm no more."""
+
+    def take() -> Holder[L] | None:
+        with exclusively():
+            if read(lease.name) != lease or _has_owner(lease) or (while_warm and not lease.warm_seconds):
+                return None
+            warmth = lease.warmth and msgspec.structs.replace(lease.warmth, until=0.0)
+            return Holder(msgspec.structs.replace(lease, warmth=warmth), ender=ender, is_new=False)
+
+    return await make_or_discard(take, lambda holder: holder and holder.leave_warm(lease.warmth))
 
 
 class Holder(Generic[L]):
@@ -207,7 +305,7 @@ class Holder(Generic[L]):
     A Mac is kept from idle sleep meanwhile, since a pod takes that for its runner's end.
     """
 
-    def __init__(self, lease: L, *, ender: str) -> None:
+    def __init__(self, lease: L, *, ender: str | None, is_new: bool = True) -> None:
         self.lease: L = lease
         self._helpers: list[subprocess.Popen[bytes]] = []
         self._lock = ExitStack()
@@ -216,18 +314,19 @@ class Holder(Generic[L]):
         self._released = False
         try:
             self._lock.enter_context(_holding(_lock_of(lease.name)))
-            end = [sys.executable, "-P", "-m", ender, lease.name]
-            with _writing():
-                watcher = self._start("/bin/sh", "-c", _WATCH, "watcher", *end)
+            if ender is not None:
+                end = [sys.executable, "-P", "-m", ender, lease.name]
+                with _writing():
+                    self._start("/bin/sh", "-c", _WATCH, "watcher", *end)
             self.update(hardware=_hardware() if _is_from_here(lease) else "")
-            if sys.platform == "darwin":
+            if sys.platform == "darwin" and self._helpers:
                 with suppress(OSError):
-                    self._start("caffeinate", "-i", "-w", str(watcher))
+                    self._start("caffeinate", "-i", "-w", str(self._helpers[0].pid))
         except BaseException:
-            self.release()
+            (self.release if is_new else self.leave)()
             raise
 
-    def _start(self, *command: str) -> int:
+    def _start(self, *command: str) -> None:
         helper = subprocess.Popen(
             command,
             bufsize=0,
@@ -238,7 +337,6 @@ class Holder(Generic[L]):
             start_new_session=True,
         )
         self._helpers.append(helper)
-        return helper.pid
 
     def change(self, **changes: object) -> None:
         """Change the lease in memory only. It does not block."""
@@ -259,7 +357,7 @@ class Holder(Generic[L]):
             if not self._disk.acquire(timeout=_LOCK_SECONDS):
                 raise OSError(errno.ETIMEDOUT, "its disk hangs")
             try:
-                with path.with_suffix(".new").open("wb") as draft:
+                with open(path.with_suffix(".new"), "wb", opener=_for_the_user_alone) as draft:
                     draft.write(msgspec.json.encode(self.lease))
                     draft.flush()
                     os.fsync(draft.fileno())
@@ -299,10 +397,26 @@ class Holder(Generic[L]):
         with suppress(SetupError):
             self._lock.close()
 
+    def leave_warm(self, warmth: Warmth | None) -> None:
+        """Stop owning the lease. Its watcher stays, to end what it stands for when the warm time is over."""
+        if warmth != self.lease.warmth:
+            self.update(warmth=warmth)
+        watchers, self._helpers = self._helpers[:1], self._helpers[1:]
+        self.leave()
+        for watcher in watchers:
+            assert watcher.stdin is not None
+            watcher.stdin.close()
+            collect_later(watcher)
+
     def _end_helpers(self) -> None:
         while self._helpers:
             with self._helpers.pop() as helper:
                 helper.kill()
+
+
+def _for_the_user_alone(path: str, flags: int) -> int:
+    """A warm server's key is in its lease."""
+    return os.open(path, flags, 0o600)
 
 
 async def _briefly(write: Callable[[], None]) -> None:

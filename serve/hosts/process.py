@@ -14,19 +14,23 @@ import anyio
 
 from ...contracts.errors import NotEnded, SetupError
 from ...contracts.hosts import Endpoint
-from ..blocking import run_blocking
+from ..blocking import clean_up, run_blocking
 from ..environment import sources
 from ..secrets import HIDDEN_SETTINGS, in_fields, in_shell_text, in_value, in_words
 from ..waits import time_limit
+from . import fingerprint, leases
 from .containers import label_containers
-from .guarded import Guarded, describe_exit, start_guarded
+from .gpus import VARIABLE as _GPU_VARIABLE
+from .guarded import Adopted, Guarded, Handover, describe_exit, start_guarded
 from .guardian import CLEANUP_SECONDS
+from .leases import Holder, ServerLease, Warmth
 from .startup import explain_log
 
 BOOT_TIMEOUT = 900.0
 PORT = "{port}"
 
 _PORT_CLOSE_SECONDS = 2.0
+_ADOPTION_SECONDS = 10.0
 _KEY_VARIABLES = ("VLLM_API_KEY", "LLAMA_API_KEY")
 _DEFAULTS = {"PYTHONUNBUFFERED": "1", "VLLM_NO_USAGE_STATS": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
@@ -62,19 +66,83 @@ class ProcessHost:
         self._log = log
         self._key = secrets.token_hex(24)
         self._given_secrets = tuple(hidden)
+        self._label = ""
+        """Set for a shell command, which can start what is no child of its own, such as a container."""
         self._cleanup: list[str] = []
         self._port = 0
+        self._holder: Holder[ServerLease] | None = None
         self._server: Guarded | None = None
+        self._confirmed: Guarded | None = None
         self._status: int | None = None
         self._hurried = self._stopping = False
 
     async def prepare(self) -> None:
         await run_blocking(_require_program, self._command[0])
 
-    async def start(self) -> Endpoint:
+    def fingerprint(self) -> tuple[dict[str, str], dict[str, str]]:
+        """The ``settings`` and ``files`` of a ``Warmth``, once it is prepared. Blocking."""
+        env = child_environment() | self._env
+        # A shell command may read anything in the working folder.
+        folder = str(Path.cwd()) if self._label else ""
+        files = fingerprint.input_files(self._words(), env.get("PATH"))
+        parts = {"command": self._words(), "working folder": folder}
+        return fingerprint.hashed(parts | fingerprint.variables(env)), files
+
+    def gpus(self) -> tuple[str, ...] | None:
+        """Those that the server can see; ``None`` for all, or if its command does not tell plainly."""
+        chosen = _option(self._words(), _GPU_VARIABLE)
+        chosen = self._environment().get(_GPU_VARIABLE) if chosen is None else chosen
+        return None if chosen is None or re.search(r"[$`]", chosen) else tuple(re.findall(r"[^,\s]+", chosen))
+
+    async def start(self, warmth: Warmth | None = None) -> Endpoint:
         self._port = _free_port()
-        hidden, words = await run_blocking(self._secrets), self._words()
+        if warmth is not None:
+            lease = ServerLease(
+                port=self._port,
+                gpus=await run_blocking(self.gpus),
+                label=self._label,
+                cleanup=tuple(self._cleanup),
+                warmth=warmth,
+            )
+            self._holder = await leases.hold(lease, ender=None)
+        endpoint = await run_blocking(self._endpoint)
         await self._launch()
+        return endpoint
+
+    async def claim(self, lease: leases.Lease, *, while_warm: bool = True) -> bool:
+        if not isinstance(lease, ServerLease):
+            return False
+        self._holder = await leases.claim(lease, ender=None, while_warm=while_warm)
+        if self._holder is None:
+            return False
+        if self._label:
+            self._command = [word.replace(self._label, lease.label) for word in self._command]
+        self._port, self._label, self._cleanup = lease.port, lease.label, list(lease.cleanup)
+        self._key = (lease.warmth and lease.warmth.api_key) or self._key
+        with anyio.CancelScope(shield=True), suppress(OSError):  # if none listens, the server has ended
+            async with time_limit(_ADOPTION_SECONDS):
+                self._server = await start_guarded(
+                    lambda: Adopted(lease.address, lease.guardian, lease.mark, self._log)
+                )
+        return True
+
+    async def take_over(self) -> Endpoint | None:
+        is_running = isinstance(self._server, Adopted) and self._server.is_running
+        return await run_blocking(self._endpoint) if is_running else None
+
+    async def leave(self, warmth: Warmth) -> leases.Lease | None:
+        holder, server = self._holder, self._server
+        if holder is None or server is None:
+            return None
+        await run_blocking(lambda: holder.update(warmth=warmth, guardian=server.identity(), mark=server.mark))
+        if not await server.leave(holder.lease.warm_seconds):
+            return None
+        self._holder = self._server = None
+        await clean_up(holder.leave)
+        return holder.lease
+
+    def _endpoint(self) -> Endpoint:
+        hidden, words = self._secrets(), self._words()
         return Endpoint(
             base_url=f"http://127.0.0.1:{self._port}/v1",
             api_key=self._key,
@@ -91,7 +159,7 @@ class ProcessHost:
         return describe_exit(status)
 
     async def restart(self) -> None:
-        await self.stop()
+        await self._end()
         await self._launch()
 
     async def explain(self) -> str:
@@ -103,84 +171,21 @@ class ProcessHost:
             self._server.hurry()
 
     async def stop(self) -> None:
-        if self._server is not None:
-            self._stopping = True
-            if self._hurried:
-                self._server.hurry()
-            await self._server.stop()
+        try:
+            await self._end()
+        finally:
+            if (holder := self._holder) is not None:
+                self._holder = None
+                await clean_up(holder.release)
 
-    def _words(self) -> list[str]:
-        return self._command
-
-    def _environment(self) -> dict[str, str]:
-        return child_environment() | self._env | dict.fromkeys(_KEY_VARIABLES, self._key)
-
-    def _secrets(self) -> tuple[str, ...]:
-        """What the command holds, and what it takes from variables of any name."""
-        env = self._environment()
-        used = {name: env[name] for name in re.findall(r"\$\{?(\w+)", " ".join(self._command)) if name in env}
-        found = {*self._given_secrets, *in_words(self._words()), *in_value("", used), *in_fields(self._env)}
-        return tuple(sorted(found - {self._model}))
-
-    async def _launch(self) -> None:
-        command = [word.replace(PORT, str(self._port)) for word in self._command]
-        self._server = await start_guarded(
-            lambda: Guarded(
-                command,
-                env=self._environment(),
-                log=self._log,
-                secrets=self._secrets(),
-                cleanup=self._cleanup,
-            )
-        )
-        self._stopping, self._status = False, None
-
-
-class _ShellHost(ProcessHost):
-    def __init__(
-        self,
-        template: str,
-        *,
-        log: Path | None,
-        boot_timeout: float | None,
-        hidden: Iterable[str],
-        env: Mapping[str, str] | None,
-    ) -> None:
-        if PORT not in template:
-            raise SetupError(
-                "--serve-cmd does not say where the port goes; write it like 'my-server --port {port}'."
-            )
-        self._split = split_command(template)
-        # Without +B, bash would expand the commas between braces in JSON.
-        shell = [bash, "+B"] if (bash := shutil.which("bash")) else ["/bin/sh"]
-        command, self._label, kill = label_containers(_on_loopback(template, self._split), self._split)
-        super().__init__(
-            [*shell, "-c", command],
-            log=log,
-            boot_timeout=boot_timeout,
-            env=env,
-            hidden=[*hidden, *in_shell_text(template)],
-        )
-        self._key = self._own_key() or self._key
-        self._cleanup = [*shell, "-c", kill] if kill else []
-        self._confirmed: Guarded | None = None
-
-    async def prepare(self) -> None:
-        program = next((word for word in self._split if not _ASSIGNMENT.match(word)), "")
-        # Anything less plain is left to the shell, whose complaint then shows in the log.
-        plain = re.fullmatch(r"[\w./+-]+", program) and not _SHELL_WORDS.fullmatch(program)
-        if plain and not any(word.startswith("PATH=") for word in self._split):
-            await run_blocking(_require_program, program)
-        if trouble := await self._kill_containers():  # there are none yet, so this only lists
-            raise SetupError(
-                "--serve-cmd starts a container, but containers cannot be listed, so it could not be ended; "
-                f"make `docker ps` or `podman ps` work in this shell first. {trouble}"
-            )
-
-    async def stop(self) -> None:
-        """A shell command can start what is no child of its own, so this checks that nothing is left."""
-        await super().stop()
-        if self._server is self._confirmed:
+    async def _end(self) -> None:
+        if self._server is None:
+            return
+        self._stopping = True
+        if self._hurried:
+            self._server.hurry()
+        await self._server.stop()
+        if not self._label or self._server is self._confirmed:
             return
         with anyio.CancelScope(shield=True):
             if trouble := await self._kill_containers():
@@ -209,6 +214,75 @@ class _ShellHost(ProcessHost):
             finally:
                 await killer.stop()
         return f"It took over {CLEANUP_SECONDS:g} s."
+
+    def _words(self) -> list[str]:
+        return self._command
+
+    def _environment(self) -> dict[str, str]:
+        return child_environment() | self._env | dict.fromkeys(_KEY_VARIABLES, self._key)
+
+    def _secrets(self) -> tuple[str, ...]:
+        """What the command holds, and what it takes from variables of any name."""
+        env = self._environment()
+        used = {name: env[name] for name in re.findall(r"\$\{?(\w+)", " ".join(self._command)) if name in env}
+        found = {*self._given_secrets, *in_words(self._words()), *in_value("", used), *in_fields(self._env)}
+        return tuple(sorted(found - {self._model}))
+
+    async def _launch(self) -> None:
+        command = [word.replace(PORT, str(self._port)) for word in self._command]
+        lease = self._holder and self._holder.lease
+        self._server = await start_guarded(
+            lambda: Guarded(
+                command,
+                env=self._environment(),
+                log=self._log,
+                secrets=self._secrets(),
+                cleanup=self._cleanup,
+                handover=lease and Handover(lease.address, leases.files_of(lease)),
+            )
+        )
+        self._stopping, self._status = False, None
+
+
+class _ShellHost(ProcessHost):
+    def __init__(
+        self,
+        template: str,
+        *,
+        log: Path | None,
+        boot_timeout: float | None,
+        hidden: Iterable[str],
+        env: Mapping[str, str] | None,
+    ) -> None:
+        if PORT not in template:
+            raise SetupError(
+                "--serve-cmd does not say where the port goes; write it like 'my-server --port {port}'."
+            )
+        self._split = split_command(template)
+        # Without +B, bash would expand the commas between braces in JSON.
+        shell = [bash, "+B"] if (bash := shutil.which("bash")) else ["/bin/sh"]
+        command, label, kill = label_containers(_on_loopback(template, self._split), self._split)
+        super().__init__(
+            [*shell, "-c", command],
+            log=log,
+            boot_timeout=boot_timeout,
+            env=env,
+            hidden=[*hidden, *in_shell_text(template)],
+        )
+        self._key = self._own_key() or self._key
+        self._label, self._cleanup = label, [*shell, "-c", kill] if kill else []
+
+    async def prepare(self) -> None:
+        program = next((word for word in self._split if not _ASSIGNMENT.match(word)), "")
+        # Anything less plain is left to the shell, whose complaint then shows in the log.
+        plain = re.fullmatch(r"[\w./+-]+", program) and not _SHELL_WORDS.fullmatch(program)
+        if plain and not any(word.startswith("PATH=") for word in self._split):
+            await run_blocking(_require_program, program)
+        if trouble := await self._kill_containers():  # there are none yet, so this only lists
+            raise SetupError(
+                "--serve-cmd starts a container, but containers cannot be listed, so it could not be ended; "
+                f"make `docker ps` or `podman ps` work in this shell first. {trouble}"
+            )
 
     def _words(self) -> list[str]:
         return self._split

@@ -161,7 +161,7 @@ def test_nor_does_it_sign_for_the_files_store_with_the_shells_key(tmp_path, monk
 def test_with_no_model_named_an_address_in_the_environment_is_passed_over(monkeypatch):
     monkeypatch.setenv("OPENAI_BASE_URL", A)
     experiment = Experiment.load("probe12")
-    assert isinstance(choose_host(experiment, Profile()), LocalHost)
+    assert isinstance(choose_host(experiment, Profile()).host, LocalHost)
     assert destination(experiment)[:2] == [
         "Frames go to the embedded model on this machine.",
         "OPENAI_BASE_URL is not used, since no model is named. To use it, give --model.",

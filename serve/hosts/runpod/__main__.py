@@ -1,4 +1,4 @@
-"""What a lease's watcher runs when the runner has died: delete the pod of its lease."""
+"""What a lease's watcher runs once the runner has died, or left its pod warm: delete the pod when due."""
 
 import anyio
 
@@ -8,5 +8,5 @@ from .ending import end_abandoned
 # Nobody is waiting, and a laptop's network may need a while to come back.
 _PATIENCE = 300.0
 
-if isinstance(lease := leases.watched(), leases.PodLease):
+if isinstance(lease := leases.watched(), leases.PodLease) and (not lease.warm_until or leases.outwait(lease)):
     anyio.run(end_abandoned, lease, _PATIENCE)

@@ -121,8 +121,11 @@ class PodApi:
         self.clock_offset = 0.0
         """How far RunPod's clock is ahead of ours."""
         self._key = _account_key()
-        self.hider = Hider([self._key, *secrets])
+        self.hide(secrets)
         self._tls = httpx.create_ssl_context()
+
+    def hide(self, secrets: Iterable[str]) -> None:
+        self.hider = Hider([self._key, *secrets])
 
     @property
     def account(self) -> str:

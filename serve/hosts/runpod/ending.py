@@ -13,6 +13,8 @@ from ..leases import PodLease
 from .api import ApiError, PodApi
 from .request import api_url
 
+ENDER = __name__.rpartition(".")[0]
+"""The module that a lease's watcher runs."""
 _LIST_SECONDS = 1.0
 
 
@@ -76,6 +78,19 @@ def _how_to_end(lease: PodLease, ids: list[str], cause: str) -> str:
         f"Pod {' and '.join(ids)} could not be confirmed deleted and may still be billing ({cause}). "
         f"Run `cliphive reap`, or: {curl} -X DELETE {urls}"
     )
+
+
+async def end_warm_pod(lease: PodLease) -> bool:
+    """False if a run has it. A pod that cannot be confirmed deleted stays under its watcher."""
+    if (holder := await leases.claim(lease, ender=ENDER, while_warm=False)) is None:
+        return False
+    try:
+        await end_abandoned(lease)
+    except BaseException:
+        await clean_up(lambda: holder.leave_warm(lease.warmth))
+        raise
+    await clean_up(holder.release)
+    return True
 
 
 async def end_abandoned(lease: PodLease, patience: float = 30.0) -> None:

@@ -21,18 +21,20 @@ from ....contracts.pods import PodSettings
 from ....contracts.profile import Profile
 from ...blocking import clean_up, run_blocking
 from ...secrets import in_environment, in_value, in_words
-from .. import leases
-from ..leases import Holder, PodLease
+from ...waits import time_limit
+from .. import fingerprint, leases
+from ..leases import Holder, PodLease, Warmth
 from ..startup import NO_IMAGE, explain_log
 from ..vllm import vllm_arguments
-from . import prices, request
+from . import in_pod, prices, request
 from .api import ApiError, LogLine, Pod, PodApi
-from .ending import end_abandoned, end_pod
-from .in_pod import EXITED
+from .ending import ENDER, end_abandoned, end_pod
+from .in_pod import EXITED, TIMER_HEADER
 from .renting import NoCapacity, create_once, refusal, retried
 
 _BOOT_SECONDS = 1200.0
 _PROXY_SILENCE = 100.0
+_TIMER_SECONDS = 20.0
 _FATAL = (EXITED, "Engine core initialization failed")
 _NO_CONTAINER = re.compile(f"error starting container|{NO_IMAGE}")
 """In the system's log. RunPod tries again for ever, and no timer runs in such a pod."""
@@ -67,7 +69,7 @@ class RunPodHost:
         if settings.gpu_count > 1 and not any("tensor-parallel" in flag for flag in self._arguments):
             self._arguments += ["--tensor-parallel-size", str(settings.gpu_count)]
         self._deadline, self._cap, self._spent = deadline, spend_cap, spent
-        self._run = run
+        self._run = str(run.absolute()) if run else None
         self._report = report
         self._server_key = secrets.token_urlsafe(32)
         self._secrets = (*in_words(self._arguments), *in_value("", settings.env), *in_environment())
@@ -78,10 +80,11 @@ class RunPodHost:
         self._disk_price = prices.disk_price(settings)
         self._pod_id = ""
         self._log: list[LogLine] = []
-        self._old_lines: set[LogLine] = set()
+        self._old_lines: set[LogLine] | None = set()
+        """``None`` until the log of a pod that was taken over has been read."""
         self._last_running: Pod | None = None
         self._restarting_until = self._last_look = 0.0
-        self._crashed = False
+        self._crashed = self._is_timer_set = False
 
     def _notice(self, text: str) -> None:
         self._report(text, 0, 0)
@@ -119,9 +122,8 @@ class RunPodHost:
 
     async def _end_earlier_pods(self) -> None:
         """A killed try at this run may have left one, and a resume must not make it two."""
-        run = str(self._run.absolute()) if self._run else None
-        for lease in await run_blocking(leases.abandoned) if run else ():
-            if isinstance(lease, PodLease) and lease.run == run:
+        for lease in await run_blocking(leases.abandoned) if self._run else ():
+            if isinstance(lease, PodLease) and lease.run == self._run:
                 self._notice(f"Ending the abandoned {lease} first.")
                 await end_abandoned(lease, self._settings.delete_seconds)
 
@@ -132,16 +134,32 @@ class RunPodHost:
     def _with_disk(self, gpus_price: float) -> float:
         return round(gpus_price + self._disk_price, 6)
 
-    def _allowed_seconds(self, price: float) -> float:
+    def _allowed_seconds(self, price: float, *, is_booted: bool = False) -> float:
         own = self._holder.lease.name if self._holder else None
         return prices.allowed_seconds(
-            price, deadline=self._deadline, cap=self._cap, spent=self._spent, own=own, replicas=self._replicas
+            price,
+            deadline=self._deadline,
+            cap=self._cap,
+            spent=self._spent,
+            own=own,
+            replicas=self._replicas,
+            is_booted=is_booted,
         )
 
-    async def start(self) -> Endpoint:
-        run = str(self._run.absolute()) if self._run else None
-        lease = PodLease(api_url=self._api.url, account=self._api.account, run=run, may_exist=False)
-        self._holder = holder = await leases.hold(lease, ender=__name__.rpartition(".")[0])
+    def fingerprint(self) -> tuple[dict[str, str], dict[str, str]]:
+        """The ``settings`` and ``files`` of a ``Warmth``. Blocking."""
+        parts = {
+            "command": self._arguments,
+            "[runpod] table": self._settings,
+            "account": (self._api.url, self._api.account, request.proxy_url("pod")),
+            "version of cliphive": Path(in_pod.__file__).read_bytes(),
+        }
+        return fingerprint.hashed(parts), {}
+
+    async def start(self, warmth: Warmth | None = None) -> Endpoint:
+        api = self._api
+        lease = PodLease(api_url=api.url, account=api.account, run=self._run, may_exist=False, warmth=warmth)
+        self._holder = holder = await leases.hold(lease, ender=ENDER)
         gpu, pod = await self._rent(holder)
         self._pod_id = pod.id
         self.usd_per_hour = self._with_disk(pod.cost) if pod.cost else holder.lease.usd_per_hour
@@ -150,8 +168,52 @@ class RunPodHost:
         self._notice(f"Rented pod {pod.id} ({gpu}) at ${self.usd_per_hour:.2f} an hour, with its disk.")
         if self.usd_per_hour > planned:
             await holder.note(seconds=await run_blocking(self._allowed_seconds, self.usd_per_hour))
+        return self._endpoint()
+
+    async def claim(self, lease: leases.Lease, *, while_warm: bool = True) -> bool:
+        if not isinstance(lease, PodLease):
+            return False
+        self._holder = await leases.claim(lease, ender=ENDER, while_warm=while_warm)
+        if self._holder is None:
+            return False
+        self._pod_id, self.usd_per_hour, self._old_lines = lease.pod_id or "", lease.usd_per_hour, None
+        self._server_key = (lease.warmth and lease.warmth.api_key) or ""
+        self._api.hide([self._server_key, *self._secrets])
+        return True
+
+    async def take_over(self) -> Endpoint | None:
+        """Give the pod this run's limits."""
+        holder = self._holder
+        assert holder is not None, "claim comes first"
+        await self._end_earlier_pods()
+        await run_blocking(self._admit, holder, self.usd_per_hour, is_booted=True)
+        return self._endpoint() if await self._insist_on_timer(holder, is_idle=False) else None
+
+    async def leave(self, warmth: Warmth) -> leases.Lease | None:
+        if (holder := self._holder) is None:
+            return None
+        holder.change(
+            ends_at=warmth.until, seconds=warmth.until - time.time(), usd_per_hour=self.usd_per_hour
+        )
+        if not await self._insist_on_timer(holder, is_idle=True):
+            return None
+        await run_blocking(holder.leave_warm, warmth)
+        self._holder, self.usd_per_hour = None, 0.0
+        return holder.lease
+
+    async def _insist_on_timer(self, holder: Holder[PodLease], *, is_idle: bool) -> bool:
+        async with time_limit(_TIMER_SECONDS):
+            while not await self._ping(holder, is_idle=is_idle):
+                with suppress(ApiError):
+                    if (pod := await self._api.get(self._pod_id)) is None or pod.status != "RUNNING":
+                        return False
+                await anyio.sleep(1)
+            return True
+        return False
+
+    def _endpoint(self) -> Endpoint:
         return Endpoint(
-            base_url=request.proxy_url(pod.id) + "/v1",
+            base_url=request.proxy_url(self._pod_id) + "/v1",
             api_key=self._server_key,
             secrets=self._secrets,
             model=self._model,
@@ -188,14 +250,17 @@ class RunPodHost:
             await holder.beat()
             await anyio.sleep(10 * self._settings.poll_seconds)
 
-    def _plan(self, holder: Holder[PodLease], gpu: str) -> dict[str, object]:
-        """Admit the pod under the cap, put its bound in the lease, and give the request for it."""
-        price = self._price(gpu)
+    def _admit(self, holder: Holder[PodLease], price: float, *, is_booted: bool = False) -> float:
+        """Admit the pod under the cap, put its bound in the lease, and give the seconds for its timer."""
         with leases.exclusively():
-            seconds = self._allowed_seconds(price)
+            seconds = self._allowed_seconds(price, is_booted=is_booted)
             # The runner should stop first and say why. The slack is well within a cap's reserve.
             timer = seconds + min(60.0, seconds / 20)
-            holder.update(usd_per_hour=price, seconds=seconds, ends_at=time.time() + timer)
+            holder.update(usd_per_hour=price, seconds=seconds, ends_at=time.time() + timer, run=self._run)
+        return timer
+
+    def _plan(self, holder: Holder[PodLease], gpu: str) -> dict[str, object]:
+        timer = self._admit(holder, self._price(gpu))
         return request.create_body(
             holder.lease.name,
             gpu,
@@ -206,6 +271,7 @@ class RunPodHost:
             seconds=timer,
             boot_timeout=self.boot_timeout,
             hub_token=self._hub_token,
+            may_stay_warm=holder.lease.warmth is not None,
         )
 
     async def wait_exit(self) -> str:
@@ -222,9 +288,11 @@ class RunPodHost:
                     return trouble
             except ApiError as error:  # an API that is down says nothing about the pod
                 pause = max(pause, error.retry_after or 0.0)
-            if anyio.current_time() - pinged >= ping_seconds:
+            if anyio.current_time() - pinged >= ping_seconds or (
+                holder.lease.warmth and not self._is_timer_set
+            ):
                 pinged = anyio.current_time()
-                await self._ping()
+                await self._ping(holder)
                 await holder.beat()
             await anyio.sleep(min(pause, ping_seconds))
 
@@ -253,7 +321,9 @@ class RunPodHost:
             self._last_running = None
         # It started anew at some time since the last look, which a pause may have put long ago.
         since, self._last_look = self._last_look, anyio.current_time()
-        for entry in (entry for entry in self._log if entry not in self._old_lines):
+        if self._old_lines is None and self._log:  # an earlier run has dealt with what they tell of
+            self._old_lines = set(self._log)
+        for entry in (entry for entry in self._log if entry not in (self._old_lines or ())):
             if entry.source == "system" and _NO_CONTAINER.search(entry.line):
                 return f"never ran: RunPod cannot start the container of pod {pod.id}"
             if any(sign in entry.line for sign in _FATAL):
@@ -265,13 +335,17 @@ class RunPodHost:
             return f"crashed: the container of pod {pod.id} started anew"
         return None
 
-    async def _ping(self) -> None:
+    async def _ping(self, holder: Holder[PodLease], *, is_idle: bool = False) -> bool:
+        """Whether the pod heard it. One that may be kept warm is also told when its time is up."""
+        headers, self._is_timer_set = {"Authorization": f"Bearer {self._server_key}"}, False
+        if (lease := holder.lease).warmth:
+            holder.change(timer_moves=lease.timer_moves + 1)
+            headers[TIMER_HEADER] = f"{lease.timer_moves + 1} {lease.ends_at - time.time():.1f} {is_idle:d}"
         with suppress(httpx.HTTPError), anyio.move_on_after(10):
             async with self._api.client() as client:
-                await client.get(
-                    request.proxy_url(self._pod_id) + "/v1/models",
-                    headers={"Authorization": f"Bearer {self._server_key}"},
-                )
+                response = await client.get(request.proxy_url(self._pod_id) + "/v1/models", headers=headers)
+            self._is_timer_set = response.is_success
+        return self._is_timer_set
 
     async def _read_log(self) -> None:
         self._log = await self._api.log(self._pod_id) or self._log
@@ -288,7 +362,7 @@ class RunPodHost:
             raise ServerLost(f"RunPod did not restart pod {self._pod_id}: {error}") from error
         await self._read_log()
         self._old_lines = set(self._log)
-        self._crashed = False
+        self._crashed = self._is_timer_set = False
         self._restarting_until = anyio.current_time() + _RESTART_SECONDS
 
     async def explain(self) -> str:

@@ -9,6 +9,7 @@ from .. import leases
 
 SHORTEST_USEFUL_SECONDS = 900.0
 """A boot of ten minutes and five minutes of work."""
+_SHORTEST_WORK = 60.0
 
 _L40S_USD = 1.09
 _OTHER_GPU_USD = 6.0
@@ -34,6 +35,7 @@ def allowed_seconds(
     spent: float,
     own: str | None = None,
     replicas: int = 1,
+    is_booted: bool = False,
 ) -> float:
     """How long a pod may run: until the deadline, or as long as the cap affords if that is shorter.
 
@@ -44,22 +46,30 @@ def allowed_seconds(
     if cap is None:
         return deadline
     others = [held for held in leases.current() if isinstance(held, leases.PodLease) and held.name != own]
-    bounds = sum((_exact(held.usd_per_hour) * _exact(held.seconds) / 3600 for held in others), Decimal(0))
+    bounds = sum((_exact(held.usd_per_hour) * _exact(_longest(held)) / 3600 for held in others), Decimal(0))
     usable = _exact(cap) * (1 - _exact(RESERVE))
     room = min(usable - _exact(spent) - bounds, (usable - _exact(spent)) / replicas)
-    shortest = min(deadline, SHORTEST_USEFUL_SECONDS)
+    shortest = min(deadline, _SHORTEST_WORK if is_booted else SHORTEST_USEFUL_SECONDS)
     least = _exact(usd_per_hour) * _exact(shortest) / 3600
     if least >= room:
         held = f", other pods may cost ${bounds:.2f} ({'; '.join(map(str, others))})" if others else ""
+        is_warm = any(lease.warm_seconds for lease in others)
+        ending = (
+            "warm ones with `cliphive cancel --warm`" if is_warm else "abandoned ones with `cliphive reap`"
+        )
         pods = "this pod" if replicas == 1 else f"{replicas} pods"
         raise SetupError(
             f"The spend cap of ${cap:g} does not allow {pods}: ${spent:.2f} is spent{held}, and "
             f"{shortest / 60:.3g} minutes at ${usd_per_hour * replicas:.2f} an hour cost "
             f"${least * replicas:.2f}, which reaches "
             f"the ${usable:.2f} left by a {RESERVE:.0%} reserve. Raise --spend-cap"
-            + (", wait for those pods, or end abandoned ones with `cliphive reap`." if others else ".")
+            + (f", wait for those pods, or end {ending}." if others else ".")
         )
     return min(deadline, float(math.ceil(room * 3600 / _exact(usd_per_hour)) - 1))
+
+
+def _longest(lease: leases.PodLease) -> float:
+    return lease.warm_seconds if lease.warm_until else lease.seconds
 
 
 def _exact(amount: float) -> Decimal:

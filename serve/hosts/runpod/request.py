@@ -113,6 +113,7 @@ def create_body(
     seconds: float,
     boot_timeout: float,
     hub_token: str,
+    may_stay_warm: bool,
 ) -> dict[str, object]:
     """``now`` is by RunPod's clock, and ``seconds`` is when the timer in the pod fires."""
     times = (now + seconds, now + boot_timeout, boot_timeout, settings.idle_seconds)
@@ -126,6 +127,8 @@ def create_body(
         "CLIPHIVE_POD_TIMES": " ".join(f"{value:.1f}" for value in times),
         "CLIPHIVE_POD_SCRIPT": Path(in_pod.__file__).read_text(encoding="utf-8"),
     }
+    if may_stay_warm:  # the runner gives up on a boot first, and says why
+        environment["CLIPHIVE_POD_FIRST_SECONDS"] = f"{min(seconds, boot_timeout + 60):.1f}"
     # As JSON, `args` replaces the image's entrypoint and passes through no shell, so flags keep their quotes.
     command = {
         "entrypoint": ["python3", "-c", "import os; exec(os.environ['CLIPHIVE_POD_SCRIPT'])"],
