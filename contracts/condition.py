@@ -13,14 +13,14 @@ MODEL_AXES = ("model", "weights", "server_flags", "dropped_fields")
 """These say who answers, and how. A call's key holds only the name that was asked for."""
 
 
-def _with_switches(condition: Condition) -> Condition:
+def with_switches(condition: Condition) -> Condition:
     """A run states ``rotate`` only when on. A file of answers, which has no ``language``, never does."""
     return {"rotate": False, **condition} if "language" in condition else condition
 
 
 def differences(first: Condition, second: Condition) -> dict[str, tuple[object, object]]:
     """Both values of each axis on which they disagree."""
-    first, second = _with_switches(first), _with_switches(second)
+    first, second = with_switches(first), with_switches(second)
     shared = sorted(first.keys() & second.keys())
     return {axis: (first[axis], second[axis]) for axis in shared if first[axis] != second[axis]}
 
@@ -28,5 +28,5 @@ def differences(first: Condition, second: Condition) -> dict[str, tuple[object, 
 def varied_axes(conditions: list[Condition]) -> list[str]:
     """The axes on which any two disagree."""
     seen: dict[str, object] = {}
-    axes = (pair for each in conditions for pair in _with_switches(each).items())
+    axes = (pair for each in conditions for pair in with_switches(each).items())
     return sorted({axis for axis, value in axes if seen.setdefault(axis, value) != value})

@@ -59,6 +59,7 @@ def compare(
             gold=gold,
             json=json,
             markdown=markdown,
+            details=details,
             ids=ids,
             by=by,
             shortlist=shortlist,
@@ -70,4 +71,4 @@ def compare(
         *runs, gold=gold, columns=columns, engine=engine, ids=ids, by=by, shortlist=shortlist
     )
     blocks = comparison_blocks(result, details=details or markdown)
-    show(result, blocks, result.warnings, json=json, markdown=markdown)
+    show(result, blocks, result.warnings, result.fair_test, json=json, markdown=markdown)

@@ -16,7 +16,7 @@ from ...contracts.gold import Gold
 from ...contracts.questions import Item
 from ...contracts.shortlist import Shortlist
 from ...contracts.words import amount, basis, counted, dollars_spent, duration, item_name, plain, short_path
-from ...serve.derived import Derived
+from ...serve.derived import Derived, stamp
 from ...serve.names import some
 from ..batch.runs import Batch, Run
 from ..canary.checks import Check
@@ -186,8 +186,9 @@ def _score(folder: Path, gold: Gold, *, gates: bool) -> RenderableType:
     controls = (read_manifest(run).experiment.get("control") for run in runs)
     runs += [run for control in controls if isinstance(control, str) for run in runs_in(Path(control))]
     labels = hashlib.sha256(msgspec.msgpack.encode(gold)).hexdigest()
+    beside = [(ascii(file.name), stamp(file.stat())) for file in sorted(folder.glob("*")) if file.is_file()]
     kind = list[tuple[layout.Note | None, layout.Table | None]]
-    kept = Derived("score", folder, kind, [*map(version_of, runs)], labels, gates)
+    kept = Derived("score", folder, kind, [*map(version_of, runs)], [] if folder in runs else beside, labels, gates)
     if (pairs := kept.get()) is None:
         blocks = _score_blocks(folder, gold, gates=gates)
         kept.put(pairs := [(it, None) if isinstance(it, layout.Note) else (None, it) for it in blocks])
@@ -195,11 +196,12 @@ def _score(folder: Path, gold: Gold, *, gates: bool) -> RenderableType:
 
 
 def _score_blocks(folder: Path, gold: Gold, *, gates: bool) -> Iterable[layout.Block]:
-    from ..scoring import comparison, comparison_report, judge, scores, sources, summary
+    from ..scoring import judge, scores, sources, study, study_report, summary
 
-    if cells := sources.grid_folders(folder):
-        with judge.Judge(cells, gold) as grid:
-            return comparison_report.grid_blocks(comparison.score_grid(cells, grid))
+    if sources.grid_folders(folder):
+        cells = sources.find_sources([folder])
+        with judge.Judge([cell.path for cell in cells], gold) as grid:
+            return study_report.study_blocks(study.score_study(cells, grid))
     return summary.summary_blocks(scores.score(folder, gold, explain=False), gates=gates)
 
 

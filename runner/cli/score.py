@@ -11,13 +11,14 @@ from cyclopts import Parameter
 from rich.console import Console
 
 from ...contracts.errors import SetupError
+from ..inputs import load_columns
 from ..scoring import scores
-from ..scoring.comparison import score_grid
-from ..scoring.comparison_report import grid_blocks, side_by_side
 from ..scoring.judge import Judge
-from ..scoring.layout import Block, to_json, to_markdown, to_terminal
+from ..scoring.layout import Block, command, to_json, to_markdown, to_terminal
 from ..scoring.report import score_blocks, warnings
-from ..scoring.sources import with_cells
+from ..scoring.sources import find_sources
+from ..scoring.study import score_study
+from ..scoring.study_report import study_blocks
 
 Flag = Annotated[bool, Parameter(negative="", show_default=False)]
 
@@ -40,19 +41,27 @@ def check_form(*, json: bool, markdown: bool) -> None:
 
 
 def show(
-    value: object, blocks: Iterable[Block], cautions: Sequence[str], *, json: bool, markdown: bool
+    value: object,
+    blocks: Iterable[Block],
+    cautions: Sequence[str],
+    commands: Sequence[str] = (),
+    *,
+    json: bool,
+    markdown: bool,
 ) -> None:
     if json:
         # Whoever pipes the figures on must still hear that they are partial.
         if cautions:
-            Console(stderr=True, soft_wrap=True).print(to_terminal(warnings(cautions)))
+            Console(stderr=True, soft_wrap=True).print(
+                to_terminal([*warnings(cautions), *map(command, commands)])
+            )
         sys.stdout.write(to_json(value) + "\n")
     elif markdown:
         sys.stdout.write(to_markdown(blocks) + "\n")
     else:
         console = Console(width=None if sys.stdout.isatty() else 120)
         with console.capture() as page:
-            console.print(to_terminal(blocks))
+            console.print(to_terminal(blocks), crop=False)
         sys.stdout.writelines(f"{line.rstrip()}\n" for line in page.get().splitlines())
 
 
@@ -75,7 +84,7 @@ def score(
     Parameters
     ----------
     sources
-        A run folder, a file of answers or a folder of rounds. Several, or a grid's folder, give one table.
+        Run folders, grids, folders of rounds or files of answers. Several give one table, against the first.
     gold
         The right answers. Default: those that the run was given.
     json
@@ -100,18 +109,20 @@ def score(
     check_form(json=json, markdown=markdown)
     if not sources:
         raise SetupError("There is nothing to score. Give a run folder, or a file of answers.")
-    if (runs := with_cells(sources)) != [sources[0]]:
+    mapping = load_columns(columns) if columns else None
+    found = find_sources(sources, mapping)
+    if [each.path for each in found] != [sources[0]]:
         if control:
             raise SetupError(
                 "A table of several runs has no gates, so --control does nothing. Score one run."
             )
-        with Judge(runs, gold, columns, engine, ids) as judge:
-            grid = score_grid(runs, judge, by, shortlist=shortlist)
-        blocks = side_by_side(grid) if by or len(sources) > 1 else grid_blocks(grid)
-        show(grid, blocks, grid.warnings, json=json, markdown=markdown)
+        with Judge([each.path for each in found], gold, mapping, engine, ids) as judge:
+            study = score_study(found, judge, by, shortlist=shortlist)
+        blocks = study_blocks(study, details=details or markdown)
+        show(study, blocks, study.warnings, study.fair_test, json=json, markdown=markdown)
         return
     result = scores.score(
-        runs[0], gold, columns=columns, engine=engine, ids=ids, by=by, control=control, shortlist=shortlist
+        sources[0], gold, columns=mapping, engine=engine, ids=ids, by=by, control=control, shortlist=shortlist
     )
     blocks = score_blocks(result, details=details or markdown)
     show(result, blocks, result.warnings, json=json, markdown=markdown)

@@ -45,12 +45,24 @@ _BARE_VALUE = re.compile(r"[\w/+-]+(?:\.\d+)?(?: [\w/+-]+){0,3}\.?")
 _ROWS_TRIED = 200
 """Enough to tell whether a column of unknown meaning holds answers."""
 
+_NAME_A_RUN = ("run", "model", "strategy")
+
 _Said = tuple[Status, str | None]
 
 
 class Answers(NamedTuple):
     rows: list[Row]
     notes: list[str]
+
+
+class StatedRun(NamedTuple):
+    """What a file says of the run that gave some of its answers."""
+
+    names: dict[str, str]
+    """Its cells under ``run``, ``model`` and ``strategy``."""
+    ledgers: set[str]
+    conditions: set[str]
+    """Like ``ledgers``, only an export has them."""
 
 
 def glance(path: Path, columns: Columns | None = None) -> Known:
@@ -74,11 +86,29 @@ def glance(path: Path, columns: Columns | None = None) -> Known:
     return Known(clips, questions, hearsay=True, unread=unread)
 
 
-def stated_ledgers(path: Path) -> set[str]:
-    """The versions of the ledger that an exported file was answered under."""
+def stated_runs(path: Path, columns: Columns | None = None) -> list[StatedRun]:
+    """One for each combination of the file's ``run``, ``model`` and ``strategy``, and at least one."""
     with suppress(SetupError):  # whatever is wrong, load_answers says so
-        return set(open_table(path, "answers", Columns(), Known()).cells("ledger_version"))
-    return set()
+        table = open_table(path, "answers", columns or Columns(), Known())
+        # In a table with one row a clip, a column such as `model` may be a question.
+        is_by_clip = not table.candidates("question") and any(
+            len(set(table.cells(name))) == len(table.records) for name in table.candidates("clip")
+        )
+        naming = {
+            key: name
+            for key in _NAME_A_RUN
+            for name in table.named([key])
+            if name not in table.chosen("prediction") and not (is_by_clip and len(set(table.cells(name))) > 1)
+        }
+        runs: dict[tuple[str, ...], StatedRun] = {}
+        for _, cells, _ in table.records:
+            names = {key: as_text(cells.get(name)) for key, name in naming.items()}
+            run = runs.setdefault(tuple(names.values()), StatedRun(names, set(), set()))
+            run.ledgers.update(filter(None, [as_text(cells.get("ledger_version"))]))
+            run.conditions.update(filter(None, [as_text(cells.get("condition"))]))
+        if runs:
+            return list(runs.values())
+    return [StatedRun({}, set(), set())]
 
 
 def stated_tags(path: Path) -> list[Question]:
@@ -154,13 +184,14 @@ def _with_gold(known: Known, gold: Gold) -> Known:
 
 
 def _refuse_several_runs(table: Table) -> None:
-    for name in table.named(("run", "model", "strategy")):
+    for name in table.named(_NAME_A_RUN):
         if name in table.chosen("prediction"):
             continue
         if len(runs := list(dict.fromkeys(table.cells(name)))) > 1 and not table.known.ids.knows(name):
             raise table.error(
                 f"{table.path} has the answers of several runs ({listed(runs, 3)} under {shown(name)}), and "
-                f"they are never pooled. To score one, {columns_lines(f'only.{name_key(name)}', *runs[:8])}"
+                "they are never pooled. `cliphive score` gives each a row. "
+                f"To take one, {columns_lines(f'only.{name_key(name)}', *runs[:8])}"
             )
 
 

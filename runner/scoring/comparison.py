@@ -1,33 +1,26 @@
-"""Runs against each other, on what they share: pairs, and the model-by-strategy grid."""
+"""Runs against each other, on what they share."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Literal
 
 from ...contracts.base import Value
-from ...contracts.condition import varied_axes
 from ...contracts.errors import SetupError
 from ...contracts.gold import Columns, Gold
 from ...serve.names import some
-from .facts import OUTCOMES, TOPS, Facts, JudgedAnswer, JudgedClip, said, share_of
+from .comparable import check_comparable
+from .facts import OUTCOMES, Facts, JudgedAnswer, JudgedClip, said, share_of
 from .items import grouped
 from .judge import Judge
-from .rates import Difference, Rate, difference
+from .naming import BRINGS, differing_ledgers
+from .pairing import Pairing, pair_shortlists
+from .rates import Difference, PairCounts, Rate, count_pairs, difference
+from .reruns import is_fair, rerun_cautions
 from .rounds import score_rounds, unequal_limits
 from .scores import Score, measure, with_rounds
-from .shortlist import ShortlistScore, is_within
+from .shortlist import ShortlistScore
 from .slices import Basis, Cut, Slice, find_cut, split
-from .sources import check_ledgers, differing_axes, grid_folders
-
-_OF_A_PROFILE = ("profile", "frame_side", "frame_formula", "image_pixels", "video_pixels", "context")
-_BRINGS = {
-    "model": (*_OF_A_PROFILE, "weights", "server_flags"),
-    **dict.fromkeys(("video", "fps"), ("frame_count",)),
-    "n": ("temperature",),
-    "strategy": ("strategy_variant", "strategy_imports"),
-    "language": ("ledger", "prompts"),
-}
-"""Changing one axis changes these with it."""
+from .sources import Source, differing_axes, grid_folders, source_of
 
 
 class Side(Value, frozen=True):
@@ -36,6 +29,8 @@ class Side(Value, frozen=True):
     source: str
     condition_id: str | None
     condition: dict[str, object]
+    ledger_version: str | None
+    gold_version: str
     clips: int
     finished: int
     accuracy: Rate
@@ -43,6 +38,8 @@ class Side(Value, frozen=True):
     tags: Rate
     jolt: Rate | None
     outcomes: dict[str, Rate]
+    excluded: dict[str, list[str]]
+    """The clips that are left out of verdicts, by class."""
     exact_ratio: Rate | None
     reversed: Rate | None
     ratio_error: float | None
@@ -94,6 +91,8 @@ class Comparison(Value, frozen=True):
     shortlist: dict[str, Difference]
     axes: dict[str, tuple[object, object]]
     warnings: list[str]
+    fair_test: list[str]
+    """Commands that test a rerun of lost clips fairly."""
     gold_version: str
     by: str | None
     runs: list[Side]
@@ -101,18 +100,14 @@ class Comparison(Value, frozen=True):
     """Each later run against the first."""
 
 
-class Grid(Value, frozen=True):
-    warnings: list[str]
-    grid: list[Side]
-    by: str | None
-
-
-def _side(path: Path, score: Score) -> Side:
+def side_of(source: Source, score: Score) -> Side:
     verdicts, cost = score.verdicts, score.cost
     return Side(
-        source=str(path),
+        source=str(source.path),
         condition_id=score.condition_id,
         condition=score.condition,
+        ledger_version=score.ledger_version,
+        gold_version=score.gold_version,
         clips=score.clips.total,
         finished=score.clips.finished,
         accuracy=score.items.agreement,
@@ -120,6 +115,7 @@ def _side(path: Path, score: Score) -> Side:
         tags=score.tags.agreement,
         jolt=score.stage0 and score.stage0.jolt,
         outcomes={outcome: getattr(verdicts, outcome) for outcome in OUTCOMES} if verdicts else {},
+        excluded=verdicts.excluded if verdicts else {},
         exact_ratio=verdicts.exact_ratio if verdicts else None,
         reversed=verdicts.reversed if verdicts else None,
         ratio_error=verdicts.ratio_error if verdicts else None,
@@ -157,71 +153,60 @@ def disagreements(*tries: JudgedClip, gold: bool = True) -> list[Literal["items"
     return [*found, "verdicts"] if differ(verdict) else found
 
 
-def _pair(a: Facts, b: Facts, scores: tuple[Score, Score], cut: Cut | None) -> Pair:
-    theirs = {(each.clip, each.answer.item): each for each in b.scored}
-    their_tags = {(each.clip, each.answer.item): each.correct for each in b.tags if each.scored}
-    shared = [clip for name, clip in a.clips.items() if name in b.clips]
+def _pair(pairing: Pairing, scores: tuple[Score, Score], cut: Cut | None, *, is_fair: bool) -> Pair:
+    a, b = pairing.a, pairing.b
 
-    def item_gap(answers: Iterable[JudgedAnswer]) -> Difference:
-        pairs = ((each, theirs.get((each.clip, each.answer.item))) for each in answers)
-        return difference((ours.clip, ours.correct, other.correct) for ours, other in pairs if other)
+    def gap(counts: PairCounts) -> Difference:
+        return difference(counts, is_fair=is_fair)
+
+    def gaps(counts: dict[str, PairCounts]) -> dict[str, Difference]:
+        return {name: gap(each) for name, each in counts.items() if name and each}
 
     def item_gaps(key: Callable[[JudgedAnswer], str]) -> dict[str, Difference]:
-        gaps = {name: item_gap(answers) for name, answers in grouped(a.scored, key).items()}
-        return {name: gap for name, gap in gaps.items() if name and gap.total}
+        return gaps({name: pairing.correct(answers) for name, answers in grouped(a.scored, key).items()})
 
-    def clip_gap(
-        test: Callable[[JudgedClip], bool | None], clips: Iterable[JudgedClip] = shared
-    ) -> Difference:
-        pairs = ((clip.id, test(clip), test(b.clips[clip.id])) for clip in clips if clip.id in b.clips)
-        return difference((name, x, y) for name, x, y in pairs if x is not None and y is not None)
-
-    def outcome_gap(outcome: str, clips: Iterable[JudgedClip] = shared) -> Difference:
-        return clip_gap(lambda clip: clip.outcome and clip.outcome == outcome, clips)
-
-    items, exact = item_gap(a.scored), clip_gap(lambda clip: clip.exact_ratio)
-    verdicts = {str(outcome): gap for outcome in OUTCOMES if (gap := outcome_gap(outcome)).total}
-    tags = difference(
-        (each.clip, each.correct, their_tags[key])
-        for each in a.tags
-        if each.scored and (key := (each.clip, each.answer.item)) in their_tags
-    )
+    items, tags = gap(pairing.correct(a.scored)), gap(pairing.correct(a.tags))
+    exact = gap(pairing.clips(lambda clip: clip.exact_ratio))
+    verdicts = gaps({outcome: pairing.outcome(outcome) for outcome in OUTCOMES})
     if not (items.total or tags.total or verdicts or exact.total):
         raise SetupError(
             f"{a.path} and {b.path} share no answer that gold has, so nothing can be paired. "
             "Run both on the same clips and questions."
         )
-    differing = {clip.id: disagreements(clip, b.clips[clip.id]) for clip in shared}
+    differing = {
+        name: disagreements(clip, b.clips[name]) for name, clip in a.clips.items() if name in b.clips
+    }
+    tops = pair_shortlists(scores[0].shortlist, scores[1].shortlist)
     return Pair(
         a=str(a.path),
         b=str(b.path),
-        axes=differing_axes(a.manifest, b.manifest) or _differing_frames(a, b),
+        axes=_axes(a, b) or _differing_frames(a, b),
         items=items,
         tags=tags,
         groups=item_gaps(lambda each: each.group),
         questions=item_gaps(lambda each: each.answer.question),
         verdicts=verdicts,
         exact_ratio=exact,
-        reversed=clip_gap(lambda clip: clip.reversed),
-        shortlist=_shortlist_gaps(*(score.shortlist for score in scores)),
+        reversed=gap(pairing.clips(lambda clip: clip.reversed)),
+        shortlist={name: gap(counts) for name, counts in tops.items()},
         slices={
-            name: SliceGap(items=item_gap(part.answers), match=outcome_gap("match", part.clips))
+            name: SliceGap(
+                items=gap(pairing.correct(part.answers)), match=gap(pairing.outcome("match", part.clips))
+            )
             for name, part in (split(a, cut) if cut else {}).items()
         },
         disagreements={
             kind: [n for n in differing if kind in differing[n]] for kind in ("items", "verdicts")
         },
-        passed=_passed_gap((a, b), scores),
+        passed=gap(_passed((a, b), scores)) if any(score.rounds for score in scores) else None,
     )
 
 
-def _shortlist_gaps(*sides: ShortlistScore | None) -> dict[str, Difference]:
-    a, b = (side.ranks if side else {} for side in sides)
-    return {
-        name: difference((clip, is_within(a[clip], top), is_within(b[clip], top)) for clip in a if clip in b)
-        for name, top in TOPS.items()
-        if all(sides)
-    }
+def _axes(a: Facts, b: Facts) -> dict[str, tuple[object, object]]:
+    """The ledger's hash gives way to the setting that it came from."""
+    axes = differing_axes(a.manifest, b.manifest)
+    axes.pop("ledger", None)
+    return axes | (differing_ledgers(a.manifest, b.manifest) if a.manifest and b.manifest else {})
 
 
 def _differing_frames(a: Facts, b: Facts) -> dict[str, tuple[object, object]]:
@@ -235,39 +220,34 @@ def _differing_frames(a: Facts, b: Facts) -> dict[str, tuple[object, object]]:
     return {}
 
 
-def _passed_gap(both: tuple[Facts, Facts], scores: tuple[Score, Score]) -> Difference | None:
-    if not any(score.rounds for score in scores):
-        return None
+def _passed(both: tuple[Facts, Facts], scores: tuple[Score, Score]) -> PairCounts:
     # A plain run is one round.
     first, second = (
         (s.rounds or score_rounds([facts])).passed for facts, s in zip(both, scores, strict=True)
     )
-    return difference((clip, first[clip], second[clip]) for clip in first if clip in second)
+    return count_pairs((clip, first[clip], second[clip]) for clip in first if clip in second)
 
 
 def _changed(axes: Iterable[str]) -> list[str]:
     """The axes that somebody chose, less those that only follow from another."""
     axes = list(axes)
-    following = {each for axis in axes for each in _BRINGS.get(axis, ())}
+    following = {each for axis in axes for each in BRINGS.get(axis, ())}
     return [axis for axis in axes if axis not in following]
 
 
-def _pair_warnings(a: Facts, b: Facts, scores: tuple[Score, Score], name: str) -> Iterator[str]:
-    if len(axes := _changed(differing_axes(a.manifest, b.manifest))) > 1:
-        yield (
-            f"A and {name} differ on {len(axes)} axes ({', '.join(axes)}), so no difference can be put down "
-            "to any one of them."
-        )
+def pair_warnings(pairing: Pairing, sides: tuple[Side, Side], both: str) -> Iterator[str]:
+    """``both`` is what the sentences call the two."""
+    a, b = pairing.a, pairing.b
     if a.manifest and b.manifest:
         ours, theirs = a.manifest.clips, b.manifest.clips
         if other := [clip for clip in ours if clip in theirs and ours[clip].sha256 != theirs[clip].sha256]:
-            yield f"A and {name} saw different files under the same ids: {some(other)}."
-    if any(score.rounds for score in scores):
-        first, second = (len(score.rounds.rounds) if score.rounds else 1 for score in scores)
+            yield f"{both} saw different files under the same ids: {some(other)}."
+    if any(side.passed for side in sides):
+        first, second = (side.rounds for side in sides)
         if first != second:
-            yield f"The round counts differ (A {first}, {name} {second}), so pass@k is not comparable."
+            yield f"{both} differ in their round counts ({first} and {second}), so pass@k is not comparable."
         if limits := unequal_limits(a, b):
-            yield f"A and {name} differ in {', '.join(limits)}, so pass@k is not comparable."
+            yield f"{both} differ in {', '.join(limits)}, so pass@k is not comparable."
 
 
 def letter(index: int) -> str:
@@ -292,56 +272,37 @@ def compare(
         raise SetupError(f"{grid} holds several runs. Give it alone for its table, or name runs inside it.")
     if len(paths) < 2:
         raise SetupError("There is nothing to compare with. Give two runs, as in `cliphive compare A B`.")
-    check_ledgers(paths)
     with Judge(paths, gold, columns, engine, ids) as judge:
+        given = [source_of(path, judge.columns) for path in paths]
+        warnings = check_comparable(given)
         facts = [judge.read(path) for path in paths]
         cut = find_cut(by, *facts)
         scores = [
             with_rounds(measure(each, cut, shortlist=shortlist), path, judge)
             for path, each in zip(paths, facts, strict=True)
         ]
-    warnings = [f"{letter(i)}: {warning}" for i, score in enumerate(scores) for warning in score.warnings]
+    warnings += [f"{letter(i)}: {warning}" for i, score in enumerate(scores) for warning in score.warnings]
+    sides = [side_of(source, score) for source, score in zip(given, scores, strict=True)]
     pairs: list[Pair] = []
     for index in range(1, len(paths)):
-        both = scores[0], scores[index]
-        pairs.append(_pair(facts[0], facts[index], both, cut))
-        warnings += _pair_warnings(facts[0], facts[index], both, letter(index))
+        pairing, name = Pairing(facts[0], facts[index]), f"A and {letter(index)}"
+        pairs.append(_pair(pairing, (scores[0], scores[index]), cut, is_fair=is_fair(given[0], given[index])))
+        if len(axes := _changed(pairs[-1].axes)) > 1:
+            warnings.append(
+                f"{name} differ on {len(axes)} axes ({', '.join(axes)}), so no difference can be put down "
+                "to any one of them."
+            )
+        warnings += pair_warnings(pairing, (sides[0], sides[index]), name)
+    cautions, fair_test = rerun_cautions({source: letter(index) for index, source in enumerate(given)})
     return Comparison(
         items=pairs[0].items,
         verdicts=pairs[0].verdicts,
         shortlist=pairs[0].shortlist,
         axes=pairs[0].axes,
-        warnings=warnings,
+        warnings=[*warnings, *cautions],
+        fair_test=fair_test,
         gold_version=scores[0].gold_version,
         by=by,
-        runs=[_side(path, score) for path, score in zip(paths, scores, strict=True)],
+        runs=sides,
         pairs=pairs,
     )
-
-
-def score_grid(
-    paths: Sequence[Path], judge: Judge, by: str | None = None, *, shortlist: bool = False
-) -> Grid:
-    """Reads one run at a time, since a grid may not fit in memory."""
-    check_ledgers(paths)
-    sides: list[Side] = []
-    warnings: list[str] = []
-    cut = None
-    for path in paths:
-        facts = judge.read(path)
-        cut = cut or find_cut(by, facts)
-        score = with_rounds(measure(facts, cut, shortlist=shortlist), path, judge)
-        del facts  # before the next is read
-        sides.append(_side(path, score))
-        warnings += [f"{path.name}: {warning}" for warning in score.warnings]
-    if axes := other_axes([side for side in sides if side.condition]):
-        warnings.append(f"The runs also differ in {', '.join(axes)}.")
-    if len({side.rounds for side in sides}) > 1:
-        warnings.append("The round counts differ, so pass@k is not comparable.")
-    return Grid(warnings=warnings, grid=sides, by=by)
-
-
-def other_axes(sides: Sequence[Side]) -> list[str]:
-    """The axes besides model and strategy on which a grid's runs differ."""
-    varied = varied_axes([side.condition for side in sides])
-    return [axis for axis in _changed(varied) if axis not in ("model", "strategy")]

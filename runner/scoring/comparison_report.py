@@ -1,19 +1,17 @@
-"""A comparison or a grid, laid out for reading."""
+"""A comparison, laid out for reading."""
 
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 from ...contracts.words import duration
 from ...serve.names import some
-from .comparison import Comparison, Grid, Pair, Side, letter, other_axes
+from .comparison import Comparison, Pair, Side, letter
 from .facts import OUTCOMES, TOPS
-from .items import grouped
-from .layout import Block, Note, Table, dollars, fraction, percent, points, span
+from .layout import Block, Note, Table, command, dollars, fraction, percent, points
 from .rates import Accuracy, Difference, Rate
-from .report import cut_note, warnings
+from .report import cut_note, exclusions, warnings
 
 
-def _count(rate: Rate | None) -> str:
+def count_of(rate: Rate | None) -> str:
     return fraction(rate.count, rate.total) if rate and rate.total else "-"
 
 
@@ -21,43 +19,34 @@ def _blind(rate: Rate | None) -> str:
     return percent(rate.blind) if isinstance(rate, Accuracy) else "-"
 
 
-def _spent(side: Side) -> tuple[str, str, str]:
-    return (
-        "-" if side.usd is None else dollars(side.usd),
-        "-" if side.wall_seconds is None else duration(side.wall_seconds),
-        "-" if side.peak_in_flight is None else str(side.peak_in_flight),
-    )
-
-
-def _runs(sides: Sequence[Side]) -> Table:
-    """Each run's own figures, a column a run."""
+def figures(sides: Sequence[Side]) -> dict[str, list[str]]:
+    """Each run's own figures, less those that none has."""
     lines = {
         "clips finished": [fraction(side.finished, side.clips) for side in sides],
-        "items correct": [_count(side.accuracy) for side in sides],
+        "items correct": [count_of(side.accuracy) for side in sides],
         "  blind": [_blind(side.accuracy) for side in sides],
         "items missing": [f"{side.missing:,}" if side.missing else "-" for side in sides],
-        "tags correct": [_count(side.tags) for side in sides],
+        "tags correct": [count_of(side.tags) for side in sides],
         "  blind  ": [_blind(side.tags) for side in sides],
-        "jolt within 0.5 s": [_count(side.jolt) for side in sides],
+        "jolt within 0.5 s": [count_of(side.jolt) for side in sides],
         "  blind   ": [_blind(side.jolt) for side in sides],
-        "match": [_count(side.outcomes.get("match")) for side in sides],
+        "match": [count_of(side.outcomes.get("match")) for side in sides],
         "  blind ": [_blind(side.outcomes.get("match")) for side in sides],
-        "exact ratio": [_count(side.exact_ratio) for side in sides],
-        "parties reversed": [_count(side.reversed) for side in sides],
+        "exact ratio": [count_of(side.exact_ratio) for side in sides],
+        "parties reversed": [count_of(side.reversed) for side in sides],
         "mean ratio error": ["-" if s.ratio_error is None else f"{s.ratio_error:.1f} points" for s in sides],
         **{
-            outcome.replace("_", " "): [_count(side.outcomes.get(outcome)) for side in sides]
+            outcome.replace("_", " "): [count_of(side.outcomes.get(outcome)) for side in sides]
             for outcome in OUTCOMES[1:]
         },
-        "gold survival": [_count(side.gold_survival) for side in sides],
-        "format error": [_count(side.format_error) for side in sides],
-        "pass@k (uses gold)": [f"{_count(s.passed)}, k={s.rounds}" if s.passed else "-" for s in sides],
-        **dict(
-            zip(("cost", "wall time", "calls at once"), zip(*map(_spent, sides), strict=True), strict=True)
-        ),
+        "gold survival": [count_of(side.gold_survival) for side in sides],
+        "format error": [count_of(side.format_error) for side in sides],
+        "pass@k (uses gold)": [f"{count_of(s.passed)}, k={s.rounds}" if s.passed else "-" for s in sides],
+        "cost": ["-" if side.usd is None else dollars(side.usd) for side in sides],
+        "wall time": ["-" if side.wall_seconds is None else duration(side.wall_seconds) for side in sides],
+        "calls at once": ["-" if side.peak_in_flight is None else str(side.peak_in_flight) for side in sides],
     }
-    rows = [(name, *cells) for name, cells in lines.items() if set(cells) != {"-"}]
-    return Table(("Each alone", *map(letter, range(len(sides)))), rows)
+    return {name: cells for name, cells in lines.items() if set(cells) != {"-"}}
 
 
 def _shortlists(sides: Sequence[Side]) -> Table:
@@ -66,7 +55,7 @@ def _shortlists(sides: Sequence[Side]) -> Table:
     rows: list[tuple[str, ...]] = []
     for name, top in TOPS.items():
         rates = [getattr(score, name) for score in scores]
-        rows += [(f"gold in top {top}", *map(_count, rates)), ("  blind", *map(_blind, rates))]
+        rows += [(f"gold in top {top}", *map(count_of, rates)), ("  blind", *map(_blind, rates))]
     errors = ("-" if s.ratio_error is None else f"{s.ratio_error:.1f} points" for s in scores)
     rows += [
         ("leader's ratio error", *errors),
@@ -76,7 +65,7 @@ def _shortlists(sides: Sequence[Side]) -> Table:
 
 
 def _slices(sides: Sequence[Side], by: str | None) -> Iterator[Block]:
-    yield from cut_note(by, sides[0].by_basis, "one run's")
+    yield from basis_notes(sides, by)
     names = sorted({name for side in sides for name in side.slices})
     parts = {name: [side.slices.get(name) for side in sides] for name in names}
     measures = {
@@ -86,15 +75,28 @@ def _slices(sides: Sequence[Side], by: str | None) -> Iterator[Block]:
     }
     for measure, table in measures.items():
         rows = [
-            (name, *(f"{_count(rate)} ({_blind(rate)})" if rate and rate.total else "-" for rate in rates))
+            (name, *(f"{count_of(rate)} ({_blind(rate)})" if rate and rate.total else "-" for rate in rates))
             for name, rates in table.items()
             if any(rate and rate.total for rate in rates)
         ]
         yield Table((f"By {by}: {measure} (blind)", *map(letter, range(len(sides)))), rows)
 
 
-def _legend(sides: Sequence[Side]) -> Iterator[Block]:
-    return (Note(f"{letter(index)}: {side.source}", "bold") for index, side in enumerate(sides))
+def basis_notes(sides: Sequence[Side], by: str | None) -> Iterator[Block]:
+    return cut_note(by, sides[0].by_basis, "one run's")
+
+
+def grounds(sides: Sequence[Side], names: Sequence[str], *, details: bool) -> Iterator[Block]:
+    """The versions of ledger and gold, and the clips that are left out of verdicts."""
+    ledgers = list(dict.fromkeys(side.ledger_version for side in sides if side.ledger_version))
+    yield Note(f"ledger {some(ledgers)}, " * bool(ledgers) + f"gold {sides[0].gold_version}", "dim")
+    excluded: dict[str, list[str]] = {}
+    for side, name in zip(sides, names, strict=True):
+        for note in exclusions(side.excluded, details=details):
+            excluded.setdefault(note, []).append(name)
+    judged = sum(bool(side.outcomes) for side in sides)
+    for note, where in excluded.items():
+        yield Note(note if len(where) == judged else f"{some(where)}: {note}", "dim")
 
 
 def _pair(pair: Pair, name: str, by: str | None, *, details: bool) -> Iterator[Block]:
@@ -137,66 +139,17 @@ def _pair(pair: Pair, name: str, by: str | None, *, details: bool) -> Iterator[B
 
 
 def comparison_blocks(comparison: Comparison, *, details: bool) -> Iterator[Block]:
-    yield from _legend(comparison.runs)
+    letters = [letter(index) for index in range(len(comparison.runs))]
+    yield from (
+        Note(f"{name}: {side.source}", "bold") for name, side in zip(letters, comparison.runs, strict=True)
+    )
+    yield from grounds(comparison.runs, letters, details=details)
     yield from warnings(comparison.warnings)
-    yield _runs(comparison.runs)
+    yield from map(command, comparison.fair_test)
+    yield Table(
+        ("Each alone", *letters), [(name, *cells) for name, cells in figures(comparison.runs).items()]
+    )
     yield _shortlists(comparison.runs)
     yield from _slices(comparison.runs, comparison.by)
     for index, pair in enumerate(comparison.pairs, 1):
         yield from _pair(pair, letter(index), comparison.by, details=details)
-
-
-def _cell(side: Side) -> list[str]:
-    """The lines of one cell of the grid."""
-    accuracy, match = side.accuracy, side.outcomes.get("match")
-    lines = [f"{percent(accuracy.rate)} ({_count(accuracy)})", span(accuracy.ci95)] if accuracy.total else []
-    lines += [f"blind {_blind(accuracy)}"] if accuracy.total else []
-    lines += [f"match {_count(match)}", f"blind {_blind(match)}"] if match and match.total else []
-    if side.exact_ratio and side.exact_ratio.total:
-        lines += [f"exact ratio {_count(side.exact_ratio)}", f"reversed {_count(side.reversed)}"]
-    lines += [] if side.ratio_error is None else [f"ratio error {side.ratio_error:.1f}"]
-    if ranked := side.shortlist:
-        lines += [f"shortlist top {top} {_count(getattr(ranked, name))}" for name, top in TOPS.items()]
-    lines += [f"pass@{side.rounds} {_count(side.passed)}"] if side.passed else []
-    lines += [f"{side.finished} of {side.clips} clips"] if side.finished < side.clips else []
-    return lines or ["-"]
-
-
-def side_by_side(grid: Grid) -> Iterator[Block]:
-    yield from _legend(grid.grid)
-    yield from warnings(grid.warnings)
-    yield _runs(grid.grid)
-    yield _shortlists(grid.grid)
-    yield from _slices(grid.grid, grid.by)
-
-
-def grid_blocks(grid: Grid) -> Iterator[Block]:
-    """Model by strategy."""
-    extra = other_axes(grid.grid)
-    cells: dict[str, dict[str, list[str]]] = {}
-    # Different conditions are never pooled, so runs that would share a cell get rows of their own.
-    varied = {
-        model: [axis for axis in other_axes(rivals) if axis in extra]
-        for model, rivals in grouped(grid.grid, lambda side: str(side.condition.get("model"))).items()
-        if len({str(side.condition.get("strategy")) for side in rivals}) < len(rivals)
-    }
-    for side in grid.grid:
-        model, strategy = (str(side.condition.get(axis)) for axis in ("model", "strategy"))
-        model += "".join(f", {axis} {side.condition.get(axis)}" for axis in varied.get(model, ()))
-        if strategy in cells.get(model, ()):
-            model += f", {side.source}"
-        cells.setdefault(model, {})[strategy] = _cell(side)
-    strategies = sorted({strategy for row in cells.values() for strategy in row})
-    rows: list[Sequence[str]] = []
-    for model, row in cells.items():
-        for line in range(max(map(len, row.values()))):
-            columns = (row.get(strategy, ["-"])[line : line + 1] for strategy in strategies)
-            rows.append(("" if line else model, *("".join(column) for column in columns)))
-    yield from warnings(grid.warnings)
-    yield Table(
-        ("Model", *strategies),
-        rows,
-        notes=["Items correct, with the 95% interval. Blind: the commonest answer or chart, with no video."],
-    )
-    spent = [(Path(side.source).name, *_spent(side)) for side in grid.grid]
-    yield Table(("Cost and speed", "cost", "wall time", "calls at once"), spent)

@@ -10,6 +10,7 @@ from .facts import Facts
 from .items import ItemScore
 from .reply_quality import ReplyScore, kept_nothing
 from .scenes import was_refused
+from .sources import picked_from, text_setting
 
 
 class Coverage(Value, frozen=True):
@@ -65,7 +66,7 @@ def check_overlap(facts: Facts, *, has_figures: bool) -> None:
         )
 
 
-def gaps(clips: Coverage) -> Iterator[str]:
+def gaps(facts: Facts, clips: Coverage) -> Iterator[str]:
     """What keeps a figure from standing for all the clips."""
     if not clips.complete:
         kinds = {"Unfinished": clips.unfinished, "Unreadable": clips.unreadable}
@@ -73,7 +74,8 @@ def gaps(clips: Coverage) -> Iterator[str]:
         yield f"Only {clips.finished:,} of {clips.total:,} clips finished. {named}"
     if names := clips.without_gold:
         yield f"Gold lacks {len(names):,} of the {clips.total:,} clips: {some(names)}."
-    if names := clips.without_answers:
+    is_chosen = text_setting(facts.manifest, "ids") or picked_from(facts.path, facts.manifest)
+    if (names := clips.without_answers) and not is_chosen:
         total = len(names) + clips.total - len(clips.without_gold)
         yield f"The answers cover {total - len(names):,} of {total:,} gold clips. Absent: {some(names)}."
 

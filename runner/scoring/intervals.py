@@ -27,12 +27,15 @@ _Z_POWER_80 = 0.8416
 
 
 @cache
-def t_quantile(degrees: int) -> float:
-    """The 97.5% point of Student's t, whose density is cos(a) ** (degrees - 1) in a = atan(t / root)."""
+def t_quantile(degrees: int, family: int = 1) -> float:
+    """The point of Student's t with 2.5% / ``family`` above it.
+
+    Its density is cos(a) ** (degrees - 1) in a = atan(t / root).
+    """
     root = degrees**0.5
     edges = np.linspace(0, min(np.pi / 2, 9 / root), 4001)
     area = np.cumsum(np.cos((edges[1:] + edges[:-1]) / 2) ** (degrees - 1))
-    return float(root * np.tan(np.interp(0.95, area / area[-1], edges[1:])))
+    return float(root * np.tan(np.interp(1 - 0.05 / family, area / area[-1], edges[1:])))
 
 
 def _effective_size(sums: Array, sizes: Array, item_variance: Array) -> Array:
@@ -53,18 +56,23 @@ def rate_bounds(hits: Array, sizes: Array) -> tuple[Array, Array]:
     return np.clip(centre - half, 0, share), np.clip(centre + half, share, 1)
 
 
-def difference_bounds(only_a: Array, only_b: Array, sizes: Array) -> tuple[Array, Array, Array]:
-    """The interval of B minus A and the smallest detectable difference, for two clips or more."""
+def difference_bounds(
+    only_a: Array, only_b: Array, sizes: Array, family: int = 1
+) -> tuple[Array, Array, Array]:
+    """The interval of B minus A and the smallest detectable difference, for two clips or more.
+
+    A ``family`` of so many intervals holds all its true values 95% of the time (Bonferroni).
+    """
     gap = (only_b - only_a).sum(-1) / sizes.sum(-1)
     discordant = (only_b + only_a).sum(-1) / sizes.sum(-1)
     size = _effective_size(only_b - only_a, sizes, discordant - gap**2)
-    t = t_quantile(sizes.shape[-1] - 1)
+    t = t_quantile(sizes.shape[-1] - 1, family)
     # One observation is spread over the two-by-two table. Agresti and Min add two, but beside t that
     # covers more than 97% when the runs mostly agree.
     centre = gap * size / (size + 1)
     half = t * np.sqrt(((discordant * size + 0.5) / (size + 1) - centre**2) / (size + 1))
     # The rule of three: a kind of disagreement that was never seen may still have a rate of 3 / n.
-    half = np.maximum(half, 3 / (size + 1))
+    half = np.maximum(half, (3 + np.log(family)) / (size + 1))
     # Runs that differ by d disagree on at least d of the items, however alike these two are.
     floor = (t + _Z_POWER_80) ** 2 / (size + (t + _Z_POWER_80) ** 2)
     detectable = np.sqrt(floor * np.maximum(discordant, floor))

@@ -1,7 +1,8 @@
 """From paths to judged facts: it reads the answers, opens their engine, and reads gold against both."""
 
 import dataclasses
-from collections.abc import Collection, Iterable, Iterator, Sequence
+import os
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Self, get_args
@@ -29,6 +30,7 @@ from .judging import Rules, judge_clip
 from .sources import source_path, text_setting
 
 NO_GOLD = Gold(clips={}, version="")
+_INPUTS = ("gold", "questions", "engine", "tags", "ids", "calibration")
 
 
 class Judge:
@@ -48,7 +50,7 @@ class Judge:
     ) -> None:
         self._gold = gold
         self._files: dict[str, bytes] = {}
-        self._columns = columns if columns is None or isinstance(columns, Columns) else load_columns(columns)
+        self.columns = columns if columns is None or isinstance(columns, Columns) else load_columns(columns)
         self._engine = None if engine is None else str(engine)
         self._ids = str(ids) if isinstance(ids, str | Path) else None if ids is None else list(ids)
         self._paths = [source_path(path) for path in paths]
@@ -73,11 +75,25 @@ class Judge:
         """Whether any of its runs was given gold."""
         return any(text_setting(manifest, "gold") for manifest in self.manifests)
 
-    def read(self, path: Path, *, rulebook: bool = False) -> Facts:
-        """``rulebook`` opens a run's own with no gold. Calls stay on disk: go through them clip by clip."""
+    def role_of(self, path: Path) -> str | None:
+        """The setting under which it is an input, such as ``gold``."""
+        inputs = [(self._gold, "gold"), (self._ids, "ids")]
+        inputs += [(text_setting(each, name), name) for each in self.manifests for name in _INPUTS]
+        files = ((Path(file), name) for file, name in inputs if isinstance(file, str | Path))
+        return next((name for file, name in files if os.path.realpath(file) == os.path.realpath(path)), None)
+
+    def read(self, path: Path, *, rulebook: bool = False, only: Mapping[str, str] | None = None) -> Facts:
+        """``rulebook`` opens a run's own with no gold. Calls stay on disk: go through them clip by clip.
+
+        Of a file, ``only`` takes the rows that have these cells.
+        """
         path = source_path(path)
         with reading_once(self._files):
-            facts = self._read_run(path, rulebook=rulebook) if path.is_dir() else self._read_file(path)
+            facts = (
+                self._read_run(path, rulebook=rulebook)
+                if path.is_dir()
+                else self._read_file(path, only or {})
+            )
             facts.warnings[:0] = facts.gold.notes
             if self._ids is not None:
                 facts = self._cut(facts, self._ids)
@@ -124,13 +140,15 @@ class Judge:
         notes = [f"{copy} is not the rulebook that this run used, so no shortlist is searched for."]
         return Facts(run.path, run, gold, tree, clips, notes if lost else [], tag_ids=tag_ids)
 
-    def _read_file(self, path: Path) -> Facts:
+    def _read_file(self, path: Path, only: Mapping[str, str]) -> Facts:
         """Beside a run, a file is taken to answer that run's questions."""
         manifest = next(iter(self.manifests), None)
         tree = self._open(self._engine, manifest)
         known = self._known(manifest, tree, tags=stated_tags(path) if manifest or tree else ())
-        gold = self._read_gold(manifest, known if known.questions else glance(path, self._columns))
-        answers = load_answers(path, self._columns, gold, known)
+        columns = self.columns or Columns()
+        columns = replace(columns, only={**columns.only, **only})
+        gold = self._read_gold(manifest, known if known.questions else glance(path, columns))
+        answers = load_answers(path, columns, gold, known)
         tag_ids = _tag_ids(gold, manifest, answers.rows)
         rules = Rules(known if manifest else None, tree, tree, replays=True, is_file=True, tag_ids=tag_ids)
         stored = _as_stored(answers.rows, tag_ids)
@@ -170,7 +188,7 @@ class Judge:
     def _read_gold(self, manifest: Manifest | None, known: Known) -> Gold:
         if isinstance(self._gold, Gold):
             return self._gold
-        columns = self._columns
+        columns = self.columns
         if columns is None and manifest and (stored := manifest.experiment.get("columns")):
             columns = load_columns(stored) if isinstance(stored, str) else convert(stored, Columns, MANIFEST)
         if self._gold is not None:

@@ -13,7 +13,9 @@ from .rates import Accuracy, Difference, Interval, Rate
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _MARKUP = re.compile(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])|^[#+=-](?=\s)")
-_STYLES = {"go": "green", "no-go": "red", "B is higher": "bold", "B is lower": "bold"}
+_STYLES = {"go": "green", "no-go": "red"} | dict.fromkeys(
+    ("B is higher", "B is lower", "higher", "lower"), "bold"
+)
 
 
 @dataclass(frozen=True)
@@ -31,9 +33,16 @@ class Table:
     left: Sequence[int] = (0,)
     """The columns of words; the others hold figures."""
     notes: Sequence[str] = ()
+    names_fold: bool = False
+    """On a narrow screen only the first column gives way."""
 
 
 Block = Note | Table
+
+
+def command(text: str) -> Note:
+    """It is to be pasted, so it is never wrapped or escaped."""
+    return Note(text, "command")
 
 
 def percent(share: float | None, total: int = 0) -> str:
@@ -96,14 +105,15 @@ def _rich_table(block: Table) -> RichTable:
     table = RichTable(box=None, pad_edge=False, header_style="dim")
     for number, heading in enumerate(block.header):
         widest = max(len(row[number]) for row in block.rows)
+        is_figure = number not in block.left and widest < 18
         table.add_column(
             Text(_plain(heading), "not dim bold" if number == 0 else ""),
             justify="left" if number in block.left else "right",
             overflow="fold",
-            no_wrap=number not in block.left and widest < 18 and len(block.header) < 8,
+            no_wrap=bool(number) if block.names_fold else is_figure and len(block.header) < 8,
             # Tables of rates line up with each other.
             min_width={0: 35, 1: 11, 2: 6, 3: 14}.get(number)
-            if block.header[1:3] == ("count", "rate")
+            if block.header[1:3] == ("count", "rate") and not block.names_fold
             else None,
         )
     for row in block.rows:
@@ -120,6 +130,8 @@ def to_terminal(blocks: Iterable[Block]) -> RenderableType:
         after_table = isinstance(block, Table)
         if isinstance(block, Table):
             parts += [_rich_table(block), *(Text(_plain(note), "dim") for note in block.notes)]
+        elif block.style == "command":
+            parts.append(Text(f"  {_plain(block.text)}", no_wrap=True, overflow="ignore"))
         else:
             parts.append(Text(_plain(block.text), block.style))
     return Group(*parts)
@@ -135,7 +147,9 @@ def to_markdown(blocks: Iterable[Block]) -> str:
 
     parts: list[str] = []
     for block in _shown(blocks):
-        if isinstance(block, Note):
+        if isinstance(block, Note) and block.style == "command":
+            parts.append(f"    {_plain(block.text)}")
+        elif isinstance(block, Note):
             parts.append(f"**{_escaped(block.text)}**" if block.style == "bold" else _escaped(block.text))
         else:
             rule = line(":--" if number in block.left else "--:" for number in range(len(block.header)))

@@ -4,7 +4,7 @@
 and never scores should not have to load.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 
 from msgspec.structs import asdict
@@ -12,6 +12,8 @@ from msgspec.structs import asdict
 from ...contracts.base import Value
 
 Interval = tuple[float, float]
+PairCounts = Counter[tuple[int, ...]]
+"""How many clips have each count of (neither, only A, only B, both). It is all that a difference needs."""
 
 
 class Rate(Value, frozen=True):
@@ -82,23 +84,29 @@ def bounds(right: int, total: int, missing: int) -> Interval | None:
     return (right / (total + missing), (right + missing) / (total + missing)) if total + missing else None
 
 
-def difference(pairs: Iterable[tuple[str, bool, bool]]) -> Difference:
-    """B minus A over (clip, happened in A, happened in B) pairs."""
+def count_pairs(pairs: Iterable[tuple[str, bool, bool]]) -> PairCounts:
+    """Of (clip, happened in A, happened in B) pairs."""
     by_clip: defaultdict[str, list[int]] = defaultdict(lambda: [0, 0, 0, 0])
     for clip, a, b in pairs:
         by_clip[clip][a + 2 * b] += 1
-    if not by_clip:
+    return Counter(map(tuple, by_clip.values()))
+
+
+def difference(counts: PairCounts, family: int = 1, *, is_fair: bool = True) -> Difference:
+    """B minus A, as one of a ``family`` of differences whose intervals hold together."""
+    if not (clips := counts.total()):
         return Difference(total=0, clips=0, both=0, only_a=0, only_b=0, neither=0)
     from .intervals import columns, difference_bounds
 
-    cells = columns(by_clip.values())
-    found = difference_bounds(cells[1], cells[2], cells.sum(0)) if len(by_clip) > 1 else (-1, 1, 1)
+    cells = columns(map(list, counts.elements()))
+    found = difference_bounds(cells[1], cells[2], cells.sum(0), family) if clips > 1 else (-1, 1, 1)
     low, high, detectable = (float(bound) for bound in found)
     neither, only_a, only_b, both = (int(cell) for cell in cells.sum(1))
     total = neither + only_a + only_b + both
+    conclusion = "B is higher" if low > 0 else "B is lower" if high < 0 else "no difference"
     return Difference(
         total=total,
-        clips=len(by_clip),
+        clips=clips,
         both=both,
         only_a=only_a,
         only_b=only_b,
@@ -106,5 +114,5 @@ def difference(pairs: Iterable[tuple[str, bool, bool]]) -> Difference:
         difference=(only_b - only_a) / total,
         ci95=(low, high),
         detectable=detectable,
-        conclusion="B is higher" if low > 0 else "B is lower" if high < 0 else "no difference",
+        conclusion=conclusion if is_fair else "no fair test",
     )

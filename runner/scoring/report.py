@@ -143,11 +143,18 @@ def _slices(score: Score) -> Iterator[Block]:
     yield Table((f"By {score.by}: ratio", "exact", "reversed", "mean error"), rows)
 
 
+def exclusions(excluded: dict[str, list[str]], *, details: bool) -> list[str]:
+    return [
+        f"Excluded as {why} ({len(clips)}): {some(clips, len(clips) if details else 8)}."
+        for why, clips in excluded.items()
+    ]
+
+
 def _verdicts(verdicts: VerdictScore, *, details: bool) -> Iterator[Block]:
     def names(clips: Sequence[str]) -> str:
         return some(clips, len(clips) if details else 8)
 
-    notes = [f"Excluded as {why} ({len(clips)}): {names(clips)}." for why, clips in verdicts.excluded.items()]
+    notes = exclusions(verdicts.excluded, details=details)
     if verdicts.equivalent:
         notes.append(f"Misjudged as an equivalent chart: {names(verdicts.equivalent)}.")
     if verdicts.missing:

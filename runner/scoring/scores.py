@@ -13,6 +13,7 @@ from ...serve.names import some
 from ...serve.settings import convert
 from ..folder.read import MANIFEST
 from .abstention import Threshold, abstention_curve
+from .comparable import check_comparable
 from .cost import Cost, score_cost
 from .coverage import Coverage, advice, check_overlap, coverage, gaps
 from .facts import TOPS, Facts
@@ -26,7 +27,7 @@ from .rounds import Rounds, score_rounds
 from .scenes import SceneScore, score_scenes
 from .shortlist import ShortlistScore, ranker_for
 from .slices import Basis, Cut, Slice, find_cut, score_slices
-from .sources import check_ledgers, round_folders, text_setting
+from .sources import Source, round_folders, source_of, text_setting
 from .tags import TagScore, score_tags
 from .verdicts import VerdictScore, score_verdicts
 
@@ -114,7 +115,7 @@ def measure(facts: Facts, cut: Cut | None = None, *, explain: bool = False, shor
         ledger_version=manifest.ledger.version if manifest else None,
         gold_version=facts.gold.version,
         warnings=[
-            *gaps(clips),
+            *gaps(facts, clips),
             *facts.warnings,
             *advice(facts, items, replies),
             *(unranked if ranked and not ranked.ranks else ()),
@@ -146,7 +147,7 @@ def with_rounds(result: Score, path: Path, judge: Judge) -> Score:
 
 def _control(facts: Facts, path: Path, judge: Judge, gates: Sequence[Gate]) -> Score:
     """The control's score, if it answered the same questions about the same clips."""
-    check_ledgers([facts.path, path])
+    check_comparable([Source(facts.path, facts.manifest), source_of(path)])
     control = judge.read(path)
     if absent := [
         name for name in facts.clips if name not in control.clips or control.clips[name].end == "omitted"

@@ -3,15 +3,37 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from ...contracts.condition import differences
 from ...contracts.errors import SetupError
+from ...contracts.gold import Columns
 from ...contracts.records import Manifest
 from ..folder.order import in_grid_order
 from ..folder.read import MANIFEST, read_manifest
-from ..inputs.answers import stated_ledgers
+from ..inputs.answers import StatedRun, stated_runs
+
+_OF_DATA = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson", ".xlsx", ".xls", ".ods", ".parquet")
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """One set of answers: a run, a folder of rounds, a file, or the rows of one run in a file."""
+
+    path: Path
+    manifest: Manifest | None = None
+    stated: StatedRun | None = None
+    """What a file says of itself."""
+    only: dict[str, str] = field(default_factory=dict[str, str])
+    """The cells that mark its rows, in a file of several runs."""
+    found_in: Path | None = None
+    """The grid's folder in which this file lay. Nobody named it, so it may be no file of answers."""
+
+    def __str__(self) -> str:
+        part = " ".join(f"{column}={cell}" for column, cell in self.only.items() if cell)
+        return f"{self.path} ({part})" if part else str(self.path)
 
 
 def is_run(path: Path) -> bool:
@@ -41,9 +63,37 @@ def grid_folders(path: Path) -> list[Path]:
     return in_grid_order(path, cells)
 
 
-def with_cells(paths: Iterable[Path]) -> list[Path]:
-    """The same paths, with each grid's cells in its place."""
-    return [cell for path in paths for cell in grid_folders(path) or [path]]
+def source_of(path: Path, columns: Columns | None = None) -> Source:
+    """One run, folder of rounds or file, whole."""
+    if source_path(path).is_dir():
+        return Source(path, read_manifest(source_path(path)))
+    parts = _parts(path, columns)
+    return parts[0] if len(parts) == 1 else Source(path)
+
+
+def find_sources(paths: Iterable[Path], columns: Columns | None = None) -> list[Source]:
+    """A grid gives its cells and the files beside them, and a file each run that it names. None repeats."""
+    found: dict[object, Source] = {}
+    for path in paths:
+        if cells := grid_folders(path):
+            files = (each for each in _sub_folders(path) if _may_hold_answers(each))
+            sources = [*map(source_of, cells), *(s for file in files for s in _parts(file, columns, path))]
+        else:
+            sources = [source_of(path)] if source_path(path).is_dir() else _parts(path, columns)
+        for source in sources:
+            found.setdefault((source.path.resolve(), *source.only.values()), source)
+    return list(found.values())
+
+
+def _may_hold_answers(path: Path) -> bool:
+    return path.suffix.lower() in _OF_DATA and not path.name.startswith((".", "~$")) and path.is_file()
+
+
+def _parts(path: Path, columns: Columns | None, found_in: Path | None = None) -> list[Source]:
+    if not path.is_file():  # a pipe can be read only once
+        return [Source(path)]
+    runs = stated_runs(path, columns)
+    return [Source(path, None, run, run.names if len(runs) > 1 else {}, found_in) for run in runs]
 
 
 def named_sources(labelled: Iterable[tuple[Path, str]]) -> dict[Path, str]:
@@ -54,7 +104,7 @@ def named_sources(labelled: Iterable[tuple[Path, str]]) -> dict[Path, str]:
     found: dict[Path, str] = {}
     for path, label in labelled:
         name = label or path.resolve().name
-        for cell in with_cells([path]):
+        for cell in grid_folders(path) or [path]:
             found |= {
                 run: Path(name, run.relative_to(path)).as_posix() for run in round_folders(cell) or [cell]
             }
@@ -77,19 +127,11 @@ def text_setting(manifest: Manifest | None, name: str) -> str | None:
     return value if isinstance(value, str) else None
 
 
-def check_ledgers(paths: Sequence[Path]) -> None:
-    """Questions may mean something else under another ledger, so their answers are never pooled."""
-    versions = {
-        version: path
-        for path in map(source_path, paths if len(paths) > 1 else ())
-        for version in ([read_manifest(path).ledger.version] if is_run(path) else stated_ledgers(path))
-    }
-    if len(versions) > 1:
-        listed = "; ".join(f"{run} has {version or 'none'}" for version, run in versions.items())
-        raise SetupError(
-            f"These runs have different ledger versions ({listed}), so their answers cannot be compared. "
-            "Score each alone, or run them on one ledger."
-        )
+def picked_from(path: Path, manifest: Manifest | None) -> Path | None:
+    """The run whose lost clips are all that this one has: a rerun's base, or the round before."""
+    if manifest and (number := re.fullmatch(r"round-([2-9]|[1-9][0-9]+)", path.name)):
+        return path.absolute().with_name(f"round-{int(number[1]) - 1}")
+    return Path(lost) if (lost := text_setting(manifest, "rerun_lost")) else None
 
 
 def differing_axes(a: Manifest | None, b: Manifest | None) -> dict[str, tuple[object, object]]:

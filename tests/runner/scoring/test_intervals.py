@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 from cliphive.runner.scoring.intervals import difference_bounds, rate_bounds, t_quantile
-from cliphive.runner.scoring.rates import difference, rate, ratio
+from cliphive.runner.scoring.rates import count_pairs, difference, rate, ratio
 
 TRIALS = 2000
 MIDDLE = np.linspace(0.1, 0.9, 9)
@@ -44,8 +44,10 @@ def test_coverage_under_errors_that_cluster_by_clip(design):
 
 
 @pytest.mark.parametrize("degrees", [1, 2, 3, 11, 52, 569, 100_000])
-def test_t_quantile(degrees):
-    assert t_quantile(degrees) == pytest.approx(stats.t.ppf(0.975, degrees), rel=1e-5)
+@pytest.mark.parametrize("family", [1, 10, 3000])
+def test_t_quantile(degrees, family):
+    expected = stats.t.isf(0.025 / family, degrees)
+    assert t_quantile(degrees, family) == pytest.approx(expected, rel=1e-5 if family == 1 else 2e-3)
 
 
 @pytest.mark.parametrize(("right", "clips"), [(0, 12), (12, 12), (9, 12), (2, 53), (17, 37)])
@@ -73,23 +75,23 @@ def test_copies_of_one_answer_add_no_certainty():
 @pytest.mark.parametrize(("a", "b"), [(False, False), (True, True), (False, True), (True, False)])
 def test_no_interval_has_zero_width(items, clips, a, b):
     names = [str(clip) for clip in range(clips)] * items
-    alone, paired = rate((name, a) for name in names), difference((name, a, b) for name in names)
+    alone, paired = rate((name, a) for name in names), difference(count_pairs((name, a, b) for name in names))
     for (low, high), estimate in ((alone.ci95, alone.rate), (paired.ci95, paired.difference)):
         assert -1 <= low <= estimate <= high <= 1
         assert high - low > 0.2
 
 
 def test_nothing_to_count_has_no_rate():
-    assert (rate([]).rate, rate([]).ci95, difference([]).ci95) == (None, None, None)
+    assert (rate([]).rate, rate([]).ci95, difference(count_pairs([])).ci95) == (None, None, None)
 
 
 @pytest.mark.parametrize(("a", "b", "clips"), [(1, 3, 53), (9, 10, 12)])
 def test_small_gaps_are_no_difference(a, b, clips):
-    assert difference((str(i), i < a, i < b) for i in range(clips)).conclusion == "no difference"
+    assert difference(count_pairs((str(i), i < a, i < b) for i in range(clips))).conclusion == "no difference"
 
 
 def test_the_smallest_detectable_difference_is_shown_about_four_times_in_five():
-    claimed = difference((str(i), i < 10, 10 <= i < 20) for i in range(53)).detectable
+    claimed = difference(count_pairs((str(i), i < 10, 10 <= i < 20) for i in range(53))).detectable
     cells = [(20 / 53 - claimed) / 2, (20 / 53 + claimed) / 2, 33 / 53]
     draws = np.random.default_rng(0).multinomial(1, cells, (TRIALS, 53)).astype(float)
     low, _, _ = difference_bounds(draws[..., 0], draws[..., 1], draws.sum(-1))

@@ -1,0 +1,199 @@
+"""A study's table: each cell's own figures, and its paired differences from the base."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from msgspec.structs import asdict
+
+from ...contracts.base import Value
+from ...contracts.errors import SetupError
+from ...serve.names import some
+from .blind import questions_per_clip
+from .comparable import check_comparable
+from .comparison import Side, pair_warnings, side_of
+from .coverage import check_overlap
+from .facts import Facts, said
+from .judge import Judge
+from .naming import name_sources
+from .pairing import Pairing, pair_shortlists
+from .rates import Difference, PairCounts, difference
+from .reruns import is_fair, rerun_cautions
+from .scores import measure, with_rounds
+from .slices import Cut, find_cut, split
+from .sources import Source
+
+_MOST_CONFUSIONS = 5
+"""For each cell."""
+
+
+class Confusion(Value, frozen=True):
+    """How often the base and a cell gave one wrong answer, on the items that both have."""
+
+    question: str | None
+    """``None`` for all the questions that differ by clip."""
+    gold: str
+    said: str
+    base: int
+    cell: int
+
+
+class Cell(Side, frozen=True):
+    name: str
+    settings: dict[str, str]
+    """Its value of each setting that the study varies."""
+    differences: dict[str, Difference]
+    """Minus the base, in ``items``, ``match``, ``tags`` and a shortlist's tops, if both have them."""
+    slice_differences: dict[str, dict[str, Difference]]
+    """Likewise ``items`` and ``match``, for each value of ``by``."""
+    confusions: list[Confusion]
+    """Those that changed most."""
+
+
+class Study(Value, frozen=True):
+    warnings: list[str]
+    notes: list[str]
+    fair_test: list[str]
+    """Commands that test a rerun of lost clips fairly."""
+    gold_version: str
+    by: str | None
+    family: int
+    """The number of differences whose intervals hold together."""
+    grid: list[Cell]
+    """The base comes first."""
+
+
+@dataclass
+class _Row:
+    """All that is kept of a cell while the others are read."""
+
+    side: Side
+    warnings: list[str]
+    counts: dict[str, PairCounts] = field(default_factory=dict[str, PairCounts])
+    slices: dict[str, dict[str, PairCounts]] = field(default_factory=dict[str, dict[str, PairCounts]])
+    confusions: list[Confusion] = field(default_factory=list[Confusion])
+
+
+def read_sources(
+    sources: Sequence[Source], judge: Judge, warnings: list[str], notes: list[str]
+) -> Iterator[tuple[Source, Facts]]:
+    """One at a time. A file that only lay in a grid's folder may be left out, with a warning or a note."""
+    runs = [source for source in sources if source.manifest]
+    conditions = {run.manifest.condition_id for run in runs if run.manifest}
+    for source in sources:
+        if source.found_in is None:
+            yield source, judge.read(source.path, only=source.only)
+        elif role := judge.role_of(source.path):
+            notes.append(f"{source.path} is the study's {role}, so it has no row.")
+        elif source.stated and source.stated.conditions & conditions:
+            notes.append(f"{source.path} is an export of runs that have their own rows.")
+        else:
+            try:
+                check_comparable([*runs, source])
+                facts = judge.read(source.path, only=source.only)
+                if facts.gold.version and not facts.is_cut:
+                    check_overlap(facts, has_figures=bool(facts.scored or facts.tags))
+            except SetupError as error:
+                warnings.append(f"{source} has no row, since it cannot be scored as answers. {error}")
+            else:
+                yield source, facts
+
+
+def score_study(
+    sources: Sequence[Source],
+    judge: Judge,
+    by: str | None = None,
+    *,
+    shortlist: bool = False,
+    judged: Mapping[Source, Facts] | None = None,
+) -> Study:
+    """It holds the records of the base and of one other source, unless all are ``judged`` already."""
+    warnings, notes = check_comparable([each for each in sources if not each.found_in]), list[str]()
+    rows: dict[Source, _Row] = {}
+    base = cut = None
+    for source, facts in judged.items() if judged else read_sources(sources, judge, warnings, notes):
+        cut = cut or find_cut(by, facts)
+        score = with_rounds(measure(facts, cut, shortlist=shortlist), source.path, judge)
+        row = rows[source] = _Row(side_of(source, score), score.warnings)
+        if base is None:
+            base = facts, row.side
+        else:
+            _pair(Pairing(base[0], facts), base[1], row, cut)
+        del facts, score  # before the next is read
+    naming, first = name_sources(list(rows)), next(iter(rows))
+    names = dict(zip(rows, naming.names, strict=True))
+    family = sum(bool(counts) for row in rows.values() for counts in row.counts.values())
+    in_slices = sum(bool(c) for row in rows.values() for part in row.slices.values() for c in part.values())
+
+    def gaps(source: Source, counts: dict[str, PairCounts], family: int) -> dict[str, Difference]:
+        fair = is_fair(first, source)
+        return {name: difference(each, family, is_fair=fair) for name, each in counts.items() if each}
+
+    cells = [
+        Cell(
+            **asdict(row.side),
+            name=names[source],
+            settings=settings,
+            differences=gaps(source, row.counts, family),
+            slice_differences={n: gaps(source, part, family + in_slices) for n, part in row.slices.items()},
+            confusions=row.confusions,
+        )
+        for (source, row), settings in zip(rows.items(), naming.settings, strict=True)
+    ]
+    if naming.brought:
+        notes.append(f"These differ too, along with a named setting: {', '.join(naming.brought)}.")
+    cautions, fair_test = rerun_cautions(names)
+    return Study(
+        warnings=[*dict.fromkeys(warnings), *_merged(rows, names), *cautions],
+        notes=list(dict.fromkeys(notes)),
+        fair_test=fair_test,
+        gold_version=cells[0].gold_version,
+        by=by,
+        family=family,
+        grid=cells,
+    )
+
+
+def _pair(pairing: Pairing, base: Side, row: _Row, cut: Cut | None) -> None:
+    a = pairing.a
+    row.counts = {
+        "items": pairing.correct(a.scored),
+        "match": pairing.outcome("match"),
+        "tags": pairing.correct(a.tags),
+        **pair_shortlists(base.shortlist, row.side.shortlist),
+    }
+    row.slices = {
+        name: {"items": pairing.correct(part.answers), "match": pairing.outcome("match", part.clips)}
+        for name, part in (split(a, cut) if cut else {}).items()
+    }
+    row.confusions = _changed_confusions(pairing)
+    row.warnings += pair_warnings(pairing, (base, row.side), "The base and this cell")
+    if not any(row.counts.values()):
+        row.warnings.append("No answer that gold has is shared with the base, so nothing is paired.")
+
+
+def _changed_confusions(pairing: Pairing) -> list[Confusion]:
+    per_clip = questions_per_clip(pairing.a)
+    ours, theirs = Counter[tuple[str, str, str]](), Counter[tuple[str, str, str]]()
+    for both in pairing.answers(pairing.a.scored):
+        for counts, each in zip((ours, theirs), both, strict=True):
+            if each.label and not each.correct:
+                question = "" if each.answer.question in per_clip else each.answer.question
+                counts[question, said(each.label), said(each.answer)] += 1
+    changed = sorted(
+        (-abs(theirs[key] - ours[key]), key) for key in ours | theirs if ours[key] != theirs[key]
+    )
+    return [
+        Confusion(question=key[0] or None, gold=key[1], said=key[2], base=ours[key], cell=theirs[key])
+        for _, key in changed[:_MOST_CONFUSIONS]
+    ]
+
+
+def _merged(rows: Mapping[Source, _Row], names: Mapping[Source, str]) -> Iterator[str]:
+    """Each warning once, after the names of the cells that it is about, unless it is about all."""
+    about: dict[str, list[str]] = {}
+    for source, row in rows.items():
+        for warning in dict.fromkeys(row.warnings):
+            about.setdefault(warning, []).append(names[source])
+    for warning, cells in about.items():
+        yield warning if len(cells) == len(rows) else f"{some(cells)}: {warning}"
