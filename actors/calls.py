@@ -23,6 +23,7 @@ from .clock import ClipClock
 from .frames import ClipFrames, Decoder
 from .index import jolt_key, refusal_key
 from .limiter import Permit, Seat
+from .pool import Pool
 from .recorder import Listener, Recorder
 from .supervisors.availability import DRAIN_SECONDS
 from .supervisors.pod import Server
@@ -34,7 +35,7 @@ from .tasks import Turns, open_nursery
 class RunContext:
     """What all clips of a run share on their way to the model."""
 
-    server: Server
+    pool: Pool
     recorder: Recorder
     decoder: Decoder
     profile: Profile
@@ -42,12 +43,13 @@ class RunContext:
     """A hash of the model and of all in its profile that decides a reply."""
     call_timeout: float
     clip_deadline: float
-    is_shard: bool = False
-    first_slot: int = 0
-    """Shards on one llama-server each begin at a slot of their own."""
+    shard: int | None = None
+    shards: int = 1
 
-    def slot(self, own: int | None) -> int | None:
-        return None if own is None else (self.first_slot + own) % (self.server.info.slots or 1)
+    def slot(self, server: Server, own: int | None) -> int | None:
+        """Shards on one llama-server each begin at a slot of their own."""
+        slots = server.info.slots or 1
+        return None if own is None else ((self.shard or 0) * max(1, slots // self.shards) + own) % slots
 
 
 def call_key(model_key: str, request: Request, media: str | None, sample: int) -> str:
@@ -76,11 +78,12 @@ class ClipCalls:
         self, context: RunContext, clip: str, seat: Seat, clock: ClipClock, listener: Listener | None
     ) -> None:
         self._context, self._clip, self._seat, self._clock = context, clip, seat, clock
-        self._listener, self.this_try = listener, ClipTry(clip)
+        self._listener, self.this_try = listener, ClipTry(clip, seat)
         self._frames = ClipFrames(
-            context.decoder, context.server.model, context.profile, context.recorder, clock, self.append
+            context.decoder, context.pool, context.profile, context.recorder, clock, self.append
         )
         self._asking = Turns()
+        self._refused_by: set[int] = set()
 
     def spare(self) -> int:
         return self._seat.spare()
@@ -116,7 +119,7 @@ class ClipCalls:
         async with self._asking.taking(tuple(keys.values())):
             found = await self._recall(request, media, keys)
             while missing := [index for index in samples if index not in found]:  # a server may ignore ``n``
-                runs = _runs(missing, self._context.server.info.max_n)
+                runs = _runs(missing, self._context.pool.info.max_n)
                 await self._send_all([_Samples(request, media, keys, run) for run in runs], found)
         # Shielded, so that a reply which came just before the run stopped still becomes an answer.
         with anyio.move_on_after(DRAIN_SECONDS, shield=True) as scope:
@@ -157,18 +160,19 @@ class ClipCalls:
                 raise group.error
 
     async def _send(self, group: _Samples, found: dict[int, CallRecord]) -> None:
-        need = self._need(group)
+        need, pool = self._need(group), self._context.pool
         try:
-            with self._context.server.suspects.watching(self.this_try) as call:
+            with pool.suspects.watching(self.this_try) as call:
                 attempt = partial(self._attempt, group, need, call, found)
                 await with_retries(attempt, partial(self._failed, group))
         except CallError as error:
             group.error = error
             self._failed(group, error, None)
         except AccessDenied:
-            # This raises it again, once the replies on their way are in.
-            await self._context.server.availability.wait_open()
-            raise
+            # Unless another server takes calls, this raises it again once the replies on their way are in.
+            await pool.wait_open()
+            if len(self._refused_by) == pool.size:
+                raise
 
     def _need(self, group: _Samples) -> CallNeed:
         request, media = group.request, group.media
@@ -183,21 +187,21 @@ class ClipCalls:
 
     @asynccontextmanager
     async def _cleared(self, need: CallNeed, call: Call) -> AsyncGenerator[Permit]:
-        """Wait until the limiter, the spend cap, the disk and the server all allow one attempt."""
-        server = self._context.server
+        """Wait until the limiter, the spend cap, the disk and a server all allow one attempt."""
+        pool = self._context.pool
         while True:
-            async with self._seat.call(need) as permit, server.spend.paying():
-                await server.availability.wait_open()
+            async with self._seat.call(need) as permit, pool.spend.paying():
+                await pool.wait_open()
                 await self._context.recorder.check()
-                if server.availability.is_open and server.suspects.may_send(call):
+                if pool.servers[permit.replica].availability.takes_calls and pool.suspects.may_send(call):
                     yield permit
                     return
-            await server.suspects.wait_turn(call)
+            await pool.wait_turn(call)
 
     async def _attempt(
         self, group: _Samples, need: CallNeed, call: Call, found: dict[int, CallRecord]
     ) -> None:
-        server = self._context.server
+        pool = self._context.pool
         request = msgspec.structs.replace(group.request, seed=group.request.seed + group.samples.start)
         group.attempts += 1
         # Part of the attempt, since an upload to an object store can fail as a call does.
@@ -205,12 +209,12 @@ class ClipCalls:
         queued = anyio.current_time()
         with self._clock.counting("queued"):
             async with self._cleared(need, call) as permit:
-                sent = anyio.current_time()
+                server, sent = pool.servers[permit.replica], anyio.current_time()
                 group.queue_seconds += sent - queued
                 try:
                     with (
                         self._clock.counting("served"),
-                        server.suspects.flight(call),
+                        pool.suspects.flight(call),
                         server.availability.flight(self._context.call_timeout),
                     ):
                         completion = await server.model.complete(
@@ -218,32 +222,35 @@ class ClipCalls:
                             attachment,
                             self._context.profile,
                             n=len(group.samples),
-                            slot=self._context.slot(permit.slot),
+                            slot=self._context.slot(server, permit.slot),
                         )
                     _check_model(server, completion)
                 except CallError as error:
                     if error.kind == "overloaded":
                         permit.push_back()
                     if error.usage is not None:
-                        server.spend.charge_failed(error.usage)
+                        pool.spend.charge_failed(error.usage)
                     raise
                 except anyio.get_cancelled_exc_class():
-                    server.spend.charge_abandoned()
+                    pool.spend.charge_abandoned()
                     raise
                 except AccessDenied as error:
                     if error.usage is not None:
-                        server.spend.charge_failed(error.usage)
+                        pool.spend.charge_failed(error.usage)
                     self._failed(group, error, None)
-                    server.availability.fail(error, seconds=2 * DRAIN_SECONDS)
+                    self._refused_by.add(server.replica)
+                    pool.refused(server, error)
                     raise
                 finally:
                     group.server_seconds = anyio.current_time() - sent
                 if _is_billed(completion):
-                    server.spend.charge(completion.usage)
-                self._keep(group, completion, found)
+                    pool.spend.charge(completion.usage)
+                self._keep(group, completion, server, found)
                 permit.settle(completion.usage)
 
-    def _keep(self, group: _Samples, completion: Completion, found: dict[int, CallRecord]) -> None:
+    def _keep(
+        self, group: _Samples, completion: Completion, server: Server, found: dict[int, CallRecord]
+    ) -> None:
         request = group.request
         for index, reply in zip(group.samples, completion.replies, strict=False):
             found[index] = CallRecord(
@@ -264,6 +271,7 @@ class ClipCalls:
                 attempts=group.attempts,
                 queue_seconds=round(group.queue_seconds, 4),
                 server_seconds=round(group.server_seconds, 4),
+                server=server.address,
             )
             self.append(found[index])
 

@@ -64,13 +64,13 @@ async def clip_actor(
             )
             context.recorder.note(end_record(result, anyio.current_time() - began, plan.shortlist_key))
 
-    async with context.server.limiter.seat(plan.need(clip)) as seat:
+    async with context.pool.limiter.seat(plan.need(clip)) as seat:
         began = anyio.current_time()
         scope = anyio.CancelScope(deadline=began + deadline)
         calls = ClipCalls(context, clip.id, seat, ClipClock(scope), listen)
         calls.append(ClipStarted().record(clip.id))
         try:
-            if context.is_shard:  # if the clip kills this process, that record names it
+            if context.shard is not None:  # if the clip kills this process, that record names it
                 await context.recorder.flush()
             if await context.recorder.recall(clip.id, answered_key(clip.id)):
                 # All that the engine will ask is on record, so asking ahead would buy replies in vain.

@@ -12,12 +12,13 @@ import anyio
 
 from ..contracts.errors import RunStopped, UnreadableClip
 from ..contracts.media import Media, MediaSpec
-from ..contracts.model import Attachment, Model
+from ..contracts.model import Attachment
 from ..contracts.profile import Profile
 from ..contracts.records import MediaRecord
 from ..serve.blocking import in_thread
 from ..serve.waits import time_limit
 from .clock import ClipClock
+from .pool import Pool
 from .recorder import Recorder
 from .tasks import Turns
 
@@ -67,13 +68,13 @@ class ClipFrames:
     def __init__(
         self,
         decoder: Decoder,
-        model: Model,
+        pool: Pool,
         profile: Profile,
         recorder: Recorder,
         clock: ClipClock,
         tell: Callable[[MediaRecord], None],
     ) -> None:
-        self._decoder, self._model, self._recorder = decoder, model, recorder
+        self._decoder, self._pool, self._recorder = decoder, pool, recorder
         self._profile, self._clock, self._tell = profile, clock, tell
         self._attachments: dict[str, Attachment] = {}
         self._unreadable: dict[str, UnreadableClip] = {}
@@ -84,7 +85,7 @@ class ClipFrames:
         async with self._preparing.taking(key):
             if (attachment := self._attachments.get(key)) is None:
                 media = await self._decode(spec)
-                attachment = self._attachments[key] = await self._model.attach(media, self._profile)
+                attachment = self._attachments[key] = await self._pool.any_model.attach(media, self._profile)
         return attachment
 
     def release(self, spec: MediaSpec) -> None:

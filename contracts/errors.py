@@ -113,6 +113,9 @@ class RunStopped(CliphiveError):
 class ServerLost(RunStopped):
     """The model server died or froze, and no restart is left."""
 
+    replica: int | None = None
+    """Which of a pool's servers, if that is known."""
+
 
 class ServerNotReady(ServerLost):
     """The model server never got ready."""

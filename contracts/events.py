@@ -25,6 +25,8 @@ class ServerStarting(Event, frozen=True, tag="server_starting"):
 
 class ServerReady(Event, frozen=True, tag="server_ready"):
     seconds: float
+    replica: int = 0
+    address: str = ""
 
 
 class ServerStopped(Event, frozen=True, tag="server_stopped"):
@@ -92,6 +94,8 @@ class ShardEnded(Event, frozen=True, tag="shard_ended"):
 
     reason: ShardEndReason = "done"
     message: str = ""
+    replica: int | None = None
+    """The server that it lost."""
 
 
 class ClipStarted(Event, frozen=True, tag="clip_started"):

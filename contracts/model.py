@@ -128,9 +128,10 @@ class ServerInfo(Value, frozen=True, omit_defaults=True):
         asked = asked or next(iter(first.models), "")
         if self.weights and first.weights and self.weights != first.weights:
             return f"has the model {self.weights}, and not {first.weights}"
-        lacks_it = asked in first.models and asked not in self.models and next(iter(self.models), None)
-        if other := self.other_model_than(first, asked) or lacks_it:
+        if other := self.other_model_than(first, asked):
             return f"has the model {other}, and not {first.answers_as or asked}"
+        if self.models and first.models and (asked in self.models) != (asked in first.models):
+            return f"has the model {self.models[0]}, and not {first.models[0]}"
         for name, what in _ALIKE.items():
             if (own := getattr(self, name)) != (wanted := getattr(first, name)):
                 return f"differs in {what}: {own or 'none'}, and not {wanted or 'none'}"

@@ -71,6 +71,8 @@ class CallRecord(_Record, frozen=True, tag="call"):
     server_seconds: float = 0.0
     reused_from: str | None = None
     """The run that paid for it."""
+    server: str = ""
+    """The address that answered."""
 
 
 class FailureRecord(_Record, frozen=True, tag="failure"):

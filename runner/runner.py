@@ -3,7 +3,7 @@
 import dataclasses
 import inspect
 import math
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -17,8 +17,8 @@ from ..actors.calls import RunContext
 from ..actors.clip_actor import clip_actor
 from ..actors.method.clip import StrategyFunction
 from ..actors.method.plan import Plan
+from ..actors.pool import Pool
 from ..actors.recorder import Listener
-from ..actors.supervisors.pod import Server
 from ..actors.tasks import CallerTask, open_nursery
 from ..contracts.answers import ClipResult
 from ..contracts.base import Value
@@ -29,17 +29,16 @@ from ..contracts.hosts import Host
 from ..contracts.media import ClipInfo
 from ..contracts.records import Record
 from ..serve.blocking import run_blocking
-from ..serve.secrets import hide_address
 from .canary.run import CanaryReport, run_canary
 from .experiment import Experiment
 from .folder.manifest import ClipList
 from .folder.read import money_of
 from .folder.totals import Totals
-from .hosts import choose_host
+from .hosts import choose_hosts
 from .intake import ClipSource, Intake, new_decoder
 from .prepare import make_plan, open_inputs
 from .recording import RunFolder, open_folder
-from .servers import open_server
+from .servers import open_pool
 
 T = TypeVar("T")
 
@@ -54,12 +53,15 @@ class Statistics(Value, frozen=True):
     """A snapshot of a runner. From ``clips_finished`` on, the fields are totals since it opened."""
 
     server_up: bool
+    """At least one is."""
+    servers: int
+    servers_up: int
     clips_active: int
     """Taken in and not yet done, at most ``Experiment.queue``."""
     callers_waiting: int
     """For room in that queue."""
     calls_waiting: int
-    """For room on the server."""
+    """For room on a server."""
     sequences_in_flight: int
     sequence_limit: int
 
@@ -155,16 +157,18 @@ class Runner:
         return await self._run_for_caller(check, clip, None, True, on_record)
 
     def statistics(self) -> Statistics:
-        server, queue = self.context.server, self._intake.queue.statistics()
-        limiter = server.limiter.statistics()
+        pool, queue = self.context.pool, self._intake.queue.statistics()
+        limiter = pool.limiter.statistics()
         return Statistics(
-            server_up=server.availability.is_open,
+            server_up=pool.servers_up > 0,
+            servers=pool.size,
+            servers_up=pool.servers_up,
             clips_active=queue.borrowed_tokens,
             callers_waiting=queue.tasks_waiting,
             calls_waiting=limiter.waiting_calls,
             sequences_in_flight=limiter.in_flight,
             sequence_limit=limiter.sequence_limit,
-            usd=server.spend.spent if server.spend.is_known else math.nan,
+            usd=pool.spend.spent if pool.spend.is_known else math.nan,
             **{
                 name: total
                 for name, total in dataclasses.asdict(self._totals).items()
@@ -236,45 +240,47 @@ def _check_listener(listener: Listener | None) -> None:
 async def open_runner(
     experiment: Experiment,
     *,
-    host: Host | None = None,
+    host: Host | Sequence[Host] | None = None,
     engine: Engine | None = None,
     strategy: StrategyFunction | None = None,
     on_record: Listener | None = None,
 ) -> AsyncGenerator[Runner]:
-    """Start the experiment's server, wait until it is ready, and end it when the block is left.
+    """Start the experiment's servers, wait until one is ready, and end them when the block is left.
 
     Works on trio and asyncio. Clean-up finishes however often the block is cancelled. Clips still under
     way then are cancelled, and their callers get ``RunStopped``.
 
     Args:
-        host: Your own place to run the model, instead of the one that the experiment names.
+        host: Your own place to run the model, instead of the one that the experiment names. Several
+            are replicas.
         engine: Your own rule engine, likewise.
         strategy: Your own way to question a clip, likewise.
         on_record: Called with every record as it is written. It must not block. Its errors are logged.
 
     Raises:
         SetupError: The experiment cannot work as given.
-        ServerLost: The server did not get ready.
+        ServerLost: No server got ready.
         SpendCapReached: Rented time used up the cap, so the block was cancelled and the server ended.
-        NotEnded: The server could not be confirmed ended.
+        NotEnded: A server could not be confirmed ended.
     """
     _check_listener(on_record)
+    own_hosts = host if isinstance(host, Sequence) else [host] if host else []
 
     async def run(task_status: TaskStatus[Runner]) -> None:
         async with (
-            open_inputs(experiment, engine=engine, strategy=strategy, own_host=host is not None) as inputs,
+            open_inputs(experiment, engine=engine, strategy=strategy, own_host=bool(own_hosts)) as inputs,
             open_folder(inputs, ClipList(), on_record) as folder,  # the recorder
         ):
             earlier = [Path(experiment.out)] if experiment.out and experiment.spend_cap else []
             spend = folder.new_spend(spent := await run_blocking(money_of, *earlier))
-            place = host or await run_blocking(
-                choose_host, experiment, inputs.profile_for(None), None, spent.total
+            hosts = own_hosts or await run_blocking(
+                choose_hosts, experiment, inputs.profile_for(None), None, spent.total
             )
-            async with open_server(  # the pod supervisor, its health supervisor, and the rent meter
-                place, experiment, folder.recorder, spend, model=inputs.model, profile_of=inputs.profile_for
-            ) as server:
-                plan = await run_blocking(make_plan, inputs, server.endpoint.model, server.info)
-                async with start_runner(plan, server, folder) as runner:  # the clip actors, and their calls
+            async with open_pool(  # the pod supervisors, their health supervisors, and the rent meter
+                hosts, experiment, folder.recorder, spend, model=inputs.model, profile_of=inputs.profile_for
+            ) as pool:
+                plan = await run_blocking(make_plan, inputs, pool.model_id, pool.info)
+                async with start_runner(plan, pool, folder) as runner:  # the clip actors, and their calls
                     task_status.started(runner)
                     await anyio.sleep_forever()
 
@@ -286,42 +292,40 @@ async def open_runner(
 
 
 @asynccontextmanager
-async def start_runner(
-    plan: Plan, server: Server, folder: RunFolder, *, first_slot: int = 0
-) -> AsyncGenerator[Runner]:
-    """A runner on a server that is ready. Leaving the block cancels its clips, and leaves the server up."""
+async def start_runner(plan: Plan, pool: Pool, folder: RunFolder) -> AsyncGenerator[Runner]:
+    """A runner on a pool that is ready. Leaving the block cancels its clips, and leaves the servers up."""
     experiment, recorder = folder.inputs.experiment, folder.recorder
-    condition = await folder.accept(plan, server.info)
-    server.availability.forget_refusal()
+    condition = await folder.accept(plan, pool.info)
+    pool.forget_refusals()
     context = RunContext(
-        server=server,
+        pool=pool,
         recorder=recorder,
         decoder=new_decoder(experiment),
         profile=plan.profile,
         model_key=plan.model_key,
         call_timeout=experiment.call_timeout,
         clip_deadline=experiment.clip_deadline or experiment.deadline,
-        is_shard=folder.shard is not None,
-        first_slot=first_slot,
+        shard=folder.shard,
+        shards=experiment.shards,
     )
     recorder.event(
         Opened(
             condition=condition,
-            server=server.info.kind,
+            server=pool.info.kind,
             profile=plan.profile.name,
-            address=hide_address(server.endpoint.base_url),
-            may_bill=server.endpoint.may_bill,
+            address=",".join(server.address for server in pool.servers.values()),
+            may_bill=pool.spend.needs_prices,
         )
     )
     wanted = folder.inputs.profile_for(plan.model).frames
-    if server.info.kind == "vllm" and plan.profile.frames != wanted and folder.shard is None:
+    if pool.info.kind == "vllm" and plan.profile.frames != wanted and folder.shard is None:
         recorder.event(Notice(message=_NO_FRAME_LISTS))
-    before = server.limiter.statistics().waited
+    before = pool.limiter.statistics().waited
     try:
         async with open_nursery() as clips:
             yield Runner(experiment, plan, condition, context, clips)
             clips.cancel_scope.cancel()
     finally:
-        now = server.limiter.statistics()
+        now = pool.limiter.statistics()
         waited = {limit: seconds - before.get(limit, 0) for limit, seconds in now.waited.items()}
         recorder.event(Closed(peak_in_flight=now.peak_in_flight, waited=waited))

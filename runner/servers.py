@@ -1,16 +1,18 @@
-"""``open_server``: starts a host, and supervises its server."""
+"""``open_pool``: starts the hosts, and supervises their servers."""
 
 import resource
 import sys
 import time
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 from importlib import import_module
+from typing import NamedTuple
 
 from ..actors.limiter import Budget
+from ..actors.pool import Pool
 from ..actors.recorder import Recorder
-from ..actors.supervisors.pod import PodSupervisor, Server
+from ..actors.supervisors.pod import PodSupervisor
 from ..actors.supervisors.spend import Spend
 from ..actors.tasks import open_nursery
 from ..contracts.hosts import Endpoint, Host
@@ -29,44 +31,62 @@ _CLIENT_MODULES = ("..serve.model.client", "..serve.model.transport", "httpcore2
 """The last is what the HTTP library would import with its first connection."""
 
 
+class Parent(NamedTuple):
+    """What a shard's parent knows of the servers that the shard attaches to."""
+
+    share: float
+    """The shard's part of each."""
+    info: ServerInfo
+    replicas: Sequence[int]
+    """Its number for each."""
+    ready: Mapping[int, ServerInfo]
+    """These need no probe, which would queue behind the other shards' calls."""
+
+
 @asynccontextmanager
-async def open_server(
-    host: Host,
+async def open_pool(
+    hosts: Sequence[Host],
     experiment: Experiment,
     recorder: Recorder,
     spend: Spend,
     *,
     model: str | None,
     profile_of: Callable[[str, ServerInfo], Profile],
-    share: float = 1.0,
-    known_info: ServerInfo | None = None,
-) -> AsyncGenerator[Server]:
-    """Start the host, wait until its server is ready, keep it so, and end it when the block is left.
+    parent: Parent | None = None,
+) -> AsyncGenerator[Pool]:
+    """Start the hosts, wait until a server is ready, keep them all so, and end them when the block is left.
 
-    Of the experiment, only the limits count. A shard has a ``share`` of the server, and is given its parent's
-    ``known_info``, since a probe of its own would queue behind the other shards' calls.
+    Of the experiment, only the limits count.
     """
     check_delivery(experiment.delivery)
     _allow_open_files()
     probe = await in_thread(_load_video)
-    supervisor = PodSupervisor(
-        host=host,
-        connect=partial(_connect, experiment.delivery),
-        model_id=model,
-        profile_of=profile_of,
-        budget=partial(_budget, experiment, share),
-        probe=known_info or probe,
-        recorder=recorder,
-        spend=spend,
-        stall=experiment.stall,
-        restarts=experiment.restarts,
-        restart_window=experiment.restart_window,
-    )
+    supervisors = [
+        PodSupervisor(
+            host=host,
+            replica=replica,
+            connect=partial(_connect, experiment.delivery),
+            model_id=model,
+            profile_of=profile_of,
+            probe=parent.ready.get(replica, probe) if parent else probe,
+            stall=experiment.stall,
+            restarts=experiment.restarts,
+            restart_window=experiment.restart_window,
+        )
+        for replica, host in zip(parent.replicas if parent else range(len(hosts)), hosts, strict=True)
+    ]
+    budget = partial(_budget, experiment, parent.share if parent else 1.0, len(hosts))
+    pool = Pool(supervisors, budget, recorder, spend, parent.info if parent else None)
+
+    def usd_per_hour() -> float:
+        return sum(host.usd_per_hour for host in hosts)
+
     async with open_nursery() as nursery:
-        nursery.start_soon(spend.meter, lambda: host.usd_per_hour, time.time)
-        server: Server = await nursery.start(supervisor.run)
-        spend.needs_prices, spend.usd_per_hour = server.endpoint.may_bill, host.usd_per_hour
-        yield server
+        nursery.start_soon(spend.meter, usd_per_hour, time.time)
+        await nursery.start(pool.run)
+        spend.needs_prices = any(each.endpoint and each.endpoint.may_bill for each in supervisors)
+        spend.usd_per_hour = usd_per_hour()
+        yield pool
         nursery.cancel_scope.cancel()
 
 
@@ -96,11 +116,13 @@ def _load_video() -> Media:
     return video.probe_media()
 
 
-def _budget(experiment: Experiment, share: float, endpoint: Endpoint, info: ServerInfo) -> Budget:
+def _budget(
+    experiment: Experiment, share: float, servers: int, endpoint: Endpoint, info: ServerInfo
+) -> Budget:
     media_bytes = experiment.media_mb * 2**20
     # Each call in flight takes an open file, and the records and the videos need theirs.
     files, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
-    most = int(max(files - _OWN_FILES, 1) / share) if 0 <= files < OPEN_FILES else sys.maxsize
+    most = int(max((files - _OWN_FILES) // servers, 1) / share) if 0 <= files < OPEN_FILES else sys.maxsize
     if (fixed := experiment.concurrency) is not None:
         return Budget(
             sequences=min(fixed, most), fixed=True, slots=info.slots, media_bytes=media_bytes, share=share

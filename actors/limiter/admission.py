@@ -5,8 +5,12 @@ media must fit in memory, and only a few clips may be past the door and not yet 
 call it waits for *admission*: KV room for its largest prefix and one call, which it holds until it leaves,
 so that the server does not evict it between turns.
 
+Only then is its server chosen: the least loaded of those that can send that call at once. So no clip waits
+for one server while another has room, and a fast server takes more clips. It stays there unless that server
+fails and another is better off; then it goes back to the head of the clips that wait for admission.
+
 Whenever anything changes, ``dispatch`` serves three lines in order, and stops at the first call that must
-wait, so that small calls never overtake a large one for ever:
+wait, so that small calls never overtake a large one for ever. Each server has the first two of its own:
 
 1. admitted clips with nothing in flight, whose next call has its KV room already;
 2. admitted clips that want one more call in flight, from spare room;
@@ -29,12 +33,14 @@ import anyio
 
 from ...contracts.calls import CallNeed, ClipNeed
 from ...contracts.model import Load
-from .budget import Bottleneck, Budget
+from .budget import Bottleneck, Budget, Standing
 from .feedback import Estimates, Limits
 
 _T = TypeVar("_T")
 _Queue = OrderedDict[_T, None]
 """A queue that anyone can leave in constant time."""
+
+_RANK: dict[Standing, int] = {"up": 0, "testing": 0, "failing": 1, "silent": 2, "down": 2}
 
 
 @dataclass(slots=True)
@@ -55,14 +61,15 @@ class ClipState:
     refused: dict[int, CallNeed] = field(default_factory=dict[int, CallNeed])
     """By identity, since two calls may have equal needs."""
     line: "_Queue[ClipState] | None" = None
-    admitted: bool = False
+    server: "ServerState | None" = None
+    """The one that has admitted it."""
     left: bool = False
     slot: int | None = None
     calls: int = 0
     live_prefix_tokens: int = 0
     tail_tokens: int = 0
     held: int = 0
-    """KV tokens, as last counted in the limiter's total."""
+    """KV tokens, as last counted in its server's total."""
 
 
 @dataclass(slots=True, eq=False)
@@ -80,70 +87,33 @@ class Call:
     after_a_reply: bool = False
 
 
-class Scheduler:
-    """All the state behind ``Limiter``, ``Seat`` and ``Permit``."""
+class ServerState:
+    """One server's budget, and what its clips hold of it."""
 
-    def __init__(self, budget: Budget) -> None:
-        self.budget = budget
+    def __init__(self, number: int, budget: Budget) -> None:
+        self.number = number
+        self.standing: Standing = "up"
         self.limits = Limits(budget)
         self.estimates = Estimates(budget.block_tokens)
-        self.door: _Queue[ClipState] = OrderedDict()
         self.idle: _Queue[ClipState] = OrderedDict()
         self.busy: _Queue[ClipState] = OrderedDict()
-        self.new: _Queue[ClipState] = OrderedDict()
         self.cold: _Queue[Call] = OrderedDict()
         self.free_slots = list(reversed(range(budget.part(budget.slots)))) if budget.slots else None
         self.alone: Call | None = None
-        self.entered = self.admitted = self.waiting_calls = 0
-        self.in_flight = self.kv_tokens = self.cold_tokens = self.media_bytes = 0
-        self.peak_in_flight = self.peak_admitted = self.retries_in_flight = 0
-        self.last_tail = 0
-        self.blocked: tuple[Bottleneck, float] | None = None
-        self.waited: dict[Bottleneck, float] = {}
+        self.admitted = self.in_flight = self.retries_in_flight = 0
+        self.kv_tokens = self.cold_tokens = self.last_tail = 0
 
-    def arrive(self, clip: ClipState) -> None:
-        self.door[clip] = None
-        self.dispatch()
+    def load(self) -> float:
+        return self.admitted / self.limits.sequences
 
-    def leave(self, clip: ClipState) -> None:
-        clip.left = True
-        if clip.entered.is_set():
-            self.entered -= 1
-            self.media_bytes -= clip.need.media_bytes
-        else:
-            del self.door[clip]
-        if clip.admitted:
-            self.admitted -= 1
+    def admit(self, clip: ClipState) -> None:
+        clip.server, clip.slot = self, self.free_slots.pop() if self.free_slots else None
+        self.admitted += 1
+
+    def dismiss(self, clip: ClipState) -> None:
+        self.admitted -= 1
         if self.free_slots is not None and clip.slot is not None:
             self.free_slots.append(clip.slot)
-        self._update(clip)
-        self.dispatch()
-
-    def ask(self, call: Call) -> None:
-        call.clip.waiting[call] = None
-        self.waiting_calls += 1
-        self._update(call.clip)
-        self.dispatch()
-
-    def finish(self, call: Call) -> None:
-        clip = call.clip
-        if call.flying:
-            call.flying = False
-            self.in_flight -= call.need.sequences
-            self.retries_in_flight -= call.is_retry
-            clip.calls -= 1
-            clip.tail_tokens -= call.tail_tokens
-            call.prefix.calls -= 1
-            if not call.prefix.calls:
-                clip.live_prefix_tokens -= call.prefix.tokens
-            self._prefilled(call, call.cold_tokens)
-            if self.alone is call:
-                self.alone = None
-        else:
-            del clip.waiting[call]
-            self.waiting_calls -= 1
-        self._update(clip)
-        self.dispatch()
 
     def observe(self, load: Load) -> None:
         computed = self.limits.observe(load, self.in_flight)
@@ -152,44 +122,20 @@ class Scheduler:
             tokens = min(computed, call.cold_tokens)
             self._prefilled(call, tokens)
             computed -= tokens
-        self.dispatch()
 
     def spare(self, clip: ClipState) -> int:
         # A slot answers one call at a time, so there a guess can only delay the call that is needed.
-        if self.free_slots is not None or self.idle or self.busy or (self.new and not clip.admitted):
+        if self.free_slots is not None or self.idle or self.busy:
             return 0
         spare = self.limits.sequences - self.in_flight - len(clip.waiting)
         if (limit := self.limits.kv_tokens) is not None:
-            room = limit - self.kv_tokens - (0 if clip.admitted else self._reserve(clip))
+            room = limit - self.kv_tokens - (0 if clip.server else self._reserve(clip))
             spare = min(spare, room // max(1, self.last_tail or clip.need.call_tokens))
         return max(0, spare)
 
-    def dispatch(self) -> None:
-        blocked: Bottleneck | None = None
-        while not blocked and (line := self.idle or self.busy or self.new):
-            call = next(iter(next(iter(line)).waiting))
-            if not (blocked := self._obstacle(call)):
-                self._send(call)
-        self.limits.pressed |= blocked == "sequences"
-        at_door = self._open_door()
-        self._account(blocked or at_door)
-
-    def _open_door(self) -> Bottleneck | None:
-        while self.door:
-            clip = next(iter(self.door))
-            if self.entered and self.media_bytes + clip.need.media_bytes > self.limits.media_bytes:
-                return "media_bytes"
-            if self.entered - self.admitted >= self.budget.decode_ahead:
-                return "decoding"
-            del self.door[clip]
-            self.entered += 1
-            self.media_bytes += clip.need.media_bytes
-            clip.entered.set()
-        return None
-
-    def _obstacle(self, call: Call) -> Bottleneck | None:
+    def obstacle(self, call: Call) -> Bottleneck | None:
         clip, need, limits = call.clip, call.need, self.limits
-        if not clip.admitted and self.free_slots == []:
+        if not clip.server and self.free_slots == []:
             return "slots"
         # A probe sent just after a second attempt could overtake it, and have it refused again.
         most = limits.safe_sequences if call.is_retry or self.retries_in_flight else limits.sequences
@@ -206,7 +152,7 @@ class Scheduler:
         clip = call.clip
         if self.alone:
             return False
-        if clip.admitted and not clip.calls:
+        if clip.server and not clip.calls:
             # Even if the estimates have since grown: else clips that fill the cache would take turns.
             return not self.in_flight or self._size(call) <= limit
         live = call.prefix.tokens if call.prefix.calls else 0
@@ -221,19 +167,10 @@ class Scheduler:
     def _reserve(self, clip: ClipState) -> int:
         return self.estimates.prompt(clip.need.prefix_tokens) + clip.need.call_tokens
 
-    def _send(self, call: Call) -> None:
+    def send(self, call: Call) -> None:
         clip, need, prefix = call.clip, call.need, call.prefix
-        if not clip.admitted:
-            clip.admitted = True
-            self.admitted += 1
-            self.peak_admitted = max(self.peak_admitted, self.admitted)
-            if self.free_slots:
-                clip.slot = self.free_slots.pop()
-        del clip.waiting[call]
-        self.waiting_calls -= 1
         call.in_flight_then = self.in_flight = self.in_flight + need.sequences
         self.retries_in_flight += call.is_retry
-        self.peak_in_flight = max(self.peak_in_flight, self.in_flight)
         longer = max(0, need.prefix_tokens - prefix.tokens)
         prefix.tokens += longer
         clip.live_prefix_tokens += longer if prefix.calls else prefix.tokens
@@ -249,8 +186,19 @@ class Scheduler:
         if (limit := self.limits.kv_tokens) is not None and self._size(call) > limit:
             self.alone = call
         call.flying, call.sent_at, call.after_a_reply = True, anyio.current_time(), prefix.answered
-        self._update(clip)
-        call.granted.set()
+
+    def finish(self, call: Call) -> None:
+        clip, call.flying = call.clip, False
+        self.in_flight -= call.need.sequences
+        self.retries_in_flight -= call.is_retry
+        clip.calls -= 1
+        clip.tail_tokens -= call.tail_tokens
+        call.prefix.calls -= 1
+        if not call.prefix.calls:
+            clip.live_prefix_tokens -= call.prefix.tokens
+        self._prefilled(call, call.cold_tokens)
+        if self.alone is call:
+            self.alone = None
 
     def _prefilled(self, call: Call, tokens: int) -> None:
         call.cold_tokens -= tokens
@@ -258,31 +206,161 @@ class Scheduler:
         if not call.cold_tokens:
             self.cold.pop(call, None)
 
-    def _update(self, clip: ClipState) -> None:
-        """Recount the KV tokens that a clip holds, and move it to the line where it now belongs."""
+    def recount(self, clip: ClipState) -> None:
+        """The KV tokens that a clip holds here."""
         held = self.estimates.prompt(clip.live_prefix_tokens) + clip.tail_tokens
-        if clip.admitted and not clip.left:
+        if clip.server is self and not clip.left:
             held = max(held, self._reserve(clip))
         self.kv_tokens += held - clip.held
         clip.held = held
-        if (line := self._line_for(clip)) is not clip.line:
-            if clip.line is not None:
-                del clip.line[clip]
-            if line is not None:
-                line[clip] = None
-            clip.line = line
 
-    def _line_for(self, clip: ClipState) -> _Queue[ClipState] | None:
-        if not clip.waiting or clip.left:
-            return None
-        if not clip.admitted:
-            return self.new
+    def line_for(self, clip: ClipState) -> _Queue[ClipState] | None:
         if not clip.calls:
             return self.idle
         # A clip that waits only for its own call stands in no line, so that it holds up nobody else.
         prefix = next(iter(clip.waiting)).prefix
         warming = self.estimates.first_call_alone and prefix.calls and not prefix.answered
         return None if warming or self.free_slots is not None else self.busy
+
+
+class Scheduler:
+    """All the state behind ``Limiter``, ``Seat`` and ``Permit``."""
+
+    def __init__(self, budget: Budget) -> None:
+        """The door's limits are this process's own, so of ``budget`` only those count."""
+        self.media_limit, self.decode_ahead = budget.part(budget.media_bytes), budget.decode_ahead
+        self.servers: dict[int, ServerState] = {}
+        self.best: list[ServerState] = []
+        """Those of the best standing, which alone are given calls."""
+        self.shedding: list[ServerState] = []
+        self.door: _Queue[ClipState] = OrderedDict()
+        self.new: _Queue[ClipState] = OrderedDict()
+        self.entered = self.admitted = self.waiting_calls = self.in_flight = self.media_bytes = 0
+        self.peak_in_flight = self.peak_admitted = 0
+        self.blocked: tuple[Bottleneck, float] | None = None
+        self.waited: dict[Bottleneck, float] = {}
+
+    def rank_servers(self) -> None:
+        servers = self.servers.values()
+        best = min(_RANK[server.standing] for server in servers)
+        self.best = [server for server in servers if _RANK[server.standing] == best]
+        self.shedding = [each for each in servers if each not in self.best and each.standing != "silent"]
+        self.dispatch()
+
+    def arrive(self, clip: ClipState) -> None:
+        self.door[clip] = None
+        self.dispatch()
+
+    def leave(self, clip: ClipState) -> None:
+        clip.left = True
+        if clip.entered.is_set():
+            self.entered -= 1
+            self.media_bytes -= clip.need.media_bytes
+        else:
+            del self.door[clip]
+        if clip.server:
+            self.admitted -= 1
+            clip.server.dismiss(clip)
+        self._update(clip)
+        self.dispatch()
+
+    def ask(self, call: Call) -> None:
+        call.clip.waiting[call] = None
+        self.waiting_calls += 1
+        self._update(call.clip)
+        self.dispatch()
+
+    def finish(self, call: Call) -> None:
+        clip = call.clip
+        if call.flying and clip.server:
+            self.in_flight -= call.need.sequences
+            clip.server.finish(call)
+        else:
+            del clip.waiting[call]
+            self.waiting_calls -= 1
+        self._update(clip)
+        self.dispatch()
+
+    def spare(self, clip: ClipState) -> int:
+        if clip.server:
+            return clip.server.spare(clip)
+        return 0 if self.new else min(self.best, key=ServerState.load).spare(clip)
+
+    def dispatch(self) -> None:
+        for server in self.shedding:
+            while server.idle:
+                self._move(next(reversed(server.idle)), server)
+        obstacles: dict[ServerState, Bottleneck | None] = {each: self._serve(each) for each in self.best}
+        while self.new and (free := [s for s in self.best if not obstacles[s] and s.standing != "testing"]):
+            server = min(free, key=ServerState.load)
+            obstacles[server] = self._try(server, self.new) or self._serve(server)
+        at_door = self._open_door()
+        blocked = next((server for server in self.best if obstacles[server]), None)
+        self._account(obstacles[blocked] if blocked else at_door)
+
+    def _serve(self, server: ServerState) -> Bottleneck | None:
+        """Send what its own clips have waiting."""
+        while line := server.idle or server.busy:
+            if obstacle := self._try(server, line):
+                return obstacle
+        return None
+
+    def _try(self, server: ServerState, line: _Queue[ClipState]) -> Bottleneck | None:
+        """Send the first call of a line, or say why not."""
+        clip = next(iter(line))
+        if obstacle := server.obstacle(call := next(iter(clip.waiting))):
+            server.limits.pressed |= obstacle == "sequences"
+            return obstacle
+        if clip.server is None:
+            server.admit(clip)
+            self.admitted += 1
+            self.peak_admitted = max(self.peak_admitted, self.admitted)
+        del clip.waiting[call]
+        self.waiting_calls -= 1
+        server.send(call)
+        self.in_flight += call.need.sequences
+        self.peak_in_flight = max(self.peak_in_flight, self.in_flight)
+        self._update(clip)
+        call.granted.set()
+        return None
+
+    def _move(self, clip: ClipState, server: ServerState) -> None:
+        """It has nothing in flight. Its next server has none of its prefixes."""
+        clip.server = None
+        self.admitted -= 1
+        server.dismiss(clip)
+        server.recount(clip)
+        for prefix in clip.prefixes.values():
+            prefix.tokens, prefix.answered, prefix.misses = 0, False, 0
+        self._update(clip)
+        self.new.move_to_end(clip, last=False)
+
+    def _open_door(self) -> Bottleneck | None:
+        while self.door:
+            clip = next(iter(self.door))
+            if self.entered and self.media_bytes + clip.need.media_bytes > self.media_limit:
+                return "media_bytes"
+            if self.entered - self.admitted >= self.decode_ahead:
+                return "decoding"
+            del self.door[clip]
+            self.entered += 1
+            self.media_bytes += clip.need.media_bytes
+            clip.entered.set()
+        return None
+
+    def _update(self, clip: ClipState) -> None:
+        """Recount the KV tokens that a clip holds, and move it to the line where it now belongs."""
+        line = None
+        if clip.server:
+            clip.server.recount(clip)
+        if clip.waiting and not clip.left:
+            line = clip.server.line_for(clip) if clip.server else self.new
+        if line is not clip.line:
+            if clip.line is not None:
+                del clip.line[clip]
+            if line is not None:
+                line[clip] = None
+            clip.line = line
 
     def _account(self, cause: Bottleneck | None) -> None:
         if cause != (self.blocked and self.blocked[0]):

@@ -7,6 +7,10 @@ from ...contracts.base import Value
 
 Bottleneck = Literal["sequences", "kv_tokens", "prefill", "media_bytes", "slots", "decoding"]
 
+Standing = Literal["up", "testing", "failing", "silent", "down"]
+"""A server that is ``testing`` a suspect clip admits no other. A ``failing`` one gives its clips to one that
+is up, and one that is ``down`` to any that answers. A ``silent`` one may be back, so its clips wait."""
+
 
 class Budget(Value, frozen=True):
     """What is known of the server's capacity; ``None`` where nothing is."""
@@ -41,7 +45,7 @@ class Budget(Value, frozen=True):
 
 
 class LimiterStatistics(Value, frozen=True):
-    """A snapshot of the limiter. Limits are as feedback has left them; ``None`` is no limit."""
+    """A snapshot, summed over the servers. Limits are as feedback has left them; ``None`` is no limit."""
 
     in_flight: int
     """Sequences: ``n`` for each call."""

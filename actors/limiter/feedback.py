@@ -41,7 +41,6 @@ class Limits:
         self._kv_scale = KV_HEADROOM
         step = budget.batched_tokens or (SMALLEST_STEP if budget.kv_tokens else None)
         self.prefill = step and budget.part(step * PREFILL_STEPS)
-        self.media_bytes = budget.part(budget.media_bytes)
         self.push_backs = 0
         self.preemptions = 0
         self.pressed = False

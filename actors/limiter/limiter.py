@@ -1,22 +1,24 @@
 """The limiter as its users see it: a seat for each clip, and a permit for each attempt at a call."""
 
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Iterable
 from contextlib import asynccontextmanager
 
 import anyio
 
 from ...contracts.calls import CallNeed, ClipNeed
 from ...contracts.model import Load, Usage
-from .admission import Call, ClipState, Prefix, Scheduler
-from .budget import Budget, LimiterStatistics
+from .admission import Call, ClipState, Prefix, Scheduler, ServerState
+from .budget import Budget, LimiterStatistics, Standing
 
 
 class Permit:
     """Permission to send one request. Call ``settle`` after a reply, or ``push_back`` after a 429."""
 
-    def __init__(self, scheduler: Scheduler, call: Call) -> None:
-        self._scheduler = scheduler
-        self._call = call
+    def __init__(self, call: Call) -> None:
+        assert call.clip.server is not None, "a call is granted only to a clip that is admitted"
+        self._call, self._server = call, call.clip.server
+        self.replica = self._server.number
+        """The server to send it to."""
 
     @property
     def slot(self) -> int | None:
@@ -25,9 +27,9 @@ class Permit:
 
     def settle(self, usage: Usage) -> None:
         """The server replied, and counted this."""
-        call, estimates = self._call, self._scheduler.estimates
+        call, estimates = self._call, self._server.estimates
         seconds = anyio.current_time() - call.sent_at
-        self._scheduler.limits.replied(call.need.sequences, seconds, call.in_flight_then)
+        self._server.limits.replied(call.need.sequences, seconds, call.in_flight_then)
         call.clip.refused.pop(id(call.need), None)
         estimates.learn(call.need, usage)
         call.prefix.answered = True
@@ -40,7 +42,7 @@ class Permit:
         """The server said that it is too busy: 429, 529 or a full queue."""
         call = self._call
         call.clip.refused[id(call.need)] = call.need
-        self._scheduler.limits.refused(self._scheduler.in_flight - call.need.sequences * call.flying)
+        self._server.limits.refused(self._server.in_flight - call.need.sequences * call.flying)
 
 
 class Seat:
@@ -49,6 +51,11 @@ class Seat:
     def __init__(self, scheduler: Scheduler, clip: ClipState) -> None:
         self._scheduler = scheduler
         self._clip = clip
+
+    @property
+    def replica(self) -> int | None:
+        """The server that has the clip now, if any."""
+        return self._clip.server and self._clip.server.number
 
     @asynccontextmanager
     async def call(self, need: CallNeed) -> AsyncGenerator[Permit]:
@@ -64,7 +71,7 @@ class Seat:
         self._scheduler.ask(call)
         try:
             await call.granted.wait()
-            yield Permit(self._scheduler, call)
+            yield Permit(call)
         finally:
             self._scheduler.finish(call)
 
@@ -74,14 +81,26 @@ class Seat:
 
 
 class Limiter:
-    """Keeps a server full, and no fuller than its cache can bear. For the tasks of one event loop."""
+    """Keeps each server full, and no fuller than its cache can bear. For the tasks of one event loop."""
 
-    def __init__(self, budget: Budget) -> None:
+    def __init__(self, budget: Budget, replica: int = 0) -> None:
+        """It begins with one server."""
         self._scheduler = Scheduler(budget)
+        self.add(budget, replica)
+
+    def add(self, budget: Budget, replica: int) -> None:
+        """Of servers with equal loads, the one that came first gets the next clip."""
+        self._scheduler.servers[replica] = ServerState(replica, budget)
+        self._scheduler.rank_servers()
+
+    def set_standing(self, replica: int, standing: Standing) -> None:
+        if (server := self._scheduler.servers[replica]).standing != standing:
+            server.standing = standing
+            self._scheduler.rank_servers()
 
     @asynccontextmanager
     async def seat(self, need: ClipNeed) -> AsyncGenerator[Seat]:
-        """Wait until the clip may decode. It is admitted to the server with its first call, if any."""
+        """Wait until the clip may decode. It is admitted to a server with its first call, if any."""
         clip = ClipState(need)
         self._scheduler.arrive(clip)
         try:
@@ -90,12 +109,14 @@ class Limiter:
         finally:
             self._scheduler.leave(clip)
 
-    def observe(self, load: Load) -> None:
-        """Follow a reading of the server's metrics. About one a second suits the steps that it takes."""
-        self._scheduler.observe(load)
+    def observe(self, load: Load, replica: int = 0) -> None:
+        """Follow a reading of a server's metrics. About one a second suits the steps that it takes."""
+        self._scheduler.servers[replica].observe(load)
+        self._scheduler.dispatch()
 
     def statistics(self) -> LimiterStatistics:
-        state, limits = self._scheduler, self._scheduler.limits
+        state = self._scheduler
+        servers, limits = state.servers.values(), [server.limits for server in state.best]
         return LimiterStatistics(
             in_flight=state.in_flight,
             peak_in_flight=state.peak_in_flight,
@@ -104,14 +125,18 @@ class Limiter:
             decoding_clips=state.entered - state.admitted,
             admitted_clips=state.admitted,
             peak_admitted_clips=state.peak_admitted,
-            kv_tokens=state.kv_tokens,
-            cold_tokens=state.cold_tokens,
+            kv_tokens=sum(server.kv_tokens for server in servers),
+            cold_tokens=sum(server.cold_tokens for server in servers),
             media_bytes=state.media_bytes,
-            sequence_limit=limits.sequences,
-            kv_limit=limits.kv_tokens,
-            prefill_limit=limits.prefill,
-            media_limit=limits.media_bytes,
-            push_backs=limits.push_backs,
-            preemptions=limits.preemptions,
+            sequence_limit=sum(each.sequences for each in limits),
+            kv_limit=_total(each.kv_tokens for each in limits),
+            prefill_limit=_total(each.prefill for each in limits),
+            media_limit=state.media_limit,
+            push_backs=sum(server.limits.push_backs for server in servers),
+            preemptions=sum(server.limits.preemptions for server in servers),
             waited=state.waits(),
         )
+
+
+def _total(limits: Iterable[int | None]) -> int | None:
+    return sum(filter(None, limits)) or None

@@ -1,8 +1,7 @@
-"""What calls and supervisors know of each other: whether the server is up, and what is in flight."""
+"""What calls and supervisors know of each other: whether a server is up, and what is in flight."""
 
-import copy
 import math
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from contextlib import contextmanager
 from typing import NoReturn
 
@@ -10,10 +9,15 @@ import anyio
 
 from ...contracts.errors import CallError, RunStopped
 from ...contracts.model import Usage
+from ..limiter import Standing
 
 DRAIN_SECONDS = 5.0
 """How long replies on their way are awaited once a run must stop. They are paid for."""
 TICK = 0.5
+FAILING_AFTER = 2.0
+"""Seconds with failed calls and no reply. A call then has one attempt left, for another server."""
+AVOIDED_FOR = 10.0
+_OF_A_BROKEN_SERVER = ("connection", "server_error", "bad_response", "timeout")
 
 
 class Availability:
@@ -22,19 +26,22 @@ class Availability:
     def __init__(self) -> None:
         self.generation = 0
         """How often the server has become ready."""
+        self.outages = 0
+        """How often it was closed while it was open."""
         self.failures = 0
         """Attempts that ended with no reply."""
         self.complaint: str | None = None
         """Why a caller gave up on the server: a shard saw it freeze, or another model answered."""
         self.awake = 0.0
         """Seconds, counted in ticks, so that Ctrl-Z, a laptop's sleep or a busy loop is blamed on no one."""
-        self._open = False
+        self.on_change: Callable[[], None] = lambda: None
+        self._open = self._is_gone = False
+        self._failing_since, self._avoided_until = math.inf, -math.inf
         self._error: RunStopped | None = None
         self._error_until = -math.inf
         self._cause = ""
         self._flights: dict[anyio.CancelScope, float] = {}
         """When each times out, by ``awake``."""
-        self._changed = anyio.Event()
 
     @property
     def in_flight(self) -> int:
@@ -43,6 +50,20 @@ class Availability:
     @property
     def is_open(self) -> bool:
         return self._open
+
+    @property
+    def error(self) -> RunStopped | None:
+        return self._error if self._error and anyio.current_time() < self._error_until else None
+
+    @property
+    def takes_calls(self) -> bool:
+        return self._open and self.error is None
+
+    @property
+    def standing(self) -> Standing:
+        if self._is_gone or self.error:
+            return "down"
+        return "silent" if not self._open else "failing" if self.awake < self._avoided_until else "up"
 
     async def keep_time(self) -> NoReturn:
         while True:
@@ -53,57 +74,49 @@ class Availability:
                     flight.cancel()
 
     def open(self) -> None:
-        self._open, self._error, self._error_until, self.complaint = True, None, -math.inf, None
+        self._open, self._is_gone, self.complaint = True, False, None
+        self._error, self._error_until = None, -math.inf
+        self._failing_since, self._avoided_until = math.inf, -math.inf
         self.generation += 1
-        self._notify()
+        self.on_change()
 
     def close(self, cause: str) -> None:
-        """The server is gone: abandon the calls in flight, and hold new ones."""
+        """The server is gone: abandon the calls in flight, and let its clips move."""
+        self._is_gone = True
+        self._abandon(cause)
+
+    def complain(self, cause: str) -> None:
+        """Ask the health supervisor to treat the server as lost, and hold its clips until it has."""
+        self.complaint = cause
+        self._abandon(cause)
+
+    def _abandon(self, cause: str) -> None:
+        self.outages += self._open
         self._open, self._cause = False, cause
         for flight in self._flights:
             flight.cancel()
+        self.on_change()
 
     @contextmanager
     def holding(self) -> Generator[None]:
         """The server may be gone. New calls wait, so that they do not use up their attempts on it."""
         self._open = False
+        self.on_change()
         yield
         self._open = self.complaint is None
-        self._notify()
+        self.on_change()
 
     def fail(self, error: RunStopped, seconds: float = math.inf) -> None:
         """Refuse calls, waiting ones too, for that long or until it opens again."""
         if (until := anyio.current_time() + seconds) >= self._error_until:  # a brief one ends no lasting one
             self._error, self._error_until = error, until
-            self._notify()
+            self.on_change()
 
     def forget_refusal(self) -> None:
-        """Drop an error that was set for a while only, since it was about another run's request."""
+        """Drop an error that was set for a while only."""
         if self._error_until < math.inf:
             self._error, self._error_until = None, -math.inf
-
-    def complain(self, cause: str) -> None:
-        """Ask the health supervisor to treat the server as lost, and hold calls until it has."""
-        self.complaint = cause
-        self.close(cause)
-
-    async def wait_open(self) -> None:
-        while (error := self._current_error()) is None:
-            if self._open:
-                return
-            await self._changed.wait()
-        await self._drain()
-        raise copy.copy(error) from error.__cause__  # one instance would gather every caller's traceback
-
-    async def stop_calls(self, error: RunStopped) -> None:
-        """The run is about to stop. Refuse new calls for a while, and await the replies on their way."""
-        self.fail(error, seconds=2 * DRAIN_SECONDS)
-        await self._drain()
-
-    async def _drain(self) -> None:
-        with anyio.move_on_after(DRAIN_SECONDS):
-            while self._flights:
-                await self._changed.wait()
+            self.on_change()
 
     @contextmanager
     def flight(self, timeout: float) -> Generator[None]:
@@ -113,13 +126,16 @@ class Availability:
         try:
             with scope:
                 yield
-        except CallError:
+                self._note_reply()
+        except CallError as error:
             self.failures += 1
+            if error.kind in _OF_A_BROKEN_SERVER:
+                self._note_failure()
             raise
         finally:
             del self._flights[scope]
             if not self._flights:
-                self._notify()
+                self.on_change()
         if scope.cancelled_caught:
             if self.awake > limit:
                 raise CallError(f"No reply came within {timeout:g} s; raise --call-timeout.", kind="timeout")
@@ -127,9 +143,13 @@ class Availability:
             error.usage = Usage()
             raise error
 
-    def _current_error(self) -> RunStopped | None:
-        return self._error if anyio.current_time() < self._error_until else None
+    def _note_reply(self) -> None:
+        if self._failing_since < math.inf:
+            self._failing_since, self._avoided_until = math.inf, -math.inf
+            self.on_change()
 
-    def _notify(self) -> None:
-        self._changed.set()
-        self._changed = anyio.Event()
+    def _note_failure(self) -> None:
+        self._failing_since = min(self._failing_since, self.awake)
+        if self.awake >= self._failing_since + FAILING_AFTER:
+            self._avoided_until = self.awake + AVOIDED_FOR
+            self.on_change()

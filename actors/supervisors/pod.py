@@ -3,8 +3,9 @@
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
+from typing import Protocol
 
 import anyio
 from anyio.abc import TaskStatus
@@ -19,7 +20,7 @@ from ...contracts.errors import (
     ServerNotReady,
     SetupError,
 )
-from ...contracts.events import Notice, ServerReady, ServerStarting, ServerStopped, Suspected
+from ...contracts.events import Notice, ServerReady, Suspected
 from ...contracts.hosts import Endpoint, Host
 from ...contracts.media import Media
 from ...contracts.model import Model, ServerInfo
@@ -28,7 +29,7 @@ from ...contracts.records import FailureRecord
 from ...serve.hosts.warm import WarmHost
 from ...serve.names import some
 from ...serve.secrets import hide_address
-from ..limiter import Budget, Limiter
+from ..limiter import Limiter
 from ..recorder import Recorder
 from .availability import Availability
 from .health import Health
@@ -45,95 +46,147 @@ SHORTEST_OUTAGE = 60.0
 
 @dataclass(frozen=True, kw_only=True)
 class Server:
-    """A ready, supervised server, with all that a call to it passes through. Runs may take turns on it."""
+    """One of a pool's servers, from when it was first ready."""
 
+    replica: int
+    address: str
+    """Fit for a record."""
     endpoint: Endpoint
     """Its ``model`` is the name that requests give."""
     info: ServerInfo
     model: Model
-    limiter: Limiter
     availability: Availability
-    suspects: Suspects
-    spend: Spend
-    report_to: Callable[[Recorder], None]
-    """Send its events and its rent to another recorder from now on."""
 
     def is_own_model(self, name: str | None) -> bool:
         """Whether a reply that names this model is from the one that was there at the start."""
         return name in (None, self.endpoint.model, self.info.answers_as, *self.info.models)
 
 
+class Owner(Protocol):
+    """The pool, as its supervisors see it."""
+
+    recorder: Recorder
+    spend: Spend
+    limiter: Limiter
+    suspects: Suspects
+    servers: dict[int, Server]
+
+    @property
+    def size(self) -> int: ...
+
+    @property
+    def may_refuse(self) -> bool: ...
+
+    def join(self, server: Server) -> None: ...
+
+    def lose(self, supervisor: "PodSupervisor", error: ServerLost | SetupError) -> bool: ...
+
+
 @dataclass(kw_only=True)
 class PodSupervisor:
     host: Host
+    replica: int = 0
     connect: Callable[[Endpoint], AbstractAsyncContextManager[Model]]
     model_id: str | None
     """The one to ask for, unless the host has named it. With neither, the server must list just one."""
     profile_of: Callable[[str, ServerInfo], Profile]
-    budget: Callable[[Endpoint, ServerInfo], Budget]
     probe: Media | ServerInfo
     """Frames that show the server ready; or what another process found, which has seen to that."""
-    recorder: Recorder
-    spend: Spend
     stall: float
     restarts: int
     restart_window: float
     """``restarts`` are allowed within any span of this many seconds."""
 
-    async def run(self, *, task_status: TaskStatus[Server]) -> None:
-        """Reports the server once it is ready, runs until cancelled, and then ends the host."""
-        availability, is_sound = Availability(), True
+    availability: Availability = field(default_factory=Availability, init=False)
+    endpoint: Endpoint | None = field(default=None, init=False)
+    """Once the host has started."""
+    has_left: bool = field(default=False, init=False)
+    """It has given its server up for good, and ends the host ahead of the pool."""
+    _pool: Owner = field(init=False)
+    _is_sound: bool = field(default=True, init=False)
+
+    @property
+    def is_known_ready(self) -> bool:
+        return isinstance(self.probe, ServerInfo)
+
+    async def run(self, pool: Owner, may_start: anyio.Event, task_status: TaskStatus[None]) -> None:
+        """Has started once the host is prepared. Runs until it leaves or is cancelled, then ends the host."""
+        self._pool = pool
         if isinstance(self.host, WarmHost):
-            self.host.account = self.spend
+            self.host.account = pool.spend
         try:
             await self.host.prepare()
-            self.recorder.event(ServerStarting())
-            endpoint = await self.host.start()
-            endpoint = replace(endpoint, model=endpoint.model or self.model_id)
-            async with self.connect(endpoint) as model:
-                try:
-                    health = Health(self.host, model, availability, self.stall, self._patience(endpoint))
-                    server = await self._boot(endpoint, model, health, availability)
-                    task_status.started(server)
-                    await self._keep_up(server, health)
-                finally:
-                    is_sound = availability.is_open or not availability.generation
-                    availability.fail(RunStopped(CLOSED))
-                    availability.close("was shut down")
+            task_status.started()
+            await may_start.wait()
+            await self._serve()
         except Exception:
-            is_sound = False
+            self._is_sound = False
             raise
         finally:
             with anyio.CancelScope(shield=True):  # hosts bound their own stop
-                await self._stop(may_stay_warm=is_sound)
+                await self._stop()
 
-    async def _boot(
-        self, endpoint: Endpoint, model: Model, health: Health, availability: Availability
-    ) -> Server:
+    async def _serve(self) -> None:
+        try:
+            endpoint = await self.host.start()
+        except (SetupError, ServerLost) as error:  # as when no pod is free, which stops no other replica
+            self._leave(error)
+            return
+        self.endpoint = endpoint = replace(endpoint, model=endpoint.model or self.model_id)
+        async with self.connect(endpoint) as model:
+            try:
+                health = Health(self.host, model, self.availability, self.stall, self._patience(endpoint))
+                if server := await self._boot(endpoint, model, health):
+                    await self._keep_up(server, health)
+            except SetupError as error:
+                if self._pool.may_refuse:
+                    raise
+                self._leave(error)
+            finally:
+                self._is_sound &= self.availability.is_open or not self.availability.generation
+                if not self.has_left:
+                    self.availability.fail(RunStopped(CLOSED))
+                self.availability.close("was shut down")
+
+    def _leave(self, error: ServerLost | SetupError) -> None:
+        self.has_left, self._is_sound = True, False
+        self._pool.lose(self, error)
+
+    def _give_up(self, error: ServerLost) -> None:
+        """A server that is lost is awaited, unless it would cost rent while others do the work."""
+        error.replica, self._is_sound = self.replica, False
+        self.has_left = self._pool.lose(self, error) and self.host.usd_per_hour > 0
+
+    async def _boot(self, endpoint: Endpoint, model: Model, health: Health) -> Server | None:
         began = anyio.current_time()
         if isinstance(self.probe, ServerInfo) and self.probe.amended:
             model.amend(self.probe.amended)
         # A warm server has just answered. Only one of unknown kind may still refuse this run's fields.
         known = endpoint.learned and endpoint.learned.info
         is_plain = known and known.kind != "other" and not known.amended
-        info = await self._wait_ready(endpoint, health, known if is_plain else None)
-        if isinstance(info, str):  # a first start that fails would fail again
-            raise ServerNotReady(await self._lost(endpoint, info))
-        if info.amended and isinstance(self.probe, Media):
-            self.recorder.event(Notice(message=_dialect_notice(info)))
-        if endpoint.learned:
-            endpoint.learned.info, endpoint.learned.model = info, _model_to_ask(endpoint, info)
-        self._open(availability, began)
-        return Server(
+        if isinstance(info := await self._wait_ready(endpoint, health, known if is_plain else None), str):
+            # It is not restarted, since a first start that fails would fail again.
+            self._give_up(ServerNotReady(await self._lost(endpoint, info)))
+        while isinstance(info, str):
+            if self.has_left:
+                return None
+            await anyio.sleep(RECOVERY_PAUSE)
+            info = await self._wait_ready(endpoint, health)
+        if info.amended and not (self.is_known_ready or self._pool.servers):
+            self._pool.recorder.event(Notice(message=_dialect_notice(info)))
+        server = Server(
+            replica=self.replica,
+            address=hide_address(endpoint.base_url),
             endpoint=replace(endpoint, model=_model_to_ask(endpoint, info)),
             info=info,
             model=model,
-            limiter=Limiter(self.budget(endpoint, info)),
-            availability=availability,
-            suspects=Suspects(sees_all_calls=not isinstance(self.probe, ServerInfo)),
-            spend=self.spend,
-            report_to=self._report_to,
+            availability=self.availability,
         )
+        self._pool.join(server)
+        if endpoint.learned:
+            endpoint.learned.info, endpoint.learned.model = info, server.endpoint.model
+        self._open(server, began)
+        return server
 
     async def _wait_ready(
         self, endpoint: Endpoint, health: Health, known: ServerInfo | None = None
@@ -145,7 +198,7 @@ class PodSupervisor:
 
         probe = known or self.probe
         media = probe if isinstance(probe, Media) else None
-        ready = await health.wait_ready(media, profile_of, self.spend.charge_probe)
+        ready = await health.wait_ready(media, profile_of, self._pool.spend.charge_probe)
         if isinstance(ready, str):
             return ready
         if isinstance(probe, ServerInfo):
@@ -158,24 +211,26 @@ class PodSupervisor:
         return replace(info, answers_as=None if answered in (asked, "") else answered)
 
     async def _keep_up(self, server: Server, health: Health) -> None:
-        availability = server.availability
+        observe = partial(self._pool.limiter.observe, replica=self.replica)
         # Losses that are traced to a clip have a budget of their own.
         restarts, culprits = (_Allowance(self.restarts, self.restart_window) for _ in range(2))
         while True:
-            trouble = await health.wait_trouble(server.limiter.observe, partial(self._suspect, server))
-            availability.close(trouble)
-            loss = self._suspect(server, trouble)
+            trouble = await health.wait_trouble(observe, self._suspect)
+            self.availability.close(trouble)
+            loss = self._suspect(trouble)
             if loss.has_culprit and culprits.take():
                 restarts.give_back()  # the one that made it a suspect
                 trouble = await self._restart(server, health, trouble)
             while trouble and (cause := await self._bring_back(server, health, trouble, restarts)):
-                availability.fail(ServerLost(await self._lost(server.endpoint, cause, loss.clips)))
-                # A batch ends here. A service lives on.
+                self._give_up(ServerLost(await self._lost(server.endpoint, cause, loss.clips)))
+                if self.has_left:
+                    return
+                # A batch ends here if no other server is left. A service lives on.
                 trouble = await self._wait_out(server, health, restarts)
 
-    def _suspect(self, server: Server, trouble: str) -> Loss:
-        if (loss := server.suspects.server_lost(trouble)).clips:
-            self.recorder.event(Suspected(clips=tuple(loss.clips)))
+    def _suspect(self, trouble: str) -> Loss:
+        if (loss := self._pool.suspects.server_lost(self.replica, trouble)).clips:
+            self._pool.recorder.event(Suspected(clips=tuple(loss.clips)))
         return loss
 
     async def _wait_out(self, server: Server, health: Health, restarts: "_Allowance") -> str | None:
@@ -202,57 +257,58 @@ class PodSupervisor:
 
     async def _wait_back(self, server: Server, health: Health) -> str | None:
         """Wait until the same model is ready again. Gives what went wrong, if it is not."""
-        began, asked = anyio.current_time(), server.endpoint.model or ""
+        began = anyio.current_time()
         info = await self._wait_ready(server.endpoint, health)
         if isinstance(info, str):
             return info
-        if other := info.other_model_than(server.info, asked):
-            return f"now has the model {other}, and not {server.info.answers_as or asked}"
-        self._open(server.availability, began)
+        info = replace(info, answers_as=info.answers_as or server.info.answers_as)  # it may refuse a probe
+        if difference := info.difference_from(server.info, server.endpoint.model):
+            return f"now {difference}"
+        self._open(server, began)
         return None
 
-    def _open(self, availability: Availability, began: float) -> None:
-        self.recorder.event(ServerReady(seconds=round(anyio.current_time() - began, 3)))
-        availability.open()
-
-    def _report_to(self, recorder: Recorder) -> None:
-        if recorder is not self.recorder:
-            self.spend.report_to(recorder)
-            self.recorder = recorder
-            recorder.event(ServerStarting())
-            recorder.event(ServerReady(seconds=0.0))
+    def _open(self, server: Server, began: float) -> None:
+        seconds = round(anyio.current_time() - began, 3)
+        self._pool.recorder.event(ServerReady(seconds=seconds, replica=self.replica, address=server.address))
+        self._is_sound = True
+        self.availability.open()
 
     def _patience(self, endpoint: Endpoint) -> float:
         return max(min(PROXY_PATIENCE, self.stall) if endpoint.silence_limit else 0, LOCAL_PATIENCE)
 
     async def _restart(self, server: Server, health: Health, trouble: str) -> str | None:
         """Gives what went wrong, if it is not ready again."""
-        self._record("restart", f"The server {trouble}.")
+        self._record("restart", f"The server{self._which} {trouble}.")
         try:
             await self.host.restart()
         except CliphiveError as error:
             return f"could not be restarted ({error})"
         return await self._wait_back(server, health)
 
-    async def _stop(self, *, may_stay_warm: bool) -> None:
+    async def _stop(self) -> None:
         try:
-            if may_stay_warm and isinstance(self.host, WarmHost) and await self.host.keep():
+            if self._is_sound and isinstance(self.host, WarmHost) and await self.host.keep():
                 return
             await self.host.stop()
         except NotEnded as error:
             self._record("not_ended", str(error))
             raise
-        self.recorder.event(ServerStopped())
+
+    @property
+    def _which(self) -> str:
+        return f" (replica {self.replica})" if self._pool.size > 1 else ""
 
     async def _lost(self, endpoint: Endpoint, trouble: str, clips: Sequence[str] = ()) -> str:
         address = hide_address(endpoint.base_url)
         work = f"It was working on {some(clips)}, which a resume takes last. " if clips else ""
-        message = f"The model server at {address} {trouble}. {work}{await self.host.explain()}".strip()
+        message = (
+            f"The model server at {address}{self._which} {trouble}. {work}{await self.host.explain()}".strip()
+        )
         self._record("lost", message)
         return message
 
     def _record(self, kind: str, message: str) -> None:
-        self.recorder.note(FailureRecord(phase="server", kind=kind, causes=(message,)))
+        self._pool.recorder.note(FailureRecord(phase="server", kind=kind, causes=(message,)))
 
 
 class _Allowance:

@@ -1,7 +1,7 @@
 """The shard supervisor: waits for one shard process, never for the server, and restarts it within a budget.
 
 When a shard dies, the clips that it was working on are suspects. They run again one at a time, so a
-second death names the culprit, which is set aside while the other clips finish. When the server is lost,
+second death names the culprit, which is set aside while the other clips finish. When any server is lost,
 the shard is ended, and goes on without those clips: they are handed back.
 """
 
@@ -19,8 +19,8 @@ from ...contracts.records import ClipRecord, FailureRecord, end_record
 from ...serve.blocking import GRACE, in_thread, run_blocking
 from ...serve.hosts.guarded import Guarded, describe_exit, start_guarded
 from ..journal import Tail
+from ..pool import Pool
 from ..recorder import Listener, Recorder
-from .availability import Availability
 
 TICK = 0.2
 START_UP_SECONDS = 60.0
@@ -39,7 +39,8 @@ def ended_by(error: CliphiveError) -> ShardEnded:
     """How a shard tells its parent of the error that stops it."""
     for reason, kind in _ERRORS.items():
         if isinstance(error, kind):
-            return ShardEnded(reason=reason, message=str(error))
+            replica = error.replica if isinstance(error, ServerLost) else None
+            return ShardEnded(reason=reason, message=str(error), replica=replica)
     return ShardEnded(reason="stopped", message=str(error))
 
 
@@ -60,7 +61,7 @@ class ShardSupervisor:
     """Starts a process on these clips; if the flag is set, it takes one at a time. Blocking."""
     records: Path
     """The file that the process appends to."""
-    availability: Availability
+    pool: Pool
     recorder: Recorder
     listener: Listener
     stall: float
@@ -72,8 +73,8 @@ class ShardSupervisor:
         suspects, handed_back = list[str](), list[str]()
         deaths = Counter[bool]()  # those that name a culprit have a budget of their own
         while waiting or suspects:
-            await self.availability.wait_open()
-            generation, singly = self.availability.generation, bool(suspects)
+            await self.pool.wait_open()
+            outages, singly = self.pool.outages, bool(suspects)
             life = await self._live(suspects or waiting, singly)
             await self.recorder.check(trust=0)  # a folder that is gone is not the shard's fault
             waiting = [clip for clip in waiting if clip not in life.ended]
@@ -81,7 +82,7 @@ class ShardSupervisor:
             if life.exit_event is not None and life.exit_event.reason == "done":
                 waiting, suspects = waiting if singly else list[str](), list[str]()
             elif life.exit_event is not None:
-                self._pass_on(life.exit_event, generation)
+                self._pass_on(life.exit_event, outages)
                 if life.working_on:
                     self.recorder.event(Suspected(clips=tuple(sorted(life.working_on))))
                 handed_back += sorted(life.working_on)
@@ -107,16 +108,16 @@ class ShardSupervisor:
         return handed_back
 
     async def _live(self, clips: Sequence[str], singly: bool) -> _Life:
-        life, generation = _Life(), self.availability.generation
+        life, outages = _Life(), self.pool.outages
         tail, beat = await run_blocking(lambda: (Tail(self.records), self._heartbeat()))
         quiet, limit = 0.0, START_UP_SECONDS
         process = await start_guarded(lambda: self.launch(clips, singly))
         try:
             while not life.death:
                 with anyio.move_on_after(TICK):
-                    await self.availability.wait_open()  # raises once the run must stop
+                    await self.pool.wait_open()  # raises once the run must stop
                     life.death = describe_exit(await process.wait())
-                if self._is_lost(generation):
+                if self._is_lost(outages):
                     break
                 quiet += TICK
                 if beat != (beat := await run_blocking(self._heartbeat)):
@@ -133,12 +134,12 @@ class ShardSupervisor:
             with anyio.move_on_after(GRACE, shield=True):
                 await self._follow(tail, life)
         await self._follow(tail, life)
-        if life.exit_event is None and self._is_lost(generation):
+        if life.exit_event is None and self._is_lost(outages):
             life.exit_event = ShardEnded(reason="server_lost")
         return life
 
-    def _is_lost(self, generation: int) -> bool:
-        return not self.availability.is_open or self.availability.generation != generation
+    def _is_lost(self, outages: int) -> bool:
+        return not self.pool.servers_up or self.pool.outages != outages
 
     def _heartbeat(self) -> int:
         return self.records.stat().st_mtime_ns if self.records.exists() else 0
@@ -161,14 +162,17 @@ class ShardSupervisor:
                     pass
         return bool(life.working_on or life.ended)
 
-    def _pass_on(self, event: ShardEnded, generation: int) -> None:
+    def _pass_on(self, event: ShardEnded, outages: int) -> None:
         if event.reason != "server_lost":
             raise _ERRORS.get(event.reason, RunStopped)(event.message)
-        if not self._is_lost(generation):  # otherwise it is being dealt with
-            self.availability.complain(
-                f"froze or stopped answering: shard {self.name} saw no progress "
-                "(if it is only slow, raise --stall)"
-            )
+        if self._is_lost(outages):  # it is being dealt with
+            return
+        for server in self.pool.servers.values():
+            if event.replica in (None, server.replica) and server.availability.is_open:
+                server.availability.complain(
+                    f"froze or stopped answering: shard {self.name} saw no progress "
+                    "(if it is only slow, raise --stall)"
+                )
 
     def _note(self, kind: str, message: str) -> None:
         self.recorder.note(FailureRecord(phase="shard", kind=kind, causes=(message,)))

@@ -42,21 +42,23 @@ class _Proofs:
     """What the canary has shown of this set-up on a server that is kept warm."""
 
     def __init__(self, runner: Runner, run: Run) -> None:
-        learned, self._plan = runner.context.server.endpoint.learned, runner.plan
-        self._hardest = learned.canaries if learned else {}
+        self._plan = runner.plan
+        learned = (server.endpoint.learned for server in runner.context.pool.servers.values())
+        self._hardest = [each.canaries for each in learned if each]
         self._set_up = digest(
             runner.condition, self._plan.tags, self._plan.shortlist_key, run.experiment.delivery
         )
 
     def speak_for(self, clips: Sequence[ClipInfo]) -> bool:
-        hardest = self._hardest.get(self._set_up)
+        hardest = max((each[self._set_up] for each in self._hardest if self._set_up in each), default=None)
         return hardest is not None and all(burden(self._plan, clip) <= hardest for clip in clips)
 
     def note(self, passed: ClipInfo | None) -> None:
         """The latest canary decides: one that fails undoes the earlier ones."""
-        earlier = self._hardest.pop(self._set_up, (0, 0))
-        if passed is not None:
-            self._hardest[self._set_up] = max(earlier, burden(self._plan, passed))
+        for hardest in self._hardest:
+            earlier = hardest.pop(self._set_up, (0, 0))
+            if passed is not None:
+                hardest[self._set_up] = max(earlier, burden(self._plan, passed))
 
 
 async def ask_clips(runner: Runner, run: Run, watcher: Watcher, *, canary_only: bool) -> None:
@@ -75,7 +77,7 @@ async def ask_clips(runner: Runner, run: Run, watcher: Watcher, *, canary_only: 
             if canary_only:
                 raise SetupError(f"No clip can be decoded. {error}") from error
         else:
-            watcher.canary_report(report, runner.context.server.spend.usd_per_hour)
+            watcher.canary_report(report, runner.context.pool.spend.usd_per_hour)
             proofs.note(None if report.failures else run.clips.readable[report.clip])
             if report.failures:
                 first = report.failures[0]

@@ -10,8 +10,8 @@ from typing import NamedTuple, Protocol
 import anyio
 from msgspec.structs import replace
 
+from ...actors.pool import Pool
 from ...actors.recorder import CHECK_EVERY, recording_to
-from ...actors.supervisors.pod import Server
 from ...actors.supervisors.spend import cap_reached
 from ...actors.tasks import open_nursery
 from ...contracts.base import digest, group_by
@@ -37,7 +37,7 @@ from ..hosts import server_key
 from ..prepare import make_plan
 from ..recording import RunFolder, open_folder
 from ..runner import start_runner
-from ..servers import open_server
+from ..servers import open_pool
 from .asking import Watcher, ask_clips
 from .cells import next_round
 from .runs import Batch, Run, plan_run
@@ -61,7 +61,7 @@ class _Opened(NamedTuple):
 @dataclass(kw_only=True)
 class BatchLoop:
     batch: Batch
-    new_host: Callable[[Run, float], Host]
+    new_hosts: Callable[[Run, float], Sequence[Host]]
     """Also takes the dollars spent so far. Blocking."""
     display: Display
     canary_only: bool = False
@@ -90,25 +90,25 @@ class BatchLoop:
         return 3 if worst == 2 and 0 in self._statuses else worst
 
     async def _run_model(self, runs: deque[Run]) -> None:
-        while await self._skip_finished(runs):  # a second time only if a server is lost
-            await self._run_on_one_server(runs)
+        while await self._skip_finished(runs):  # a second time only if all servers are lost
+            await self._run_on_one_pool(runs)
 
-    async def _run_on_one_server(self, runs: deque[Run]) -> None:
-        """The pipeline of ``open_runner``, with the server kept from one run to the next."""
-        host: Host | None = None
-        server: Server | None = None
+    async def _run_on_one_pool(self, runs: deque[Run]) -> None:
+        """The pipeline of ``open_runner``, with the servers kept from one run to the next."""
+        hosts: Sequence[Host] = ()
+        pool: Pool | None = None
         folders = deque[RunFolder](maxlen=1)
-        # The last run's folder outlasts the server, so that it gets the server's end and its last rent.
+        # The last run's folder outlasts the servers, so that it gets their end and their last rent.
         async with AsyncExitStack() as open_run, AsyncExitStack() as serving:
             while await self._skip_finished(runs):
                 run, opened = runs.popleft(), None
                 try:
-                    host = host or await run_blocking(self.new_host, run, (await self._spent()).total)
-                    folder, watcher = opened = await self._open_next(run, open_run, server)
+                    hosts = hosts or await run_blocking(self.new_hosts, run, (await self._spent()).total)
+                    folder, watcher = opened = await self._open_next(run, open_run, pool)
                     folders.append(folder)
-                    server = server or await serving.enter_async_context(self._serving(host, run, folders))
-                    plan = await run_blocking(make_plan, run.inputs, server.endpoint.model, server.info)
-                    async with start_runner(plan, server, folder) as runner:
+                    pool = pool or await serving.enter_async_context(self._serving(hosts, run, folders))
+                    plan = await run_blocking(make_plan, run.inputs, pool.model_id, pool.info)
+                    async with start_runner(plan, pool, folder) as runner:
                         watcher.started(runner)
                         await ask_clips(runner, run, watcher, canary_only=self.canary_only)
                 except CliphiveError as error:
@@ -116,7 +116,7 @@ class BatchLoop:
                         raise
                     self._fail(run, error, opened)
                     # A server that did not start is not waited or paid for again.
-                    while opened and server is None and await self._skip_finished(runs):
+                    while opened and pool is None and await self._skip_finished(runs):
                         self._fail(runs.popleft(), ServerNotReady("Skipped, since its server did not start."))
                     if isinstance(error, ServerLost):
                         return
@@ -124,12 +124,12 @@ class BatchLoop:
                     self.passed.append(run.label)
                     await self._conclude(run, runs)
 
-    async def _open_next(self, run: Run, open_run: AsyncExitStack, server: Server | None) -> _Opened:
-        """Open this run, and only then close the one before, so that the server always has a folder."""
+    async def _open_next(self, run: Run, open_run: AsyncExitStack, pool: Pool | None) -> _Opened:
+        """Open this run, and only then close the one before, so that the pool always has a folder."""
         async with AsyncExitStack() as next_run:
             opened = await next_run.enter_async_context(self._opening(run))
-            if server is not None:
-                server.report_to(opened.folder.recorder)
+            if pool is not None:
+                pool.report_to(opened.folder.recorder)
             await open_run.aclose()
             open_run.push_async_exit(next_run.pop_all())
         return opened
@@ -152,8 +152,10 @@ class BatchLoop:
                 raise
 
     @asynccontextmanager
-    async def _serving(self, host: Host, run: Run, folders: Sequence[RunFolder]) -> AsyncGenerator[Server]:
-        """The server is held only while the last of ``folders``, the one in use, can take replies."""
+    async def _serving(
+        self, hosts: Sequence[Host], run: Run, folders: Sequence[RunFolder]
+    ) -> AsyncGenerator[Pool]:
+        """The servers are held only while the last of ``folders``, the one in use, can take replies."""
 
         async def watch_folder() -> None:
             while True:
@@ -166,10 +168,10 @@ class BatchLoop:
         spend = folder.new_spend(await self._spent())
         async with open_nursery() as nursery:
             nursery.start_soon(watch_folder)
-            async with open_server(
-                host, limits, folder.recorder, spend, model=inputs.model, profile_of=inputs.profile_for
-            ) as server:
-                yield server
+            async with open_pool(
+                hosts, limits, folder.recorder, spend, model=inputs.model, profile_of=inputs.profile_for
+            ) as pool:
+                yield pool
             nursery.cancel_scope.cancel()
 
     async def _skip_finished(self, runs: deque[Run]) -> bool:

@@ -14,7 +14,7 @@ _FEWEST_FAILURES = 3
 
 async def analyze_all(runner: Runner, clips: Sequence[ClipInfo], at_once: int, stall: float) -> None:
     """Analyze each clip, then once more those that failed for a reason that may have passed."""
-    availability = runner.context.server.availability
+    pool = runner.context.pool
     failed_at: list[float] = []
     """Of the clips since the last answer. A scene table is none: it comes with the engine down too."""
 
@@ -26,7 +26,7 @@ async def analyze_all(runner: Runner, clips: Sequence[ClipInfo], at_once: int, s
         if result.outcome == "finished":
             failed_at.clear()
         elif result.retryable:
-            failed_at.append(availability.awake)
+            failed_at.append(pool.awake)
             if len(failed_at) >= _FEWEST_FAILURES and failed_at[-1] - failed_at[0] >= stall:
                 raise NoProgress(
                     f"Every clip has failed for {stall:g} s (--stall), so the run stops. The last was "
@@ -39,7 +39,7 @@ async def analyze_all(runner: Runner, clips: Sequence[ClipInfo], at_once: int, s
                 judge(result := await runner.analyze(clip, on_record=listen))
                 again += [clip] if result.retryable else []
         except RunStopped as error:
-            await availability.stop_calls(error)
+            await pool.stop_calls(error)
             raise
 
     async def one_pass(clips: Sequence[ClipInfo]) -> list[ClipInfo]:

@@ -1,6 +1,7 @@
-"""``--shards``: several processes on one server. This module is both the parent's side and the child."""
+"""``--shards``: several processes on the same servers. This is both the parent's side and the child."""
 
 import dataclasses
+import math
 import os
 import sys
 import tempfile
@@ -12,6 +13,7 @@ from pathlib import Path
 import anyio
 import msgspec
 
+from ...actors.pool import Pool
 from ...actors.recorder import Listener, recording_to
 from ...actors.supervisors.availability import DRAIN_SECONDS
 from ...actors.supervisors.shard import TICK, ShardSupervisor, ended_by
@@ -22,7 +24,7 @@ from ...contracts.errors import CliphiveError, RunStopped
 from ...contracts.events import ShardEnded
 from ...contracts.hosts import Endpoint
 from ...contracts.media import ClipInfo
-from ...contracts.model import Model, ServerInfo
+from ...contracts.model import ServerInfo
 from ...contracts.pods import RESERVE
 from ...contracts.records import CallRecord, Record
 from ...contracts.scene import SceneTable
@@ -39,10 +41,10 @@ from ..prepare import Files, Inputs, make_plan, open_inputs
 from ..private import hidden_settings, public, restored
 from ..recording import open_folder
 from ..runner import Runner, start_runner
-from ..servers import open_server
+from ..servers import Parent, open_pool
 from .passes import analyze_all
 
-_ENDPOINT = "CLIPHIVE_SHARD_ENDPOINT"
+_ENDPOINTS = "CLIPHIVE_SHARD_ENDPOINTS"
 
 
 class _Order(Value, frozen=True):
@@ -58,8 +60,9 @@ class _Order(Value, frozen=True):
     """Those against which the ids in the files were matched."""
     clips: tuple[ClipInfo, ...]
     shard: int
-    shards: int
     server: ServerInfo
+    ready: dict[int, ServerInfo]
+    """The replicas that are up."""
     highest_price: float
 
 
@@ -68,21 +71,26 @@ async def run_shards(
 ) -> list[ClipInfo]:
     """Split the clips and the budget between processes, and wait for those processes alone.
 
-    Gives the clips that were under way when the server was lost. Only one process can tell which is to blame.
+    Gives the clips that were under way when a server was lost. Only one process can tell which is to blame.
     """
-    experiment, server = inputs.experiment, runner.context.server
+    experiment, pool = inputs.experiment, runner.context.pool
     run, count = Path(experiment.out or ""), min(experiment.shards, len(clips))
-    by_id, progress = {clip.id: clip for clip in clips}, _progress_file(experiment)
+    by_id = {clip.id: clip for clip in clips}
     spent, stops = [Money() for _ in range(count)], list[RunStopped]()
-    suspects, replies = list[str](), 0
-    allowance = server.spend.cap_left / max(count, 1)
+    suspects, replied = list[str](), set[str]()
+    allowance = pool.spend.cap_left / max(count, 1)
 
     def launch(shard: int, ids: Sequence[str], singly: bool) -> Guarded:
         cap = max(allowance - spent[shard].total / (1 - RESERVE), 1e-12)
+        serving = [each for each in pool.supervisors if not each.has_left]
+        endpoints = {each.replica: each.endpoint for each in serving if each.endpoint}
+        servers = list(pool.servers.values())
         own = msgspec.structs.replace(
             experiment,
             model=runner.plan.model,
-            base_url=server.endpoint.base_url,
+            base_url=servers[0].endpoint.base_url,
+            replicas=1,
+            shards=count,
             serve_cmd=None,
             host=None,
             stage0_from=None,
@@ -97,9 +105,9 @@ async def run_shards(
             known_clips=inputs.known_clips,
             clips=tuple(by_id[clip] for clip in ids),
             shard=shard,
-            shards=count,
-            server=server.info,
-            highest_price=max(server.spend.highest_price or 0.0, spent[shard].highest_price),
+            server=pool.info,
+            ready={server.replica: server.info for server in servers if server.availability.is_open},
+            highest_price=max(pool.spend.highest_price or 0.0, spent[shard].highest_price),
         )
         # The user's files may hold anything, so the order is private, and the shard deletes it once read.
         with storage_errors(Path(tempfile.gettempdir())):
@@ -108,30 +116,30 @@ async def run_shards(
             with os.fdopen(number, "wb") as file:
                 file.write(msgspec.msgpack.encode(order))
         log = run / "logs" / f"shard-{records_path(run, experiment.slice, shard).stem}.log"
-        endpoint = server.endpoint
         return Guarded(
             [sys.executable, "-P", "-m", __name__, order_file],
             env=sources().merged()
             | hidden_settings(own)
-            | {_ENDPOINT: msgspec.json.encode(endpoint).decode()},
+            | {_ENDPOINTS: msgspec.json.encode(endpoints).decode()},
             log=log,
-            secrets=[endpoint.api_key or "", *endpoint.secrets],
+            secrets=[word for each in endpoints.values() for word in (each.api_key or "", *each.secrets)],
         )
 
     def listen(shard: int, record: Record) -> None:
-        nonlocal replies
         spent[shard].add(record)
-        server.spend.spent += dollars(record)
-        replies += isinstance(record, CallRecord)
+        pool.spend.spent += dollars(record)
+        if isinstance(record, CallRecord):
+            replied.add(record.server)
         listener(record)
 
     async def tell_of_progress() -> None:
-        told = 0
         while True:
             await anyio.sleep(TICK)
-            if told != (told := replies):
-                with suppress(OSError):
-                    await run_blocking(progress.touch)
+            for server in list(pool.servers.values()):
+                if server.address in replied:
+                    replied.remove(server.address)
+                    with suppress(OSError):
+                        await run_blocking(_progress_file(experiment, server.replica).touch)
 
     async def supervise(supervisor: ShardSupervisor, ids: list[str]) -> None:
         try:
@@ -149,7 +157,7 @@ async def run_shards(
                     name=str(shard),
                     launch=partial(launch, shard),
                     records=records_path(run, experiment.slice, shard),
-                    availability=server.availability,
+                    pool=pool,
                     recorder=runner.context.recorder,
                     listener=partial(listen, shard),
                     stall=experiment.stall,
@@ -164,32 +172,36 @@ async def run_shards(
     return [by_id[clip] for clip in suspects]
 
 
-def _progress_file(experiment: Experiment) -> Path:
-    """The parent touches it as long as any shard gets replies."""
+def _progress_file(experiment: Experiment, replica: int) -> Path:
+    """The parent touches it as long as any shard gets replies from that server."""
     run = Path(experiment.out or "")
-    return run / "logs" / f"shard-{records_path(run, experiment.slice).stem}.progress"
+    return run / "logs" / f"shard-{records_path(run, experiment.slice).stem}.{replica}.progress"
 
 
-async def _share_progress(progress: Path, model: Model) -> None:
+async def _share_progress(experiment: Experiment, pool: Pool) -> None:
     """A server that is busy with another shard's calls is not frozen."""
-    touched = None
+    touched: dict[int, int] = {}
     while True:
-        with suppress(OSError):
-            if touched != (touched := (await run_blocking(progress.stat)).st_mtime_ns):
-                model.last_heard = anyio.current_time()
+        for replica, server in list(pool.servers.items()):
+            with suppress(OSError):
+                now = (await run_blocking(_progress_file(experiment, replica).stat)).st_mtime_ns
+                if touched.get(replica) != now:
+                    touched[replica], server.model.last_heard = now, anyio.current_time()
         await anyio.sleep(TICK)
 
 
 class _ParentsServer(AttachedHost):
-    def __init__(self, endpoint: Endpoint) -> None:
-        super().__init__(endpoint.base_url)
+    def __init__(self, endpoint: Endpoint, *, is_ready: bool) -> None:
+        """How long one that is not ready may take is the parent's business."""
+        super().__init__(endpoint.base_url, boot_timeout=None if is_ready else math.inf)
         self._endpoint = endpoint
 
 
 async def _ask(order: _Order) -> None:
     """The pipeline of ``open_runner``, on what the parent has read and started."""
     experiment = restored(order.experiment)
-    host = _ParentsServer(msgspec.json.decode(os.environ[_ENDPOINT], type=Endpoint))
+    endpoints = msgspec.json.decode(os.environ[_ENDPOINTS], type=dict[int, Endpoint])
+    hosts = [_ParentsServer(each, is_ready=replica in order.ready) for replica, each in endpoints.items()]
     files = Files({os.fsdecode(path): content for path, content in order.files.items()})
     clips = ClipList(readable={clip.id: clip for clip in order.clips})
     async with (
@@ -197,25 +209,19 @@ async def _ask(order: _Order) -> None:
         open_folder(
             inputs := dataclasses.replace(loaded, scenes=order.scenes), clips, None, order.shard
         ) as folder,
-        open_server(
-            host,
+        open_pool(
+            hosts,
             experiment,
             folder.recorder,
             Spend(folder.recorder, cap=experiment.spend_cap, highest_price=order.highest_price),
             model=inputs.model,
             profile_of=inputs.profile_for,
-            share=1 / order.shards,
-            known_info=order.server,
-        ) as server,
-        start_runner(
-            make_plan(inputs, server=server.info),
-            server,
-            folder,
-            first_slot=order.shard * max(1, (server.info.slots or 0) // order.shards),
-        ) as runner,
+            parent=Parent(1 / experiment.shards, order.server, list(endpoints), order.ready),
+        ) as pool,
+        start_runner(make_plan(inputs, server=pool.info), pool, folder) as runner,
         open_nursery() as nursery,
     ):
-        nursery.start_soon(_share_progress, _progress_file(experiment), server.model)
+        nursery.start_soon(_share_progress, experiment, pool)
         await analyze_all(runner, order.clips, experiment.queue, experiment.stall)
         nursery.cancel_scope.cancel()
 

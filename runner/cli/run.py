@@ -21,7 +21,7 @@ from ...serve.hosts.warm import WarmHost, describe
 from ..batch.loop import BatchLoop, note_stop
 from ..batch.runs import Batch, Run, open_batch
 from ..experiment import Experiment
-from ..hosts import choose_host
+from ..hosts import choose_hosts
 from ..prepare import Files
 from ..private import restored
 from ..slurm import gate, launch, written_out
@@ -98,9 +98,10 @@ def _execute(
     ended: list[Batch] = []
     terminal = Terminal(canary_only=canary_only)
 
-    def new_host(folder: Path, run: Run, spent: float) -> Host:
-        hosts.append(choose_host(run.experiment, run.plan.profile, terminal.download, spent, batch=folder))
-        return hosts[-1]
+    def new_hosts(folder: Path, run: Run, spent: float) -> list[Host]:
+        chosen = choose_hosts(run.experiment, run.plan.profile, terminal.download, spent, batch=folder)
+        hosts.extend(chosen)
+        return chosen
 
     def on_signal(count: int) -> None:
         terminal.say(
@@ -117,7 +118,7 @@ def _execute(
             else batch
         )
         loop = BatchLoop(
-            batch=own, new_host=partial(new_host, batch.folder), display=terminal, canary_only=canary_only
+            batch=own, new_hosts=partial(new_hosts, batch.folder), display=terminal, canary_only=canary_only
         )
         async with entering(logging_to(batch.folder / "logs" / "runner.log")):
             status = await loop.run()

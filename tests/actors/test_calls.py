@@ -228,10 +228,10 @@ async def test_a_brief_refusal_does_not_end_an_outage(tmp_path, autojump_clock):
     async with open_rig(server, tmp_path, restarts=0) as rig:
         server.die()
         await anyio.sleep(1)
-        rig.availability.fail(AccessDenied("No credit."), seconds=10)
+        rig.pool.refused(rig.pool.servers[0], AccessDenied("No credit."))
         await anyio.sleep(60)
         with anyio.fail_after(60), pytest.raises(ServerLost):
-            await rig.availability.wait_open()
+            await rig.pool.wait_open()
 
 
 @pytest.mark.parametrize("trouble", ["die", "freeze"])

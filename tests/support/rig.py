@@ -21,6 +21,7 @@ from cliphive.actors.frames import Decoder
 from cliphive.actors.index import ReplyIndex
 from cliphive.actors.journal import read_records, record_files
 from cliphive.actors.limiter import Budget
+from cliphive.actors.pool import Pool
 from cliphive.actors.recorder import FileRecorder
 from cliphive.actors.supervisors.pod import PodSupervisor
 from cliphive.actors.supervisors.spend import Spend
@@ -74,6 +75,7 @@ class MemoryServer:
 
     usd_per_hour = 0.0
     last_heard = 0.0
+    address = "http://127.0.0.1/v1"
 
     def __init__(self, fault=lambda request: None, *, max_n=1, ignores_n=False, cost=None, slots=None):
         self.fault, self.ignores_n, self.cost = fault, ignores_n, cost
@@ -96,7 +98,7 @@ class MemoryServer:
     async def start(self):
         self.state, self.starts, self._exited = "up", self.starts + 1, anyio.Event()
         self._ready_at = anyio.current_time() + self.boot_seconds()
-        return Endpoint(base_url="http://127.0.0.1/v1")
+        return Endpoint(base_url=self.address)
 
     async def restart(self):
         await self.stop()
@@ -141,7 +143,11 @@ class MemoryServer:
     async def complete(self, request, attachment, profile, *, n=1, slot=None):
         probe, life = request.purpose == "probe", self.starts
         if not probe:
-            self.arrivals.append(SimpleNamespace(at=anyio.current_time(), request=request, n=n))
+            self.arrivals.append(
+                SimpleNamespace(
+                    at=anyio.current_time(), request=request, n=n, clip=attachment and attachment.clip
+                )
+            )
         fault = (
             0.01 if probe else "die" if attachment and attachment.clip in self.poison else self.fault(request)
         )
@@ -188,11 +194,7 @@ def _reply(request, sample):
 
 class Rig:
     def __init__(self, context):
-        self.context, self.availability, self.limiter = (
-            context,
-            context.server.availability,
-            context.server.limiter,
-        )
+        self.context, self.pool, self.limiter = context, context.pool, context.pool.limiter
 
     async def analyze(self, plan, info=CLIP, *, deadline=3600.0):
         return await clip_actor(dataclasses.replace(self.context, clip_deadline=deadline), plan, info)
@@ -215,29 +217,36 @@ async def closing_event(recorder):
 async def open_rig(
     server, run, *, reuse=None, sequences=8, cap=None, decode=decode, threads=2, call_timeout=600.0, **limits
 ):
-    """``limits`` are the pod supervisor's."""
-
+    """``server`` may be a list of replicas. ``limits`` are the pod supervisors'."""
     run.mkdir(exist_ok=True)
     with closing(ReplyIndex()) as index:
         index.load(run)
         if reuse is not None:
             index.load(reuse, borrowed=True)
         with closing(FileRecorder(run / "records" / "0-of-1.jsonl", index)) as recorder:
-            supervisor = PodSupervisor(
-                host=server,
-                connect=server.connect,
-                model_id="model",
-                profile_of=lambda model, info: Profile(),
-                budget=lambda endpoint, info: Budget(sequences=sequences, slots=info.slots, decode_ahead=4),
-                probe=decode(FRAMES),
-                recorder=recorder,
-                spend=Spend(recorder, cap=cap),
-                **{"stall": 300.0, "restarts": 3, "restart_window": 3600.0} | limits,
+            supervisors = [
+                PodSupervisor(
+                    host=each,
+                    replica=replica,
+                    connect=each.connect,
+                    model_id="model",
+                    profile_of=lambda model, info: Profile(),
+                    probe=decode(FRAMES),
+                    **{"stall": 300.0, "restarts": 3, "restart_window": 3600.0} | limits,
+                )
+                for replica, each in enumerate(server if isinstance(server, list) else [server])
+            ]
+            pool = Pool(
+                supervisors,
+                lambda endpoint, info: Budget(sequences=sequences, slots=info.slots, decode_ahead=4),
+                recorder,
+                Spend(recorder, cap=cap),
             )
             async with open_nursery() as nursery, closing_event(recorder):
+                await nursery.start(pool.run)
                 yield Rig(
                     RunContext(
-                        server=await nursery.start(supervisor.run),
+                        pool=pool,
                         recorder=recorder,
                         decoder=Decoder(decode, anyio.CapacityLimiter(threads), 20.0),
                         profile=Profile(),

@@ -183,7 +183,7 @@ async def live(world, life, run, seen):
         ):
             async with open_rig(server, run, **life.limits) as rig, open_nursery() as nursery:
                 context = dataclasses.replace(rig.context, clip_deadline=10**6)
-                context.server.spend.needs_prices, context.recorder.patience = bool(server.cost), 20.0
+                context.pool.spend.needs_prices, context.recorder.patience = bool(server.cost), 20.0
                 context.recorder.listeners.append(listen)
                 runner = Runner(Experiment(), plan(life.variant), "condition", context, nursery)
                 for move, seconds in life.moves.items():
@@ -203,9 +203,9 @@ async def live(world, life, run, seen):
         raise AssertionError("the run did not end") from None
     assert (server.state, server.in_flight) == ("stopped", 0), "the server was left running"
     if rig is not None:
-        held, suspects = rig.limiter.statistics(), rig.context.server.suspects
+        held, suspects = rig.limiter.statistics(), rig.pool.suspects
         assert (held.in_flight, held.waiting_calls, held.admitted_clips, held.media_bytes) == (0, 0, 0, 0)
-        assert not (suspects._lost_calls or suspects._alone or suspects._flying)
+        assert not (suspects._lost_calls or any(w.alone or w.flying for w in suspects._watches.values()))
     return outcomes
 
 
