@@ -8,7 +8,10 @@ from pathlib import Path
 import psutil
 import pytest
 
+from cliphive.contracts.condition import differences
+from cliphive.contracts.events import Closed, typed
 from cliphive.runner import read_run
+from cliphive.runner.scoring.sources import grid_folders
 from cliphive.runner.testing import Fault, ScriptedServer
 
 GRID = """
@@ -162,3 +165,79 @@ def test_a_finished_cell_is_not_blamed_for_a_server_that_does_not_start(command)
         assert command("run", "grid", "--base-url", server.url, "--strategy", "direct").status == 0
     outcome = command("run", "grid", "--serve-cmd", "exit 1 # {port}")
     assert (outcome.status, "Skipped" in outcome.err, "already finished" in outcome.err) == (3, False, True)
+
+
+OWN = ("--clips", "clips", "--questions", "questions.json", "--no-canary")
+
+
+def test_cells_share_a_server_wherever_they_stand_in_the_grid(command):
+    cells = {"one": "a", "two": "b", "three": "a"}
+    write_grid("".join(f'[grid.cells.{c}]\nmodel = "{m}"\nseed = {len(c)}\n' for c, m in cells.items()))
+    serve = f"echo {{model}} >> models; exec {shlex.quote(sys.executable)} -m cliphive.runner.testing"
+    assert command("run", "grid", *OWN, "--serve-cmd", serve + " --port {port}", "--out", "grid").status == 0
+    assert Path("models").read_text().split() == ["a", "b"]
+    assert [cell.name for cell in grid_folders(Path("grid"))] == list(cells)
+
+
+def test_each_cell_keeps_to_its_own_concurrency(command):
+    write_grid('strategy = "direct"\n[grid]\nconcurrency = [4, 1]')
+    with ScriptedServer(delay=0.05) as server:
+        assert command("run", "grid", *OWN, "--base-url", server.url, "--out", "grid").status == 0
+    closings = [typed(each) for n in (4, 1) for each in read_run(f"grid/concurrency-{n}").events]
+    wide, narrow = (each.peak_in_flight for each in closings if isinstance(each, Closed))
+    assert (wide > 1, narrow) == (True, 1)
+
+
+def test_a_value_added_to_a_grid_costs_only_its_cell_and_a_pick_keeps_the_base(command):
+    with ScriptedServer() as server:
+        asked = []
+        for seeds, flags in (([7, 3], ()), ([7, 3, 5], ()), ([7, 3, 5], ("--seed", "5")), ([5, 7, 3], ())):
+            write_grid(f"[grid]\nseed = {seeds}")
+            assert command("run", "grid", *OWN, "--base-url", server.url, *flags).status == 0
+            (folder,) = Path("runs").iterdir()
+            assert [cell.name for cell in grid_folders(folder)] == [f"seed-{seed}" for seed in seeds]
+            asked.append(len(server.requests))
+    assert asked == [asked[0], *[asked[0] * 3 // 2] * 3]
+
+
+def daylight(request):
+    return {"status": "observed", "value": "day"} if "day or night" in request.question else None
+
+
+def test_a_rerun_takes_only_the_lost_clips_and_a_run_folder_stands_for_its_experiment(command):
+    Path("gold.csv").write_text("clip,question,value\nclip00,light,day\nclip01,light,night\n")
+    with ScriptedServer(reply=daylight) as server:
+        flags = (*OWN, "--base-url", server.url, "--gold", "gold.csv")
+        assert command("run", *flags, "--out", "base").status == 0
+        asked = len(server.requests)
+        assert command("run", "base").status == 0
+        assert len(server.requests) == asked
+
+        changed = command("run", *flags, "--rerun-lost", "base", "--n", "3")
+        control = command("run", "base", "--rerun-lost", "base", "--seed", "1", "--out", "control")
+        assert (changed.status, control.status) == (0, 0)
+        assert "missing" not in changed.out + changed.err + control.out + control.err
+        assert command("run", *flags, "--n", "3").status == 0  # all clips, so not in the rerun's folder
+        refusals = [
+            command("run", "base", "--rerun-lost", "base").err,
+            command("run", *OWN, "--base-url", server.url, "--rerun-lost", "base").err,
+            command("run", *flags, "--rerun-lost", "base", "--ids", "clip00").err,
+            command("run", *flags, "--rerun-lost", "clips").err,
+            command("run", *flags, "--rerun-lost", "runs").err,
+        ]
+    assert sorted(list(read_run(run).clips) for run in Path("runs").iterdir()) == [
+        ["clip00", "clip01"],
+        ["clip01"],
+    ]
+    base, again = read_run("base"), read_run("control")
+    assert list(again.clips) == ["clip01"]
+    assert differences(base.manifest.condition, again.manifest.condition) == {"seed": (0, 1)}
+    said = ["a folder of its own", "needs --gold", "lost clip01, which", "clips", "holds several runs"]
+    assert [part in text for part, text in zip(said, refusals, strict=True)] == [True] * 5
+
+
+def test_a_run_folder_gives_the_settings_as_typed_and_not_as_the_profile_filled_them_in(command):
+    with ScriptedServer() as server:
+        assert command("run", *OWN, "--base-url", server.url, "--out", "base").status == 0
+        assert command("run", "base", "--n", "3", "--out", "votes").status == 0
+    assert [read_run(run).manifest.condition["temperature"] for run in ("base", "votes")] == [0, 0.7]
