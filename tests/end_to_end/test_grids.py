@@ -1,6 +1,7 @@
 """Grids and rounds, through the command line."""
 
 import json
+import re
 import shlex
 import sys
 from pathlib import Path
@@ -101,7 +102,8 @@ def test_a_grid_with_gold_ends_with_one_table(command):
     with ScriptedServer() as server:
         outcome = command("run", "grid", "--base-url", server.url, "--gold", "gold.csv", "--no-canary")
     assert outcome.status == 0
-    assert any("staged" in line and "direct" in line for line in outcome.out.splitlines())
+    rows = [line for line in outcome.out.splitlines() if re.search(r"staged|direct", line) and "/2 " in line]
+    assert len(rows) >= len(CELLS)
 
 
 def test_the_spend_cap_is_for_the_whole_grid(command):
@@ -197,7 +199,7 @@ def test_a_value_added_to_a_grid_costs_only_its_cell_and_a_pick_keeps_the_base(c
             (folder,) = Path("runs").iterdir()
             assert [cell.name for cell in grid_folders(folder)] == [f"seed-{seed}" for seed in seeds]
             asked.append(len(server.requests))
-    assert asked == [asked[0], *[asked[0] * 3 // 2] * 3]
+    assert asked == [2 * 6 + 1, *[3 * 6 + 2] * 3]  # six calls a cell, and a probe for each start
 
 
 def daylight(request):

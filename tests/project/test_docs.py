@@ -1,7 +1,6 @@
 """The manual's commands really run, against the scripted server, and what it names exists."""
 
 import re
-import shlex
 from importlib import import_module
 from pathlib import Path
 
@@ -10,16 +9,13 @@ import pytest
 import cliphive.runner
 from cliphive.runner.testing import ScriptedServer
 
+from tests.support.pages import blocks, commands_of
 from tests.support.paths import ROOT
 
 DOCS = ROOT / "docs"
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted(DOCS.rglob("*.md"))]
-FIRST_RUN, STUDY = "docs/tutorial/first-run.md", "docs/tutorial/study.md"
+FIRST_RUN, STAGES = "docs/tutorial/first-run.md", "docs/how-to/stages.md"
 SHORTLIST = "docs/how-to/shortlist.md"
-
-
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
 
 
 def links_of(page):
@@ -37,16 +33,7 @@ def anchors_of(page):
     return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
 
 
-def commands_of(page):
-    lines = [
-        line.removeprefix("python3 tools/env.py ")
-        for block in blocks(page, "sh")
-        for line in block.splitlines()
-    ]
-    return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("cliphive ")]
-
-
-@pytest.mark.parametrize("page", ["README.md", FIRST_RUN, STUDY, SHORTLIST])
+@pytest.mark.parametrize("page", ["README.md", FIRST_RUN, STAGES, SHORTLIST])
 def test_the_commands_of_a_page_succeed_in_order(page, command):
     Path("gold.csv").write_text(blocks(ROOT / FIRST_RUN, "csv")[-1])
     Path("runner").symlink_to(ROOT / "runner")
@@ -54,7 +41,7 @@ def test_the_commands_of_a_page_succeed_in_order(page, command):
     assert len(commands) >= 5
     with ScriptedServer() as server:
         for arguments in commands:
-            fewer = ["--ids", "s01,s02"] if page in (STUDY, SHORTLIST) and arguments[0] == "run" else []
+            fewer = ["--ids", "s01,s02"] if page in (STAGES, SHORTLIST) and arguments[0] == "run" else []
             asks = arguments[0] in ("run", "canary", "doctor") and "--base-url" not in arguments
             outcome = command(*arguments, *fewer, *(["--base-url", server.url] if asks else []))
             assert outcome.status == 0, (arguments, outcome.err)
