@@ -123,7 +123,7 @@ async def plan_run(inputs: Inputs, label: str, clips: ClipList) -> Run:
     reader = RunReader(folder)
     if old is not None:
         is_same = await run_blocking(check_resume, folder, old, experiment, plan, clips)
-        stored, failures = await run_blocking(reader.read), Counter[str]()
+        stored, failures = await run_blocking(reader.read, old), Counter[str]()
         for record in (record for outline in reader.outlines.values() for record in outline.records):
             if isinstance(record, ClipRecord) and record.outcome != "finished":
                 failures[record.clip] += 1

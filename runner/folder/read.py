@@ -3,10 +3,10 @@
 import dataclasses
 import os
 import threading
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
-from functools import lru_cache, partial
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -31,13 +31,13 @@ from ...contracts.records import (
     Record,
     SceneRecord,
 )
+from ...contracts.sharing import Sharing
 from ...contracts.shortlist import Shortlist
 from ...serve.derived import stamp
 from ...serve.files import read_from_disk
 from .money import Money
 from .outline import Outline, fetch, outline_of
 
-T = TypeVar("T")
 Keyed = TypeVar("Keyed", CallRecord, MediaRecord)
 
 MANIFEST = "manifest.json"
@@ -45,7 +45,7 @@ RULEBOOK = "rulebook.toml"
 """A copy of the embedded engine's rulebook, so that answers can be replayed from the folder alone."""
 
 
-@dataclass
+@dataclass(slots=True)
 class StoredClip:
     """What stands of one clip after every try at it."""
 
@@ -269,12 +269,16 @@ class RunReader:
         self.outlines: dict[Path, Outline] = {}
         """Of each record file, as of the last ``read``."""
         self._lock = threading.Lock()
-        self._shared: dict[Hashable, Any] = {}
+        self._shared = Sharing()
         self._keyed = lru_cache(maxsize=4)(_keyed)
 
-    def read(self) -> StoredRun:
-        """The run as it stands now. Its clips have their ends, scenes and tags; ``load`` gives the rest."""
-        manifest = read_manifest(self.path)
+    def read(self, manifest: Manifest | None = None) -> StoredRun:
+        """The run as it stands now. Its clips have their ends, scenes and tags; ``load`` gives the rest.
+
+        Whoever has just read the ``manifest`` may give it.
+        """
+        manifest = manifest or read_manifest(self.path)
+        manifest = replace(manifest, clips=dict(manifest.clips))  # a service's clips are added to it
         ids = manifest.clip_ids
         stored = StoredRun(self.path, manifest, {clip: StoredClip(clip) for clip in ids})
         with self._lock:
@@ -298,48 +302,42 @@ class RunReader:
     def load(self, run: StoredRun, name: str) -> StoredClip:
         """One clip of the last ``read``, whole. Its calls and media stay on disk until they are looked at."""
         places = [(path, it.places[name]) for path, it in self.outlines.items() if name in it.places]
-        calls = tuple((path, bytes(each.calls)) for path, each in places)
-        media = tuple((path, bytes(each.media)) for path, each in places)
+        outline = run.clips[name]
         clip = dataclasses.replace(
-            run.clips[name],
+            outline,
+            end=self._shared(outline.end),
+            scene=self._shared(outline.scene),
             latest={},
-            beside=dict(run.clips[name].beside),
-            calls=_OnDisk[CallRecord](partial(self._keyed, name, CallRecord, calls)),
-            media=_OnDisk[MediaRecord](partial(self._keyed, name, MediaRecord, media)),
+            beside=dict(outline.beside),
+            calls=_OnDisk(self._keyed, name, CallRecord, *((path, bytes(it.calls)) for path, it in places)),
+            media=_OnDisk(self._keyed, name, MediaRecord, *((path, bytes(it.media)) for path, it in places)),
         )
-        for record in fetch(name, AnswerRecord, [(path, bytes(each.answers)) for path, each in places]):
-            self._share_parts(record)
-            clip.add_answer(record)
+        for record in fetch(name, AnswerRecord, [(path, bytes(it.answers)) for path, it in places]):
+            for vote in record.answer.votes:
+                if vote.reason == record.answer.reason:
+                    force_setattr(vote, "reason", record.answer.reason)
+            clip.add_answer(self._shared(record))
         clip.settle(run.manifest.tags, run.manifest.shortlist_key)
         return clip
 
-    def _share_parts(self, record: AnswerRecord) -> None:
-        """Equal parts become one object, which spares most of an answer's memory."""
-        answer = record.answer
-        for owner, names in ((record, ("clip", "before", "after")), (answer, ("question", "value"))):
-            for name in names:
-                force_setattr(owner, name, self._shared.setdefault(part := getattr(owner, name), part))
-        for vote in answer.votes:
-            for name in ("value", "evidence", "reason"):
-                if getattr(vote, name) == (part := getattr(answer, name)):
-                    force_setattr(vote, name, part)
 
+class _OnDisk(Mapping[str, Any]):
+    __slots__ = ("_read", "_what")
 
-class _OnDisk(Mapping[str, T]):
-    def __init__(self, read: Callable[[], dict[str, Any]]) -> None:
-        self._read = read
+    def __init__(self, read: Callable[..., dict[str, Any]], *what: object) -> None:
+        self._read, self._what = read, what
 
-    def __getitem__(self, key: str) -> T:
-        return self._read()[key]
+    def __getitem__(self, key: str) -> Any:
+        return self._read(*self._what)[key]
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._read())
+        return iter(self._read(*self._what))
 
     def __len__(self) -> int:
-        return len(self._read())
+        return len(self._read(*self._what))
 
 
-def _keyed(clip: str, kind: type[Keyed], places: tuple[tuple[Path, bytes], ...]) -> dict[str, Keyed]:
+def _keyed(clip: str, kind: type[Keyed], *places: tuple[Path, bytes]) -> dict[str, Keyed]:
     found: dict[str, Keyed] = {}
     for record in fetch(clip, kind, places):
         found.setdefault(record.key, record)

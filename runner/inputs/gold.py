@@ -13,6 +13,7 @@ from ...contracts.base import digest
 from ...contracts.errors import SetupError
 from ...contracts.gold import ClipGold, Columns, Gold
 from ...contracts.questions import Question
+from ...contracts.sharing import Sharing
 from ...serve.names import shown, suggestion, value_key
 from .clip_ids import ClipMatcher, clip_key
 from .gold_folder import Rank, folder_tables
@@ -47,6 +48,7 @@ class _Read:
     by_column: bool = False
     """Some table has a column a question."""
     guessed_abstentions: bool = False
+    shared: Sharing = dataclasses.field(default_factory=Sharing)
     _empty_tables: dict[str, Table] = dataclasses.field(default_factory=dict[str, Table])
 
     def layer(self, clip: str, rank: Rank) -> _Layer:
@@ -133,7 +135,7 @@ def _add(table: Table, rank: Rank, real: dict[str, str], read: _Read) -> None:
         clip = real[typed_clip(entry)]
         known, place = read.layer(clip, rank).facts, read.place(table, entry.where)
         for name, fact in facts.items():
-            first, there = known.setdefault(name, (fact, place))
+            first, there = known.setdefault(name, (read.shared(fact), place))
             if first != fact and name != "remark":
                 raise entry.error(
                     f"clip {shown(clip)} has another `{name}` at {there.where}. Keep one of them."
@@ -144,7 +146,7 @@ def _add(table: Table, rank: Rank, real: dict[str, str], read: _Read) -> None:
     for each in labels:
         read.guessed_abstentions |= not (each.row.value or each.options or each.entry.text("status"))
         place = read.place(table, each.entry.where) if each.is_stranger else file
-        read.layer(each.row.clip, rank).rows.append(each._replace(entry=place))
+        read.layer(each.row.clip, rank).rows.append(each._replace(row=read.shared(each.row), entry=place))
     read.by_column |= bool(wide)
     read.legacy_encoding |= bool(table.legacy_encoding)
 

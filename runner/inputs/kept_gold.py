@@ -5,7 +5,10 @@ import os
 from contextlib import nullcontext
 from pathlib import Path
 
-from ...contracts.gold import Columns, Gold
+from msgspec.structs import replace
+
+from ...contracts.base import Value
+from ...contracts.gold import Columns, Gold, Row
 from ...serve.derived import Derived, stamp
 from ...serve.files import read_bytes, reading_once
 from .gold import load_gold
@@ -14,6 +17,32 @@ from .known import Known
 
 WORTH_KEEPING = 2000
 """Labels and clips."""
+
+
+class _Packed(Value, frozen=True):
+    """Most labels recur in many clips, so each is stored once."""
+
+    gold: Gold
+    """Without its labels."""
+    labels: list[Row]
+    places: list[list[int]]
+    """For each clip, where its labels are in that list."""
+
+    @classmethod
+    def of(cls, gold: Gold) -> "_Packed":
+        labels: dict[Row, int] = {}
+        places = [
+            [labels.setdefault(replace(row, clip=""), len(labels)) for row in clip.answers]
+            for clip in gold.clips.values()
+        ]
+        bare = replace(gold, clips={name: replace(clip, answers=()) for name, clip in gold.clips.items()})
+        return cls(gold=bare, labels=list(labels), places=places)
+
+    def unpacked(self) -> Gold:
+        clips = self.gold.clips
+        for (name, clip), places in zip(clips.items(), self.places, strict=True):
+            clips[name] = replace(clip, answers=tuple([replace(self.labels[n], clip=name) for n in places]))
+        return self.gold
 
 
 def kept_gold(path: Path, columns: Columns | None, known: Known) -> Gold:
@@ -28,12 +57,13 @@ def kept_gold(path: Path, columns: Columns | None, known: Known) -> Gold:
     except OSError:  # such as a broken link, which the reader explains
         return load_gold(path, columns, known)
     names = sorted(known.clips.real), sorted(known.charts.real), list(dict.fromkeys(known.questions))
-    kept = Derived("gold", path, Gold, files, columns, names, os.fsencode(known.folder or ""))
+    kept = Derived("gold", path, _Packed, files, columns, names, os.fsencode(known.folder or ""))
     del files, names
-    if (gold := kept.get()) is None:
-        with reading_once(None) if is_folder else nullcontext():  # the stamps are of what is on disk
-            gold = load_gold(path, columns, known)
-        size = sum(1 + len(clip.answers) for clip in gold.clips.values())
-        if size >= WORTH_KEEPING and not gold.legacy_encoding:  # reading that one comes with a warning
-            kept.put(gold)
+    if packed := kept.get():
+        return packed.unpacked()
+    with reading_once(None) if is_folder else nullcontext():  # the stamps are of what is on disk
+        gold = load_gold(path, columns, known)
+    size = sum(1 + len(clip.answers) for clip in gold.clips.values())
+    if size >= WORTH_KEEPING and not gold.legacy_encoding:  # reading that one comes with a warning
+        kept.put(_Packed.of(gold))
     return gold

@@ -60,7 +60,7 @@ def share_of(verdict: Verdict | None) -> int | None:
     return verdict.ratio[0] if verdict and verdict.state == "confirmed" and verdict.ratio else None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Target:
     """What a clip's verdict is held to. An excluded clip's is empty."""
 
@@ -145,7 +145,7 @@ class JudgedCall:
         return self.vote and self.label and item_state(self.vote, self.label)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Cause:
     """Why a verdict does not meet its target."""
 
@@ -153,7 +153,7 @@ class Cause:
     fatal: JudgedAnswer | None = None
 
 
-@dataclass
+@dataclass(slots=True)
 class JudgedClip:
     stored: StoredClip
     end: ClipEnd
