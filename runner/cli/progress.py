@@ -7,6 +7,7 @@ from rich.text import Text
 from ...actors.method.condition import idle_flags
 from ...actors.method.plan import Plan
 from ...contracts.events import JoltFound, Notice, ServerStopped, typed
+from ...contracts.model import ServerInfo
 from ...contracts.records import CallRecord, ClipRecord, FailureRecord, MediaRecord, Record
 from ...contracts.words import counted, duration, plain
 from ..batch.runs import Run
@@ -17,6 +18,7 @@ from ..folder.totals import Timing
 from ..hosts import attached_provider
 from ..runner import Runner
 from . import results
+from .advice import Measured, has_spare_gpus
 from .console import Screen
 from .frames_sent import FramesSent
 
@@ -29,7 +31,9 @@ class RunView:
 
     def __init__(self, terminal: Screen, run: Run) -> None:
         self._terminal, self._run, self._prefix = terminal, run, f"{run.label}: " if run.label else ""
-        self._timing, self._pace = Timing(), Pace()
+        self._timing, self._pace, self._canary_timing = Timing(), Pace(), Timing()
+        self._plan, self._server = run.plan, ServerInfo()
+        self._projected: Measured | None = None
         self._began = self._printed = time.monotonic()
         self._frames = FramesSent()
         self._canary_calls = 0
@@ -43,6 +47,7 @@ class RunView:
 
     def started(self, runner: Runner) -> None:
         plan, say = runner.plan, self._terminal.say
+        self._plan, self._server = plan, runner.context.pool.info
         say(f"{self._prefix}Condition: {runner.condition}", "dim")
         if plan.served_model != plan.model:
             self._terminal.warn(
@@ -92,6 +97,7 @@ class RunView:
         if isinstance(record, MediaRecord) and not self._frames:
             self._note_frames(record)
         self._canary_calls += isinstance(record, CallRecord)
+        self._canary_timing.add(record)
         if record.clip:
             self._update(f"canary on clip {record.clip}: {counted(self._canary_calls, 'call')}", None)
 
@@ -102,8 +108,26 @@ class RunView:
         for check in report.checks:
             emit(results.check_line(check))
         self._projection = "" if report.failures else results.projection(report, self._run, usd_per_hour)
-        if self._projection and not self._terminal.canary_only:
-            emit(Text(self._projection))
+        if self._projection:
+            self._projected = self._measured(report)
+        if self._projected and not self._terminal.canary_only:
+            for line in (self._projection, *results.faster(self._projected)):
+                emit(Text(line))
+
+    def _measured(self, canary: CanaryReport | None = None) -> Measured:
+        """The run as it went, or as the canary's clip projects it."""
+        clips, start_up = self._run.clips.readable, self._timing.start_up
+        return Measured(
+            timing=self._canary_timing if canary else self._timing,
+            rates=self._canary_timing.workload.rates() or self._timing.workload.rates(),
+            scale=len(clips) if canary else 1,
+            start_up=start_up,
+            seconds=start_up + canary.seconds * len(clips) if canary else time.monotonic() - self._began,
+            experiment=self._run.experiment,
+            plan=self._plan,
+            server=self._server,
+            clips=list(clips.values()) if canary else self._run.todo,
+        )
 
     def finish(self, *, stopped: bool, server_ended: bool) -> None:
         terminal = self._terminal
@@ -112,8 +136,12 @@ class RunView:
             if self._checked:
                 terminal.show(results.check_line(self._stop_check(server_ended)))
                 terminal.show(Text(self._projection))
+            if self._projected:
+                spare_gpu = not stopped and has_spare_gpus(self._run.experiment, self._plan)
+                for line in results.faster(self._projected, spare_gpu=spare_gpu):
+                    terminal.show(Text(line))
         elif not (stopped or self._failed):
-            for line in results.time_spent(self._timing, time.monotonic() - self._began, self._run):
+            for line in results.time_spent(self._measured()):
                 terminal.show(Text(line, style="dim"))
             if self._frames:
                 terminal.show(Text(plain(str(self._frames)), style="yellow" if self._frames.has_gaps else ""))

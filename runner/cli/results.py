@@ -23,11 +23,12 @@ from ..canary.checks import Check
 from ..canary.run import CanaryReport
 from ..folder.read import MANIFEST, StoredClip, read_manifest, runs_in, version_of
 from ..folder.status import lost_in_flight
-from ..folder.totals import Timing
 from ..scoring import layout
+from .advice import Measured, has_spare_gpus
 
 MOST_ROWS = 100
 _MOST_TAGS = 4
+_MOST_SAVINGS = 5
 _PLACES = ("first", "second", "third")
 _STYLES = {"ok": "green", "warning": "yellow", "failed": "bold red", "not checked": "dim"}
 
@@ -48,6 +49,16 @@ def projection(report: CanaryReport, run: Run, usd_per_hour: float) -> str:
         f"less where the server batches; "
         f"cost {'unknown, since the server reports none' if math.isnan(cost) else price}."
     )
+
+
+def faster(measured: Measured, *, spare_gpu: bool = False) -> Iterator[str]:
+    """Where the projected time goes, and the settings that would cut it most."""
+    if measured.experiment.is_quick_look or not (savings := measured.savings(spare_gpu=spare_gpu)):
+        return
+    parts = (f"{name} {duration(seconds)}" for name, seconds in measured.parts().items() if seconds >= 0.05)
+    yield f"With start-up, by estimate: {', '.join(parts)}."
+    yield "What would be faster, each an estimate for that change alone:"
+    yield from (f"  {saving.of(measured.seconds)}" for saving in savings[:_MOST_SAVINGS])
 
 
 def verdicts(run: Run) -> Iterator[RenderableType]:
@@ -157,14 +168,15 @@ def _shortlists(ranked: dict[str, Shortlist]) -> Iterator[RenderableType]:
     yield Text()
 
 
-def time_spent(timing: Timing, seconds: float, run: Run) -> Iterator[str]:
+def time_spent(measured: Measured) -> Iterator[str]:
+    timing, seconds = measured.timing, measured.seconds
     if not timing.requests:
         return
     extras = [f"{timing.unused:,} asked ahead and unused"] if timing.unused else []
     extras += [f"{timing.reused:,} more reused"] if timing.reused else []
     calls = counted(timing.totals.calls, "call") + (f" ({'; '.join(extras)})" if extras else "")
     yield f"{calls} in {duration(seconds)}, of which {duration(timing.start_up)} was start-up."
-    if run.experiment.is_quick_look:  # there is nothing to tune
+    if measured.experiment.is_quick_look:  # there is nothing to tune
         return
     parts = {"decoding": timing.decoding, "our queue": timing.queue, "the server": timing.server}
     parts |= {"retries": timing.backing_off} if timing.backing_off else {}
@@ -176,8 +188,8 @@ def time_spent(timing: Timing, seconds: float, run: Run) -> Iterator[str]:
         yield f"The server reports no cache hits; {ceiling}"
     else:
         yield f"Cache hits: {timing.hit_ratio:.0%} of prompt tokens; {ceiling}"
-    condition = read_manifest(run.folder).condition
-    yield f"Most worth changing: {timing.advice(condition['decoding'], condition['video'])}"
+    spare_gpu = has_spare_gpus(measured.experiment, measured.plan)
+    yield f"Most worth changing: {measured.most_worth_changing(spare_gpu=spare_gpu)}"
 
 
 def _score(folder: Path, gold: Gold, *, gates: bool) -> RenderableType:
@@ -188,7 +200,9 @@ def _score(folder: Path, gold: Gold, *, gates: bool) -> RenderableType:
     labels = hashlib.sha256(msgspec.msgpack.encode(gold)).hexdigest()
     beside = [(ascii(file.name), stamp(file.stat())) for file in sorted(folder.glob("*")) if file.is_file()]
     kind = list[tuple[layout.Note | None, layout.Table | None]]
-    kept = Derived("score", folder, kind, [*map(version_of, runs)], [] if folder in runs else beside, labels, gates)
+    kept = Derived(
+        "score", folder, kind, [*map(version_of, runs)], [] if folder in runs else beside, labels, gates
+    )
     if (pairs := kept.get()) is None:
         blocks = _score_blocks(folder, gold, gates=gates)
         kept.put(pairs := [(it, None) if isinstance(it, layout.Note) else (None, it) for it in blocks])

@@ -5,9 +5,9 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from ...contracts.events import Closed, ServerReady, typed
-from ...contracts.media import BEFORE_JOLT
 from ...contracts.records import CallRecord, ClipRecord, FailureRecord, MediaRecord, Record
 from ...serve.model.tokens import text_tokens
+from .workload import Work, Workload
 
 
 @dataclass
@@ -50,6 +50,11 @@ class Timing:
     reused: int = 0
     unused: int = 0
     truncated: int = 0
+    first_votes: int = 0
+    votes: int = 0
+    """The samples of answers: each one's first, and all the others."""
+    thinks: bool = False
+    workload: Workload = field(default_factory=Workload)
     reports_cache: bool = False
     unavoidable_tokens: int = 0
     """An estimate of the prompt tokens that no cache could have spared."""
@@ -79,6 +84,10 @@ class Timing:
 
     def _add_call(self, call: CallRecord) -> None:
         self.truncated += call.reply.finish_reason == "length" and call.max_tokens > 1
+        self.thinks |= bool(call.reply.reasoning) or "</think>" in call.reply.text
+        if call.item and call.purpose != "probe":
+            self.first_votes += call.sample == 0
+            self.votes += call.sample > 0
         if call.usage is None:
             return
         self.requests += 1
@@ -86,17 +95,24 @@ class Timing:
         self.server += call.server_seconds
         self.reports_cache |= call.usage.cached_tokens is not None
         text = "".join(part or "" for message in call.sent for part in message.parts)
-        seen = self._last_text.setdefault(call.clip, {})
+        seen, prompt = self._last_text.setdefault(call.clip, {}), call.usage.prompt_tokens or 0
+        system = text_tokens((call.sent[0].parts[0] or "") if call.sent and call.sent[0].parts else "")
         if call.media in seen:
             last = seen[call.media]
             shared = bisect_left(
                 range(1, len(text) + 1), True, key=lambda end: not last.startswith(text[:end])
             )
-            self.unavoidable_tokens += text_tokens(text[shared:])
+            new = text_tokens(text[shared:])
         else:  # only the system text can be in the cache already
-            system = call.sent[0].parts[0] if call.sent and call.sent[0].parts and self.requests > 1 else ""
-            self.unavoidable_tokens += max((call.usage.prompt_tokens or 0) - text_tokens(system or ""), 0)
+            new = max(prompt - (system if self.requests > 1 else 0), 0)
+        self.unavoidable_tokens += new
         seen[call.media] = text
+        new = new if call.usage.cached_tokens is None else max(prompt - call.usage.cached_tokens, 0)
+        frames = max(prompt - text_tokens(text), 0) if call.media else 0
+        frames = min(frames, new) if prompt - new < system + frames / 2 else 0
+        work = Work(1, frames, new - frames, call.usage.completion_tokens or 0)
+        end = call.at.timestamp()
+        self.workload.add(call.purpose, work, end - call.server_seconds, end)
 
     @property
     def hit_ratio(self) -> float | None:
@@ -112,8 +128,8 @@ class Timing:
         """The best hit ratio that these calls allow. An estimate, never put below the real one."""
         return max(1 - self.unavoidable_tokens / max(self.totals.prompt_tokens, 1), self.hit_ratio or 0.0)
 
-    def advice(self, decoding: str, video: str = "") -> str:
-        """The one setting most worth changing."""
+    def trouble(self) -> str | None:
+        """The setting that mends what went wrong or to waste, if much did."""
         totals, busy = self.totals, self.server + self.backing_off
         held_by = max(self.waited, key=self.waited.__getitem__, default=None)
         if self.truncated > 0.02 * totals.calls:
@@ -128,12 +144,4 @@ class Timing:
             return f"--ask-ahead 0, if calls cost money: {self.unused} went unused."
         if held_by == "media_bytes":
             return "--media-mb: clips waited for memory for their frames."
-        if self.decoding > self.server:
-            return "more cores for decoding, the slowest step; a second run takes its frames from the cache."
-        if held_by == "kv_tokens":
-            return "--video: the server's KV cache was full, and fewer frames let more clips in at once."
-        if decoding != "logprobs" and totals.completion_tokens > 40 * self.requests:
-            return "--decoding logprobs: replies are long, and it needs one token for each answer."
-        if video in (BEFORE_JOLT, "frames-1"):
-            return "the server, which sets the pace."
-        return "--video: the server sets the pace, and fewer frames leave it less to compute."
+        return None
