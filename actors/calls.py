@@ -69,6 +69,8 @@ class _Samples:
     queue_seconds: float = 0.0
     server_seconds: float = 0.0
     error: CallError | None = None
+    server: str = ""
+    """The address of its latest attempt."""
 
 
 class ClipCalls:
@@ -210,6 +212,7 @@ class ClipCalls:
         with self._clock.counting("queued"):
             async with self._cleared(need, call) as permit:
                 server, sent = pool.servers[permit.replica], anyio.current_time()
+                group.server = server.address
                 group.queue_seconds += sent - queued
                 try:
                     with (
@@ -245,12 +248,10 @@ class ClipCalls:
                     group.server_seconds = anyio.current_time() - sent
                 if _is_billed(completion):
                     pool.spend.charge(completion.usage)
-                self._keep(group, completion, server, found)
+                self._keep(group, completion, found)
                 permit.settle(completion.usage)
 
-    def _keep(
-        self, group: _Samples, completion: Completion, server: Server, found: dict[int, CallRecord]
-    ) -> None:
+    def _keep(self, group: _Samples, completion: Completion, found: dict[int, CallRecord]) -> None:
         request = group.request
         for index, reply in zip(group.samples, completion.replies, strict=False):
             found[index] = CallRecord(
@@ -271,7 +272,7 @@ class ClipCalls:
                 attempts=group.attempts,
                 queue_seconds=round(group.queue_seconds, 4),
                 server_seconds=round(group.server_seconds, 4),
-                server=server.address,
+                server=group.server,
             )
             self.append(found[index])
 
@@ -286,6 +287,7 @@ class ClipCalls:
                 attempt=group.attempts,
                 seconds=round(group.server_seconds, 4),
                 retry_in=None if retry_in is None else round(retry_in, 3),
+                server=group.server,
             )
         )
 

@@ -89,6 +89,8 @@ class FailureRecord(_Record, frozen=True, tag="failure"):
     """How long the failed attempt took."""
     retry_in: float | None = None
     """The pause before the next attempt; ``None`` when this was the last."""
+    server: str = ""
+    """The address of the server that failed, or that the call went to."""
 
 
 class SceneRecord(_Record, frozen=True, tag="scene"):

@@ -17,7 +17,7 @@ class SlurmSettings(Settings, frozen=True):
     partition: str | None = None
     account: str | None = None
     gpus: Annotated[int, Meta(ge=0)] | str | None = None
-    """A task's GPUs, as ``2`` or ``"a100:2"``. Unset: 1 for vLLM, none for a server of your own."""
+    """A task's GPUs, as ``2`` or ``"a100:2"``. Unset: 1 a replica for vLLM, and none for your own server."""
     cpus: Annotated[int, Meta(ge=1)] | None = None
     memory: str | None = None
     minutes: Annotated[int, Meta(ge=2)] = 240

@@ -150,6 +150,7 @@ class PodSupervisor:
 
     def _leave(self, error: ServerLost | SetupError) -> None:
         self.has_left, self._is_sound = True, False
+        self._record("lost", str(error))
         self._pool.lose(self, error)
 
     def _give_up(self, error: ServerLost) -> None:
@@ -308,7 +309,8 @@ class PodSupervisor:
         return message
 
     def _record(self, kind: str, message: str) -> None:
-        self._pool.recorder.note(FailureRecord(phase="server", kind=kind, causes=(message,)))
+        address = hide_address(self.endpoint.base_url) if self.endpoint else ""
+        self._pool.recorder.note(FailureRecord(phase="server", kind=kind, causes=(message,), server=address))
 
 
 class _Allowance:

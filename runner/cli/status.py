@@ -51,6 +51,10 @@ def _lines(status: Status) -> Iterator[str]:
         yield f"  Spent: {spent}"
     if status.failures:
         yield "  Failures: " + ", ".join(f"{count} x {cause}" for cause, count in status.failures.items())
+    if len(status.servers) > 1:
+        troubles = [state for state in status.servers.values() if state != "ready"]
+        yield f"  Servers: {len(status.servers) - len(troubles)} of {len(status.servers)} ready"
+        yield from (f"    {trouble.splitlines()[0]}" for trouble in troubles)
     if status.stopped_by:
         yield f"  Stopped: {status.stopped_by}"
     by_cause: dict[str, list[str]] = {}

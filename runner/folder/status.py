@@ -8,8 +8,8 @@ from typing import Literal
 
 from ...actors.journal import read_records
 from ...contracts.base import Value
-from ...contracts.events import ServerStarting, Stopped, typed
-from ...contracts.records import CallRecord, ClipRecord, Record, utc_now
+from ...contracts.events import ServerReady, ServerStarting, Stopped, typed
+from ...contracts.records import CallRecord, ClipRecord, FailureRecord, Record, utc_now
 from .locks import live_record_files, share_clips
 from .outline import PURCHASE, Outline
 from .read import RunReader, StoredRun
@@ -30,6 +30,8 @@ class Status(Value, frozen=True):
     seconds_left: float | None
     failures: dict[str, int]
     """Failed attempts and other failures, by cause."""
+    servers: dict[str, str]
+    """While it runs: by address, ``ready`` or else what went wrong."""
     stopped_by: str | None
     """Why the last try stopped early."""
     usd_billed: float | None
@@ -70,6 +72,25 @@ def _starts(outlines: dict[Path, Outline]) -> dict[Path, datetime]:
     """When each file's latest try began."""
     records = ((path, record) for path, outline in outlines.items() for record in outline.records)
     return {path: record.at for path, record in records if isinstance(typed(record), ServerStarting)}
+
+
+def _servers(outlines: dict[Path, Outline], live: list[Path]) -> dict[str, str]:
+    servers: dict[str, str] = {}
+    records = (
+        record
+        for path, start in _starts(outlines).items()
+        for record in outlines[path].records
+        if path in live and record.at >= start
+    )
+    for record in sorted(records, key=lambda record: record.at):
+        match typed(record):
+            case ServerReady(address=address) if address:
+                servers[address] = "ready"
+            case FailureRecord(phase="server", server=address, causes=causes) if address:
+                servers[address] = causes[0]
+            case _:
+                pass
+    return servers
 
 
 def _stopped_by(outlines: dict[Path, Outline]) -> str | None:
@@ -137,6 +158,7 @@ def read_status(run: Path) -> Status:
         failures=dict(
             Counter(f"{failure.phase}: {failure.kind}" for failure in stored.failures).most_common()
         ),
+        servers=_servers(outlines, live),
         stopped_by=_stopped_by(outlines),
         usd_billed=round(money.billed, 10) if money.is_known else None,
         usd_estimated=money.estimated + lost_in_flight(stored),

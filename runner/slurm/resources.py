@@ -16,7 +16,15 @@ _GIGABYTES = (48, 32, 24, 16, 8)
 
 def gpus_of(experiment: Experiment) -> int | str:
     gpus = experiment.slurm.gpus
-    return (0 if experiment.serve_cmd or experiment.base_url else 1) if gpus is None else gpus
+    return (
+        (0 if experiment.serve_cmd or experiment.base_url else experiment.replicas) if gpus is None else gpus
+    )
+
+
+def gpu_count(experiment: Experiment) -> int:
+    """A type with no number, such as ``"a100"``, is one."""
+    count = str(gpus_of(experiment)).rpartition(":")[2]
+    return int(count) if count.isdecimal() else 1
 
 
 def with_resources(
@@ -44,8 +52,7 @@ def _with(experiment: Experiment, **settings: object) -> Experiment:
 
 
 def _choices(experiment: Experiment) -> dict[str, list[int] | list[str]]:
-    settings, count = experiment.slurm, str(gpus_of(experiment)).rpartition(":")[2]
-    gpus = max(int(count), 1) if count.isdecimal() else 1
+    settings, gpus = experiment.slurm, max(gpu_count(experiment), 1)
     choices: dict[str, list[int] | list[str]] = {}
     if settings.cpus is None and not _is_set(settings, r"-c|--cpus-per", "SBATCH_CPUS_PER"):
         choices["cpus"] = [cpus * gpus for cpus in _CPUS]

@@ -11,14 +11,16 @@ import msgspec
 
 from ...contracts.errors import SetupError
 from ...contracts.slurm import SlurmSettings
+from ...serve.hosts.gpus import gpus_needed
 from ...serve.hosts.vllm import BOOT_TIMEOUT, vllm_arguments
 from ..batch.runs import Batch
 from ..experiment import Experiment
 from ..grid import CELLS, flattened
+from ..hosts import replica_count
 from ..prepare import profiles_of
 from ..private import hidden_settings, hide_option, public
 from ..study import cells_of
-from .resources import gpus_of
+from .resources import gpu_count, gpus_of
 
 EXPERIMENT = "experiment.json"
 CANARY = "canary"
@@ -76,10 +78,10 @@ def job_experiment(experiment: Experiment) -> Experiment:
     if settings.container and not settings.image:
         raise SetupError("container in [slurm] has no image to run. Set image too.")
     if not experiment.grid:
-        return _with_server(experiment)
+        return _with_server(experiment, gpu_count(experiment))
     cells: dict[str | None, dict[str, object]] = {}
     for cell in cells_of(experiment):
-        own = _with_server(experiment.overridden(cell.overrides))
+        own = _with_server(experiment.overridden(cell.overrides), gpu_count(experiment))
         # An array's --shard replaces the file's shards, but not a cell's.
         names = ("host", "base_url", "serve_cmd", "boot_timeout", "shards")
         cells[cell.name] = cell.values | {name: getattr(own, name) for name in names}
@@ -97,10 +99,34 @@ def written_out(batch: Batch) -> Experiment:
     return msgspec.structs.replace(batch.experiment, parameters={}, grid={CELLS: cells})
 
 
-def _with_server(experiment: Experiment) -> Experiment:
+def _check_replicas(experiment: Experiment, gpus: int) -> None:
+    """Here, since the job would find out only after its wait in the queue."""
+    replicas, settings = experiment.replicas, experiment.slurm
+    if replica_count(experiment) == 1 or replicas == 1 or (experiment.serve_cmd and not gpus):
+        return
+    if settings.image and not _is_apptainer(settings, settings.image):
+        raise SetupError(
+            "Under pyxis each server would take all the job's GPUs, so --replicas cannot work. "
+            "Set tasks in [slurm] instead, or use Apptainer."
+        )
+    command = experiment.serve_cmd
+    arguments = [command] if command else profiles_of(experiment, experiment.model)[0].vllm_args
+    if (needed := replicas * (gpus_needed(arguments) or 1)) > gpus:
+        raise SetupError(
+            f"--replicas {replicas} needs {needed} GPUs on one node, and the job asks for {gpus}. "
+            f"Set gpus = {needed} in [slurm], or use tasks there, which may run on several nodes."
+        )
+
+
+def _is_apptainer(settings: SlurmSettings, image: str) -> bool:
+    return (settings.container or ("apptainer" if image.endswith(".sif") else "pyxis")) == "apptainer"
+
+
+def _with_server(experiment: Experiment, gpus: int) -> Experiment:
     settings, model = experiment.slurm, experiment.model
     if experiment.host != "slurm":  # a cell that names a host of its own
         return experiment
+    _check_replicas(experiment, gpus)
     if experiment.serve_cmd or experiment.base_url:
         if settings.image:
             raise SetupError("image in [slurm] starts vLLM, but the server is given already. Give only one.")
@@ -174,7 +200,7 @@ def _container(settings: SlurmSettings, image: str, model: str) -> list[str]:
     here = [Path.cwd()] if Path(model).is_dir() and not Path(model).is_absolute() else []
     folders = {*_hub_folders().values(), *here, Path(os.path.normpath(Path(model).absolute()))}
     mounts = [*(f"{path}:{path}" for path in sorted(folders) if path.is_dir()), *settings.mounts]
-    if (settings.container or ("apptainer" if image.endswith(".sif") else "pyxis")) == "apptainer":
+    if _is_apptainer(settings, image):
         places = [*(f"--bind={mount}" for mount in mounts), *(f"--pwd={path}" for path in here)]
         return ["apptainer", "exec", "--nv", *places, image]
     return [

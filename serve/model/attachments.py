@@ -44,17 +44,27 @@ class MediaParts:
 
 
 @dataclass
+class Uploads:
+    """What one server has had of some media."""
+
+    accepted: int = 0
+    """How often it has accepted the data."""
+    lost: int = 0
+    """The value of ``accepted`` when it last turned out not to have it."""
+    under_way: anyio.Event | None = None
+
+
+@dataclass
 class EncodedMedia:
     full: MediaParts
     texts: tuple[str | None, ...] = ()
     """The parts as ``Message`` records them."""
     named: MediaParts | None = None
     """A small form that works while the server has the media."""
-    uploads: int = 0
-    """How often the server has accepted ``full``."""
-    lost: int = 0
-    """The value of ``uploads`` when the server last turned out not to have it."""
-    uploading: anyio.Event | None = None
+    session: str = ""
+    """The clip's hash, by which a router can keep its calls on one server."""
+    uploads: dict[str, Uploads] = field(default_factory=dict[str, Uploads])
+    """By the server's address, since a clip moves when its server is lost."""
 
 
 def encode_frames(media: Media, profile: Profile, server: ServerInfo) -> EncodedMedia:

@@ -27,7 +27,7 @@ from ...contracts.profile import Profile
 from ..http import LARGEST_RESPONSE, Route, TooLarge, Unpacker, reading
 from ..video.identity import unchanged
 from . import bodies
-from .attachments import EncodedMedia, MediaParts, encode_file, encode_frames
+from .attachments import EncodedMedia, MediaParts, Uploads, encode_file, encode_frames
 from .delivery import Courier
 from .dialects import DIALECTS, PLAIN, Dialect
 from .failures import Failures, out_of_files
@@ -103,7 +103,9 @@ class ModelClient:
     async def attach(self, media: Media, profile: Profile = _GENERIC) -> Attachment:
         if self._transport is None:  # now, so that its slow import is not taken for a slow server
             await self._load_transport()
-        return await anyio.to_thread.run_sync(self._encode, media, profile, abandon_on_cancel=True)
+        encoded = await anyio.to_thread.run_sync(self._encode, media, profile, abandon_on_cancel=True)
+        encoded.session = media.spec.clip.sha256
+        return encoded
 
     async def complete(
         self,
@@ -120,14 +122,15 @@ class ModelClient:
         async def send(form: MediaParts, on_accepted: Callable[[], None] | None = None) -> Completion:
             stream = self._always_stream or on_accepted is not None
             sent, body = self._compose(request, media, form, profile, n=n, slot=slot, stream=stream)
-            answer = await self._post(body, request, n, on_accepted)
+            answer = await self._post(body, request, n, on_accepted, media.session)
             return msgspec.structs.replace(answer, sent=sent)
 
         if request.top_logprobs and self._dialect.token_ids_field:
             await self._letters.learn()
         try:
             if media.named and await self._may_name(media, media.named, profile):
-                return await send_once(media, media.named, send)
+                uploads = media.uploads.setdefault(self._base_url, Uploads())
+                return await send_once(uploads, media.full, media.named, send)
             return await send(media.full)
         except (CallError, AccessDenied) as error:
             if isinstance(error, CallError) and error.reply:
@@ -185,13 +188,18 @@ class ModelClient:
         return self._dialect.fields(plain, profile, slot, self._server.amended)
 
     async def _post(
-        self, body: Sequence[bytes], request: Request, n: int, on_accepted: Callable[[], None] | None = None
+        self,
+        body: Sequence[bytes],
+        request: Request,
+        n: int,
+        on_accepted: Callable[[], None] | None = None,
+        session: str = "",
     ) -> Completion:
         transport = self._transport or await self._load_transport()
         reader, cut, allowed = None, None, allowance(request, n)
         with Claim(self._reserve, allowed) as claim:
             try:
-                async with transport.post(body) as response:
+                async with transport.post(body, session) as response:
                     if on_accepted and response.is_success:
                         on_accepted()
                     reader = ResponseReader(

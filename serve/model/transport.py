@@ -51,9 +51,11 @@ class Transport:
         }
 
     @asynccontextmanager
-    async def post(self, body: Sequence[bytes]) -> AsyncGenerator[httpx2.Response]:
+    async def post(self, body: Sequence[bytes], session: str = "") -> AsyncGenerator[httpx2.Response]:
         """Send the pieces as one body, and yield the response, of any status, once its headers are in."""
         headers = self._headers | {"content-length": str(sum(map(len, body)))}
+        if session:
+            headers["x-session-id"] = session
         try:
             try:
                 response = await self._client.post(

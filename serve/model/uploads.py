@@ -11,7 +11,7 @@ import anyio
 
 from ...contracts.errors import CallError
 from ...contracts.model import Completion
-from .attachments import EncodedMedia, MediaParts
+from .attachments import MediaParts, Uploads
 
 
 class Send(Protocol):
@@ -25,31 +25,31 @@ def is_miss(error: CallError) -> bool:
     return (error.kind, error.status) == ("refused", 400)
 
 
-async def send_once(media: EncodedMedia, named: MediaParts, send: Send) -> Completion:
+async def send_once(uploads: Uploads, full: MediaParts, named: MediaParts, send: Send) -> Completion:
     """At most two requests: by name, then with the data if the server had lost it."""
-    if media.uploading:
-        await media.uploading.wait()
-    if (uploads := media.uploads) > media.lost:
+    if uploads.under_way:
+        await uploads.under_way.wait()
+    if (seen := uploads.accepted) > uploads.lost:
         try:
             return await send(named)
         except CallError as error:
             if not is_miss(error):
                 raise
-            media.lost = max(media.lost, uploads)
-    if media.uploading:
-        return await send(media.full)
-    done = media.uploading = anyio.Event()
+            uploads.lost = max(uploads.lost, seen)
+    if uploads.under_way:
+        return await send(full)
+    done = uploads.under_way = anyio.Event()
 
     def release() -> None:
         if not done.is_set():
-            media.uploading = None
+            uploads.under_way = None
             done.set()
 
     def accepted() -> None:
-        media.uploads += 1
+        uploads.accepted += 1
         release()
 
     try:
-        return await send(media.full, accepted)
+        return await send(full, accepted)
     finally:
         release()

@@ -74,11 +74,11 @@ async def check_vllm(endpoint):
             for _ in ("with data", "by name"):
                 tokens = await prompt_tokens(model, attachments[-1])
                 assert tokens - text_alone == media_tokens(profile, media.spec)
-            assert attachments[-1].uploads == 1
+            assert [each.accepted for each in attachments[-1].uploads.values()] == [1]
 
         evicted = attachments[0]
         assert await prompt_tokens(model, evicted) - text_alone == 1062
-        assert evicted.uploads == 2
+        assert [each.accepted for each in evicted.uploads.values()] == [2]
 
         votes = await model.complete(ask(schema=SCHEMA, temperature=1, max_tokens=40), evicted, n=2)
         assert [json.loads(reply.text).keys() for reply in votes.replies] == [{"value"}] * 2
