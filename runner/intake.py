@@ -28,14 +28,14 @@ ClipSource = str | os.PathLike[str] | bytes | bytearray | memoryview | ClipInfo
 """A path, a file's content, or a clip that a batch has measured and put in its manifest."""
 
 
-def new_decoder(experiment: Experiment) -> Decoder:
+def new_decoder(experiment: Experiment, *, prefetching: bool = False) -> Decoder:
     from ..serve.video import MediaCache
 
     stores = experiment.out is not None and experiment.cache_mb > 0
     cache = MediaCache(cache_folder() / "frames" if stores else None, experiment.cache_mb * 2**20)
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     threads = anyio.CapacityLimiter(min(max(2, cores), 16))
-    return Decoder(cache.get, threads, experiment.disk_patience)
+    return Decoder(cache.prefetch if prefetching else cache.get, threads, experiment.disk_patience)
 
 
 class Intake:

@@ -40,6 +40,7 @@ from ..runner import start_runner
 from ..servers import open_pool
 from .asking import Watcher, ask_clips
 from .cells import next_round
+from .prefetch import prefetch
 from .runs import Batch, Run, plan_run
 
 _INTERRUPTED = "It was interrupted. The same command resumes."
@@ -168,9 +169,11 @@ class BatchLoop:
         spend = folder.new_spend(await self._spent())
         async with open_nursery() as nursery:
             nursery.start_soon(watch_folder)
+            nursery.start_soon(prefetch, run, until_ready := anyio.CancelScope())
             async with open_pool(
                 hosts, limits, folder.recorder, spend, model=inputs.model, profile_of=inputs.profile_for
             ) as pool:
+                until_ready.cancel()
                 yield pool
             nursery.cancel_scope.cancel()
 

@@ -24,6 +24,9 @@ _OURS = re.compile(r"[0-9a-f]{32}\.frames|\.[0-9a-f]{32}\.frames\.[0-9a-f]{8}")
 _EDITION = b"3"
 """Entries of another edition are misses. It changes when a fault in decoding is put right."""
 
+_prefetching: dict[str, threading.Event] = {}
+"""By key, the media that this process is decoding ahead of need."""
+
 
 class MediaCache:
     """Keeps about ``max_bytes`` in ``folder``, dropping the least recently used. With no folder, nothing."""
@@ -37,6 +40,20 @@ class MediaCache:
 
     def get(self, spec: MediaSpec) -> Media:
         """The spec's media, from disk or freshly decoded. Raises ``UnreadableClip``."""
+        if done := _prefetching.pop(spec.key, None):  # taken, so that a stuck one holds up no second try
+            done.wait()
+        return self._read_or_decode(spec)
+
+    def prefetch(self, spec: MediaSpec) -> Media:
+        """Like ``get``. A ``get`` that comes meanwhile waits for it, rather than decode the same again."""
+        done = _prefetching[spec.key] = threading.Event()
+        try:
+            return self._read_or_decode(spec)
+        finally:
+            _prefetching.pop(spec.key, None)
+            done.set()
+
+    def _read_or_decode(self, spec: MediaSpec) -> Media:
         if self._folder is None or spec.file_fps is not None:
             return decode(spec)
         path = self._folder / f"{spec.key}.frames"

@@ -1,6 +1,7 @@
 """The media cache saves decoding, stays within its size, and can never make a run fail."""
 
 import os
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -10,6 +11,7 @@ from cliphive.contracts.media import MediaSpec
 from cliphive.serve.video import MediaCache, cache, decode, probe
 
 from tests.support.clips import make_clip
+from tests.support.waiting import wait_for
 
 
 @pytest.fixture(scope="module")
@@ -74,3 +76,26 @@ def test_caches_that_evict_each_others_entries_still_give_the_right_frames(tmp_p
     with ThreadPoolExecutor(4) as pool:
         results = list(pool.map(lambda store: [store.get(spec) for spec in specs * 2], stores))
     assert results == [[decode(spec) for spec in specs] * 2] * 4
+
+
+def test_a_frame_being_prefetched_is_waited_for_once_and_then_tried_afresh(tmp_path, specs, monkeypatch):
+    began, go_on, decoded = threading.Event(), threading.Event(), []
+
+    def stuck_at_first(spec):
+        decoded.append(spec)
+        if len(decoded) == 1:
+            began.set()
+            assert go_on.wait(60)
+        return decode(spec)
+
+    monkeypatch.setattr(cache, "decode", stuck_at_first)
+    with ThreadPoolExecutor(2) as threads:
+        early = threads.submit(MediaCache(tmp_path, 10**6).prefetch, specs[0])
+        assert began.wait(60)
+        needed = threads.submit(MediaCache(tmp_path, 10**6).get, specs[0])
+        wait_for(lambda: not cache._prefetching)
+        second_try = MediaCache(None, 0).get(specs[0])
+        assert not needed.done()
+        go_on.set()
+    assert early.result() == needed.result() == second_try
+    assert len(decoded) == 2
