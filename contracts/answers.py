@@ -120,7 +120,7 @@ class ClipResult(Value, frozen=True):
     unused_calls: int = 0
     """Calls asked ahead that the engine never wanted."""
     n_kept: int | None = None
-    """Frames that the ``chunked`` writers kept."""
+    """Frames that a strategy which walks chunks kept."""
     lacks_tags: bool = False
     """It is unfinished only for want of a tag, so its answers and verdict stand."""
     lacks_shortlist: bool = False

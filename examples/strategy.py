@@ -1,7 +1,6 @@
 """Your own strategy: cliphive run probe12 --strategy examples/strategy.py:second_look"""
 
-from cliphive.contracts.questions import Item
-from cliphive.runner import Answer, Clip
+from cliphive.runner import Answer, Clip, Item
 
 
 async def second_look(clip: Clip) -> None:

@@ -9,9 +9,15 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from ..actors.method.clip import Clip
+    from ..actors.method.clip import Clip, Said
+    from ..actors.method.memory import Chunk, walks_chunks
+    from ..actors.method.notes import Kept
     from ..contracts.answers import Answer, ClipResult
     from ..contracts.errors import CliphiveError
+    from ..contracts.media import MediaSpec
+    from ..contracts.method import Method
+    from ..contracts.questions import Item, Option, Question
+    from ..contracts.scene import SceneTable
     from .canary.run import CanaryReport
     from .experiment import Experiment
     from .folder.read import read_run
@@ -22,24 +28,40 @@ if TYPE_CHECKING:
 __all__ = [
     "Answer",
     "CanaryReport",
+    "Chunk",
     "Clip",
     "ClipResult",
     "CliphiveError",
     "Comparison",
     "Experiment",
+    "Item",
+    "Kept",
+    "MediaSpec",
+    "Method",
+    "Option",
+    "Question",
     "Runner",
+    "Said",
+    "SceneTable",
     "Score",
     "Statistics",
     "compare",
     "open_runner",
     "read_run",
     "score",
+    "walks_chunks",
 ]
 
 _HOMES = {
-    "..actors.method.clip": ("Clip",),
+    "..actors.method.clip": ("Clip", "Said"),
+    "..actors.method.memory": ("Chunk", "walks_chunks"),
+    "..actors.method.notes": ("Kept",),
     "..contracts.answers": ("Answer", "ClipResult"),
     "..contracts.errors": ("CliphiveError",),
+    "..contracts.media": ("MediaSpec",),
+    "..contracts.method": ("Method",),
+    "..contracts.questions": ("Item", "Option", "Question"),
+    "..contracts.scene": ("SceneTable",),
     ".canary.run": ("CanaryReport",),
     ".experiment": ("Experiment",),
     ".runner": ("Runner", "Statistics", "open_runner"),

@@ -65,6 +65,7 @@ def condition_of(plan: Plan, clips: Collection[ClipInfo] = ()) -> dict[str, Any]
 def without_effect(plan: Plan) -> dict[str, str]:
     """The settings that this plan never looks at, each with the reason."""
     method, profile, strategy, questions = plan.method, plan.profile, plan.strategy, plan.ledger.questions
+    obeys_keep = strategy.name == "chunked" or strategy.shows != "chunks"  # a user's may fit both anyway
     reasons: list[tuple[bool, str, str]] = [
         (profile.video != "full", f"under --video {profile.video}", "fps"),
         (method.n == 1, "without --n", "vote"),
@@ -75,8 +76,8 @@ def without_effect(plan: Plan) -> dict[str, str]:
             "without --windows auto",
             "window_seconds dense_questions sharp_questions",
         ),
-        (method.keep == "notes", "under --keep notes", "keep_frames"),
-        (method.keep == "frames", "under --keep frames", "keep_bytes"),
+        (obeys_keep and method.keep == "notes", "under --keep notes", "keep_frames"),
+        (obeys_keep and method.keep == "frames", "under --keep frames", "keep_bytes"),
         (
             strategy.shows == "whole",
             f"under --strategy {strategy.name}",
@@ -124,7 +125,7 @@ def label(plan: Plan) -> str:
     parts = {
         strategy.label: True,
         "_".join(settings)[:_LONGEST_PARAMETERS]: bool(settings),
-        f"keep-{method.keep}": strategy.shows == "chunks",
+        f"keep-{method.keep}": strategy.name == "chunked",
         f"{'file' if method.send_file else video}-{method.rate:g}fps" if video == "full" else video: True,
         f"{method.history}_{method.definitions}_R{method.n}": True,
         method.vote: method.n > 1,

@@ -58,10 +58,14 @@ class Fitting:
         # The times do not depend on --frame-side, so that size and rate can be changed apart.
         usual = Fitting(replace(method, frame_side=None), profile, self.clip)
         times = usual._times(times, start, end)
+        return self.frames(times) if end - start <= _SHORT else self.shrunk(times)
+
+    def shrunk(self, times: Sequence[float]) -> MediaSpec:
+        """Those very frames, at a size that fits if any does. Raises ``DoesNotFit``."""
         spec = self.frames(times)
-        if end - start <= _SHORT or self._fits(spec):
+        if self._fits(spec):
             return spec
-        if method.frame_side:
+        if self.method.frame_side:
             raise self._too_large(spec)
         smaller = (
             self._at(side, times) for side in range(max(spec.width, spec.height), self._least_side, -32)

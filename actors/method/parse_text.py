@@ -92,6 +92,23 @@ def body_of(reply: Reply) -> Body:
     return Body(text=text, cut=body.cut, boxes=boxes, unsure=unsure)
 
 
+def thinking_of(reply: Reply) -> str:
+    """What the model thought before its body, without the markers. A cut may have left it unfinished."""
+    if not reply.text.strip() and reply.finish_reason == "stop":  # ``body_of`` takes that for the reply
+        return ""
+    text = _WRAPPER.sub("", reply.text)
+    marks = [(_TAGS[tag.group().lower()], tag.start()) for tag in _tags(text)]
+    names = [name for name, _ in marks]
+    ends = [start for name, start in marks if name == "</think>"]
+    thought = text[: ends[-1]] if ends else text if "<think>" in names else ""
+    return f"{reply.reasoning}\n{_TAG.sub('', thought)}".strip()
+
+
+def ended_well(reply: Reply) -> bool:
+    """The model closed its JSON and stopped by itself, so whatever it repeated, it was not stuck."""
+    return reply.finish_reason == "stop" and any(objects(body_of(reply).text))
+
+
 def _untagged(text: str, *, cut: bool, thought_over: bool) -> Body:
     kept: list[str] = []
     answers: list[str] = []

@@ -102,14 +102,14 @@ def _refuse_conflicts(
     windows, one_frame = method.windows == "auto", parse_form(profile.video).before_jolt
     part = next((each.id for each in ledger.questions if each.is_about_a_part), None)
     conflicts = {
-        "--windows auto does not apply to the frames that chunked keeps: use --strategy staged.": (
+        f"--windows auto does not apply to the frames that {strategy.name} keeps: use --strategy staged.": (
             windows and strategy.shows == "chunks"
         ),
         f"--windows auto needs a contact time, and {strategy.name} has no scene table: "
         "add --contact jolt, or use --strategy staged.": (
             windows and method.contact == "model" and not strategy.has_table
         ),
-        f"--video {profile.video} shows one frame, which rules out --windows auto and chunked.": (
+        f"--video {profile.video} shows one frame, which rules out --windows auto and chunks.": (
             one_frame and (windows or strategy.shows == "chunks")
         ),
         f"Question {part} is about a part of the clip, which --video {profile.video} may not show: "
@@ -129,7 +129,7 @@ def _refuse_conflicts(
         "--send-file lets the server choose frames, so it needs --video full.": (
             method.send_file and profile.video != "full"
         ),
-        "--send-file sends the file as it is, which rules out --burn-in, --frame-side and chunked.": (
+        "--send-file sends the file as it is, which rules out --burn-in, --frame-side and chunks.": (
             method.send_file and (method.burn_in or method.frame_side or strategy.shows == "chunks")
         ),
     }

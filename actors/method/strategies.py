@@ -21,6 +21,7 @@ from ...contracts.errors import SetupError
 from ...serve.names import did_you_mean
 from .chunked import chunked
 from .clip import Clip, StrategyFunction
+from .memory import WALKS_CHUNKS
 from .parameters import parameters_of
 from .plan import Strategy
 
@@ -105,13 +106,15 @@ def _own(function: StrategyFunction, source: str, variant: str, label: str = "")
     if built_in := next((each for each in _BUILT_IN.values() if each.run is function), None):
         return built_in
     name = getattr(function, "__name__", type(function).__name__)
+    inner = getattr(function, "func", function)  # a partial's
+    walks = any(hasattr(each, WALKS_CHUNKS) for each in (function, inner, type(inner).__call__))
     return Strategy(
         name=f"own-{name}" if name in _BUILT_IN else name,
         label=f"own-{label or name}" if (label or name) in _BUILT_IN else label or name,
         run=function,
         parameters=parameters_of(function),
-        shows="own",
-        has_table=True,
+        shows="chunks" if walks else "own",
+        has_table=not walks,
         source_hash=digest(source),
         variant=variant,
     )

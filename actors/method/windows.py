@@ -109,6 +109,10 @@ class Windows(Value, frozen=True):
     def frames(self, clip: ClipInfo, times: Sequence[float], name: str) -> MediaSpec:
         return replace(self._fitting(clip).frames(times), window=name)
 
+    def fitted(self, clip: ClipInfo, times: Sequence[float]) -> MediaSpec:
+        """Frames that a strategy chose, made smaller if the model has no room for them."""
+        return replace(self._fitting(clip).shrunk(times), window="kept")
+
     def _fitting(self, clip: ClipInfo) -> Fitting:
         if fault := next((camera.fault for camera in clip.shown(self.method.camera) if camera.fault), None):
             raise UnreadableClip(fault)

@@ -4,8 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Literal
 
-from ...actors.method.chunked import ended_well
-from ...actors.method.parse_text import repetition
+from ...actors.method.parse_text import ended_well, repetition
 from ...contracts.answers import Reading
 from ...contracts.base import Value
 from ...contracts.records import CallRecord, FailureRecord, SceneRecord

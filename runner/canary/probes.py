@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from ...actors.method.chunked import fullest_view
+from ...actors.method.memory import fullest_view, memory_in
 from ...actors.method.parse_answer import read_answer
 from ...actors.method.plan import Plan
 from ...contracts.answers import Reading
@@ -112,10 +112,11 @@ class Prober:
             for each in sent
             if (item := each.request.item) and not questions[item.question].is_about_a_part
         ]
-        if plan.strategy.shows != "chunks" or not readers:
+        memory = memory_in(self.records) if plan.strategy.shows == "chunks" else None
+        if memory is None or not readers:
             return None
         request, question = max(readers, key=lambda reader: len(reader[0].text))
-        media, context = plan.shown(self.clip, question, fullest_view(plan, self.clip))
+        media, context = plan.shown(self.clip, question, fullest_view(plan, self.clip, memory))
         return await self._send(replace(request, purpose="probe", context=context), media)
 
     async def _count_frames(self, whole: Sent, probed: Probed) -> None:

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from ...actors.calls import ClipCalls, RunContext
 from ...actors.clip_actor import clip_actor
 from ...actors.clock import ClipClock
-from ...actors.method.chunked import writer_faults
+from ...actors.method.memory import memory_in, writer_faults
 from ...actors.method.plan import Plan
 from ...actors.recorder import Listener
 from ...contracts.answers import ClipResult
@@ -109,11 +109,11 @@ async def _try(
     of_clip = [replace(each, reused_from=None) if each in earlier else each for each in records]
     seconds = anyio.current_time() - began + max((call.server_seconds for call in earlier), default=0)
     if result.outcome == "finished":
-        async with context.server.limiter.seat(plan.need(clip)) as seat:
+        async with context.pool.limiter.seat(plan.need(clip)) as seat:
             calls = ClipCalls(context, clip.id, seat, ClipClock(anyio.CancelScope()), None)
-            block_tokens = context.server.info.block_tokens or _BLOCK_TOKENS
+            block_tokens = context.pool.info.block_tokens or _BLOCK_TOKENS
             probed = await Prober(plan, clip, calls, records, block_tokens).probe(sent)
-    found = _judge(plan, context.server.info, result, of_clip, probed)
+    found = _judge(plan, context.pool.info, result, of_clip, probed)
     readings = [vote for answer in (*result.answers, *result.tags) for vote in answer.votes]
     given = sum(not each.call.reply.withheld for each in sent)
     is_unlucky = bool(sent) and given < _ENOUGH_REPLIES and not any(map(checks.is_usable, readings))
@@ -123,7 +123,7 @@ async def _try(
         clip=clip.id,
         checks=found,
         seconds=seconds,
-        usd=sum(map(dollars, of_clip)) if context.server.spend.is_known else math.nan,
+        usd=sum(map(dollars, of_clip)) if context.pool.spend.is_known else math.nan,
         inconclusive=not is_proven
         and (result.retryable or result.outcome == "set_aside" or (is_unlucky and bool(failed))),
         withheld=bool(sent) and not given,
@@ -146,7 +146,7 @@ def _judge(
     if probed.overflow:
         refusals.append(
             f"with all the frames and notes that writers may keep: {probed.overflow} "
-            "Lower --keep-bytes or --keep-frames, or set `context` in a profile."
+            "Lower --keep-bytes, --keep-frames or your strategy's cap, or set `context` in a profile."
         )
     sized = [*calls, probed.fullest] if probed.fullest else calls
     # Under --monitor-rate, how many free tables are unusable is what the run measures.
@@ -164,10 +164,11 @@ def _judge(
         checks.format_repeats(probed.again, flaw),
         counts.cache_hits(repeat, block_tokens, known=known, strict=strict),
     ]
-    if plan.strategy.shows == "chunks" and calls:
-        faults = writer_faults(records)
-        detail = " ".join(faults) or f"{result.n_kept or 0} frames kept"
-        no_frames = plan.method.keep != "notes" and not result.n_kept
+    if plan.strategy.shows == "chunks" and (memory := memory_in(records)):
+        faults = writer_faults(memory)
+        kept = f"{len(memory.times)} frames kept, and {memory.note_bytes:,} of {memory.written_bytes:,} bytes"
+        detail = " ".join(faults) or f"{kept} of notes"
+        no_frames = memory.keep != "notes" and not memory.times
         verdict = flaw if faults else "warning" if no_frames else "ok"
         found.append(Check(name="the writers keep something", result=verdict, detail=detail))
     return tuple(found)

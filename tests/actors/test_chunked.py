@@ -5,7 +5,8 @@ import json
 import pytest
 from msgspec.structs import replace
 
-from cliphive.actors.method.chunked import fit_notes, read_kept, writer_faults
+from cliphive.actors.method.memory import memory_in, writer_faults
+from cliphive.actors.method.notes import fit_notes, read_kept
 from cliphive.contracts.errors import CallError
 from cliphive.contracts.model import Reply
 from cliphive.serve.model.tokens import media_tokens, text_tokens
@@ -54,7 +55,7 @@ async def test_an_hour_holds_one_chunk_at_a_time_and_keeps_frames_from_all_over(
     assert [int(time // 450) for time in media.times] == list(range(8))
     assert reader.context.count("A dog runs.") == 120
     assert not any("What about" in request.text for request in calls.requests("writer"))
-    assert writer_faults(calls.records) == []
+    assert writer_faults(memory_in(calls.records)) == []
 
 
 @pytest.mark.parametrize(("seconds", "writers"), [(0.2, 1), (30, 1), (60.04, 2), (70, 3)])
@@ -68,7 +69,7 @@ async def test_only_what_was_asked_for_is_kept(keep, n_kept, notes, autojump_clo
     result, calls = await watch(keep=keep)
     reader, media, _ = calls.sent[-1]
     assert (result.n_kept, media is None, "A dog" in reader.context) == (n_kept, not n_kept, notes)
-    assert writer_faults(calls.records) == []
+    assert writer_faults(memory_in(calls.records)) == []
 
 
 @pytest.mark.parametrize("history", ["A0", "A2"])
@@ -80,7 +81,7 @@ async def test_runaway_notes_cannot_overflow_the_reader(word, history, autojump_
     rest = text_tokens(reader.system + reader.text) + media_tokens(plan_for().profile, media)
     assert rest + len(reader.context.encode()) + reader.max_tokens <= 6000
     assert f"[60-90 s] {word}" in reader.context
-    assert "3 of 3 writers" in writer_faults(calls.records)[0]
+    assert "3 of 3 writers" in writer_faults(memory_in(calls.records))[0]
 
 
 def test_the_longest_notes_are_cut_first():
@@ -93,7 +94,7 @@ def test_the_longest_notes_are_cut_first():
 async def test_writers_that_keep_nothing_are_recorded_and_readers_still_answer(autojump_clock):
     result, calls = await watch(60, lambda _: "KEEP: none", decoding="free")
     assert (result.outcome, result.n_kept, len(result.answers)) == ("finished", 0, 3)
-    assert [fault.split(";")[0] for fault in writer_faults(calls.records)] == [
+    assert [fault.split(";")[0] for fault in writer_faults(memory_in(calls.records))] == [
         "The writers kept no frame",
         "The writers left no notes",
     ]
@@ -102,7 +103,7 @@ async def test_writers_that_keep_nothing_are_recorded_and_readers_still_answer(a
 @pytest.mark.parametrize(("keep", "faults"), [("both", 0), ("notes", 0), ("frames", 1)])
 async def test_notes_alone_will_do_unless_only_frames_were_asked_for(keep, faults, autojump_clock):
     _, calls = await watch(60, lambda _: '{"keep": [], "notes": "A dog runs."}', keep=keep)
-    assert len(writer_faults(calls.records)) == faults
+    assert len(writer_faults(memory_in(calls.records))) == faults
 
 
 async def test_a_failed_writer_fails_the_clip(autojump_clock):
@@ -113,4 +114,4 @@ async def test_a_failed_writer_fails_the_clip(autojump_clock):
 async def test_notes_that_have_no_room_are_reported(autojump_clock):
     _, calls = await watch(context=5000, fixed_frames=True)
     assert "A dog" not in calls.requests()[-1].context
-    assert "no room for the notes" in writer_faults(calls.records)[0]
+    assert "no room for the notes" in writer_faults(memory_in(calls.records))[0]

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cliphive.actors.method.chunked import read_kept
+from cliphive.actors.method.notes import read_kept
 from cliphive.actors.method.parse_answer import read_answer, read_reply
 from cliphive.actors.method.parse_scene import read_scene
 from cliphive.actors.method.parse_text import repetition
