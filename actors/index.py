@@ -16,6 +16,9 @@ from .journal import read_records, record_files
 _FILTER_BITS = 2**22
 _HASHES = 6
 
+_Place = tuple[int, int, int]
+"""A file's number, and where a record starts and ends in it."""
+
 
 def jolt_key(sha256: str, camera: int) -> str:
     return f"jolt {sha256} {camera}"
@@ -45,6 +48,12 @@ def _key_of(record: Record) -> str | None:
             return None
 
 
+def _borrowed(record: Record, place: _Place) -> Iterator[tuple[str, str, _Place]]:
+    """Another run's ends and refusals say nothing of this one."""
+    if not isinstance(record, SceneRecord | ClipRecord) and (key := _key_of(record)):
+        yield key, "", place
+
+
 class ReplyIndex:
     """Where each such record lies. All but ``expect`` and ``may_hold`` are blocking, and for any thread.
 
@@ -61,7 +70,7 @@ class ReplyIndex:
         self._indexed: dict[Path, int] = {}
         """How many bytes of each."""
         self._lenders: dict[Path, str] = {}
-        self._refusals: dict[tuple[Path, str], tuple[int, int]] = {}
+        self._refusals: dict[tuple[int, str], _Place] = {}
         """Those on which no reply rests so far."""
         self._filter = bytearray(_FILTER_BITS // 8)
         self._db = sqlite3.connect("", check_same_thread=False)
@@ -125,28 +134,25 @@ class ReplyIndex:
     def _index(self, path: Path) -> Iterator[Record]:
         if path not in self._indexed:
             self._files.append(path)
-        file, is_borrowed = self._files.index(path), path in self._lenders
-
-        def add(key: str, clip: str, start: int, end: int) -> None:
-            row = (key, "" if is_borrowed else clip, file, start, end)
-            self._run("INSERT OR IGNORE INTO calls VALUES (?, ?, ?, ?, ?)", row)
-
+        file, entries = self._files.index(path), _borrowed if path in self._lenders else self._own
         for start, end, record in read_records(path, self._indexed.setdefault(path, 0)):
-            key, clip = _key_of(record), record.clip or ""
-            if isinstance(record, CallRecord | SceneRecord | ClipRecord):
-                refusal = self._refusals.pop((path, clip), None)
-                if refusal and isinstance(record, CallRecord) and record.purpose != "scene":
-                    add(refusal_key(clip), clip, *refusal)
-            if is_borrowed and isinstance(record, ClipRecord):
-                pass  # another run's end says nothing of this one
-            elif key is not None and not isinstance(record, SceneRecord):
-                add(key, clip, start, end)
-            elif key is not None and not is_borrowed:
-                self._refusals[path, clip] = start, end
-            elif isinstance(event := typed(record), ClipAdded) and not is_borrowed:
-                self.claim(event.id, event.sha256)
+            for key, clip, place in entries(record, (file, start, end)):
+                self._run("INSERT OR IGNORE INTO calls VALUES (?, ?, ?, ?, ?)", (key, clip, *place))
             self._indexed[path] = end
             yield record
+
+    def _own(self, record: Record, place: _Place) -> Iterator[tuple[str, str, _Place]]:
+        key, clip = _key_of(record), record.clip or ""
+        if isinstance(event := typed(record), ClipAdded):
+            self.claim(event.id, event.sha256)
+        if isinstance(record, CallRecord | SceneRecord | ClipRecord):
+            refusal = self._refusals.pop((place[0], clip), None)
+            if refusal and isinstance(record, CallRecord) and record.purpose != "scene":
+                yield refusal_key(clip), clip, refusal
+        if key and isinstance(record, SceneRecord):
+            self._refusals[place[0], clip] = place
+        elif key:
+            yield key, clip, place
 
     def _run(self, query: str, values: tuple[object, ...]) -> sqlite3.Cursor:
         try:

@@ -89,10 +89,10 @@ class Ranker:
 
         clips = [clip for clip in facts.clips.values() if clip.outcome]
         learned = held_out(list(examples(facts, self._tree.questions)), sorted(facts.clips))
-        return replace(
-            score_lists([(clip, self.rank(clip, learned[clip.id])) for clip in clips]),
-            uncalibrated=score_lists([(clip, self.rank(clip)) for clip in clips]),
-        )
+        plain = [(clip, self.rank(clip)) for clip in clips]
+        # A calibration changes which paths are worth following, so it needs a search of its own.
+        calibrated = [(c, self.rank(c, learned[c.id]) if learned[c.id] else found) for c, found in plain]
+        return replace(score_lists(calibrated), uncalibrated=score_lists(plain))
 
 
 def ranker_for(facts: Facts) -> Ranker:

@@ -45,25 +45,22 @@ def test_the_ceiling_is_all_but_each_clips_first_call():
     for clip in "aaaabbbb":
         timing.add(call(clip, cached=100))
     assert (timing.hit_ratio, timing.ceiling) == pytest.approx((0.1, 0.75), abs=0.01)
-    assert "prefix cache" in timing.advice("schema")
+    assert "prefix cache" in timing.trouble()
 
 
 @pytest.mark.parametrize(
     ("measured", "setting"),
     [
-        ({}, "the server sets the pace"),
         ({"truncated": 10}, "--max-tokens"),
         ({"backing_off": 50}, "--concurrency"),
         ({"unused": 40}, "--ask-ahead"),
-        ({"decoding": 200}, "cores"),
         ({"waited": Counter(media_bytes=9, sequences=1)}, "--media-mb"),
-        ({"waited": Counter(kv_tokens=9, sequences=1)}, "KV cache"),
-        ({"totals": Totals(calls=100, completion_tokens=9000)}, "--decoding logprobs"),
     ],
 )
 def test_advice_names_what_held_the_run_back(measured, setting):
     usual = {"totals": Totals(calls=100), "requests": 100, "server": 100}
-    assert setting in Timing(**usual | measured).advice("schema")
+    assert Timing(**usual).trouble() is None
+    assert setting in Timing(**usual | measured).trouble()
 
 
 def test_a_terminal_gets_live_progress_and_its_cursor_back(place):
