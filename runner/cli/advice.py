@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from ...actors.method.parse_answer import choices
 from ...actors.method.plan import TOP_LOGPROBS, Plan
 from ...actors.method.windows import Windows
+from ...contracts.answers import ABSTENTIONS
 from ...contracts.errors import ClipError, SetupError
 from ...contracts.media import ClipInfo
 from ...contracts.model import ServerInfo
@@ -134,7 +134,7 @@ class Measured:
             plan.profile.decoding != "logprobs"
             and self.server.kind != "other"
             and not (self.timing.thinks or plan.method.monitor_rate)
-            and all(len(choices(question)) <= TOP_LOGPROBS for question in questions)
+            and all(len(question.options) + len(ABSTENTIONS) <= TOP_LOGPROBS for question in questions)
         )
 
     def _less_to_see(self, clip: ClipInfo) -> Iterator[tuple[str, str, float]]:
