@@ -126,10 +126,49 @@ HTTPServer(("127.0.0.1", int(os.environ.get("STUB_PORT") or sys.argv[-1])), Hand
 """
 
 
-def stub_programs(folder):
-    """A folder for ``PATH`` whose ``vllm`` is the stub server."""
+# Stands in for vLLM with our middleware: what the gate lets through goes to the server at STUB_UPSTREAM.
+GATED_SERVER = """
+import asyncio, http.client, os
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from cliphive_pod import Gate
+
+class Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        body = self.rfile.read(int(self.headers["Content-Length"] or 0))
+        if self.path.endswith("/die"):
+            os._exit(1)
+
+        async def forward(scope, receive, send):
+            upstream = http.client.HTTPConnection("127.0.0.1", int(os.environ["STUB_UPSTREAM"]))
+            upstream.request(self.command, self.path, body, {"Content-Type": "application/json"})
+            response = upstream.getresponse()
+            await send({"status": response.status, "type": response.getheader("Content-Type", "")})
+            await send({"body": response.read()})
+
+        async def send(message):
+            if "status" in message:
+                self.send_response(message["status"])
+                self.send_header("Content-Type", message["type"])
+                self.end_headers()
+            else:
+                self.wfile.write(message["body"])
+
+        headers = [(name.lower().encode(), value.encode()) for name, value in self.headers.items()]
+        asyncio.run(Gate(forward)({"type": "http", "path": self.path, "headers": headers}, None, send))
+
+    do_POST = do_GET
+
+    def log_message(self, *_):
+        pass
+
+ThreadingHTTPServer(("127.0.0.1", int(os.environ["STUB_PORT"])), Handler).serve_forever()
+"""
+
+
+def stub_programs(folder, server=STUB_SERVER):
+    """A folder for ``PATH`` whose ``vllm`` is that server."""
     folder.mkdir()
-    (folder / "vllm").write_text(f"#!{sys.executable} -S\n{STUB_SERVER}")
+    (folder / "vllm").write_text(f"#!{sys.executable} -S\n{server}")
     (folder / "vllm").chmod(0o755)
     (folder / "python3").symlink_to(sys.executable)
     return folder
@@ -443,6 +482,7 @@ class _Handler(BaseHTTPRequestHandler):
         if not port or pod.status != "RUNNING":
             return self._send(502 if pod else 404, b"<html>Waiting for service to respond</html>")
         headers = {"Content-Type": "application/json", "Authorization": self.headers["Authorization"] or ""}
+        headers |= {name: value for name, value in self.headers.items() if name.startswith("cliphive-")}
         locked = not pod.port and path not in ("/health", "/metrics", "/version")
         if locked and headers["Authorization"] != f"Bearer {pod.request['env']['VLLM_API_KEY']}":
             return self._send(401, b'{"error": "Unauthorized"}')
