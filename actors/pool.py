@@ -72,7 +72,8 @@ class Pool:
         finally:
             if self._not_ended:  # nothing may hide that
                 raise NotEnded("\n".join(map(str, self._not_ended))) from self._not_ended[0].__cause__
-            self.recorder.event(ServerStopped())
+            if not any(supervisor.is_kept_warm for supervisor in self.supervisors):
+                self.recorder.event(ServerStopped())
 
     async def _supervise(
         self, supervisor: PodSupervisor, prepared: anyio.Event, *, task_status: TaskStatus[None]

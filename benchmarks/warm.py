@@ -20,6 +20,8 @@ from .harness import CLIPHIVE, LONGEST_RUN, BenchmarkError, scratch
 
 RUNS = 3
 TARGET = 3.0
+PAUSE = 5.0
+"""Seconds for the server to drop the calls of the run before."""
 
 
 def sending_times(run: Path) -> list[float]:
@@ -28,6 +30,7 @@ def sending_times(run: Path) -> list[float]:
 
 
 def first_call(command: list[object], run: Path) -> float:
+    time.sleep(PAUSE)
     log, began = run.with_suffix(".log"), time.time()
     with (
         log.open("w") as output,

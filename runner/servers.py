@@ -83,6 +83,7 @@ async def open_pool(
 
     async with open_nursery() as nursery:
         nursery.start_soon(spend.meter, usd_per_hour, time.time)
+        nursery.start_soon(_load_client)  # while a pod is rented, or a warm server is checked
         await nursery.start(pool.run)
         spend.needs_prices = any(each.endpoint and each.endpoint.may_bill for each in supervisors)
         spend.usd_per_hour = usd_per_hour()
@@ -92,11 +93,15 @@ async def open_pool(
 
 @asynccontextmanager
 async def _connect(delivery: Delivery, endpoint: Endpoint) -> AsyncGenerator[Model]:
-    # This takes a second or more, so it happens while the server boots and before any timer starts.
-    for module in _CLIENT_MODULES:
-        await in_thread(partial(import_module, module, __package__))
+    await _load_client()
     async with open_model(endpoint, delivery) as model:
         yield model
+
+
+async def _load_client() -> None:
+    """This takes a second or more, so it happens while the server boots and before any timer starts."""
+    for module in _CLIENT_MODULES:
+        await in_thread(partial(import_module, module, __package__))
 
 
 def _allow_open_files() -> None:

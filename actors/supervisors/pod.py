@@ -102,6 +102,7 @@ class PodSupervisor:
     """Once the host has started."""
     has_left: bool = field(default=False, init=False)
     """It has given its server up for good, and ends the host ahead of the pool."""
+    is_kept_warm: bool = field(default=False, init=False)
     _pool: Owner = field(init=False)
     _is_sound: bool = field(default=True, init=False)
 
@@ -288,9 +289,9 @@ class PodSupervisor:
 
     async def _stop(self) -> None:
         try:
-            if self._is_sound and isinstance(self.host, WarmHost) and await self.host.keep():
-                return
-            await self.host.stop()
+            self.is_kept_warm = self._is_sound and isinstance(self.host, WarmHost) and await self.host.keep()
+            if not self.is_kept_warm:
+                await self.host.stop()
         except NotEnded as error:
             self._record("not_ended", str(error))
             raise

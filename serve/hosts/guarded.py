@@ -242,27 +242,29 @@ class Guarded:
 class Adopted(Guarded):
     """A command that an earlier runner left warm. Its guardian is no child of ours. Blocking.
 
-    Raises ``OSError`` if no guardian listens at ``address``. Otherwise ``stop`` or ``leave`` is due.
+    Raises ``ProcessLookupError`` if nothing is left of it. Otherwise ``stop`` or ``leave`` is due.
     """
 
     def __init__(self, address: Path, identity: guardian.Roster, mark: str, log: Path | None) -> None:
         self._set_up("the warm server", GRACE, mark)
         self._identity, self.is_running = identity, False
-        if address.lstat().st_uid != os.getuid():
-            raise PermissionError(f"{address} is another user's")
+        self._tree = guardian.find_leftovers(_NO_SESSION, identity, mark)
+        if not self._tree:
+            raise ProcessLookupError
         with ExitStack() as files:
             self._socket = files.enter_context(socket.socket(socket.AF_UNIX))
             self._socket.settimeout(_CONFIRM)
-            self._socket.connect(str(address))
             try:
                 self._open_log(log, files)
-            except OSError as error:
-                raise SetupError(f"{log} cannot be written ({error}); check its permissions.") from error
-            self._tree = guardian.find_tree(_NO_SESSION, identity)
+            except OSError:
+                self._open_log(None, files)
             with suppress(OSError):
-                hello = json.dumps([os.getpid(), self._log_limit]).encode()
-                socket.send_fds(self._socket, [hello], [self._log.fileno()])
-                self.is_running = bool(self._socket.recv(1))
+                if address.lstat().st_uid == os.getuid():
+                    self._socket.connect(str(address))
+                    hello = json.dumps([os.getpid(), self._log_limit]).encode()
+                    socket.send_fds(self._socket, [hello], [self._log.fileno()])
+                    self.is_running = bool(self._socket.recv(1))
+            self._silent = not self.is_running  # so that ``stop`` does not wait for it
             self._socket.setblocking(False)
             self._files = files.pop_all()
 

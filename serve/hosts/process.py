@@ -119,7 +119,7 @@ class ProcessHost:
             self._command = [word.replace(self._label, lease.label) for word in self._command]
         self._port, self._label, self._cleanup = lease.port, lease.label, list(lease.cleanup)
         self._key = (lease.warmth and lease.warmth.api_key) or self._key
-        with anyio.CancelScope(shield=True), suppress(OSError):  # if none listens, the server has ended
+        with anyio.CancelScope(shield=True), suppress(ProcessLookupError):
             async with time_limit(_ADOPTION_SECONDS):
                 self._server = await start_guarded(
                     lambda: Adopted(lease.address, lease.guardian, lease.mark, self._log)

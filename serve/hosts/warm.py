@@ -13,6 +13,8 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import Protocol
 
@@ -22,7 +24,7 @@ from msgspec.structs import replace
 from ...contracts.errors import SetupError
 from ...contracts.hosts import Endpoint, Host
 from ...contracts.words import amount, counted, duration, short_path
-from ..blocking import GRACE, clean_up, run_blocking
+from ..blocking import GRACE, clean_up, in_thread, run_blocking
 from ..http import Route, user_agent
 from ..names import some
 from ..waits import time_limit
@@ -130,11 +132,7 @@ class WarmHost:
                 continue
             await self._settle(lease)
             self._warmth, self._earlier_until = lease.warmth, lease.warm_until
-            try:
-                endpoint = await self.host.take_over()
-            except SetupError:  # as when the cap does not allow it
-                self._warmth = None
-                raise
+            endpoint = await self.host.take_over()
             if endpoint and await _answers(
                 endpoint, lease.warmth.learned.model, min(self.stall, ANSWER_SECONDS)
             ):
@@ -232,6 +230,7 @@ def _differences(lease: Lease, own: Warmth) -> list[str]:
 
 async def _answers(endpoint: Endpoint, model: str | None, seconds: float) -> bool:
     """A frozen engine still lists its models, so this asks for a token. A refusal is an answer too."""
+    await in_thread(partial(import_module, "httpx2"))
     import httpx2
 
     route = await run_blocking(Route, endpoint.base_url)

@@ -65,7 +65,8 @@ def test_one_boot_for_three_runs_and_nothing_after_cancel(here):
     assert "Abandoned" not in said and "Warm until" in said
     assert leases.current()[0].warm_until == pytest.approx(lease.warm_until, abs=1)
     assert len(here.observed("second")) == here.items
-    run(here, server(here), WARM, "--out=third", verb="canary")
+    report, _ = here.cliphive(*here.command(server(here), WARM, "--out=third", verb="canary"))
+    assert "this run does not end it" in report
     assert leases.current()[0].warm_until > lease.warm_until
     assert [had_canary(each) for each in ("run", "second", "third")] == [True, False, True]
 
@@ -90,6 +91,20 @@ def test_the_canary_runs_again_for_another_condition_or_a_heavier_clip(here):
     run(here, server(here), "--video=full", "--out=lighter")
     assert [had_canary(each) for each in ("reworded", "heavier", "lighter")] == [True, True, False]
     assert len(boots(here)) == 1
+
+
+def test_shards_use_it_and_the_flag_is_no_part_of_a_default_folder(here):
+    here.inputs.remove("--out=run")
+    run(here, server(here), WARM, "--shards=2")
+    assert "already finished" in run(here, server(here), "--shards=2")
+    assert len(boots(here)) == len(leases.current()) == 1
+
+
+def test_cancel_ends_it_even_if_its_socket_was_deleted(here):
+    run(here, server(here), WARM, "--no-canary")
+    leases.current()[0].address.unlink()
+    here.cliphive("cancel", "--warm")
+    assert is_all_gone(here)
 
 
 def test_left_idle_it_ends_by_itself(here):

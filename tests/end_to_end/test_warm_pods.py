@@ -15,8 +15,8 @@ from cliphive.serve.hosts import leases
 from cliphive.serve.hosts.runpod import in_pod
 
 from tests.support.fake_pods import GATED_SERVER, stub_programs
-from tests.support.renting import fake_account
-from tests.support.waiting import wait_for
+from tests.support.renting import fake_account, pod_host
+from tests.support.waiting import until, wait_for
 
 POD = ("pod.toml", "--host=runpod", "--model=org/model", "--no-canary")
 WARM = "--keep-warm=600"
@@ -104,6 +104,8 @@ def test_the_timer_follows_the_run_that_took_over_through_a_restart_and_kill_9_e
     [lease] = leases.current()
     assert lease.ends_at > time.time() + 4900
     assert timer(place, pod) == pytest.approx(lease.ends_at, abs=5)
+    times = pod.request["env"]["CLIPHIVE_POD_TIMES"].split()
+    pod.request["env"]["CLIPHIVE_POD_TIMES"] = " ".join(["0", *times[1:]])  # the first deadline has passed
     pod.kill_container()
     started.until(lambda: pod.starts == 2)
     assert timer(place, pod) == pytest.approx(lease.ends_at, abs=5)
@@ -126,6 +128,7 @@ def test_the_cap_shortens_the_warm_time_and_a_resume_gets_the_rest_back(place, f
     assert "The spend cap leaves only" in run(place, *flags)
     assert 0.89 < money_of(place.out).total < 0.9
     assert timer(place, fake.made[0]) < time.time() + 0.9 / 1.1 * 3600
+    assert "does not allow" in run(place, WARM, "--spend-cap=0.01", "--out=poor", status=2)
     place.furnish(clips=2, questions=2)
     run(place, *flags)
     assert (len(fake.made), len(place.observed())) == (1, place.items)
@@ -151,6 +154,16 @@ def test_replicas_share_the_cap_and_are_each_taken_over(place, fake):
     run(place, *flags)
     assert len(fake.made) == len(fake.left) == 2
     assert 1.78 < money_of(place.out).total < 1.8
+
+
+async def test_a_pod_that_never_hears_of_its_limits_still_ends(fake):
+    host = pod_host(deadline=1)
+    try:
+        await host.start(leases.Warmth(what="org/model", settings={}))
+        await until(lambda: not fake.left)
+        assert "its time is up" in str(fake.made[0].log)
+    finally:
+        await host.stop()
 
 
 def test_the_timer_ignores_a_late_request_and_cannot_be_set_once_it_has_fired(tmp_path):

@@ -134,16 +134,16 @@ class RunPodHost:
     def _with_disk(self, gpus_price: float) -> float:
         return round(gpus_price + self._disk_price, 6)
 
-    def _allowed_seconds(self, price: float, *, is_booted: bool = False) -> float:
-        own = self._holder.lease.name if self._holder else None
+    def _allowed_seconds(self, price: float, booted: PodLease | None = None) -> float:
+        own = booted or (self._holder and self._holder.lease)
         return prices.allowed_seconds(
             price,
             deadline=self._deadline,
             cap=self._cap,
             spent=self._spent,
-            own=own,
+            own=own and own.name,
             replicas=self._replicas,
-            is_booted=is_booted,
+            is_booted=booted is not None,
         )
 
     def fingerprint(self) -> tuple[dict[str, str], dict[str, str]]:
@@ -170,10 +170,12 @@ class RunPodHost:
             await holder.note(seconds=await run_blocking(self._allowed_seconds, self.usd_per_hour))
         return self._endpoint()
 
-    async def claim(self, lease: leases.Lease, *, while_warm: bool = True) -> bool:
+    async def claim(self, lease: leases.Lease) -> bool:
         if not isinstance(lease, PodLease):
             return False
-        self._holder = await leases.claim(lease, ender=ENDER, while_warm=while_warm)
+        if lease.warm_seconds:  # a cap that refuses this run leaves the pod as it is
+            await run_blocking(self._allowed_seconds, lease.usd_per_hour, lease)
+        self._holder = await leases.claim(lease, ender=ENDER, while_warm=True)
         if self._holder is None:
             return False
         self._pod_id, self.usd_per_hour, self._old_lines = lease.pod_id or "", lease.usd_per_hour, None
@@ -253,7 +255,7 @@ class RunPodHost:
     def _admit(self, holder: Holder[PodLease], price: float, *, is_booted: bool = False) -> float:
         """Admit the pod under the cap, put its bound in the lease, and give the seconds for its timer."""
         with leases.exclusively():
-            seconds = self._allowed_seconds(price, is_booted=is_booted)
+            seconds = self._allowed_seconds(price, holder.lease if is_booted else None)
             # The runner should stop first and say why. The slack is well within a cap's reserve.
             timer = seconds + min(60.0, seconds / 20)
             holder.update(usd_per_hour=price, seconds=seconds, ends_at=time.time() + timer, run=self._run)
