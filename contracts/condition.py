@@ -14,8 +14,8 @@ MODEL_AXES = ("model", "weights", "server_flags", "dropped_fields")
 
 
 def with_switches(condition: Condition) -> Condition:
-    """A run states ``rotate`` only when on. A file of answers, which has no ``language``, never does."""
-    return {"rotate": False, **condition} if "language" in condition else condition
+    """A run states these only when on. A file of answers, which has no ``language``, never does."""
+    return {"rotate": False, "forced_choice": False, **condition} if "language" in condition else condition
 
 
 def differences(first: Condition, second: Condition) -> dict[str, tuple[object, object]]:

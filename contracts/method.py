@@ -63,6 +63,9 @@ class Method(Settings, frozen=True):
     min_mass: Annotated[
         float, Meta(ge=0, le=1, description="Least probability on the options for a logprobs answer.")
     ] = 0.2
+    forced_choice: Annotated[
+        bool, Meta(description="Offer no abstention, so that the model must choose one of the options.")
+    ] = False
     rotate: Annotated[
         bool, Meta(description="Average each answer's probabilities over cyclic orders of the options.")
     ] = False

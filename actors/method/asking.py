@@ -17,6 +17,7 @@ from ...contracts.questions import Item, Question
 from ...contracts.records import EventRecord
 from ..tasks import open_nursery
 from .orders import Order, Read, as_given, averaged, reversal, rotations
+from .parse_answer import Offer
 from .parse_text import repetition
 from .plan import Plan, View
 from .validation import Draft, about_counterpart
@@ -30,14 +31,14 @@ class _Reader:
     calls: Calls
     request: Callable[[Question], Request]
     media: MediaSpec | None
-    min_mass: float
+    offer: Offer
     repeats: list[float] = field(default_factory=list[float])
     """How much each reply so far repeats itself."""
 
     async def __call__(self, order: Order, samples: range) -> list[Read]:
         request, reads = self.request(order.shown), list[Read]()
         for call in await self.calls.sample(request, self.media, samples):
-            reading, odds = order.read(call.reply, lettered=request.top_logprobs > 0, min_mass=self.min_mass)
+            reading, odds = order.read(call.reply, lettered=request.top_logprobs > 0, offer=self.offer)
             reads.append((replace(reading, call=call.key), odds))
             self.repeats.append(repetition(f"{call.reply.reasoning}\n{call.reply.text}"))
         return reads
@@ -100,7 +101,8 @@ class Asker:
         method, question = self.plan.method, self.questions[item.question]
         read = self._reader(item, view, earlier, purpose, ahead)
         if method.rotate:
-            answer = averaged(item, question, await self._read_each(rotations(question), read))
+            reads = await self._read_each(rotations(question), read)
+            answer = averaged(item, question, reads, forced=method.forced_choice)
         else:
             order = as_given(question) if doubted is None else reversal(question, doubted)
             readings, probabilities = list[Reading](), None
@@ -137,7 +139,7 @@ class Asker:
             made = self.plan.question_request(self.clip, question, item, context, history, purpose)
             return replace(made, ahead=ahead)
 
-        return _Reader(self.calls, request, media, self.plan.method.min_mass)
+        return _Reader(self.calls, request, media, self.plan.offer(self.questions[item.question]))
 
     async def _read_each(self, orders: Sequence[Order], read: _Reader) -> list[Read]:
         reads: dict[int, Read] = {}

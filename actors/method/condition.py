@@ -10,9 +10,10 @@ from ...contracts.base import digest
 from ...contracts.condition import Condition
 from ...contracts.media import JPEG_QUALITY, ClipInfo
 from ...contracts.method import Method
-from ...serve.names import as_text
+from ...serve.names import as_text, some
 from .fitting import is_as_given, needs_fitting
 from .plan import Plan
+from .wording import abstention_in
 
 _DECIDE_NOTHING = ("ask_ahead", "max_turns")
 _OF_THE_PROFILE = ("video", "decoding", "temperature", "max_tokens", "brief")
@@ -56,9 +57,8 @@ def condition_of(plan: Plan, clips: Collection[ClipInfo] = ()) -> dict[str, Any]
         axes["context"] = profile.context
     if method.windows == "none":  # the jolt is then only recorded
         del axes["contact"]
-    if not method.rotate:
-        del axes["rotate"]
-    idle = {*_DECIDE_NOTHING, *without_effect(plan)}
+    off = [switch for switch in ("rotate", "forced_choice") if not axes[switch]]
+    idle = {*_DECIDE_NOTHING, *off, *without_effect(plan)}
     return msgspec.json.decode(msgspec.json.encode({a: v for a, v in axes.items() if a not in idle}))
 
 
@@ -100,12 +100,24 @@ def without_effect(plan: Plan) -> dict[str, str]:
 
 
 def idle_flags(plan: Plan) -> list[str]:
-    """A sentence for each setting that the user gave and that changes nothing."""
-    return [
+    """A sentence for each setting that the user gave to no effect, and for text that goes unsent."""
+    sentences = [
         f"--{name.replace('_', '-')} has no effect {reason}."
         for name, reason in without_effect(plan).items()
         if getattr(plan.method, name) != getattr(Method(), name)
     ]
+    if plan.method.forced_choice and (shortened := _naming_abstentions(plan)):
+        sentences.append(
+            f"--forced-choice leaves out each sentence that names an abstention in {some(shortened)}."
+        )
+    return sentences
+
+
+def _naming_abstentions(plan: Plan) -> list[str]:
+    questions, rules = plan.ledger.questions, enumerate(plan.ledger.observation_rules, 1)
+    places = [f"observation rule {number}" for number, rule in rules if abstention_in(rule, questions)]
+    noted = (*questions, *plan.tags.questions) if plan.method.definitions == "C1" else ()
+    return places + [f"the note of {each.id}" for each in noted if abstention_in(each.note, [each])]
 
 
 def condition_id(plan: Plan, condition: Condition) -> str:
@@ -131,6 +143,7 @@ def label(plan: Plan) -> str:
         method.vote: method.n > 1,
         f"{plan.prompts.label}_{method.language}_{plan.profile.decoding}": True,
         "rotate": method.rotate,
+        "forced": method.forced_choice,
         f"{method.frame_side}px": method.frame_side is not None,
         f"camera-{method.camera}": method.camera is not None,
         "jolt-windows" if method.contact == "jolt" else "windows": method.windows == "auto",

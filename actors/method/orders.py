@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from ...contracts.answers import Answer, Reading
 from ...contracts.model import Reply
 from ...contracts.questions import Item, Option, Question
-from .parse_answer import likeliest, mentioned, read_answer
+from .parse_answer import Offer, likeliest, mentioned, read_answer
 
 Read = tuple[Reading, dict[str, float] | None]
 """What a reply says, with the probability of each choice if the server gave them."""
@@ -22,9 +22,9 @@ class Order:
     codes: dict[str, str]
     """The ledger's code for each one that is shown in its place."""
 
-    def read(self, reply: Reply, *, lettered: bool, min_mass: float) -> Read:
+    def read(self, reply: Reply, *, lettered: bool, offer: Offer) -> Read:
         """In the ledger's codes."""
-        reading, odds = read_answer(reply, self.shown, lettered=lettered, min_mass=min_mass)
+        reading, odds = read_answer(reply, self.shown, lettered=lettered, offer=offer)
         if not self.codes:
             return reading, odds
         return (
@@ -78,7 +78,7 @@ def _place_names(question: Question) -> set[str]:
     return set() if mentioned(words, tuple(sorted(capitals))) else capitals
 
 
-def averaged(item: Item, question: Question, reads: Sequence[Read]) -> Answer:
+def averaged(item: Item, question: Question, reads: Sequence[Read], *, forced: bool) -> Answer:
     """The answer of all rotations. One that came with no probabilities gives all to its choice."""
     readings = tuple(reading for reading, _ in reads)
     usable = [(reading, odds) for reading, odds in reads if reading.parse in ("clean", "loose")]
@@ -90,7 +90,8 @@ def averaged(item: Item, question: Question, reads: Sequence[Read]) -> Answer:
         shares = [odds or {reading.value or reading.status: 1.0} for reading, odds in usable]
         names = dict.fromkeys(name for each in shares for name in each)
         mean = {name: math.fsum(each.get(name, 0.0) for each in shares) / len(shares) for name in names}
-        chosen, probabilities = likeliest(mean, question), mean if all(odds for _, odds in usable) else None
+        chosen = likeliest(mean, question, forced=forced)
+        probabilities = mean if all(odds for _, odds in usable) else None
     return Answer(
         question=item.question,
         party=item.party,

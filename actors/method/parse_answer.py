@@ -3,13 +3,15 @@
 import json
 import math
 import re
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from itertools import islice
 from string import ascii_uppercase
 
 from msgspec.structs import replace
 
 from ...contracts.answers import ABSTENTIONS, Abstention, Parse, Reading, Span
+from ...contracts.base import Value
 from ...contracts.model import Reply, letter_in
 from ...contracts.questions import Option, Question
 from ...serve.names import index_cache
@@ -46,6 +48,8 @@ _DOUBT = re.compile(
 )
 _CLAUSE = re.compile(r"[ \"'`*(\[]{0,4}([^.,:;!?)\]\n]{1,80})(?:[.,:;!)\]\n]|\Z)")
 _ARTICLE = re.compile(r"(?<!\w)(?:A|I|a)(?= (?!or\b|and\b|is\b)[a-z])")
+_CHOICE_LETTERS = frozenset(ascii_uppercase) - {"I"}
+"""Those that mean a choice even where none has them. "I" begins a sentence."""
 
 _UNPARSEABLE = Reading(status="format_error", parse="unparseable")
 _OUT_OF_VOCABULARY = Reading(status="format_error", parse="out_of_vocabulary")
@@ -69,42 +73,63 @@ class _Options:
 _indexed = index_cache(_Options)
 
 
+class Offer(Value, frozen=True):
+    """What a question's prompt offered besides its options, and what it takes to choose."""
+
+    abstentions: tuple[Abstention, ...] = ABSTENTIONS
+    """Those in its list of choices, which alone have letters."""
+    forced: bool = False
+    """No abstention counts, however it is given."""
+    min_mass: float = 0.0
+
+
+_USUAL = Offer()
+
+
 def read_answer(
-    reply: Reply, question: Question, *, lettered: bool, min_mass: float = 0.0
+    reply: Reply, question: Question, *, lettered: bool, offer: Offer = _USUAL
 ) -> tuple[Reading, dict[str, float] | None]:
     """Read a reply to a prompt that asked for JSON or, if ``lettered``, for one letter and its odds."""
     if not lettered or reply.withheld:
-        return read_reply(reply, question), None
-    names = {letter: name for name, letter in letters(question).items()}
-    mass = dict.fromkeys(names.values(), 0.0)
-    for token, logprob in reply.logprobs:
-        if (name := names.get(letter_in(token))) and not math.isnan(logprob):
-            mass[name] += math.exp(min(logprob, 0.0))
+        reading = read_reply(reply, question)
+        if offer.forced and reading.status in ABSTENTIONS:
+            reading = replace(_OUT_OF_VOCABULARY, reason=reading.reason)
+        return reading, None
+    lettering = letters(question, () if offer.forced else ABSTENTIONS)
+    names = {lettering[name]: name for name in choices(question, offer.abstentions)}
     if not reply.logprobs:
         # The server ignores the request for probabilities; the letter itself is still an answer.
-        name = names.get(body_of(reply).text.strip(_WRAPPING))
-        return (_choice(name, question, "loose") if name else _UNPARSEABLE), None
+        letter = body_of(reply).text.strip(_WRAPPING)
+        unread = _OUT_OF_VOCABULARY if letter in _CHOICE_LETTERS else _UNPARSEABLE
+        return (_choice(names[letter], question, "loose") if letter in names else unread), None
+    tokens: defaultdict[str, float] = defaultdict(float)
+    for token, logprob in reply.logprobs:
+        tokens[letter_in(token)] += 0 if math.isnan(logprob) else math.exp(min(logprob, 0.0))
+    mass = {name: tokens[letter] for letter, name in names.items()}
+    if any(tokens[letter] > max(mass.values()) for letter in _CHOICE_LETTERS - names.keys()):
+        return _OUT_OF_VOCABULARY, None
     total = sum(mass.values())
-    if total == 0 or total < min_mass:
+    if total == 0 or total < offer.min_mass:
         return _UNPARSEABLE, None
-    return likeliest(mass, question), {name: share / total for name, share in mass.items()}
+    shares = {name: share / total for name, share in mass.items()}
+    return likeliest(mass, question, forced=offer.forced), shares
 
 
-def likeliest(shares: dict[str, float], question: Question) -> Reading:
-    """A tie is ``unknown``."""
+def likeliest(shares: dict[str, float], question: Question, *, forced: bool) -> Reading:
+    """A tie is ``unknown`` or, if a choice is ``forced``, goes to the first."""
     top = max(shares.values())
     best = [name for name, share in shares.items() if math.isclose(share, top)]
-    return _choice(best[0], question, "clean") if len(best) == 1 else _abstain("unknown", "clean")
+    return _choice(best[0], question, "clean") if forced or len(best) == 1 else _abstain("unknown", "clean")
 
 
-def choices(question: Question) -> list[str]:
+def choices(question: Question, abstentions: Sequence[Abstention]) -> list[str]:
     """The codes, then the abstentions."""
-    return list(dict.fromkeys([*(option.code for option in question.options), *ABSTENTIONS]))
+    return list(dict.fromkeys([*(option.code for option in question.options), *abstentions]))
 
 
-def letters(question: Question) -> dict[str, str]:
+def letters(question: Question, abstentions: Sequence[Abstention]) -> dict[str, str]:
     """A letter for each choice. A code that is itself a capital letter keeps it."""
-    names = choices(question)
+    names = choices(question, abstentions)
     free = (letter for letter in ascii_uppercase if letter not in names)
     return {name: name if len(name) == 1 and name in ascii_uppercase else next(free) for name in names}
 

@@ -8,11 +8,11 @@ from typing import Literal
 import msgspec
 from msgspec.structs import replace
 
-from ...contracts.answers import Answer
+from ...contracts.answers import ABSTENTIONS, Abstention, Answer
 from ...contracts.base import Value, digest
 from ...contracts.calls import ClipNeed
 from ...contracts.engine import Engine
-from ...contracts.errors import ClipError, SetupError
+from ...contracts.errors import ClipError
 from ...contracts.media import ClipInfo, MediaSpec
 from ...contracts.method import MAX_SAMPLES, Method, Scalar
 from ...contracts.model import Purpose, Request
@@ -23,11 +23,12 @@ from ...contracts.shortlist import Shortlist
 from ...serve.model.tokens import media_tokens, text_tokens
 from ...serve.video.sampling import parse_form
 from .parameters import Parameter
-from .parse_answer import choices, letters
+from .parse_answer import Offer, choices, letters
 from .prompts import Prompts
 from .rules import Rules
 from .schemas import Schema, answer_schema, scene_schema
 from .windows import Family, Windows
+from .wording import without_abstentions
 
 TOP_LOGPROBS = 20
 """The most that vLLM, OpenAI and OpenRouter give."""
@@ -100,6 +101,8 @@ class Plan:
     """Of the rules file. With the ledger, it decides which rules apply."""
     windows: Windows
     scenes: Mapping[str, SceneTable | None] | None
+    abstentions: Mapping[str, tuple[Abstention, ...]]
+    """Those that the prompts list among a question's choices, by its subject."""
     longest_tail: int
     """Tokens of the longest question as asked, without earlier answers."""
     model: str | None = None
@@ -122,7 +125,8 @@ class Plan:
     def order_check(self) -> float:
         if self.method.rotate:  # one order alone has the very liking that the average is rid of
             return 0.0
-        return self.profile.order_check if self.method.order_check is None else self.method.order_check
+        usual = 0.0 if self.method.forced_choice else self.profile.order_check  # it could demote nothing
+        return usual if self.method.order_check is None else self.method.order_check
 
     @property
     def uses_jolt(self) -> bool:
@@ -132,6 +136,10 @@ class Plan:
     def questions(self, clip: str) -> dict[str, Question]:
         """All that the clip may be asked, tags included."""
         return self.ledger.for_clip(clip) | self.tags.for_clip(clip)
+
+    def offer(self, question: Question) -> Offer:
+        method, abstentions = self.method, self.abstentions[question.subject]
+        return Offer(abstentions=abstentions, forced=method.forced_choice, min_mass=method.min_mass)
 
     def family(self, clip: str, question: Question) -> Family:
         """A tag gets no window, which would be one more prefix to pay for."""
@@ -175,24 +183,6 @@ class Plan:
             media_bytes=held,
         )
 
-    def preview(
-        self,
-        clip: ClipInfo,
-        item: Item | None,
-        scene: SceneTable | None = None,
-        times: tuple[float, ...] | None = None,
-    ) -> tuple[Request, MediaSpec]:
-        """The request for an item, or Stage 0's for ``None``, exactly as a run would send it."""
-        if item is None and self.shows_whole(clip):
-            return self.scene_request(clip)
-        item = item or next(iter(self.ledger.for_clip(clip.id).values())).items[0]
-        question = self.questions(clip.id).get(item.question)
-        if question is None:
-            raise SetupError(f"Clip {clip.id} is asked no question {item.question!r}.")
-        media, context = self.shown(clip, question, View(table=scene, times=times))
-        assert media is not None
-        return self.question_request(clip, question, item, context), media
-
     def scene_request(self, clip: ClipInfo) -> tuple[Request, MediaSpec]:
         media = self.windows.whole(clip)
         text = self.prompts.render("scene", duration=f"{clip.duration:.1f}")
@@ -233,7 +223,8 @@ class Plan:
         if self.profile.decoding == "logprobs":
             request = replace(self.request(clip, purpose, text), max_tokens=1, top_logprobs=TOP_LOGPROBS)
         else:
-            request = self.request(clip, purpose, text, answer_schema(question, brief=self.profile.brief))
+            schema = answer_schema(question, brief=self.profile.brief, forced=self.method.forced_choice)
+            request = self.request(clip, purpose, text, schema)
         return replace(request, context=context, item=item, temperature=self.profile.temperature)
 
     def request(self, clip: ClipInfo, purpose: Purpose, text: str, schema: Schema | None = None) -> Request:
@@ -262,9 +253,14 @@ def question_text(
     question: Question,
     item: Item,
     earlier: Sequence[tuple[Question, Answer]] = (),
+    *,
+    without: Abstention | None = None,
 ) -> str:
+    """``without`` leaves one choice out, to see whether the prompts list it."""
+    abstentions = () if method.forced_choice else ABSTENTIONS
+    note = question.note if method.definitions == "C1" else ""
     labels = {option.code: option.label for option in question.options}
-    letter = letters(question) if profile.decoding == "logprobs" else {}
+    letter = letters(question, abstentions) if profile.decoding == "logprobs" else {}
     return prompts.render(
         "question",
         text=question.wording(item.party),
@@ -278,9 +274,10 @@ def question_text(
                 "letter": letter.get(name, ""),
                 "abstains": name not in labels,
             }
-            for name in choices(question)
+            for name in choices(question, abstentions)
+            if name != without
         ],
-        note=question.note if method.definitions == "C1" else "",
+        note=without_abstentions(note, [question]) if method.forced_choice else note,
         history=[_past(*turn, method.history == "A2") for turn in earlier if method.history != "A0"],
     )
 

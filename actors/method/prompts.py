@@ -9,6 +9,7 @@ from ...contracts.base import Value, digest
 from ...contracts.errors import SetupError
 from ...serve.files import is_readable_file
 from ...serve.names import did_you_mean
+from .wording import forced
 
 Part = Literal["system", "scene", "context", "question", "writer"]
 
@@ -77,7 +78,7 @@ def _syntax_errors() -> Generator[None]:
 class Prompts:
     """A variant, compiled. Values are only ever inserted, so nothing in them is template code."""
 
-    def __init__(self, templates: Templates, **common: object) -> None:
+    def __init__(self, templates: Templates, *, forced_choice: bool, **common: object) -> None:
         import jinja2
 
         self._variant = templates.root
@@ -85,15 +86,18 @@ class Prompts:
         self.hash = digest(list(templates.sources.values()))
         is_namesake = templates.is_own and self.name.lower() in _VARIANTS
         self.label = f"own-{self.name}" if is_namesake else self.name
+        sources = {name: forced(text) if forced_choice else text for name, text in templates.sources.items()}
         environment = jinja2.Environment(
-            loader=jinja2.DictLoader(templates.sources),
+            loader=jinja2.DictLoader(sources),
             undefined=jinja2.StrictUndefined,
             trim_blocks=True,
             lstrip_blocks=True,
             auto_reload=False,
         )
         with _syntax_errors():
-            self._template = environment.get_template(templates.root, globals=common)
+            self._template = environment.get_template(
+                templates.root, globals=common | {"forced_choice": forced_choice}
+            )
 
     def render(self, part: Part, **values: object) -> str:
         try:

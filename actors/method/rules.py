@@ -67,6 +67,13 @@ class Rules(Settings, frozen=True):
     against_earlier: tuple[AnswerConflict, ...] = ()
 
 
+def without_demotion(rules: Rules) -> Rules:
+    """The same findings, which leave every value standing."""
+    demoting = [name for name, action in msgspec.structs.asdict(rules.actions).items() if action == "demote"]
+    actions = msgspec.structs.replace(rules.actions, **dict.fromkeys(demoting, "flag"))
+    return msgspec.structs.replace(rules, actions=actions)
+
+
 def load_rules(path: str | None, read: Callable[[Path], str]) -> Rules:
     text = read(Path(path).expanduser()) if path else DEFAULT_RULES.read_text(encoding="utf-8")
     return convert(parse_toml(text, Path(path or DEFAULT_RULES)), Rules, f"The rules file {path}")

@@ -52,12 +52,17 @@ def _times(times: Sequence[float]) -> Schema:
     return {"type": "number", "enum": sorted({round(time, 2) for time in times})}
 
 
-def answer_schema(question: Question, *, brief: bool) -> Schema:
+def answer_schema(question: Question, *, brief: bool, forced: bool = False) -> Schema:
     codes = _enum(option.code for option in question.options)
-    status, value = _enum(["observed", *ABSTENTIONS]), _or_null(codes)
+    status, value = (
+        _enum(["observed", *(() if forced else ABSTENTIONS)]),
+        codes if forced else _or_null(codes),
+    )
     if not brief:
         evidence = _or_null(_object(start=_NUMBER, end=_NUMBER))
         return _object(status=status, value=value, evidence=evidence, reason={"type": "string"})
+    if forced:
+        return _object(status=status, value=value)
     # Small models pair a status with any value, so the grammar ties the two. OpenAI refuses anyOf
     # at the top, which is why the full schema goes without.
     coherent = [

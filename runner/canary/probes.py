@@ -177,7 +177,8 @@ class Prober:
         if (item := sent.request.item) is None or sent.request.purpose != "predicate":
             return None
         question = self.plan.questions(self.clip.id)[item.question]
-        return read_answer(sent.call.reply, question, lettered=sent.request.top_logprobs > 0)[0]
+        offer = replace(self.plan.offer(question), min_mass=0)
+        return read_answer(sent.call.reply, question, lettered=sent.request.top_logprobs > 0, offer=offer)[0]
 
     def _times(self, media: MediaSpec) -> tuple[float, ...]:
         """Of the frames that the model gets, of which a slow clip has fewer than were asked for."""

@@ -11,7 +11,7 @@ from ...contracts.hosts import Endpoint
 from ...contracts.media import Media
 from ...contracts.model import ServerInfo
 from ...contracts.questions import Item, Party
-from ...contracts.scene import SceneTable
+from ...contracts.records import CallRecord
 from ...serve import video
 from ...serve.model.client import ModelClient
 from ...serve.model.tokens import media_tokens
@@ -19,16 +19,17 @@ from ...serve.names import suggestion
 from ...serve.video import decode, probe
 from ..experiment import Experiment
 from ..folder.ownership import existing_manifest
-from ..folder.read import read_run
+from ..folder.read import RunReader
 from ..hosts import attached_provider, describe_attached
 from ..inputs import select_clips
 from ..prepare import Files, clip_paths, make_plan, open_inputs
+from .rehearsal import Rehearsal
 
 
 @dataclass(frozen=True)
 class Preview:
     body: bytes
-    media: Media
+    media: Media | None
     media_tokens: int
     notes: list[str]
     """What had to be assumed."""
@@ -37,7 +38,7 @@ class Preview:
 async def preview_call(
     experiment: Experiment, clip_id: str | None, question: str | None, party: Party
 ) -> Preview:
-    """With no ``question``, the clip's first call: Stage 0, or its first question. Raises ``SetupError``."""
+    """With no ``question``, the clip's first call. Raises ``SetupError``."""
     paths = await clip_paths(experiment, files := Files())
     folder = experiment.clips or ""
     clip_id = next(iter(paths)) if clip_id is None else select_clips(paths, clip_id, folder, Path(folder))[0]
@@ -45,37 +46,31 @@ async def preview_call(
     async with open_inputs(experiment, paths, files) as inputs:
         server = await _server(experiment, notes)
         plan = make_plan(inputs, server.models[0] if len(server.models) == 1 else None, server)
-    if plan.strategy.shows != "whole":
-        raise SetupError(
-            f"Only a run knows the calls of --strategy {experiment.strategy}; see `cliphive view`."
-        )
-    item, table = _item(plan, clip_id, question, party), (plan.scenes or {}).get(clip_id)
-    if plan.strategy.has_table and item is not None and plan.scenes is None:
-        table = _recorded_table(experiment, clip_id)
-        if table is None:
-            notes.append(
-                "A run puts the scene table after the frames; give --out or --stage0-from to see it."
-            )
+    item = None if question is None else _item(plan, clip_id, question, party)
     address = provider.base_url if provider else "http://127.0.0.1/v1"
     client = ModelClient(Endpoint(base_url=address, model=plan.model), experiment.delivery)
     try:
         clip = probe(paths[clip_id], clip_id)
         if plan.uses_jolt:
             clip = replace(clip, jolt=video.find_jolt(clip, plan.method.camera or 1))
-        request, spec = plan.preview(clip, item, table)
-        body = client.preview(request, media := decode(spec), plan.profile, server)
-        return Preview(body, media, media_tokens(plan.profile, spec), notes)
+        rehearsal = Rehearsal(_recorded(experiment, clip_id))
+        request, spec = await rehearsal.until(plan, clip, item)
+        if rehearsal.stood_in:
+            notes.append("In a run, this call holds what the model said before; give --out a run to see it.")
+        body = client.preview(request, media := spec and decode(spec), plan.profile, server)
+        return Preview(body, media, media_tokens(plan.profile, spec) if spec else 0, notes)
     except ClipError as error:
         raise SetupError(str(error)) from error
     finally:
         await client.aclose()
 
 
-def _recorded_table(experiment: Experiment, clip: str) -> SceneTable | None:
+def _recorded(experiment: Experiment, clip: str) -> list[CallRecord]:
     if experiment.out is None or existing_manifest(Path(experiment.out)) is None:
-        return None
-    stored = read_run(experiment.out, calls=False, answers=False).clips.get(clip)
-    return stored.scene.table if stored and stored.scene else None
+        return []
+    reader = RunReader(Path(experiment.out))
+    stored = reader.read()
+    return list(reader.load(stored, clip).calls.values()) if clip in stored.clips else []
 
 
 async def _server(experiment: Experiment, notes: list[str]) -> ServerInfo:
@@ -90,12 +85,8 @@ async def _server(experiment: Experiment, notes: list[str]) -> ServerInfo:
     return ServerInfo(models=("",))
 
 
-def _item(plan: Plan, clip: str, question: str | None, party: Party) -> Item | None:
+def _item(plan: Plan, clip: str, question: str, party: Party) -> Item:
     questions = plan.questions(clip)
-    if question is None:
-        if plan.strategy.has_table and plan.scenes is None:
-            return None
-        question = next(iter(questions), "")
     if question not in questions:
         raise SetupError(f"Clip {clip} is asked no question {question!r}. {suggestion(question, questions)}")
     return Item(question=question, party=party if questions[question].subject == "party" else None)

@@ -52,13 +52,17 @@ def prompt(
         preview_call, Experiment.load(experiment, **settings), clip, question, party, backend="trio"
     )
     print(found.body.decode() if json else plain("\n".join(_readable(jsonlib.loads(found.body)))))
+    for note in found.notes:
+        print(f"\n{plain(note)}", file=sys.stderr)
+    if found.media is None:
+        return
     spec = found.media.spec
     sheet = sheet or Path(re.sub(r"[^\w.-]+", "-", spec.clip.id) + "-frames.jpg")
     with storage_errors(sheet):
         contact_sheet(found.media, sheet)
     frames = counted(len(found.media.times or spec.times), "frame")
     shown = f"{sheet} shows the {frames} of {spec.width}x{spec.height}: about {found.media_tokens:,} tokens."
-    print("", *map(plain, (*found.notes, shown)), sep="\n", file=sys.stderr)
+    print(f"\n{plain(shown)}", file=sys.stderr)
 
 
 def _readable(body: dict[str, Any]) -> Iterator[str]:

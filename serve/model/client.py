@@ -140,10 +140,10 @@ class ModelClient:
             error.amendment = {name: new for name, new in error.amendment.items() if name in fields}
             raise
 
-    def preview(self, request: Request, media: Media, profile: Profile, server: ServerInfo) -> bytes:
+    def preview(self, request: Request, media: Media | None, profile: Profile, server: ServerInfo) -> bytes:
         """The body that such a server would be sent for one sample. Nothing is sent. Blocking."""
         self._server = server
-        encoded = self._encode(media, profile)
+        encoded = self._encode(media, profile) if media else _NO_MEDIA
         return b"".join(
             self._compose(request, encoded, encoded.full, profile, n=1, slot=None, stream=False)[1]
         )

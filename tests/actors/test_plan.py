@@ -20,7 +20,7 @@ from cliphive.serve.model.tokens import media_tokens
 from cliphive.serve.video import decode, probe
 
 from tests.support.clips import make_clip, shown_time
-from tests.support.method import CLIP, TABLE, ledger_of, observed, plan_for, question, run
+from tests.support.method import CLIP, TABLE, ledger_of, observed, plan_for, preview, question, run
 
 VARIANTS = ["base", "g1", "g2", "g3", "general", "tiny"]
 Q1 = Item(question="q1")
@@ -48,7 +48,7 @@ def test_every_variant_says_something_else():
 
 def test_the_scene_block_is_asked_for_only_where_it_can_be_written():
     def asks(scene=None, **settings):
-        return "<scene>" in plan_for(**settings).preview(CLIP, Q1, scene)[0].context
+        return "<scene>" in preview(plan_for(**settings), CLIP, Q1, scene)[0].context
 
     assert asks(prompts="g1", decoding="free")
     assert not asks(prompts="base", decoding="free")
@@ -61,7 +61,7 @@ def test_notes_and_parties(prompts):
     ledger = ledger_of(question("q1", note="Sleet is snow.", subject="party"))
 
     def text(party, **settings):
-        return plan_for(ledger, prompts=prompts, **settings).preview(CLIP, replace(Q1, party=party))[0].text
+        return preview(plan_for(ledger, prompts=prompts, **settings), CLIP, replace(Q1, party=party))[0].text
 
     assert text("self") != text("other")
     assert "Sleet" not in text("self")
@@ -73,13 +73,6 @@ def test_observation_rules_come_from_the_ledger():
         "⑶ Swerves do not count."
         in plan_for(ledger_of("q1", observation_rules=("⑶ Swerves do not count.",))).system
     )
-
-
-async def test_preview_is_what_a_run_sends(autojump_clock):
-    plan = plan_for(ledger_of("q_lane"), windows="auto")
-    result, calls = await run(plan)
-    previews = [plan.preview(CLIP, None), plan.preview(CLIP, Item(question="q_lane"), result.scene)]
-    assert [(request, media) for request, media, _ in calls.sent] == previews
 
 
 def test_a_copied_prompt_file_is_a_new_condition(tmp_path):
@@ -246,13 +239,13 @@ async def test_windows_stay_inside_the_clip(contact, autojump_clock):
 def test_a_window_shows_the_frames_that_it_claims(asked, start, tmp_path):
     clip = probe(make_clip(tmp_path / "clock.mp4", seconds=10), "clock")
     plan = plan_for(WINDOWED, windows="auto")
-    media = decode(plan.preview(clip, Item(question=asked), SceneTable(contact_t=6))[1])
+    media = decode(preview(plan, clip, Item(question=asked), SceneTable(contact_t=6))[1])
     assert [shown_time(jpeg) for jpeg in media.jpegs] == pytest.approx(media.times, abs=0.01)
     assert start <= media.times[0] < media.times[-1] <= 6.5
 
 
 def test_the_file_itself_can_be_sent():
-    assert plan_for(video="full", send_file=True, fps=2).preview(CLIP, Q1)[1].file_fps == 2
+    assert preview(plan_for(video="full", send_file=True, fps=2), CLIP, Q1)[1].file_fps == 2
 
 
 DESCRIBE_THEN_MAP = """

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cliphive.actors.method.notes import read_kept
-from cliphive.actors.method.parse_answer import read_answer, read_reply
+from cliphive.actors.method.parse_answer import Offer, read_answer, read_reply
 from cliphive.actors.method.parse_scene import read_scene
 from cliphive.actors.method.parse_text import repetition
 from cliphive.contracts.answers import Span
@@ -292,7 +292,7 @@ def test_evidence_and_reason_are_kept():
 def odds(asked=WEATHER, text="A", **shares):
     logprobs = tuple((token.replace("_", " "), math.log(share)) for token, share in shares.items())
     reply = Reply(text=text, finish_reason="length", logprobs=logprobs)
-    return read_answer(reply, asked, lettered=True, min_mass=0.2)
+    return read_answer(reply, asked, lettered=True, offer=Offer(min_mass=0.2))
 
 
 def test_probabilities_add_up_the_spellings_of_a_letter():

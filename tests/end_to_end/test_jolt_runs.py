@@ -17,7 +17,7 @@ from cliphive.serve import video
 from cliphive.serve.hosts.local import DEFAULT_MODEL
 
 from tests.support.clips import make_clip, shaken
-from tests.support.method import CLIP, ledger_of, plan_for, question
+from tests.support.method import CLIP, ledger_of, plan_for, preview, question
 from tests.support.paths import TESTS
 
 OLD_DEFAULT = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct"
@@ -148,8 +148,8 @@ async def test_a_users_own_clips_get_no_quick_look_in_a_batch_or_a_service():
 
 def test_the_embedded_default_is_asked_by_label_with_no_system_text():
     ledger = ledger_of(question("q1", "rain", "snow", text="What falls?"))
-    request, _ = plan_for(ledger, prompts="tiny", decoding="logprobs").preview(
-        CLIP, ledger.questions[0].items[0]
+    request, _ = preview(
+        plan_for(ledger, prompts="tiny", decoding="logprobs"), CLIP, ledger.questions[0].items[0]
     )
     assert (request.system, request.context) == ("", "")
     assert request.text == "Question: What falls?\nChoices:\nA. rain\nB. snow\nAnswer with the letter."

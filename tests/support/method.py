@@ -7,6 +7,7 @@ import anyio
 from msgspec.structs import replace
 
 from cliphive.actors.clip_actor import run_clip
+from cliphive.actors.method.plan import View
 from cliphive.actors.method.planning import build_plan
 from cliphive.actors.method.prompts import read_templates
 from cliphive.actors.method.rules import load_rules
@@ -72,6 +73,13 @@ def plan_for(ledger=None, engine=None, *, scenes=None, function=None, **settings
         scenes=scenes,
         sample_questions=True,
     )
+
+
+def preview(plan, clip, item, table=None):
+    """An item's request and frames."""
+    asked = plan.questions(clip.id)[item.question]
+    media, context = plan.shown(clip, asked, View(table=table))
+    return plan.question_request(clip, asked, item, context), media
 
 
 def usual(request, sample):
