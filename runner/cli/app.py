@@ -73,7 +73,9 @@ def main() -> NoReturn:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # chart names are Korean, whatever the locale
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
-    sys.exit(exit_status())
+    status = exit_status()
+    gc.freeze()  # or Python takes a fifth of a second to collect what the system is about to free
+    sys.exit(status)
 
 
 def exit_status() -> int:
