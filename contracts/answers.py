@@ -5,7 +5,7 @@ from typing import Literal, get_args
 
 from .base import Value
 from .engine import Verdict
-from .questions import Item, Party
+from .questions import Item, Party, item_of
 from .scene import SceneTable
 from .shortlist import Shortlist
 
@@ -29,14 +29,14 @@ AskedBy = Literal["engine", "tag", "shortlist"]
 Parse = Literal["clean", "loose", "out_of_vocabulary", "truncated", "unparseable", "withheld"]
 
 
-class Span(Value, frozen=True):
+class Span(Value, frozen=True, gc=False):
     """Seconds from the clip's first frame."""
 
     start: float
     end: float
 
 
-class Reading(Value, frozen=True, omit_defaults=True):
+class Reading(Value, frozen=True, omit_defaults=True, gc=False):
     """What one reply says."""
 
     status: Status
@@ -56,7 +56,7 @@ class Finding(Value, frozen=True):
     detail: str
 
 
-class Answer(Value, frozen=True, omit_defaults=True):
+class Answer(Value, frozen=True, omit_defaults=True, gc=False):
     """The outcome for one item, after votes and validation. ``value`` is set only when observed."""
 
     question: str
@@ -84,7 +84,7 @@ class Answer(Value, frozen=True, omit_defaults=True):
 
     @property
     def item(self) -> Item:
-        return Item(question=self.question, party=self.party)
+        return item_of(self.question, self.party)
 
     @property
     def submitted(self) -> str:

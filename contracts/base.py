@@ -21,7 +21,10 @@ class _KeywordOnly(msgspec.StructMeta):
 
 
 class Value(msgspec.Struct, metaclass=_KeywordOnly, frozen=True):
-    """Immutable data, built with keywords. Unknown fields are ignored when it is read."""
+    """Immutable data, built with keywords. Unknown fields are ignored when it is read.
+
+    Those that a large run has by the hundred thousand take ``gc=False``, which makes them smaller.
+    """
 
 
 class Settings(Value, frozen=True, forbid_unknown_fields=True):

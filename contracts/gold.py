@@ -4,11 +4,11 @@ from typing import Literal
 
 from .answers import AskedBy, Span, Status
 from .base import Settings, Value
-from .questions import Item, Party, Question
+from .questions import Item, Party, Question, item_of
 from .scene import SceneTable
 
 
-class Row(Value, frozen=True):
+class Row(Value, frozen=True, gc=False):
     """One line of an answers or gold file."""
 
     clip: str
@@ -28,7 +28,7 @@ class Row(Value, frozen=True):
 
     @property
     def item(self) -> Item:
-        return Item(question=self.question, party=self.party)
+        return item_of(self.question, self.party)
 
 
 class ClipGold(Value, frozen=True):

@@ -1,6 +1,6 @@
 """Closed questions, and the ledger that holds them."""
 
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Literal
 
 from msgspec.structs import replace
@@ -18,11 +18,17 @@ class Option(Value, frozen=True):
     label: str = ""
 
 
-class Item(Value, frozen=True):
+class Item(Value, frozen=True, gc=False):
     """What one answer is about: a question and, for a party question, which party."""
 
     question: str
     party: Party | None = None
+
+
+@lru_cache(maxsize=4096)
+def item_of(question: str, party: Party | None) -> Item:
+    """One object for all the answers and labels of an item."""
+    return Item(question=question, party=party)
 
 
 class Question(Value, frozen=True, omit_defaults=True):

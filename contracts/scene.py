@@ -8,7 +8,7 @@ Heading = Literal["parallel", "oncoming", "perpendicular"]
 Motion = Literal["straight", "lane_change", "u_turn", "left_turn", "right_turn", "stopped", "reversing"]
 
 
-class Box(Value, frozen=True):
+class Box(Value, frozen=True, gc=False):
     """Where an entity is at time ``t``, in thousandths of the frame's width and height."""
 
     t: float
@@ -18,7 +18,7 @@ class Box(Value, frozen=True):
     y1: int
 
 
-class Entity(Value, frozen=True, omit_defaults=True):
+class Entity(Value, frozen=True, omit_defaults=True, gc=False):
     id: str
     descriptor: str = ""
     first_seen: float | None = None
@@ -26,7 +26,7 @@ class Entity(Value, frozen=True, omit_defaults=True):
     boxes: tuple[Box, ...] = ()
 
 
-class SceneTable(Value, frozen=True, omit_defaults=True):
+class SceneTable(Value, frozen=True, omit_defaults=True, gc=False):
     entities: tuple[Entity, ...] = ()
     counterpart: str | None = None
     """The id of the entity that the camera car collides with."""

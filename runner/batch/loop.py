@@ -32,12 +32,12 @@ from ..folder.locks import holding_records
 from ..folder.manifest import ClipList, update_manifest
 from ..folder.money import Money
 from ..folder.order import note_order
-from ..folder.read import MANIFEST, money_of, read_run, runs_in
+from ..folder.read import MANIFEST, money_of, runs_in
 from ..hosts import server_key
 from ..prepare import make_plan
 from ..recording import RunFolder, open_folder
 from ..runner import start_runner
-from ..servers import open_pool
+from ..servers import follow_limits, open_pool
 from .asking import Watcher, ask_clips
 from .cells import next_round
 from .prefetch import prefetch
@@ -106,6 +106,8 @@ class BatchLoop:
                 try:
                     hosts = hosts or await run_blocking(self.new_hosts, run, (await self._spent()).total)
                     folder, watcher = opened = await self._open_next(run, open_run, pool)
+                    if pool is not None:
+                        follow_limits(pool, folders[-1].inputs.experiment, run.experiment)
                     folders.append(folder)
                     pool = pool or await serving.enter_async_context(self._serving(hosts, run, folders))
                     plan = await run_blocking(make_plan, run.inputs, pool.model_id, pool.info)
@@ -239,13 +241,13 @@ class BatchLoop:
 def _server_needed(run: Run) -> str:
     """Equal for runs that can take turns on one server, whose limits are set when it is opened."""
     own = run.experiment
-    limits = own.concurrency, own.media_mb, own.stall, own.restarts, own.boot_timeout, own.delivery
+    limits = own.stall, own.restarts, own.boot_timeout, own.delivery
     return digest(server_key(own, run.plan.profile), limits)
 
 
 def _unfinished(run: Run) -> bool:
     try:
-        stored = read_run(run.folder, calls=False, answers=False)
+        stored = run.reader.read()
     except SetupError as error:  # it was sound when the work began, so this is no refusal
         raise StorageError(str(error)) from error
     return not set(stored.unfinished).isdisjoint(run.clips.own)

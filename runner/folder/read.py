@@ -115,6 +115,8 @@ class StoredClip:
         return self.answered and is_ranked and not self.missing_tags(tags)
 
     def missing_tags(self, tags: Ledger) -> list[Item]:
+        if not tags.questions:
+            return []
         have = {answer.item for answer in self.tags if answer.is_final}
         return [item for tag in tags.for_clip(self.id).values() for item in tag.items if item not in have]
 
@@ -269,35 +271,23 @@ class RunReader:
         self.outlines: dict[Path, Outline] = {}
         """Of each record file, as of the last ``read``."""
         self._lock = threading.Lock()
+        self._last: tuple[object, StoredRun] | None = None
         self._shared = Sharing()
         self._keyed = lru_cache(maxsize=4)(_keyed)
 
     def read(self, manifest: Manifest | None = None) -> StoredRun:
         """The run as it stands now. Its clips have their ends, scenes and tags; ``load`` gives the rest.
 
-        Whoever has just read the ``manifest`` may give it.
+        It is the same object while the folder is unchanged. Give the ``manifest`` if it was just read.
         """
         manifest = manifest or read_manifest(self.path)
-        manifest = replace(manifest, clips=dict(manifest.clips))  # a service's clips are added to it
-        ids = manifest.clip_ids
-        stored = StoredRun(self.path, manifest, {clip: StoredClip(clip) for clip in ids})
         with self._lock:
-            self.outlines = {
-                path: outline_of(path, self.outlines.get(path)) for path in record_files(self.path)
-            }
-            for path, outline in self.outlines.items():
-                _add_file(stored, path, outline)
-        known = {*ids, *manifest.clips}
-        for clip in list(stored.clips.values()):
-            clip.settle(manifest.tags, manifest.shortlist_key)
-            if clip.id not in known and clip.end is not None and clip.end.outcome == "unreadable":
-                del stored.clips[clip.id]  # the user has taken the file away
-        # A file that is there twice must not count twice.
-        stored.failures = sorted(set(stored.failures), key=lambda record: record.at)
-        stored.events = sorted(
-            {(e.at, e.name, e.clip): e for e in stored.events}.values(), key=lambda e: e.at
-        )
-        return stored
+            paths = record_files(self.path)
+            self.outlines = {path: outline_of(path, self.outlines.get(path)) for path in paths}
+            version = manifest, {path: (it.length, it.checksum) for path, it in self.outlines.items()}
+            if self._last is None or self._last[0] != version:
+                self._last = version, _assembled(self.path, manifest, self.outlines)
+            return self._last[1]
 
     def load(self, run: StoredRun, name: str) -> StoredClip:
         """One clip of the last ``read``, whole. Its calls and media stay on disk until they are looked at."""
@@ -344,18 +334,29 @@ def _keyed(clip: str, kind: type[Keyed], *places: tuple[Path, bytes]) -> dict[st
     return found
 
 
-def _add_file(stored: StoredRun, path: Path, outline: Outline) -> None:
-    for condition in outline.worked_under:
-        if condition != stored.manifest.condition_id:
+def _assembled(run: Path, manifest: Manifest, outlines: dict[Path, Outline]) -> StoredRun:
+    ids, manifest = manifest.clip_ids, replace(manifest, clips=dict(manifest.clips))  # a service adds clips
+    stored = StoredRun(run, manifest, {clip: StoredClip(clip) for clip in ids})
+    for path, outline in outlines.items():
+        if others := [each for each in outline.worked_under if each != manifest.condition_id]:
             raise SetupError(
-                f"{path} was written under the condition {condition}, but the run's is "
-                f"{stored.manifest.condition_id}. Move that file back to its own run folder."
+                f"{path} was written under the condition {others[0]}, but the run's is "
+                f"{manifest.condition_id}. Move that file back to its own run folder."
             )
-    for record in outline.records:
-        stored.add(record)
-    stored.clips |= {clip: StoredClip(clip) for clip in outline.places if clip not in stored.clips}
-    stored.spans += map(list, outline.spans)
-    stored.money.merge(outline.money)
+        for record in outline.records:
+            stored.add(record)
+        stored.clips |= {clip: StoredClip(clip) for clip in outline.places if clip not in stored.clips}
+        stored.spans += map(list, outline.spans)
+        stored.money.merge(outline.money)
+    known = {*ids, *manifest.clips}
+    for clip in list(stored.clips.values()):
+        clip.settle(manifest.tags, manifest.shortlist_key)
+        if clip.id not in known and clip.end is not None and clip.end.outcome == "unreadable":
+            del stored.clips[clip.id]  # the user has taken the file away
+    # A file that is there twice must not count twice.
+    stored.failures = sorted(set(stored.failures), key=lambda record: record.at)
+    stored.events = sorted({(e.at, e.name, e.clip): e for e in stored.events}.values(), key=lambda e: e.at)
+    return stored
 
 
 def read_run(run: str | Path, *, calls: bool = True, answers: bool = True) -> StoredRun:

@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 from pathlib import Path
 
 from ...contracts.errors import SetupError
@@ -39,13 +40,14 @@ def find_clips(root: Path, ids: str | None = None) -> dict[str, Path]:
     base = root if root.is_dir() else root.parent
     found: dict[str, list[Path]] = {}
     paths = list(_videos_below(root)) if root.is_dir() else [root]
-    stems = Counter(path.with_suffix("") for path in paths)
-    for path in paths:
+    whole = ["/".join(path.parts[len(base.parts) :]) for path in paths]
+    stems = [name.removesuffix(path.suffix) for name, path in zip(whole, paths, strict=True)]
+    namesakes = Counter(stems)
+    for path, relative, stem in zip(paths, whole, stems, strict=True):
         # Beside its namesake, a preview such as GX01.LRV or a numbered piece keeps its whole name.
-        is_sidecar = stems[path.with_suffix("")] > 1 and path.suffix.lower() not in VIDEO_SUFFIXES
-        relative = (path if is_sidecar else path.with_suffix("")).relative_to(base)
+        is_sidecar = namesakes[stem] > 1 and path.suffix.lower() not in VIDEO_SUFFIXES
         # A name that is not UTF-8 could not be written to a record.
-        name = os.fsencode(relative.as_posix()).decode(errors="backslashreplace")
+        name = os.fsencode(relative if is_sidecar else stem).decode(errors="backslashreplace")
         found.setdefault(unicodedata.normalize("NFC", name), []).append(path)
     if not found:
         raise SetupError(f"{root} holds no video file (such as .mp4, .mov, .mkv or .avi). Check the path.")
@@ -73,14 +75,15 @@ def _videos_below(root: Path) -> Iterator[Path]:
             continue
         seen.add(real)
         try:
-            for path in sorted(folder.iterdir()):
-                if is_hidden(path.name):
+            for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
+                if is_hidden(entry.name):
                     continue
-                if path.is_dir():
+                path, is_plain = folder / entry.name, entry.is_file(follow_symlinks=False)
+                if not is_plain and path.is_dir():
                     (links if path.is_symlink() else folders).append(path)
                 # A broken link stays in, to be named as unreadable. A pipe would block its reader.
                 elif path.suffix.lower() in VIDEO_SUFFIXES:
-                    yield from [path] if path.is_file() or not path.exists() else []
+                    yield from [path] if is_plain or path.is_file() or not path.exists() else []
                 elif video.is_video(path):
                     yield path
         except OSError as error:
@@ -108,15 +111,25 @@ class ClipMatcher(Matcher):
 
     def __init__(self, real: Iterable[str], folder: Path | None = None) -> None:
         super().__init__(real, (_path_key, clip_key))
-        self._tails: dict[str, list[str]] = {}
-        self._whole = {clip_key(clip): clip for clip in self.real}
-        self._loose = {_loose_key(clip): clip for clip in self.real}
         self._folders = (
             [clip_key(str(each)) for each in (folder.absolute(), folder.resolve())] if folder else []
         )
+
+    @cached_property
+    def _tails(self) -> dict[str, list[str]]:
+        tails: dict[str, list[str]] = {}
         for clip in sorted(self.real):
             for tail in _tails(clip):
-                self._tails.setdefault(tail, []).append(clip)
+                tails.setdefault(tail, []).append(clip)
+        return tails
+
+    @cached_property
+    def _whole(self) -> dict[str, str]:
+        return {clip_key(clip): clip for clip in self.real}
+
+    @cached_property
+    def _loose(self) -> dict[tuple[str, ...], str]:
+        return {_loose_key(clip): clip for clip in self.real}
 
     def find(self, typed: str, where: str) -> str | None:
         if (found := super().find(typed, where)) is not None:

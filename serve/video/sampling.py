@@ -2,6 +2,7 @@
 
 import math
 import re
+from functools import lru_cache
 
 from ...contracts.base import Value
 from ...contracts.errors import SetupError
@@ -26,6 +27,7 @@ class FrameSampling(Value, frozen=True):
         return self.count is None and self.rate is None
 
 
+@lru_cache(maxsize=64)
 def parse_form(video: str) -> FrameSampling:
     """Read a ``--video`` value. Raises ``SetupError``."""
     if (name := video.strip().lower()) == BEFORE_JOLT:
@@ -47,6 +49,7 @@ def parse_form(video: str) -> FrameSampling:
     return form
 
 
+@lru_cache(maxsize=256, typed=True)  # a run's clips have few different lengths
 def sample_times(video: str, start: float, end: float, fps: float) -> tuple[float, ...]:
     """The middle of each equal slice from ``start`` to ``end``; at least one. ``full`` samples at ``fps``."""
     form = parse_form(video)
