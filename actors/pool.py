@@ -195,6 +195,12 @@ class Pool:
                 if server.availability.is_open:
                     recorder.event(ServerReady(seconds=0.0, replica=server.replica, address=server.address))
 
+    def resize(self, budget: Callable[[Endpoint, ServerInfo], Budget]) -> None:
+        """Between two runs."""
+        self._budget = budget
+        self.limiter.resize({n: budget(each.endpoint, each.info) for n, each in self.servers.items()})
+        self._update()
+
     async def wait_open(self) -> None:
         """Wait until some server takes calls. Raises once all refuse them, and their replies are in."""
         while not any(server.availability.takes_calls for server in self.servers.values()):

@@ -91,6 +91,12 @@ async def open_pool(
         nursery.cancel_scope.cancel()
 
 
+def follow_limits(pool: Pool, before: Experiment, experiment: Experiment) -> None:
+    """For the next run on the same servers. With the same limits, what the limiter has learned stays."""
+    if (before.concurrency, before.media_mb) != (experiment.concurrency, experiment.media_mb):
+        pool.resize(partial(_budget, experiment, 1.0, pool.size))
+
+
 @asynccontextmanager
 async def _connect(delivery: Delivery, endpoint: Endpoint) -> AsyncGenerator[Model]:
     await _load_client()

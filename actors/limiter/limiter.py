@@ -1,6 +1,6 @@
 """The limiter as its users see it: a seat for each clip, and a permit for each attempt at a call."""
 
-from collections.abc import AsyncGenerator, Iterable
+from collections.abc import AsyncGenerator, Iterable, Mapping
 from contextlib import asynccontextmanager
 
 import anyio
@@ -92,6 +92,12 @@ class Limiter:
         """Of servers with equal loads, the one that came first gets the next clip."""
         self._scheduler.servers[replica] = ServerState(replica, budget)
         self._scheduler.rank_servers()
+
+    def resize(self, budgets: Mapping[int, Budget]) -> None:
+        """Give each server a new budget, by replica, and forget what was learned. No clip may be seated."""
+        self._scheduler = Scheduler(next(iter(budgets.values())))
+        for replica, budget in budgets.items():
+            self.add(budget, replica)
 
     def set_standing(self, replica: int, standing: Standing) -> None:
         if (server := self._scheduler.servers[replica]).standing != standing:

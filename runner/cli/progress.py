@@ -1,6 +1,7 @@
 """Follows one run's records, and keeps its line of progress up to date."""
 
 import time
+from itertools import islice
 
 from rich.text import Text
 
@@ -40,6 +41,8 @@ class RunView:
         self._checked = self._stopped_server = self._failed = False
         self._projection = ""
         self._total = len(run.clips.readable)
+        # A study's cells come by the dozen, and its table follows them.
+        self._is_brief = bool(run.experiment.grid) and not terminal.canary_only
         self._bar = terminal.bars.add_task(f"{self._prefix}getting the server ready", total=None)
 
         if not run.todo and not terminal.canary_only:
@@ -55,7 +58,7 @@ class RunView:
                 "so the answers are recorded under that name."
             )
         if plan.profile.name == "generic" and self._run.experiment.profile is None:
-            say("No profile matches this model; --profile can name one.", "dim")
+            say(f"{self._prefix}No profile matches this model; --profile can name one.", "dim")
         self._warn_of_idle_flags(plan)
 
     def _warn_of_idle_flags(self, plan: Plan) -> None:
@@ -104,13 +107,19 @@ class RunView:
     def canary_report(self, report: CanaryReport, usd_per_hour: float) -> None:
         self._checked = True
         emit = self._terminal.show if self._terminal.canary_only else self._terminal.tell
-        emit(Text(plain(f"{self._prefix}Canary, on clip {report.clip}:"), style="bold"))
-        for check in report.checks:
+        checks = [
+            each for each in report.checks if not self._is_brief or each.result in ("warning", "failed")
+        ]
+        if checks:
+            emit(Text(plain(f"{self._prefix}Canary, on clip {report.clip}:"), style="bold"))
+        for check in checks:
             emit(results.check_line(check))
         self._projection = "" if report.failures else results.projection(report, self._run, usd_per_hour)
         if self._projection:
             self._projected = self._measured(report)
-        if self._projected and not self._terminal.canary_only:
+        if self._projected and self._is_brief:
+            emit(Text(plain(f"{self._prefix}The canary passed. {self._projection}")))
+        elif self._projected and not self._terminal.canary_only:
             for line in (self._projection, *results.faster(self._projected)):
                 emit(Text(line))
 
@@ -141,9 +150,11 @@ class RunView:
                 for line in results.faster(self._projected, spare_gpu=spare_gpu):
                     terminal.show(Text(line))
         elif not (stopped or self._failed):
-            for line in results.time_spent(self._measured()):
+            if self._run.label:
+                terminal.show(Text(plain(f"{self._run.label}:"), style="bold"))
+            for line in islice(results.time_spent(self._measured()), 1 if self._is_brief else None):
                 terminal.show(Text(line, style="dim"))
-            if self._frames:
+            if self._frames and (self._frames.has_gaps or not self._is_brief):
                 terminal.show(Text(plain(str(self._frames)), style="yellow" if self._frames.has_gaps else ""))
             for part in results.verdicts(self._run):
                 terminal.show(part)

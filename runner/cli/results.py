@@ -68,7 +68,8 @@ def verdicts(run: Run) -> Iterator[RenderableType]:
     mine = run.clips.readable.keys() | run.clips.unreadable.keys()
     stored = run.reader.read()
     clips = [clip for clip in stored.clips.values() if clip.id in mine]
-    if any((clip.end and clip.end.verdict) or clip.tags or clip.jolt for clip in clips):
+    has_rows = any((clip.end and clip.end.verdict) or clip.tags or clip.jolt for clip in clips)
+    if has_rows and not (run.experiment.grid and run.experiment.gold):  # a study ends with its own table
         yield Text()
         yield _table(clips[:MOST_ROWS])
         if len(clips) > MOST_ROWS:

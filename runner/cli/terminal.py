@@ -42,12 +42,11 @@ class Terminal(Screen):
     @asynccontextmanager
     async def watching(self, run: Run) -> AsyncGenerator[RunView]:
         view = RunView(self, run)
-        if run.label:
-            self.say(f"Starting {run.label}", "bold")
         if (done := len(run.clips.readable) - len(run.todo)) and run.manifest and not self.canary_only:
             model = run.manifest.condition["model"]
+            finished = f"{counted(done, 'clip')} already finished, with {model}."
             self.say(
-                f"{counted(done, 'clip')} already finished, with {model}. For a fresh run, give a new --out."
+                f"{run.label}: {finished}" if run.label else f"{finished} For a fresh run, give a new --out."
             )
         try:
             yield view

@@ -188,6 +188,7 @@ def test_each_cell_keeps_to_its_own_concurrency(command):
     closings = [typed(each) for n in (4, 1) for each in read_run(f"grid/concurrency-{n}").events]
     wide, narrow = (each.peak_in_flight for each in closings if isinstance(each, Closed))
     assert (wide > 1, narrow) == (True, 1)
+    assert len(server.requests) == 2 * 4 + 1  # one probe, so one server for both
 
 
 def test_a_value_added_to_a_grid_costs_only_its_cell_and_a_pick_keeps_the_base(command):
