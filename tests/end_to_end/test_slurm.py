@@ -5,6 +5,7 @@ import json
 import os
 import re
 import shlex
+import shutil
 import signal
 import sys
 import time
@@ -13,9 +14,14 @@ from collections import Counter
 import psutil
 import pytest
 
-from cliphive.runner.folder.read import read_run
+from cliphive.contracts.events import CanaryPassed, typed
+from cliphive.runner import Experiment
+from cliphive.runner.folder.read import read_run, runs_in
 
+from tests.support.clips import make_clips
 from tests.support.launching import QUESTIONS, Project, finish
+from tests.support.pages import blocks, commands_of, stand_ins
+from tests.support.paths import ROOT
 from tests.support.slurm import open_cluster
 from tests.support.waiting import wait_for
 
@@ -279,3 +285,42 @@ def test_a_job_that_would_wait_for_ever_is_told_the_cure(project):
 def test_a_job_that_slurm_refuses_leaves_no_lease(project):
     assert "partition" in project.cliphive(*command(project, slurm='partition = "none"'), status=2)
     assert project.leases() == []
+
+
+def test_the_manuals_study_of_long_videos_gives_one_table_from_one_job(project, cluster):
+    page, folder = ROOT / "docs/tutorial/long-videos.md", project.folder
+    project.environment["PATH"] = stand_ins(folder / "bin")
+    # The scripted server does not count tokens as those models' profiles expect.
+    study = re.sub("models = .*", 'models = ["org/a", "org/b"]', blocks(page, "toml")[0])
+    (folder / "long.toml").write_text(f'chunk_seconds = 1\nvideo = "frames-2"\n{study}')
+    (folder / "vllm-0.28.0.sif").touch()
+    shutil.copy(ROOT / "examples/rolling_summary.py", folder)
+    (folder / "videos").mkdir()
+    make_clips(folder / "videos", 4, seconds=3.0)
+    (folder / "questions.csv").write_text(
+        "question_id,text,values,group\ndoor,Is it open?,open|shut,recall\ncars,How many cars?,1|2,count\n"
+    )
+    right = [f"clip0{n},{answer}" for n in range(4) for answer in ("door,open", "cars,2")]
+    (folder / "gold.csv").write_text("\n".join(["clip,question,value", *right]))
+    hosted = [f"hosted-a,direct,{row}" for row in right]
+    hosted += [f"hosted-b,direct,{row.replace('open', 'shut')}" for row in right]
+    (folder / "api.csv").write_text("\n".join([blocks(page, "csv")[0].split()[0], *hosted]))
+
+    run, score = commands_of(page)
+    project.cliphive(*run)
+    table = project.cliphive(*score)
+    print(table)
+    assert (folder / "boots").read_text().split() == ["org/a", "org/b"]
+    assert (folder / "contained").read_text().count("vllm-0.28.0.sif") == 2
+    cells = runs_in(folder / "runs/long")
+    assert len(cells) == 8
+    for cell in cells:
+        assert len(project.answers(cell)) == 8
+        assert len(list(cell.glob("logs/shard-*.log"))) == 4
+        assert any(isinstance(typed(event), CanaryPassed) for event in read_run(cell).events)
+    assert all(word in table for word in ("recall", "count", "cap=500", "hosted-b"))
+    rows = json.loads(project.cliphive(*score, "--json"))["grid"]
+    assert len({row["name"] for row in rows}) == 10
+    assert [row["accuracy"]["count"] for row in rows[8:]] == [8, 4]
+    assert (cluster.queue(), project.leases(), processes(project)) == ({}, [], [])
+    assert Experiment.load(cells[0]).host == "slurm"  # and not its server's command, on the login node
