@@ -5,6 +5,7 @@ wrong here is only a miss, and so is an entry that other code than this wrote.
 """
 
 import os
+import time
 import zlib
 from contextlib import suppress
 from functools import cache
@@ -23,10 +24,13 @@ T = TypeVar("T")
 
 MAX_BYTES = 256 * 2**20
 """Past this, the entries that were written first go."""
+_TICK = 0.02
 
 
 def stamp(status: os.stat_result) -> str:
-    """It changes whenever the file is written, replaced or copied."""
+    """It changes whenever the file is written, replaced or copied. Take it before the file is read."""
+    if 0 <= time.time() - status.st_ctime < _TICK:
+        time.sleep(_TICK)  # another write so soon would get the same time
     return f"{status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
 
 
