@@ -229,10 +229,10 @@ def _passed(both: tuple[Facts, Facts], scores: tuple[Score, Score]) -> PairCount
 
 
 def _changed(axes: Iterable[str]) -> list[str]:
-    """The axes that somebody chose, less those that only follow from another."""
+    """The axes that somebody chose, less those that follow from another, and less the seed."""
     axes = list(axes)
     following = {each for axis in axes for each in BRINGS.get(axis, ())}
-    return [axis for axis in axes if axis not in following]
+    return [axis for axis in axes if axis not in (*following, "seed")]
 
 
 def pair_warnings(pairing: Pairing, sides: tuple[Side, Side], both: str) -> Iterator[str]:

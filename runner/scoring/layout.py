@@ -5,7 +5,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import msgspec
-from rich.console import Group, RenderableType
+from rich.cells import cell_len
+from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
 from rich.table import Table as RichTable
 from rich.text import Text
 
@@ -33,8 +34,8 @@ class Table:
     left: Sequence[int] = (0,)
     """The columns of words; the others hold figures."""
     notes: Sequence[str] = ()
-    names_fold: bool = False
-    """On a narrow screen only the first column gives way."""
+    long_names: bool = False
+    """A first cell that leaves the figures no room gets a line of its own."""
 
 
 Block = Note | Table
@@ -105,20 +106,41 @@ def _rich_table(block: Table) -> RichTable:
     table = RichTable(box=None, pad_edge=False, header_style="dim")
     for number, heading in enumerate(block.header):
         widest = max(len(row[number]) for row in block.rows)
-        is_figure = number not in block.left and widest < 18
         table.add_column(
             Text(_plain(heading), "not dim bold" if number == 0 else ""),
             justify="left" if number in block.left else "right",
             overflow="fold",
-            no_wrap=bool(number) if block.names_fold else is_figure and len(block.header) < 8,
+            no_wrap=number not in block.left and widest < 18 and len(block.header) < 8,
             # Tables of rates line up with each other.
             min_width={0: 35, 1: 11, 2: 6, 3: 14}.get(number)
-            if block.header[1:3] == ("count", "rate") and not block.names_fold
+            if block.header[1:3] == ("count", "rate")
             else None,
         )
     for row in block.rows:
         table.add_row(*(Text(_plain(cell), _STYLES.get(cell, "")) for cell in row))
     return table
+
+
+@dataclass(frozen=True)
+class _LongNames:
+    table: Table
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        rows = [list(map(_plain, row)) for row in (self.table.header, *self.table.rows)]
+        widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+        room = options.max_width - sum(width + 2 for width in widths[1:])
+        widths[0] = max((cell_len(row[0]) for row in rows if cell_len(row[0]) <= room), default=0)
+        for row in rows:
+            styles = (
+                ["bold", *["dim"] * len(row)] if row is rows[0] else [_STYLES.get(cell, "") for cell in row]
+            )
+            cells = [Text(cell, style) for cell, style in zip(row, styles, strict=False)]
+            if cell_len(row[0]) > room:
+                yield cells[0]
+                cells[0] = Text()
+            for number, (cell, width) in enumerate(zip(cells, widths, strict=True)):
+                cell.align("left" if number in self.table.left else "right", width)
+            yield Text("  ").join(cells)
 
 
 def to_terminal(blocks: Iterable[Block]) -> RenderableType:
@@ -129,7 +151,10 @@ def to_terminal(blocks: Iterable[Block]) -> RenderableType:
             parts.append(Text())
         after_table = isinstance(block, Table)
         if isinstance(block, Table):
-            parts += [_rich_table(block), *(Text(_plain(note), "dim") for note in block.notes)]
+            parts += [
+                _LongNames(block) if block.long_names else _rich_table(block),
+                *(Text(_plain(note), "dim") for note in block.notes),
+            ]
         elif block.style == "command":
             parts.append(Text(f"  {_plain(block.text)}", no_wrap=True, overflow="ignore"))
         else:

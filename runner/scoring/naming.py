@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import PurePath
 from typing import NamedTuple
@@ -13,7 +13,7 @@ from ...contracts.method import Method
 from ...contracts.records import Manifest
 from ...serve.settings import is_mapping
 from ..grid import CELLS, Grid, axes_of, flattened
-from .sources import Source
+from .sources import Source, picked_from
 
 BASE = "base"
 
@@ -28,9 +28,9 @@ BRINGS = {
 }
 """Changing one axis changes these with it."""
 _DEFAULTS_BY_PROFILE = ("video", "prompts", "decoding", "temperature", "max_tokens", "brief", "order_check")
-_MAY_BRING = BRINGS | {"model": (*BRINGS["model"], *_DEFAULTS_BY_PROFILE)}
+_MAY_BRING = BRINGS | {leader: (*BRINGS[leader], *_DEFAULTS_BY_PROFILE) for leader in ("model", "profile")}
 _DERIVED = ("frame_formula", "image_pixels", "video_pixels", "context", "frame_count", "jpeg_quality")
-"""Nobody sets these, so they name a run only when nothing else does."""
+"""Nobody sets these, so they name no run."""
 _OF_PACE = ("concurrency", "shards", "replicas", "ask_ahead", "max_turns")
 """No part of a condition, but they move the cost and the time."""
 _FIRST = ("model", "strategy")
@@ -53,73 +53,91 @@ _Settings = dict[str, _Setting]
 class Naming:
     names: list[str]
     settings: list[dict[str, str]]
-    """For each source, its value of every setting that the study varies."""
+    """For each source, its value of every setting that is not the same in all."""
+    axes: list[str]
+    """Those of the settings that names are made of."""
     brought: list[str]
-    """Settings that differ too, and that no name shows, since they go with a model or another setting."""
+    """Others that a user may have chosen, each with the named setting that it goes with."""
 
 
 def name_sources(sources: Sequence[Source]) -> Naming:
     """The first is the base. A name leaves out the settings at the base's value, unless they are crossed."""
     listed = [axis for source in sources if source.manifest for axis in _grid_axes(source.manifest)]
     rows = [_settings(source, listed) for source in sources]
-    axes = dict.fromkeys([*_FIRST, *listed, *(axis for row in rows for axis in row)])
-    values = {axis: {row[axis] for row in rows if axis in row} for axis in axes}
-    varied = [axis for axis in axes if len(values[axis]) > 1]
-    chosen = [[axis for axis in varied if axis in row and not _follows(axis, row, rows)] for row in rows]
-    chosen = [[axis for axis in own if axis not in _DERIVED] for own in chosen]
-    base = rows[0]
-    # A run that lacks the base's axis has another strategy, say, and that is already one change.
-    changes = [
-        [axis for axis in own if base.get(axis) != row[axis]] for row, own in zip(rows, chosen, strict=True)
+    every_axis = dict.fromkeys([*_FIRST, *listed, *(axis for row in rows for axis in row)])
+    words = {axis: _words(axis, rows) for axis in every_axis}
+    varied = {axis: column for axis, column in words.items() if len(set(column) - {None}) > 1}
+    settings = [{axis: word for axis in varied if (word := varied[axis][n])} for n in range(len(rows))]
+    base = settings[0]
+    chosen = [
+        {
+            axis: word
+            for axis, word in own.items()
+            if axis not in _DERIVED and (axis in listed or not _follows(axis, own, settings))
+        }
+        for own in settings
     ]
-    of_runs = [own for source, own in zip(sources, changes, strict=True) if source.manifest]
-    is_one_at_a_time = all(len(base.keys() & own) <= 1 for own in of_runs)
-    changed = {axis for own in of_runs for axis in own}
-
-    def is_crossed(axis: str) -> bool:
-        same = [row[axis] == base.get(axis) for row in rows if axis in row]
-        return changed == {axis} or (not is_one_at_a_time and 2 * sum(same) <= len(same))
-
-    def word(axis: str, row: _Settings) -> str:
-        return row[axis].text(with_hash=sum(each.word == row[axis].word for each in values[axis]) > 1)
-
+    changes = [{axis for axis, word in own.items() if word != base.get(axis)} for own in chosen]
+    of_runs = [change for source, change in zip(sources, changes, strict=True) if source.manifest]
+    # A run with an axis that the base lacks has another strategy, say, and that is its one change.
+    is_one_at_a_time = all(len(base.keys() & change) <= 1 for change in of_runs)
+    changed = set[str]().union(*of_runs)
+    crossed = {
+        axis
+        for axis, column in varied.items()
+        if changed == {axis}
+        or not (is_one_at_a_time or 2 * column.count(base.get(axis, "")) > len(rows) - column.count(None))
+    }
     shown = [
-        [axis for axis in own if axis in change or is_crossed(axis)] if source.manifest else list(row)
+        {axis: word for axis, word in own.items() if axis in change | crossed}
+        if source.manifest
+        else {axis: each.word for axis, each in row.items()}
         for source, row, own, change in zip(sources, rows, chosen, changes, strict=True)
     ]
-    names = [
-        " ".join(f"{axis.removeprefix('parameters.')}={word(axis, row)}" for axis in own)
-        for row, own in zip(rows, shown, strict=True)
+    names = [in_words(each) for each in shown]
+    if changed and sources[0].manifest and not names[0]:
+        names[0] = BASE
+    origins = [picked_from(source.path, source.manifest) for source in sources]
+    if not all(origins):
+        names = [
+            f"{name} (lost clips)".strip() if lost else name
+            for name, lost in zip(names, origins, strict=True)
+        ]
+    axes = [axis for axis in varied if any(axis in each for each in shown)]
+    brought = [
+        f"{axis} (with {' or '.join(_varied_leaders(axis, settings))})"
+        for axis in varied
+        if axis in (*_DEFAULTS_BY_PROFILE, "frame_side") and axis not in axes
     ]
-    if (
-        sources[0].manifest
-        and not names[0]
-        and all(names[n] for n, s in enumerate(sources) if n and s.manifest)
-    ):
-        names[0] = BASE if any(changes) and len(of_runs) > 1 else ""
-    named = {axis for own in (*shown, *changes) for axis in own}
-    return Naming(
-        names=_told_apart(names, sources),
-        settings=[
-            {axis: word(axis, row) for axis in varied if axis in row and axis in named} for row in rows
-        ],
-        brought=[
-            axis
-            for axis in varied
-            if axis in (*_DEFAULTS_BY_PROFILE, "frame_side") and axis not in named
-            if len({each.word for each in values[axis]}) > 1
-        ],
-    )
+    return Naming(_told_apart(names, sources), settings, axes, brought)
 
 
-def _follows(axis: str, row: _Settings, rows: Sequence[_Settings]) -> bool:
+def in_words(settings: Mapping[str, str]) -> str:
+    return " ".join(f"{axis.removeprefix('parameters.')}={word}" for axis, word in settings.items())
+
+
+def _leaders(axis: str) -> list[str]:
+    return [leader for leader, brought in _MAY_BRING.items() if axis in brought]
+
+
+def _words(axis: str, rows: Sequence[_Settings]) -> list[str | None]:
+    """With a hash where one word stands for two contents, unless another setting explains that."""
+    contents: dict[object, set[str]] = {}
+    for row in (row for row in rows if axis in row and row[axis].content):
+        contents.setdefault((row[axis].word, *map(row.get, _leaders(axis))), set()).add(row[axis].content)
+    ambiguous = {content for each in contents.values() if len(each) > 1 for content in each}
+    return [row[axis].text(with_hash=row[axis].content in ambiguous) if axis in row else None for row in rows]
+
+
+def _varied_leaders(axis: str, rows: Sequence[Mapping[str, str]]) -> list[str]:
+    return [leader for leader in _leaders(axis) if len({row.get(leader) for row in rows if axis in row}) > 1]
+
+
+def _follows(axis: str, own: Mapping[str, str], rows: Sequence[Mapping[str, str]]) -> bool:
     """Whether a varied setting that may bring this axis settles it, in all rows that share that setting."""
-    rows = [each for each in rows if axis in each]
     return any(
-        len({each.get(leader) for each in rows}) > 1
-        and all(each[axis] == row[axis] for each in rows if each.get(leader) == row.get(leader))
-        for leader, brought in _MAY_BRING.items()
-        if axis in brought
+        all(row[axis] == own[axis] for row in rows if axis in row and row.get(leader) == own.get(leader))
+        for leader in _varied_leaders(axis, rows)
     )
 
 

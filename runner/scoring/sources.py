@@ -81,7 +81,9 @@ def find_sources(paths: Iterable[Path], columns: Columns | None = None) -> list[
         else:
             sources = [source_of(path)] if source_path(path).is_dir() else _parts(path, columns)
         for source in sources:
-            found.setdefault((source.path.resolve(), *source.only.values()), source)
+            key = source.path.resolve(), *source.only.values()
+            if key not in found or found[key].found_in:
+                found[key] = source
     return list(found.values())
 
 

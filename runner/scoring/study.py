@@ -1,5 +1,6 @@
 """A study's table: each cell's own figures, and its paired differences from the base."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -23,6 +24,8 @@ from .scores import measure, with_rounds
 from .slices import Cut, find_cut, split
 from .sources import Source
 
+Gaps = dict[str, Difference]
+"""By measure."""
 _MOST_CONFUSIONS = 5
 """For each cell."""
 
@@ -41,10 +44,10 @@ class Confusion(Value, frozen=True):
 class Cell(Side, frozen=True):
     name: str
     settings: dict[str, str]
-    """Its value of each setting that the study varies."""
-    differences: dict[str, Difference]
+    """Its value of each setting that is not the same in all cells."""
+    differences: Gaps
     """Minus the base, in ``items``, ``match``, ``tags`` and a shortlist's tops, if both have them."""
-    slice_differences: dict[str, dict[str, Difference]]
+    slice_differences: dict[str, Gaps]
     """Likewise ``items`` and ``match``, for each value of ``by``."""
     confusions: list[Confusion]
     """Those that changed most."""
@@ -57,10 +60,25 @@ class Study(Value, frozen=True):
     """Commands that test a rerun of lost clips fairly."""
     gold_version: str
     by: str | None
+    axes: list[str]
+    """The settings that the cells are named by."""
     family: int
     """The number of differences whose intervals hold together."""
     grid: list[Cell]
     """The base comes first."""
+
+
+@dataclass(frozen=True)
+class Paired:
+    """A cell against the base, by measure. Intervals wait until it is known how many there are."""
+
+    whole: dict[str, PairCounts] = field(default_factory=dict[str, PairCounts])
+    slices: dict[str, dict[str, PairCounts]] = field(default_factory=dict[str, dict[str, PairCounts]])
+    is_fair: bool = True
+
+    @property
+    def comparisons(self) -> int:
+        return sum(bool(counts) for part in (self.whole, *self.slices.values()) for counts in part.values())
 
 
 @dataclass
@@ -69,9 +87,20 @@ class _Row:
 
     side: Side
     warnings: list[str]
-    counts: dict[str, PairCounts] = field(default_factory=dict[str, PairCounts])
-    slices: dict[str, dict[str, PairCounts]] = field(default_factory=dict[str, dict[str, PairCounts]])
+    paired: Paired = Paired()
     confusions: list[Confusion] = field(default_factory=list[Confusion])
+
+
+def corrected(cells: Sequence[Paired]) -> list[tuple[Gaps, dict[str, Gaps]]]:
+    """Each cell's differences, and its slices'. All their intervals hold together."""
+    family = sum(cell.comparisons for cell in cells)
+
+    def gaps(cell: Paired, counts: dict[str, PairCounts]) -> Gaps:
+        return {name: difference(each, family, is_fair=cell.is_fair) for name, each in counts.items() if each}
+
+    return [
+        (gaps(cell, cell.whole), {n: gaps(cell, part) for n, part in cell.slices.items()}) for cell in cells
+    ]
 
 
 def read_sources(
@@ -94,7 +123,10 @@ def read_sources(
                 if facts.gold.version and not facts.is_cut:
                     check_overlap(facts, has_figures=bool(facts.scored or facts.tags))
             except SetupError as error:
-                warnings.append(f"{source} has no row, since it cannot be scored as answers. {error}")
+                cause = re.split(r"\. |\.?\n|\.$", str(error).removeprefix(str(source.path)))[0].lstrip(",: ")
+                warnings.append(
+                    f"{source} has no row ({cause}). If it holds answers, name it to see the fix."
+                )
             else:
                 yield source, facts
 
@@ -116,32 +148,28 @@ def score_study(
         score = with_rounds(measure(facts, cut, shortlist=shortlist), source.path, judge)
         row = rows[source] = _Row(side_of(source, score), score.warnings)
         if base is None:
-            base = facts, row.side
+            base = source, facts
         else:
-            _pair(Pairing(base[0], facts), base[1], row, cut)
+            _pair(Pairing(base[1], facts), rows[base[0]].side, row, cut, is_fair=is_fair(base[0], source))
         del facts, score  # before the next is read
-    naming, first = name_sources(list(rows)), next(iter(rows))
+    naming = name_sources(list(rows))
     names = dict(zip(rows, naming.names, strict=True))
-    family = sum(bool(counts) for row in rows.values() for counts in row.counts.values())
-    in_slices = sum(bool(c) for row in rows.values() for part in row.slices.values() for c in part.values())
-
-    def gaps(source: Source, counts: dict[str, PairCounts], family: int) -> dict[str, Difference]:
-        fair = is_fair(first, source)
-        return {name: difference(each, family, is_fair=fair) for name, each in counts.items() if each}
-
+    gaps = corrected([row.paired for row in rows.values()])
     cells = [
         Cell(
             **asdict(row.side),
-            name=names[source],
+            name=name,
             settings=settings,
-            differences=gaps(source, row.counts, family),
-            slice_differences={n: gaps(source, part, family + in_slices) for n, part in row.slices.items()},
+            differences=whole,
+            slice_differences=slices,
             confusions=row.confusions,
         )
-        for (source, row), settings in zip(rows.items(), naming.settings, strict=True)
+        for row, name, settings, (whole, slices) in zip(
+            rows.values(), naming.names, naming.settings, gaps, strict=True
+        )
     ]
     if naming.brought:
-        notes.append(f"These differ too, along with a named setting: {', '.join(naming.brought)}.")
+        notes.append(f"These differ too: {', '.join(naming.brought)}.")
     cautions, fair_test = rerun_cautions(names)
     return Study(
         warnings=[*dict.fromkeys(warnings), *_merged(rows, names), *cautions],
@@ -149,26 +177,27 @@ def score_study(
         fair_test=fair_test,
         gold_version=cells[0].gold_version,
         by=by,
-        family=family,
+        axes=naming.axes,
+        family=sum(row.paired.comparisons for row in rows.values()),
         grid=cells,
     )
 
 
-def _pair(pairing: Pairing, base: Side, row: _Row, cut: Cut | None) -> None:
+def _pair(pairing: Pairing, base: Side, row: _Row, cut: Cut | None, *, is_fair: bool) -> None:
     a = pairing.a
-    row.counts = {
+    whole = {
         "items": pairing.correct(a.scored),
         "match": pairing.outcome("match"),
         "tags": pairing.correct(a.tags),
         **pair_shortlists(base.shortlist, row.side.shortlist),
     }
-    row.slices = {
+    slices = {
         name: {"items": pairing.correct(part.answers), "match": pairing.outcome("match", part.clips)}
         for name, part in (split(a, cut) if cut else {}).items()
     }
-    row.confusions = _changed_confusions(pairing)
+    row.paired, row.confusions = Paired(whole, slices, is_fair), _changed_confusions(pairing)
     row.warnings += pair_warnings(pairing, (base, row.side), "The base and this cell")
-    if not any(row.counts.values()):
+    if not any(whole.values()):
         row.warnings.append("No answer that gold has is shared with the base, so nothing is paired.")
 
 

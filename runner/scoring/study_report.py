@@ -1,11 +1,13 @@
-"""A study's table, laid out for reading. Every table has a row for each cell, base first."""
+"""A study's table, laid out for reading. The cells are its rows, base first."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
 
-from ...contracts.words import counted
+from ...contracts.words import counted, short_path
 from .comparison_report import basis_notes, count_of, figures, grounds
 from .facts import TOPS
 from .layout import Block, Note, Table, command, percent, points, span
+from .naming import in_words
 from .rates import Accuracy, Difference, Rate
 from .report import warnings
 from .slices import Slice
@@ -93,9 +95,10 @@ def _measure(
 
 
 def _table(columns: Mapping[str, Sequence[str]], notes: Sequence[str] = ()) -> Table:
-    rows = list(zip(*columns.values(), strict=True)) if len(columns) > 1 else []
+    """A cell that has none of these figures has no row."""
+    rows = [row for row in zip(*columns.values(), strict=True) if set(row[1:]) - {"-", ""}]
     left = [number for number, heading in enumerate(columns) if not (number and heading)]
-    return Table(list(columns), rows, left, notes, names_fold=True)
+    return Table(list(columns), rows, left, notes, long_names=True)
 
 
 def _slices(study: Study, *, details: bool) -> Iterator[Block]:
@@ -152,8 +155,8 @@ def _confusions(cells: Sequence[Cell], *, details: bool) -> Table:
 
 def study_blocks(study: Study, *, details: bool = False) -> Iterator[Block]:
     cells, base = study.grid, study.grid[0]
-    settings = " ".join(f"{axis}={value}" for axis, value in base.settings.items())
-    yield Note(f"Base: {base.source}" + (f" ({settings})" if settings else ""), "bold")
+    settings = in_words({axis: word for axis, word in base.settings.items() if axis in study.axes})
+    yield Note(f"Base: {short_path(Path(base.source))}" + (f" ({settings})" if settings else ""), "bold")
     yield from grounds(cells, [cell.name for cell in cells], details=details)
     yield from (Note(note, "dim") for note in study.notes)
     yield from warnings(study.warnings)
@@ -171,6 +174,8 @@ def study_blocks(study: Study, *, details: bool = False) -> Iterator[Block]:
         )
     yield from _slices(study, details=details)
     lines = figures(cells)
+    if not (details or any(cell.format_error.count for cell in cells)):
+        lines.pop("format error", None)
     for title, headings in _OTHER_TABLES.items():
         columns = {heading: lines[name] for name, heading in headings.items() if name in lines}
         yield _table({title: [cell.name for cell in cells], **columns})

@@ -1,6 +1,7 @@
 """The viewer: its files, its server, and the page in real Chromium."""
 
 import io
+import json
 import os
 import re
 import shutil
@@ -406,4 +407,34 @@ class TestInChromium:
             expect(page.locator(part).first).to_be_visible()
             assert page.evaluate("document.documentElement.scrollWidth") == 380
         page.get_by_role("link", name="run-7").click()
-        expect(page.locator(".head h3")).to_have_text([f"run-{seed}" for seed in range(1, 8)])
+        expect(page.locator(".head h3")).to_have_text([f"run-{seed}" for seed in (*range(6), 7)])
+
+    def test_a_studys_differences_are_plotted_as_the_table_gives_them(self, page, tmp_path, command):
+        def right(count):
+            return {f"c{n}": Clip([Turn("q", "rain" if n < count else "snow")]) for n in range(40)}
+
+        for seed, count in enumerate([20, 39, *[21] * 7]):
+            write_run(tmp_path / "grid" / str(seed), right(count), seed=seed)
+        rows = [f"c{n},q,rain" for n in range(40)]
+        (gold := tmp_path / "grid/gold.csv").write_text("\n".join(["clip,question,value", *rows]))
+        rows = [f"<i>api,c{n},q,{'snow' if n else 'rain'}" for n in range(40)]
+        (tmp_path / "grid/api.csv").write_text("\n".join(["model,clip,question,value", *rows]))
+        cells = json.loads(command("score", "grid", "--gold", gold, "--json").out)["grid"]
+        viewed = command("view", "grid", "--gold", gold, "--out", "view.html")
+        assert "gold.csv is the study's gold" in viewed.err
+        page.goto((tmp_path / "view.html").as_uri())
+        expect(page.locator(".plot .name b")).to_have_text([cell["name"] for cell in cells])
+        expect(page.locator(".plot .badge")).to_have_text(["higher", "lower"])
+        for width in (1300, 390):
+            page.set_viewport_size({"width": width, "height": 900})
+            assert page.evaluate("document.documentElement.scrollWidth") <= width
+            track = page.locator(".track").last.bounding_box()
+            reach = int(page.locator(".scale span").last.inner_text()) / 100
+            for whisker, cell in zip(page.locator(".whisker").all(), cells[1:], strict=True):
+                box = whisker.bounding_box()
+                ends = [
+                    (2 * (box["x"] + x - track["x"]) / track["width"] - 1) * reach for x in (0, box["width"])
+                ]
+                assert ends == pytest.approx(cell["differences"]["items"]["ci95"], abs=0.01)
+        page.locator(".runs .more").click()
+        expect(page.locator(".run")).to_have_count(10)

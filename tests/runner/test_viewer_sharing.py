@@ -278,3 +278,11 @@ def test_the_server_gives_nothing_without_its_own_token(ask):
             for answer in (client.get(f"{origin}/{wrong}{route}") for route in routes):
                 assert answer.status_code == 403
                 assert token not in answer.text + str(answer.headers)
+
+
+def test_a_linked_file_in_a_grids_folder_is_not_read_into_the_page(tmp_path):
+    write_run(tmp_path / "grid/a", {"c": Clip([Turn("q", "rain")])})
+    (tmp_path / "private.csv").write_text("clip,question,value\nc,q,rain\n")
+    (tmp_path / "grid/api.csv").symlink_to(tmp_path / "private.csv")
+    with pytest.raises(SetupError, match=r"api\.csv is reached by a link"):
+        build_report([tmp_path / "grid"])

@@ -55,7 +55,7 @@ const labelOf = (question, answer) => question?.options.find((option) => option.
 
 function runToggles(shown) {
   const toggle = (run, number) => {
-    const next = shown.includes(number) ? shown.filter((one) => one !== number) : [...shown.slice(1 - MOST_COLUMNS), number];
+    const next = shown.includes(number) ? shown.filter((one) => one !== number) : [...shown.slice(0, MOST_COLUMNS - 1), number];
     return h("a.chip", { href: address({ runs: next.join(",") }), "aria-current": shown.includes(number) }, run.label);
   };
   return RUNS.length > 2 && h(".chips", RUNS.map(toggle));

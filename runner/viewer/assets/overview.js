@@ -2,12 +2,20 @@
 
 const FIRST_ROWS = 100;
 const FIRST_MATRICES = 12;
+const FIRST_RUNS = 4;
+let allRuns = false;
 
 function overview() {
+  const runs = h(".card.runs");
+  const show = (limit) =>
+    fill(runs, RUNS.slice(0, limit).map(runSummary),
+      RUNS.length > limit && h("button.more", { onclick: () => (allRuns = true, show(Infinity)) }, `Show all ${RUNS.length}`));
+  show(allRuns || !INDEX.study || RUNS.length <= MOST_COLUMNS ? Infinity : FIRST_RUNS);
   return h(
     ".page",
     INDEX.notes.map((note) => h("p.notice", note)),
-    h("section", h("h2", "Runs"), h(".card.runs", RUNS.map(runSummary))),
+    studySection(),
+    h("section", h("h2", "Runs"), runs),
     clipSection(),
     confusionSection(),
   );
@@ -21,7 +29,7 @@ function runSummary(run, number) {
   const { count: right, total, rate, ci95 } = run.accuracy;
   const blind = (accuracy, what) => h("span", { title: `What the commonest ${what} gets with no video` }, `blind ${percent(accuracy.blind)}`);
   const facts = (...parts) => h(".small.muted.facts", parts.filter(Boolean).map((part, i) => [i > 0 && " · ", part]));
-  const axes = Object.entries(run.axes).map(([axis, value]) => `${axis} ${typeof value === "object" ? JSON.stringify(value) : value}`);
+  const axes = Object.entries(run.axes).map(([axis, value]) => `${axis}=${value}`);
   return h(
     ".run",
     h("", h("h3", run.label), h(".small.muted", run.condition), h(".small", axes.join(" · "))),
@@ -110,8 +118,12 @@ function clipTable(clips) {
     (contact != null || tags.length > 0) && h(".row.seen", contact != null && h("span", `contact at ${seconds(contact)}`, weak && " (weak)"), tags.map(tag));
   const ranked = ({ shortlist }, gold) => shortlist && h(".row.small.muted.ranked", "shortlist (not a verdict):", shortlist.length
     ? shortlist.map(([chart, probability]) => h("span", shortlisted(chart, gold), ` ${percent(probability)}`)) : "no chart");
+  const brief = (standing) => h("td", { title: standing.fatal && `lost at ${standing.fatal}` },
+    h("", (standing.state || standing.end !== "finished") && badge(resultOf(standing)), " ", reversal(standing)),
+    h("span.muted", standing.total ? `${standing.correct}/${standing.total} correct` : count(standing.answers, "answer")));
+  const many = RUNS.length > MOST_COLUMNS;
   const cell = (standing, gold) =>
-    standing
+    standing && many ? brief(standing) : standing
       ? h("td", seen(standing), badge(resultOf(standing)), " ", standing.state === "confirmed" && [standing.chart, " ", standing.ratio?.join(":")], " ",
           reversal(standing), " ",
           h("span.muted", standing.total ? `${standing.correct}/${standing.total} correct` : count(standing.answers, "answer")),
@@ -124,7 +136,7 @@ function clipTable(clips) {
       hasCharts && h("td", clip.chart ?? MISSING, clip.excluded && h("span.muted", ` excluded: ${clip.excluded}`)),
       clip.runs.map((standing) => cell(standing, clip.chart)));
   const head = h("tr", h("th", "Clip"), hasFrames && h("th", "Frame nearest the contact"), hasCharts && h("th", "Gold"), RUNS.map((run) => h("th", run.label)));
-  return h("table.list", h("thead", head), h("tbody", clips.map(row)));
+  return h(`table.list.${many ? "many" : ""}`, h("thead", head), h("tbody", clips.map(row)));
 }
 
 function confusionSection() {

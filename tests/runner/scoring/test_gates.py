@@ -16,7 +16,7 @@ from cliphive.runner.inputs.engines import SAMPLE_RULEBOOK
 from cliphive.runner.scoring.facts import TOPS
 from cliphive.runner.scoring.gates import MEASURES, check_gates
 
-from tests.support.runs import Clip, Turn, labels, make_gold, undecided, write_run
+from tests.support.runs import Clip, Turn, labels, ledger_of, make_gold, undecided, write_run
 
 GOLD = make_gold({f"c{n}": labels({"q": "same"}, chart="A") for n in range(20)})
 
@@ -83,8 +83,8 @@ def test_gates_against_a_control(tmp_path):
         "no-go",
         "go",
     ]
-    with pytest.raises(SetupError, match="different ledger versions"):
-        decisions(run, control=run_with(tmp_path / "old", 19, ledger="v0"))
+    with pytest.raises(SetupError, match="ask different questions"):
+        decisions(run, control=run_with(tmp_path / "old", 19, ledger=ledger_of({"q": "ab"}, version="v0")))
 
 
 def test_a_control_that_has_moved_costs_only_its_gates(tmp_path):

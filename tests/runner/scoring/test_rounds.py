@@ -66,7 +66,7 @@ def test_five_rounds_against_three(tmp_path):
     passed = found.pairs[0].passed
     assert (passed.both, passed.neither, passed.only_a, passed.only_b) == (52, 21, 12, 4)
     assert found.items.difference == pytest.approx((41 - 45) / 89)
-    assert "round counts differ (A 5, B 3)" in found.warnings[0]
+    assert "round counts (5 and 3)" in found.warnings[0]
     assert "differ in deadline" in found.warnings[1]
 
 

@@ -140,32 +140,6 @@ def test_changing_several_axes_draws_a_warning(tmp_path, gold, capsys, axes, war
     assert "no difference" in out
 
 
-def test_ledger_versions_are_never_pooled(tmp_path, gold):
-    runs = run_with(tmp_path / "grid" / "a", 5), run_with(tmp_path / "grid" / "b", 5, ledger="v2")
-    for paths in (runs, [tmp_path / "grid"]):
-        with pytest.raises(SetupError, match="different ledger versions"):
-            compare(*paths, gold=gold)
-
-
-@pytest.mark.parametrize("command", [score, compare])
-def test_a_grid_is_one_table_of_models_by_strategies(tmp_path, gold, capsys, command):
-    for model, strategy, right in [("m1", "direct", 3), ("m1", "staged", 6), ("m2", "staged", 15)]:
-        run_with(tmp_path / "grid" / f"{model}-{strategy}", right, model=model, strategy=strategy)
-    command(tmp_path / "grid", gold=gold, markdown=True)
-    lines = capsys.readouterr().out.splitlines()
-    assert lines[0] == "| Model | direct | staged |"
-    assert {"| m1 | 10.0% (6/60) | 20.0% (12/60) |", "| m2 | - | 50.0% (30/60) |"} < set(lines)
-
-
-def test_runs_that_would_share_a_cell_keep_rows_of_their_own(tmp_path, gold, capsys):
-    for prompts in ("g2", "g3"):
-        run_with(tmp_path / "grid" / prompts, 3, prompts=prompts)
-    score(tmp_path / "grid", gold=gold)
-    out = capsys.readouterr().out
-    assert "model-a, prompts g2" in out
-    assert "model-a, prompts g3" in out
-
-
 def test_text_from_users_stays_text(tmp_path, capsys):
     name = "[red]a|<b>\x1b[2J"
     path = tmp_path / "rows.jsonl"

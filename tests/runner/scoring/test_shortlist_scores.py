@@ -183,9 +183,10 @@ def test_compare_and_gates(tmp_path, command):
     bad = sample_run(tmp_path / "bad", perfect_but(s01={GATE: "format_error"}) | {"s02": interview({})})
     found = json.loads(command("compare", bad, good, "--gold", GOLD, "--shortlist", "--json").out)
     assert (found["shortlist"]["top1"]["only_b"], found["shortlist"]["top1"]["total"]) == (1, 12)
-    for verb in ("compare", "score"):
-        lines = command(verb, bad, good, "--gold", GOLD, "--shortlist").out.splitlines()
-        assert ["gold", "in", "top", "1", "11/12", "12/12"] in map(str.split, lines)
+    lines = command("compare", bad, good, "--gold", GOLD, "--shortlist").out.splitlines()
+    assert ["gold", "in", "top", "1", "11/12", "12/12"] in map(str.split, lines)
+    table = command("score", bad, good, "--gold", GOLD, "--shortlist").out.partition("gold in top 1")[2]
+    assert [line.split()[:2] for line in table.splitlines()[1:3]] == [["bad", "11/12"], ["good", "12/12"]]
     judged = [(each.decision, each.measured, each.control) for each in score(good, GOLD, control=bad).gates]
     assert judged == [("go", (12, 12), None), ("go", (12, 12), (11, 12))]
 

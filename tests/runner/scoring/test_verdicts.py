@@ -56,10 +56,10 @@ class TestRatio:
         right = sample_run(tmp_path / "grid/right", perfect_but())
         wrong = sample_run(tmp_path / "grid/wrong", perfect_but(s01=AHEAD), model="b")
         assert "the wrong driver is blamed: s01" in command("score", wrong, "--gold", GOLD).out
-        assert "reversed 1/12" in command("score", tmp_path / "grid", "--gold", GOLD).out
-        for verb in ("compare", "score"):
-            lines = [line.split() for line in command(verb, right, wrong, "--gold", GOLD).out.splitlines()]
-            assert ["parties", "reversed", "0/12", "1/12"] in lines
+        table = command("score", tmp_path / "grid", "--gold", GOLD).out.partition("Fault ratios")[2]
+        assert [line.split()[-3] for line in table.splitlines()[:3]] == ["reversed", "0/12", "1/12"]
+        lines = [line.split() for line in command("compare", right, wrong, "--gold", GOLD).out.splitlines()]
+        assert ["parties", "reversed", "0/12", "1/12"] in lines
         assert build_report([wrong], gold=GOLD).index["clips"][0]["flags"][:2] == ["lost", "reversed"]
 
     def test_it_passes_no_round(self, tmp_path):
