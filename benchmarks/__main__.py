@@ -1,6 +1,7 @@
 """Measure cliphive beside its baselines. docs/explanation/performance.md has the method.
 
 Samples are saved as they come. A section that is run replaces its earlier results; the others are kept.
+What was never run here comes from docs/explanation/performance.json.
 """
 
 import argparse
@@ -10,26 +11,24 @@ import platform
 import re
 import signal
 import sys
+import time
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 
 from . import instant, projection, real, report
 from .harness import CACHE, HERE, BenchmarkError, Keep, Sample
 
-SECTIONS = ("real", "instant", "simulated")
+SECTIONS = ("real", "sweep", "instant", "simulated")
 DOCS = HERE.parent / "docs" / "explanation"
-
-
-def _count(text: str) -> int:
-    if not text.isdecimal():
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number")
-    return int(text)
+_ON_VLLM = {"real", "sweep"}
+_BEGAN = time.monotonic()
 
 
 def _positive(text: str) -> int:
-    if not (number := _count(text)):
-        raise argparse.ArgumentTypeError("it must be at least 1")
-    return number
+    if not (text.isdecimal() and int(text)):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
+    return int(text)
 
 
 def _parse() -> argparse.Namespace:
@@ -41,14 +40,9 @@ def _parse() -> argparse.Namespace:
     add("--prepare", action="store_true", help="install vLLM and the peers, make the clips, and stop")
     add("--write-docs", action="store_true", help="put the tables, the plot and the samples in docs/")
     add("--results", type=Path, default=CACHE / "results.json", help="where samples are saved")
-    add("--clips", type=_positive, default=24, help="on real vLLM")
-    add("--runs", type=_positive, default=5, help="of cliphive, and of its best fixed concurrency")
-    add("--sweep", type=_positive, nargs="*", default=[4, 8, 16, 64], help="fixed concurrencies to try")
-    add("--peer-runs", type=_count, default=2, help="of each peer: its sweep, then the best of that again")
-    add("--peer-sweep", type=_positive, nargs="+", default=[8, 32], help="concurrencies to try for peers")
-    add("--script-runs", type=_count, default=1, help="of the plain script, which takes minutes")
-    add("--instant-runs", type=_positive, default=3, help="of each measure of the client's own cost")
-    add("--vllm", metavar="ADDRESS", help="use this vLLM, started as benchmarks/real.py would start it")
+    add("--clips", type=_positive, default=24, help="of the cold run and the sweep")
+    add("--study-clips", type=_positive, default=6, help="of the study of six prompts")
+    add("--runs", type=_positive, default=3, help="of each client or measure")
     return parser.parse_args()
 
 
@@ -76,33 +70,41 @@ def _begin(section: str, results: report.Results, path: Path) -> Keep:
         (unfinished := path.with_suffix(".part")).write_text(json.dumps(results, indent=1) + "\n")
         unfinished.replace(path)
         if "wall" in sample:
-            print(
-                f"{section}: {name} {sample.get('concurrency') or ''} {sample['wall']:.1f} s", file=sys.stderr
-            )
+            minutes = (time.monotonic() - _BEGAN) / 60
+            print(f"{minutes:4.1f} min  {section}: {name}, {sample['wall']:.1f} s", file=sys.stderr)
 
     return keep
 
 
 def _measure(options: argparse.Namespace, results: report.Results) -> None:
-    if "real" in options.only:
-        sizes = ("clips", "runs", "sweep", "peer_runs", "peer_sweep", "script_runs")
-        plan = real.Plan(address=options.vllm, **{name: getattr(options, name) for name in sizes})
-        real.run(plan, _begin("real", results, options.results))
+    begin = partial(_begin, results=results, path=options.results)
+    if _ON_VLLM & {*options.only}:
+        print("Starting vLLM, and taking one clip through each client.", file=sys.stderr)
+        with real.booted() as address:
+            bench = real.set_up(address, options.clips)
+            real.warm_up(bench)
+            if "sweep" in options.only:
+                real.sweep(bench, options.runs, begin("sweep"))
+            if "real" in options.only:
+                in_flight = report.better_concurrency(results["sweep"]["samples"])
+                real.cold(bench, options.runs, in_flight, begin("cold"))
+                bench = real.set_up(address, options.study_clips, real.VARIANTS)
+                real.study(bench, options.runs, in_flight, begin("study"))
     if "instant" in options.only:
-        instant.run(options.instant_runs, _begin("instant", results, options.results))
+        instant.run(options.runs, begin("instant"))
     if "simulated" in options.only:
-        (workload,) = results.get("real", {}).get("samples", {}).get("workload", [None])
-        projection.run(workload, _begin("simulated", results, options.results))
+        projection.run(results["sweep"]["samples"]["workload"][0], begin("simulated"))
 
 
 def main() -> str | None:
     options = _parse()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # Unwinding is what ends the servers.
-    results = json.loads(options.results.read_text()) if options.results.exists() else {}
+    results = json.loads((DOCS / "performance.json").read_text())
+    results |= json.loads(options.results.read_text()) if options.results.exists() else {}
     problem = None
     try:
-        if "real" in options.only:
-            real.prepare(options.clips)
+        if _ON_VLLM & {*options.only}:
+            real.prepare(max(options.clips, options.study_clips))
         if "instant" in options.only:
             instant.prepare()
         if options.prepare:
@@ -116,9 +118,9 @@ def main() -> str | None:
     for name, text in made.items():
         print(f"\n## {name}\n\n{text}")
     if options.write_docs and not problem:
-        if "real" in made:
-            (DOCS / "performance.svg").write_text(report.plot(results["real"]["samples"]))
-            made["real"] = f"![Wall time of each client](performance.svg)\n\n{made['real']}"
+        if "cold" in made:
+            (DOCS / "performance.svg").write_text(report.plot(results["cold"]["samples"]))
+            made["cold"] = f"![Wall time of each client](performance.svg)\n\n{made['cold']}"
         page = DOCS / "performance.md"
         page.write_text(report.fill(page.read_text(encoding="utf-8"), made), encoding="utf-8")
         (DOCS / "performance.json").write_text(json.dumps(results, indent=1) + "\n")

@@ -19,7 +19,7 @@ from typing import Any
 import httpx
 import platformdirs
 
-from cliphive.runner.folder.read import read_run
+from cliphive.runner.folder.read import read_run, runs_in
 from tools import vllm_cpu
 
 HERE = Path(__file__).parent
@@ -39,6 +39,7 @@ _QUIET = vllm_cpu.OFFLINE | {
     "HF_UPDATE_DOWNLOAD_COUNTS": "0",
     "WANDB_MODE": "disabled",
     "NO_PROXY": "127.0.0.1",
+    "PYTHONDONTWRITEBYTECODE": "",  # or whatever was installed without bytecode is compiled in every run
 }
 
 
@@ -117,6 +118,20 @@ def server(command: Sequence[object], environment: Mapping[str, str]) -> Iterato
         yield address
 
 
+def server_cpu() -> float:
+    """The CPU seconds so far of this process's living descendants, which between runs are the server."""
+    parents, ticks = {}, {}
+    for path in Path("/proc").glob("[0-9]*/stat"):
+        with contextlib.suppress(OSError):  # it has just ended
+            fields, pid = path.read_text().rpartition(")")[2].split(), int(path.parent.name)
+            parents[pid], ticks[pid] = int(fields[1]), int(fields[11]) + int(fields[12])
+
+    def below(parent: int) -> int:
+        return sum(ticks[pid] + below(pid) for pid in parents if parents[pid] == parent)
+
+    return below(os.getpid()) / os.sysconf("SC_CLK_TCK")
+
+
 def ask(method: str, url: str, body: object = None) -> httpx.Response:
     return httpx.request(
         method, url, json=body, timeout=120, trust_env=False, verify=False
@@ -161,10 +176,12 @@ class Work:
     clips: Sequence[Path]
     questions: int
     profile: Mapping[str, object]
+    variants: Sequence[Path] = ()
+    """Prompt files, under each of which all is asked. With none, it is asked once, under the default."""
 
     @property
     def calls(self) -> int:
-        return len(self.clips) * self.questions
+        return len(self.clips) * self.questions * max(len(self.variants), 1)
 
 
 def run_cliphive(work: Work, folder: Path, *flags: object) -> Sample:
@@ -185,21 +202,31 @@ def run_cliphive(work: Work, folder: Path, *flags: object) -> Sample:
     (folder / "profile.toml").write_text("".join(settings))
     files = ["--clips", "clips", "--questions", "questions.json", "--profile", "profile.toml", "--out", "run"]
     model = ["--base-url", f"{work.address}/v1", "--model", "tiny", "--strategy", "direct", "--no-canary"]
+    if work.variants:
+        (folder / "study.toml").write_text(f"[grid]\nprompts = {json.dumps(list(map(str, work.variants)))}\n")
+        files.insert(0, "study.toml")
     return measure([CLIPHIVE, "run", *files, *model, *flags], folder)
 
 
-def what_was_sent(run: Path) -> dict[str, Any]:
-    """The frames and the text of a cliphive run, so that every peer can be given the same."""
-    clip = next(iter(read_run(run).clips.values()))
-    (media,) = clip.media.values()
-    calls = sorted(clip.calls.values(), key=lambda call: int(call.item.question.removeprefix("q")))
+def what_was_sent(out: Path) -> dict[str, Any]:
+    """The frames and the texts of a cliphive run or grid, so that every peer can be given the same."""
+    variants = []
+    for run in sorted(runs_in(out)):
+        clip = next(iter(read_run(run).clips.values()))
+        (media,) = clip.media.values()
+        calls = sorted(clip.calls.values(), key=lambda call: int(call.item.question.removeprefix("q")))
+        system = "".join(part for turn in calls[0].sent if turn.role == "system" for part in turn.parts)
+        variants.append({"system": system, "texts": [_after_media(call.sent[-1].parts) for call in calls]})
     return {
-        "system": "".join(part for turn in calls[0].sent if turn.role == "system" for part in turn.parts),
-        "texts": [_after_media(call.sent[-1].parts) for call in calls],
+        "variants": variants,
         "max_tokens": calls[0].max_tokens,
         "times": media.times,
         "size": (media.width, media.height),
     }
+
+
+def first_questions(sent: dict[str, Any], count: int) -> dict[str, Any]:
+    return sent | {"variants": [each | {"texts": each["texts"][:count]} for each in sent["variants"]]}
 
 
 def _after_media(parts: Sequence[str | None]) -> str:

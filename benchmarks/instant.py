@@ -67,7 +67,7 @@ def _ours(work: Work, in_flight: int | None, *, held: bool) -> tuple[Sample, dic
 
 
 def _inspect(work: Work, sent: dict[str, Any]) -> Sample:
-    settings = sent | {"texts": sent["texts"][: work.questions], "concurrency": 32, "clips_at_once": 4}
+    settings = harness.first_questions(sent, work.questions) | {"concurrency": 32, "clips_at_once": 4}
     with harness.scratch() as folder:
         sample = harness.run_peer(
             harness.peer_python("inspect-ai"), "with_inspect.py", work, folder, **settings

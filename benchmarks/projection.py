@@ -26,22 +26,21 @@ FIELD_JOB = Job(
 )
 
 
-def run(workload: Sample | None, keep: Keep) -> None:
+def run(workload: Sample, keep: Keep) -> None:
     def note(name: str, job: Job, outcome: Outcome) -> None:
         calls = job.clips * job.questions
         figures = {"wall": outcome.seconds, "computed": outcome.computed, "preemptions": outcome.preemptions}
         keep(name, figures | {"clips": job.clips, "calls": calls, "output_tokens": job.output_tokens})
 
-    if workload:
-        machine = Machine(
-            kv_tokens=(real.KV_BLOCKS - 1) * real.BLOCK_TOKENS,
-            block_tokens=real.BLOCK_TOKENS,
-            max_sequences=real.MAX_SEQUENCES,
-        )
-        sizes = {name: workload[name] for name in ("clips", "questions", "prefix_tokens", "tail_tokens")}
-        job = Job(**sizes, output_tokens=real.OUTPUT_TOKENS, at_once=real.QUESTIONS)
-        note("check: plain script", job, simulate(machine, clip_workers, job, 4))
-        note("check: cliphive", job, simulate(machine, limited, job, _budget(machine)))
+    machine = Machine(
+        kv_tokens=(real.KV_BLOCKS - 1) * real.BLOCK_TOKENS,
+        block_tokens=real.BLOCK_TOKENS,
+        max_sequences=real.MAX_SEQUENCES,
+    )
+    sizes = {name: workload[name] for name in ("clips", "questions", "prefix_tokens", "tail_tokens")}
+    job = Job(**sizes, output_tokens=real.OUTPUT_TOKENS, at_once=real.QUESTIONS)
+    note("check: plain script", job, simulate(machine, clip_workers, job, 4))
+    note("check: cliphive", job, simulate(machine, limited, job, _budget(machine)))
 
     ours = replace(FIELD_JOB, upload_seconds=0.1, decode_seconds=1.2)
     together = replace(ours, at_once=ours.questions)

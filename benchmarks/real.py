@@ -5,19 +5,20 @@ import contextlib
 import json
 import statistics
 import sys
-from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from cliphive.runner.folder.read import read_run
+from cliphive.runner.folder.read import read_run, runs_in
 from tools import vllm_cpu
 
-from . import clips, harness
+from . import clips, floor, harness
 from .harness import BenchmarkError, Keep, Sample, Work, ask
+from .report import AFRESH, PEERS
 
 QUESTIONS = 10
 OUTPUT_TOKENS = 16
@@ -32,6 +33,7 @@ SERVER_FLAGS = (
 )
 PROFILE = {
     "video": "full",
+    "fixed_frames": True,  # 40, as a real model gets; for this one, cliphive would send fewer and larger
     "frames": "list",
     "upload_once": True,
     "formula": "qwen3-vl",
@@ -48,22 +50,12 @@ _COUNTERS = {
     "generated_tokens": "vllm:generation_tokens_total",
     "preemptions": "vllm:num_preemptions_total",
 }
-PEERS = {
+VARIANTS = sorted((harness.HERE / "variants").glob("*.j2"))
+_SCRIPTS = {
     "plain script": ("plain_script.py", None),
     "lmms-eval": ("with_lmms_eval.py", "lmms-eval"),
     "Inspect AI": ("with_inspect.py", "inspect-ai"),
 }
-
-
-@dataclass(frozen=True, kw_only=True)
-class Plan:
-    clips: int
-    runs: int
-    sweep: Sequence[int]
-    peer_runs: int
-    peer_sweep: Sequence[int]
-    script_runs: int
-    address: str | None
 
 
 def prepare(count: int) -> list[Path]:
@@ -73,57 +65,100 @@ def prepare(count: int) -> list[Path]:
     return clips.dashcam(harness.CACHE / "clips" / "dashcam", count)
 
 
-def run(plan: Plan, keep: Keep) -> None:
-    videos = prepare(plan.clips)
+@dataclass(frozen=True)
+class Bench:
+    """A server that is up, a job for it, and what cliphive sends in that job."""
+
+    work: Work
+    sent: dict[str, Any]
+    shape: Sample
+    frames: list[bytes]
+    """The first clip's."""
+
+
+@contextlib.contextmanager
+def booted() -> Iterator[str]:
     command = [sys.executable, vllm_cpu.__file__, "serve", *SERVER_FLAGS]
-    booted = harness.server(command, {"VLLM_SERVER_DEV_MODE": "1"})
-    with contextlib.nullcontext(plan.address) if plan.address else booted as address:
-        work = Work(address=address, clips=videos, questions=QUESTIONS, profile=PROFILE)
-        sent, shape = _warm_up(work)
-        keep(
-            "workload", shape | {"clip_mb": statistics.median(video.stat().st_size for video in videos) / 1e6}
-        )
-
-        def trial(name: str, concurrency: int | None = None, *, label: str | None = None) -> float:
-            sample = _cold_run(work, sent, name, concurrency)
-            keep(label or name, sample)
-            return sample["wall"]
-
-        # The sweep's runs only choose. Counting the winner's would favour whichever was luckiest.
-        swept = {size: trial("cliphive", size, label="sweep") for size in plan.sweep}
-        peer_walls: dict[str, dict[int, float]] = defaultdict(dict)
-        for turn in range(max(plan.runs, plan.peer_runs, plan.script_runs)):
-            pair = [
-                ("cliphive", None),
-                *([("best fixed", min(swept, key=swept.__getitem__))] if swept else []),
-            ]
-            for label, size in pair[:: -1 if turn % 2 else 1] if turn < plan.runs else ():
-                trial("cliphive", size, label=label)
-            for name in ("lmms-eval", "Inspect AI") if turn < plan.peer_runs else ():
-                walls = peer_walls[name]
-                size = (
-                    plan.peer_sweep[turn]
-                    if turn < len(plan.peer_sweep)
-                    else min(walls, key=walls.__getitem__)
-                )
-                walls[size] = trial(name, size)
-            if turn < plan.script_runs:
-                trial("plain script", 4)
+    # The second keeps the worker in the engine's process, as on one GPU. Apart, each spins while it waits.
+    settings = {"VLLM_SERVER_DEV_MODE": "1", "VLLM_ENABLE_V1_MULTIPROCESSING": "0"}
+    with harness.server(command, settings) as address:
+        yield address
 
 
-def _warm_up(work: Work) -> tuple[dict[str, Any], Sample]:
-    """Run one clip through everyone, so that nobody pays for a first import or vLLM's first video."""
-    one = replace(work, clips=work.clips[:1])
+def set_up(address: str, count: int, variants: Sequence[Path] = ()) -> Bench:
+    """Take one clip through cliphive, unmeasured, to learn what it sends."""
+    work = Work(
+        address=address, clips=prepare(count), questions=QUESTIONS, profile=PROFILE, variants=variants
+    )
     with harness.scratch() as folder:
-        harness.run_cliphive(one, folder)
-        sent = harness.what_was_sent(folder / "run")
-        (clip,) = read_run(folder / "run").clips.values()
+        harness.run_cliphive(replace(work, clips=work.clips[:1]), folder)
+        sent, (run, *_) = harness.what_was_sent(folder / "run"), runs_in(folder / "run")
+        (clip,) = read_run(run).clips.values()
         (media,) = clip.media.values()
-        frames = [(folder / "run" / "media" / name).read_bytes() for name in media.files]
+        frames = [(run / "media" / name).read_bytes() for name in media.files]
+    prompts = [
+        _tokenize(address, each["system"], frames, text)
+        for each in sent["variants"]
+        for text in each["texts"]
+    ]
+    shape = prompt_shape(prompts, count) | {
+        "questions": QUESTIONS,
+        "variants": len(sent["variants"]),
+        "frames": len(frames),
+        "size": sent["size"],
+        "clip_mb": statistics.median(video.stat().st_size for video in work.clips) / 1e6,
+    }
+    return Bench(work, sent, shape, frames)
+
+
+def warm_up(bench: Bench) -> None:
+    """One call from each peer, so that none pays for its first import or for vLLM's first image."""
+    work = replace(bench.work, clips=bench.work.clips[:1], questions=1)
     for name in PEERS:
-        _cold_run(replace(one, questions=1), sent | {"texts": sent["texts"][:1]}, name, 4)
-    prompts = [_tokenize(work.address, sent["system"], frames, text) for text in sent["texts"]]
-    return sent, prompt_shape(prompts, len(work.clips)) | {"frames": len(frames), "size": sent["size"]}
+        trial(replace(bench, work=work, sent=harness.first_questions(bench.sent, 1)), name, 4)
+
+
+def cold(bench: Bench, runs: int, in_flight: Mapping[str, int], keep: Keep) -> None:
+    keep("workload", bench.shape)
+    for turn in range(runs):
+        for name in _rotated(["cliphive", "floor", *PEERS], turn):
+            keep(name, _floor(bench) if name == "floor" else trial(bench, name, in_flight.get(name)))
+
+
+def study(bench: Bench, runs: int, in_flight: Mapping[str, int], keep: Keep) -> None:
+    """The peers also run decoding afresh for each variant. That is slow, so only the faster is repeated."""
+    keep("workload", bench.shape)
+    afresh = list(PEERS)
+    for turn in range(runs):
+        for name in _rotated(["cliphive", *PEERS], turn):
+            keep(name, trial(bench, name, in_flight.get(name), keep_frames=True))
+        walls = {}
+        for name in afresh:
+            keep(name + AFRESH, sample := trial(bench, name, in_flight[name]))
+            walls[name] = sample["wall"]
+        afresh = [min(walls, key=walls.__getitem__)]
+
+
+def _rotated(names: list[str], turn: int) -> list[str]:
+    return names[turn % len(names) :] + names[: turn % len(names)]
+
+
+def sweep(bench: Bench, runs: int, keep: Keep) -> None:
+    """Every client at several concurrencies, and the plain script."""
+    keep("workload", bench.shape)
+    walls = {}
+    for size in (4, 8, 16, 64):
+        keep("sweep", sample := trial(bench, "cliphive", size))
+        walls[size] = sample["wall"]
+    # Those runs only choose. Counting the winner's would favour whichever was luckiest.
+    pair = [("cliphive", None), ("best fixed", min(walls, key=walls.__getitem__))]
+    for turn in range(runs):
+        for label, size in pair[:: -1 if turn % 2 else 1]:
+            keep(label, trial(bench, "cliphive", size))
+    for size in (8, 32):
+        for name in PEERS:
+            keep(name, trial(bench, name, size))
+    keep("plain script", trial(bench, "plain script", 4))
 
 
 def _tokenize(address: str, system: str, frames: list[bytes], text: str) -> list[int]:
@@ -140,12 +175,11 @@ def _tokenize(address: str, system: str, frames: list[bytes], text: str) -> list
 def prompt_shape(prompts: Sequence[Sequence[int]], clips: int, block: int = BLOCK_TOKENS) -> Sample:
     """From one clip's prompts as the server tokenizes them: what a cache that never evicts would compute."""
     ((video_token, _),) = Counter(prompts[0]).most_common(1)
-    video_start = prompts[0].index(video_token)
     seen: set[tuple[object, ...]] = set()
     least = 0
     for clip in range(clips):
         for prompt in prompts:
-            ends = range(block, len(prompt) + 1, block)
+            video_start, ends = prompt.index(video_token), range(block, len(prompt) + 1, block)
             blocks = {end: (clip if end > video_start else None, *prompt[:end]) for end in ends}
             least += len(prompt) - max(
                 (end for end in ends if end < len(prompt) and blocks[end] in seen), default=0
@@ -169,29 +203,53 @@ def counters(address: str) -> Counter[str]:
     return Counter({name: totals[metric] for name, metric in _COUNTERS.items()})
 
 
-def _cold_run(work: Work, sent: dict[str, Any], name: str, concurrency: int | None) -> Sample:
+@contextlib.contextmanager
+def _served(work: Work, name: str) -> Iterator[Sample]:
+    """Empties the server's caches. After the block, the sample has what the server did in it."""
     for cache in ("prefix", "mm", "encoder"):
         ask("POST", f"{work.address}/reset_{cache}_cache")
-    before = counters(work.address)
-    with harness.scratch() as folder:
-        if name == "cliphive":
-            sample = harness.run_cliphive(
-                work, folder, *(("--concurrency", concurrency) if concurrency else ())
-            )
-            media = [
-                media for clip in read_run(folder / "run").clips.values() for media in clip.media.values()
-            ]
-            began = min(record.at.timestamp() - record.seconds for record in media)
-        else:
-            script, peer = PEERS[name]
-            python = harness.peer_python(peer) if peer else Path(sys.executable)
-            at_once = {"concurrency": concurrency, "clips_at_once": 1 + -(-(concurrency or 1) // QUESTIONS)}
-            sample = harness.run_peer(python, script, work, folder, **sent, **at_once)
-            began = float((folder / "began").read_text())
+    before, cpu, sample = counters(work.address), harness.server_cpu(), {}
+    yield sample
+    sample["server_cpu"] = harness.server_cpu() - cpu
     after = counters(work.address)
-    counted = {counter: after[counter] - before[counter] for counter in _COUNTERS}
+    sample |= {counter: after[counter] - before[counter] for counter in _COUNTERS}
     # cliphive sends a probe or two of its own, which count against it.
     expected = work.calls * OUTPUT_TOKENS
-    if not 0.98 * expected <= counted["generated_tokens"] <= expected + 4 * OUTPUT_TOKENS:
-        raise BenchmarkError(f"{name} had {counted['generated_tokens']} tokens generated, not {expected}.")
-    return sample | counted | {"concurrency": concurrency, "start_up": began - sample["started"]}
+    if not 0.98 * expected <= sample["generated_tokens"] <= expected + 4 * OUTPUT_TOKENS:
+        raise BenchmarkError(f"{name} had {sample['generated_tokens']} tokens generated, not {expected}.")
+
+
+def trial(bench: Bench, name: str, concurrency: int | None = None, *, keep_frames: bool = False) -> Sample:
+    work = bench.work
+    with _served(work, name) as sample, harness.scratch() as folder:
+        if name == "cliphive":
+            sample |= harness.run_cliphive(
+                work, folder, *(("--concurrency", concurrency) if concurrency else ())
+            )
+        else:
+            script, peer = _SCRIPTS[name]
+            python = harness.peer_python(peer) if peer else Path(sys.executable)
+            settings = {
+                "concurrency": concurrency,
+                "clips_at_once": 1 + -(-(concurrency or 1) // QUESTIONS),
+                "cache": True,
+                "keep_frames": keep_frames,
+            }
+            sample |= harness.run_peer(python, script, work, folder, **bench.sent, **settings)
+    return sample | {"concurrency": concurrency}
+
+
+def _floor(bench: Bench) -> Sample:
+    """Client and server share the cores, so at best their CPU time fills them all, with no gap."""
+    decoded, frames = floor.decode(bench.work.clips, bench.sent)
+    if frames[0] != bench.frames:
+        raise BenchmarkError("cliphive sent other frames than the bare loop makes.")
+    requests = floor.requests(bench.work, bench.sent, frames)
+    with _served(bench.work, "The floor") as sample:
+        sample |= floor.serve(bench.work.address, requests)
+    filled = (decoded["cpu"] + sample["server_cpu"]) / floor.CORES
+    return (
+        sample
+        | decoded
+        | {"wall": max(filled, sample["server_wall"]), "cores": floor.CORES, "concurrency": None}
+    )

@@ -6,31 +6,34 @@ from html import escape
 from statistics import median
 from typing import Any
 
-from .harness import Sample
+from .harness import BenchmarkError, Sample
 
 Results = dict[str, Any]
 """For each section: ``machine``, and ``samples`` by contender."""
 Samples = dict[str, list[Sample]]
 
-_CONTENDERS = ("cliphive", "best fixed", "lmms-eval", "Inspect AI", "plain script")
+PEERS = ("lmms-eval", "Inspect AI")
+AFRESH = ", decoding for each variant"
+"""After a peer's name: with no cache but its own."""
+_CONTENDERS = ("floor", "cliphive", "best fixed", *PEERS, *(name + AFRESH for name in PEERS), "plain script")
 _SUMMARY = ("Measure", "cliphive", "Baseline", "Result")
 _FLEET_CLIPS, _FLEET_GPUS, _USD_PER_HOUR, _BOOT_SECONDS = 100_000, 64, 1.09, 600
 
 
 def blocks(results: Results) -> dict[str, str]:
     """Markdown for each section that has results, by the name of its place in the page."""
-    real = results.get("real", {}).get("samples", {})
     made = {}
-    if "cliphive" in real:
-        made["real"] = _join(
-            _real_summary(real), _real_runs(real), _workload(real), _machine(results["real"])
-        )
+    for part in ("cold", "study", "sweep"):
+        if "cliphive" in (real := results.get(part, {}).get("samples", {})):
+            made[part] = _join(
+                _real_summary(real), _real_runs(real), _floor(real), _workload(real), _machine(results[part])
+            )
     if "instant" in results:
         made["instant"] = _join(_instant_summary(results["instant"]["samples"]), _machine(results["instant"]))
     if "simulated" in results:
         simulated = results["simulated"]["samples"]
         made["simulated"] = _projection(simulated)
-        made["check"] = _model_check(simulated, real)
+        made["check"] = _model_check(simulated, results["sweep"]["samples"])
     return {name: text for name, text in made.items() if text}
 
 
@@ -68,6 +71,12 @@ def best_runs(samples: Sequence[Sample]) -> list[Sample]:
     return min(([s for s in samples if s["concurrency"] == size] for size in sizes), key=_median)
 
 
+def better_concurrency(sweep: Samples) -> dict[str, int]:
+    if missing := [name for name in PEERS if name not in sweep]:
+        raise BenchmarkError(f"The saved sweep stopped before {missing[0]}. Run `--only sweep` to its end.")
+    return {name: best_runs(sweep[name])[0]["concurrency"] for name in PEERS}
+
+
 def _contenders(real: Samples) -> dict[str, list[Sample]]:
     return {name: best_runs(real[name]) for name in _CONTENDERS if name in real}
 
@@ -83,8 +92,20 @@ def _real_summary(real: Samples) -> str:
 
     if "plain script" in runs:
         speed_up("Wall time against the plain script", "plain script")
-    if peers := [name for name in ("lmms-eval", "Inspect AI") if name in runs]:
-        speed_up("Against the better peer", min(peers, key=lambda name: _median(runs[name])))
+    for measure, suffix in (
+        ("Against the better peer", ""),
+        ("Against it with no cache but its own", AFRESH),
+    ):
+        peers = [name + suffix for name in PEERS if name + suffix in runs]
+        if peers and "sweep" not in real:  # its single runs of the peers only choose a concurrency
+            speed_up(measure, min(peers, key=lambda name: _median(runs[name])))
+    if floor := runs.get("floor"):
+        in_turn = median(each["cpu"] / each["cores"] + each["server_wall"] for each in floor)
+        for measure, least in (
+            ("the floor", _median(floor)),
+            ("the floor's parts, one after the other", in_turn),
+        ):
+            rows.append((f"Against {measure}", f"{ours:.1f} s", f"{least:.1f} s", f"{ours / least - 1:+.0%}"))
     if fixed := runs.get("best fixed"):
         walls = [sample["wall"] for sample in fixed]
         gap, spread = ours - median(walls), max(walls) - min(walls)
@@ -109,8 +130,8 @@ def _real_runs(real: Samples) -> str:
             samples[0]["concurrency"] or "not set",
             len(samples),
             f"{median(walls):.1f}" + (f" ({walls[0]:.1f} to {walls[-1]:.1f})" if walls[1:] else ""),
-            f"{_median(samples, 'start_up'):.1f}",
             f"{_median(samples, 'cpu'):.1f}",
+            f"{_median(samples, 'server_cpu'):.1f}" if "server_cpu" in samples[0] else "not measured",
             f"{_computed(samples):,.0f}",
             sum(sample["preemptions"] for sample in samples),
         )
@@ -121,16 +142,27 @@ def _real_runs(real: Samples) -> str:
         if (samples := real.get(name))
         for size in dict.fromkeys(sample["concurrency"] for sample in samples)
     ]
-    header = ("Client", "In flight", "Runs", "Wall s", "Of which start-up", "Client CPU s", "Tokens computed")
+    header = ("Client", "In flight", "Runs", "Wall s", "Client CPU s", "Server CPU s", "Tokens computed")
     return _table((*header, "Preemptions"), rows)
 
 
-def _workload(real: Samples) -> str:
+def _floor(real: Samples) -> str:
+    if not (floor := real.get("floor")):
+        return ""
     return (
-        "{clips} clips of {clip_mb:.0f} MB, {questions} questions each, "
-        "{frames} frames at {size[0]}x{size[1]}; "
-        "{prefix_tokens:,} tokens that a clip's calls share and {tail_tokens} of each call's own."
-    ).format(**real["workload"][0])
+        f"Alone, the server took {_median(floor, 'server_wall'):.1f} s over the floor's requests. "
+        f"Scaling and JPEG, which the floor leaves out, took {_median(floor, 'jpeg_cpu'):.1f} CPU s."
+    )
+
+
+def _workload(real: Samples) -> str:
+    (shape,) = real["workload"]
+    if shape.get("variants", 1) > 1:
+        prompts = ", under each of {variants} prompts."
+    else:
+        prompts = "; {prefix_tokens:,} tokens that a clip's calls share and {tail_tokens} of each call's own."
+    job = "{clips} clips of {clip_mb:.0f} MB, {questions} questions each, "
+    return (job + "{frames} frames at {size[0]}x{size[1]}" + prompts).format(**shape)
 
 
 def _instant_summary(samples: Samples) -> str:
@@ -203,15 +235,14 @@ def plot(real: Samples) -> str:
         f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 760 {height}" '
         'font-family="sans-serif" font-size="14">',
         f'<rect width="760" height="{height}" fill="white"/>',
-        '<text x="12" y="24">Wall time on real vLLM, tiny model on the CPU (bar: median; dots: runs)</text>',
+        '<text x="12" y="24">A cold run on real vLLM, tiny model on the CPU (bar: median; dots: runs)</text>',
     ]
     for index, (name, samples) in enumerate(runs.items()):
         y, wall = 56 + 34 * index, _median(samples)
-        label = f"cliphive, fixed at {samples[0]['concurrency']}" if name == "best fixed" else name
         colour = "#e0a020" if name == "cliphive" else "#b8c0cc"
         ends = [round(180 + sample["wall"] * scale) for sample in samples]
         parts += [
-            f'<text x="170" y="{y + 5}" text-anchor="end">{escape(label)}</text>',
+            f'<text x="170" y="{y + 5}" text-anchor="end">{escape(name)}</text>',
             f'<rect x="180" y="{y - 12}" width="{wall * scale:.0f}" height="24" fill="{colour}"/>',
             *(f'<circle cx="{end}" cy="{y}" r="3" fill-opacity="0.6"/>' for end in ends),
             f'<text x="{max(ends) + 10}" y="{y + 5}">{wall:.1f} s</text>',

@@ -7,7 +7,7 @@ import base64
 import io
 import json
 import socket
-import time
+from functools import lru_cache
 from pathlib import Path
 
 JOB = json.loads(Path("job.json").read_text())
@@ -22,17 +22,14 @@ def _loopback_only(host, *arguments, _resolve=socket.getaddrinfo, **options):
 socket.getaddrinfo = _loopback_only
 
 
-def begin():
-    """Note when start-up ended and work on the first clip began."""
-    if not (mark := Path("began")).exists():
-        mark.write_text(str(time.time()))
-
-
+@lru_cache(maxsize=None if JOB.get("keep_frames") else 2)
 def jpegs(clip):
-    """The frames that cliphive sends, in base64, from one pass over the file on all cores."""
+    """The frames that cliphive sends, in base64, from one pass over the file on all cores.
+
+    No peer keeps frames from one task to the next. With ``keep_frames``, the line above does it for them.
+    """
     import av
 
-    begin()
     wanted = {round(when, 3) for when in JOB["times"]}
     width, height = JOB["size"]
     scaler, frames = av.video.reformatter.VideoReformatter(), []

@@ -4,20 +4,20 @@ import base64
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from job import JOB, begin
+from job import JOB
 from openai import OpenAI
 
 client = OpenAI(base_url=JOB["base_url"], api_key="none")
+(PROMPT,) = JOB["variants"]
 
 
 def ask_all(clip):
-    begin()
     url = "data:video/mp4;base64," + base64.b64encode(Path(clip).read_bytes()).decode()
-    for text in JOB["texts"]:
+    for text in PROMPT["texts"]:
         parts = [{"type": "video_url", "video_url": {"url": url}}, {"type": "text", "text": text}]
         client.chat.completions.create(
             model="tiny",
-            messages=[{"role": "system", "content": JOB["system"]}, {"role": "user", "content": parts}],
+            messages=[{"role": "system", "content": PROMPT["system"]}, {"role": "user", "content": parts}],
             max_tokens=JOB["max_tokens"],
             temperature=0,
             extra_body={"media_io_kwargs": {"video": {"fps": 4}}},

@@ -1,5 +1,6 @@
 """Inspect AI at its best: a sample for each clip, decoded once, its questions at once, logging reduced.
 
+A study is a task for each variant, in one process.
 Its OpenAI-style providers refuse video, so the frames go as images.
 """
 
@@ -16,26 +17,33 @@ from inspect_ai.solver import solver
 
 
 @solver
-def ask_all():
+def ask_all(system, texts):
     async def solve(state, generate):
         frames = await anyio.to_thread.run_sync(jpegs, state.input_text)
         images = [ContentImage(image=f"data:image/jpeg;base64,{frame}") for frame in frames]
 
         async def ask(text):
             question = ChatMessageUser(content=[*images, ContentText(text=text)])
-            reply = await get_model().generate([ChatMessageSystem(content=JOB["system"]), question])
+            reply = await get_model().generate([ChatMessageSystem(content=system), question])
             state.store.set(text, reply.completion)
 
         async with anyio.create_task_group() as questions:
-            for text in JOB["texts"]:
+            for text in texts:
                 questions.start_soon(ask, text)
         return state
 
     return solve
 
 
-(log,) = eval(
-    Task(dataset=[Sample(input=clip) for clip in JOB["clips"]], solver=ask_all()),
+logs = eval(
+    [
+        Task(
+            name=f"variant{number}",
+            dataset=[Sample(input=clip) for clip in JOB["clips"]],
+            solver=ask_all(**variant),
+        )
+        for number, variant in enumerate(JOB["variants"])
+    ],
     model="openai-api/bench/tiny",
     model_base_url=JOB["base_url"],
     model_args={"api_key": "none"},
@@ -43,6 +51,7 @@ def ask_all():
     max_connections=JOB["concurrency"],
     max_tokens=JOB["max_tokens"],
     temperature=0,
+    cache=JOB.get("cache", False),
     display="none",
     ctl_server=False,
     log_dir="logs",
@@ -50,4 +59,4 @@ def ask_all():
     log_realtime=False,
     log_model_api=False,
 )
-sys.exit(None if log.status == "success" else str(log.error))
+sys.exit(next((str(log.error) for log in logs if log.status != "success"), None))

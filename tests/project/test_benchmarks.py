@@ -8,7 +8,9 @@ from xml.etree import ElementTree
 
 import pytest
 
-from benchmarks import harness, jolt, real, report, shortlist
+from benchmarks import floor, harness, jolt, real, report, shortlist
+from cliphive.contracts.media import MediaSpec
+from cliphive.serve.video import decode, probe
 from tools import vllm_cpu
 
 from tests.support.clips import make_clip, shaken
@@ -19,50 +21,70 @@ MACHINE = {"date": "2030-01-01", "cores": 2, "processor": "X", "system": "Linux"
 
 def runs(walls, concurrency=None, computed=1000):
     counters = {"prompt_tokens": 5000, "cached_tokens": 5000 - computed, "preemptions": 0}
-    return [{"wall": wall, "cpu": 1, "start_up": 1, "concurrency": concurrency} | counters for wall in walls]
+    return [{"wall": wall, "cpu": 1, "concurrency": concurrency} | counters for wall in walls]
 
 
-def results(**changes):
+def results(part="cold", **changes):
     shape = {"clips": 2, "questions": 3, "prefix_tokens": 9, "tail_tokens": 1, "least_computed": 1000}
     samples = {
         "workload": [shape | {"clip_mb": 12, "frames": 40, "size": [288, 160]}],
         "cliphive": runs([9, 10, 30]),
-        "best fixed": runs([9, 9.5, 10], 8),
         "lmms-eval": runs([20], 8) + runs([12, 14], 32),
         "Inspect AI": runs([40], 8),
-        "plain script": runs([60], 4),
     }
-    return {"real": {"machine": MACHINE, "samples": samples | changes}}
+    return {part: {"machine": MACHINE, "samples": samples | changes}}
 
 
-def outcomes(made):
-    rows = made["real"].split("\n\n")[0].splitlines()[2:]
+def outcomes(part, **changes):
+    rows = report.blocks(results(part, **changes))[part].split("\n\n")[0].splitlines()[2:]
     return [row.split("|")[4].strip() for row in rows]
 
 
-def test_the_summary_uses_medians_and_each_peers_best_setting():
-    assert outcomes(report.blocks(results())) == [
-        "6.00 times as fast",
-        "1.30 times as fast",
-        "+0.5 s; its runs spread by 1.0 s",
-        "+0.0%, 0 preemptions",
-    ]
-    assert outcomes(report.blocks(results(cliphive=runs([26], computed=1060))))[1:] == [
-        "0.50 times as fast",
-        "+16.5 s; its runs spread by 1.0 s",
-        "+6.0%, 0 preemptions",
-    ]
+def test_a_cold_run_stands_against_the_better_peers_median_and_the_floor():
+    least = [each | {"cpu": 10, "cores": 2, "server_wall": 7.5, "jpeg_cpu": 1} for each in runs([8])]
+    assert outcomes("cold", floor=least) == ["1.30 times as fast", "+25%", "-20%", "+0.0%, 0 preemptions"]
+    slow = runs([26], computed=1060)
+    assert outcomes("cold", cliphive=slow) == ["0.50 times as fast", "+6.0%, 0 preemptions"]
+
+
+def test_a_study_stands_against_the_peers_with_and_without_kept_frames():
+    afresh = {f"lmms-eval{report.AFRESH}": runs([50], 32), f"Inspect AI{report.AFRESH}": runs([45], 8)}
+    assert outcomes("study", **afresh)[:2] == ["1.30 times as fast", "4.50 times as fast"]
+
+
+def test_the_sweep_picks_each_peers_concurrency_and_claims_no_ratio_to_them():
+    more = {"sweep": runs([9], 8), "best fixed": runs([9, 9.5, 10], 8), "plain script": runs([60], 4)}
+    assert outcomes("sweep", **more)[:2] == ["6.00 times as fast", "+0.5 s; its runs spread by 1.0 s"]
+    assert report.better_concurrency(results()["cold"]["samples"]) == {"lmms-eval": 32, "Inspect AI": 8}
+    with pytest.raises(harness.BenchmarkError, match="stopped before lmms-eval"):
+        report.better_concurrency(more)
+
+
+def test_the_floors_bare_loop_makes_cliphives_frames_to_the_byte(tmp_path):
+    clip = probe(path := make_clip(tmp_path / "a.mp4", 3), "a")
+    media = decode(MediaSpec(clip=clip, times=(0.3, 0.55, 2.2, 2.9), width=96, height=64))
+    _, frames = floor.decode([path], {"times": [clip.start + t for t in media.times], "size": (96, 64)})
+    assert frames == [list(media.jpegs)]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_the_servers_cpu_counts_a_living_grandchild():
+    spin = "import sys, time\nwhile time.process_time() < 0.3: pass\nprint(flush=True)\nsys.stdin.read()"
+    command, before = ["sh", "-c", '"$0" -IS -c "$1"; true', sys.executable, spin], harness.server_cpu()
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as child:
+        child.stdout.readline()
+        assert harness.server_cpu() - before > 0.25
 
 
 def test_the_pages_tables_are_those_of_its_samples():
     made = report.blocks(json.loads(PAGE.with_suffix(".json").read_text()))
-    assert len(made) == 4
+    assert made.keys() >= {"sweep", "instant", "simulated", "check"}
     assert [name for name, text in made.items() if text not in PAGE.read_text(encoding="utf-8")] == []
 
 
 def test_tables_replace_their_places_in_the_page_and_nothing_else():
     page = PAGE.read_text(encoding="utf-8")
-    places = ("real", "instant", "simulated", "check")
+    places = ("cold", "study", "sweep", "instant", "simulated", "check")
     once = report.fill(page, dict.fromkeys(places, "| old \\1 |"))
     assert report.fill(once, dict.fromkeys(places, "| new |")) == once.replace("| old \\1 |", "| new |")
     with pytest.raises(ValueError, match="no place"):
@@ -70,8 +92,8 @@ def test_tables_replace_their_places_in_the_page_and_nothing_else():
 
 
 def test_the_plot_has_a_dot_for_each_run_of_a_best_setting():
-    picture = ElementTree.fromstring(report.plot(results()["real"]["samples"]))
-    assert len(picture.findall("{*}circle")) == 3 + 3 + 2 + 1 + 1
+    picture = ElementTree.fromstring(report.plot(results()["cold"]["samples"]))
+    assert len(picture.findall("{*}circle")) == 3 + 2 + 1
 
 
 def test_the_least_possible_shares_the_system_text_among_clips_and_the_video_within_one():
