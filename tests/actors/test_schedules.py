@@ -7,6 +7,7 @@ import anyio
 import pytest
 
 from cliphive.actors import calls, frames
+from cliphive.actors.limiter import admission
 from cliphive.actors.recorder import FileRecorder
 from cliphive.actors.supervisors import pod, spend, suspects
 from cliphive.contracts.events import Notice
@@ -31,10 +32,14 @@ async def plain_timeout(seconds):
         yield
 
 
+ALWAYS_EMPTY = property(lambda self: [], lambda self, value: None)
+
+
 @pytest.mark.parametrize(
     ("owner", "name", "without", "caught"),
     [
         (suspects.Suspects, "server_lost", lambda *_: suspects.Loss([], False), "one clip stopped the rest"),
+        (admission.Scheduler, "shedding", ALWAYS_EMPTY, "the run did not end"),
         (calls, "refusal_key", lambda clip: "none", "a reply was bought twice"),
         (FileRecorder, "_sync", lambda self, to_disk: self._write(), "bought with nowhere to keep"),
         (frames, "time_limit", plain_timeout, "a pause was blamed|called unreadable"),
@@ -45,6 +50,6 @@ async def plain_timeout(seconds):
     ids=lambda value: value if isinstance(value, str) and " " not in value else "",
 )
 def test_the_schedules_catch_a_guard_that_is_taken_out(owner, name, without, caught, tmp_path, monkeypatch):
-    monkeypatch.setattr(owner, name, without)
+    monkeypatch.setattr(owner, name, without, raising=without is not ALWAYS_EMPTY)
     with pytest.raises(AssertionError, match=caught):
         simulate(range(1000), tmp_path, monkeypatch)

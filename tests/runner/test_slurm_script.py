@@ -139,3 +139,20 @@ async def test_without_slurm_a_launch_is_refused_and_status_still_works(load, tm
     unknown, ended = job_states(tmp_path / "run")
     assert "not known" in unknown
     assert ended == "task 0 ended with status 3"
+
+
+async def test_a_job_asks_for_a_gpu_for_each_replica(load):
+    assert "#SBATCH --gres=gpu:4\n" in await script_of(load(replicas=4))
+
+
+@pytest.mark.parametrize(
+    ("settings", "said"),
+    [
+        ({"slurm": {"gpus": "a100:2"}}, "Set gpus = 4"),
+        ({"slurm": {"gpus": 4}, "serve_cmd": "vllm serve m -tp 2 --port {port}"}, "Set gpus = 8"),
+        ({"slurm": {"image": "vllm/vllm-openai"}}, "Under pyxis"),
+    ],
+)
+def test_replicas_that_a_job_could_not_start_are_refused_before_it_is_submitted(load, settings, said):
+    with pytest.raises(SetupError, match=said):
+        job_experiment(load(replicas=4, **settings))

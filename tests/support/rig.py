@@ -145,7 +145,11 @@ class MemoryServer:
         if not probe:
             self.arrivals.append(
                 SimpleNamespace(
-                    at=anyio.current_time(), request=request, n=n, clip=attachment and attachment.clip
+                    at=anyio.current_time(),
+                    request=request,
+                    n=n,
+                    clip=attachment and attachment.clip,
+                    server=self.address,
                 )
             )
         fault = (

@@ -1,9 +1,10 @@
 """One seeded schedule: lives of a runner under drawn faults, then a clean one, with the promises checked.
 
-The runner, supervisors, limiter, recorder and index are the real ones, on trio's virtual clock. The server,
+The runner, supervisors, limiter, recorder and index are the real ones, on trio's virtual clock. The servers,
 the engine and the disk's moods are simulated.
 """
 
+import copy
 import dataclasses
 import errno
 import math
@@ -138,11 +139,16 @@ class Life:
     cancel_at: tuple = ()
     """If given, the seconds that the run gets, then those of each clip, as in a service."""
     limits: dict = dataclasses.field(default_factory=dict)
+    replicas: int = 1
+    """The others begin as copies of ``server``, and share its accounts. Only it is ever ``never_back``."""
 
 
 async def live(world, life, run, seen):
     """Gives the outcome of each clip, and checks that the life ended and left nothing."""
     server, outcomes, rig = life.server, {}, None
+    servers = [server, *(copy.copy(server) for _ in range(life.replicas - 1))]
+    for number, other in enumerate(servers[1:]):
+        other.billed, other.address = 0.0, f"http://replica-{number}/v1"
 
     async def make(move, seconds):
         await anyio.sleep(seconds)
@@ -181,7 +187,7 @@ async def live(world, life, run, seen):
             anyio.fail_after(LONGEST_LIFE) as end,
             anyio.move_on_after((*life.cancel_at, math.inf)[0]) as scope,
         ):
-            async with open_rig(server, run, **life.limits) as rig, open_nursery() as nursery:
+            async with open_rig(servers, run, **life.limits) as rig, open_nursery() as nursery:
                 context = dataclasses.replace(rig.context, clip_deadline=10**6)
                 context.pool.spend.needs_prices, context.recorder.patience = bool(server.cost), 20.0
                 context.recorder.listeners.append(listen)
@@ -201,7 +207,8 @@ async def live(world, life, run, seen):
         seen[type(error).__name__] += 1
     except TimeoutError:
         raise AssertionError("the run did not end") from None
-    assert (server.state, server.in_flight) == ("stopped", 0), "the server was left running"
+    assert {(each.state, each.in_flight) for each in servers} == {("stopped", 0)}, "a server was left running"
+    server.billed = sum(each.billed for each in servers)
     if rig is not None:
         held, suspects = rig.limiter.statistics(), rig.pool.suspects
         assert (held.in_flight, held.waiting_calls, held.admitted_clips, held.media_bytes) == (0, 0, 0, 0)
@@ -239,7 +246,8 @@ def draw_life(draw, server, variant, clips, seen):
         "cap": draw.choice((None, None, 100.0)),
     }
     moves = {move: draw.uniform(0, 1.2) for move in moves}
-    return Life(server, variant, clips, moves, tuple(seconds) if is_service else (), limits), is_plain
+    cancel_at, replicas = tuple(seconds) if is_service else (), draw.choice((1, 1, 2, 3))
+    return Life(server, variant, clips, moves, cancel_at, limits, replicas), is_plain
 
 
 def check_life(world, life, outcomes, *, is_plain):
@@ -251,6 +259,10 @@ def check_life(world, life, outcomes, *, is_plain):
     assert world.engine_timeouts < MANY_CLIPS or life.cancel_at, "a dead engine was tried for each clip"
     if is_plain and "pause" in life.moves:
         assert not failures, "a pause was blamed on something"
+        places = {(arrival.clip, arrival.server) for arrival in life.server.arrivals}
+        assert len(places) == len(dict(places)), "a clip was on two servers, though none died"
+    if is_plain and "never_back" in life.moves and life.replicas > 1:
+        assert set(outcomes.values()) == {"finished"}, "one lost server stopped the rest"
     if is_plain and "poison" in life.moves:
         others = {outcomes.get(info.id) for info in life.clips if info.id not in life.server.poison}
         assert others == {"finished"}, "one clip stopped the rest"
