@@ -55,7 +55,7 @@ def show(
             Console(stderr=True, soft_wrap=True).print(
                 to_terminal([*warnings(cautions), *map(command, commands)])
             )
-        sys.stdout.write(to_json(value) + "\n")
+        sys.stdout.writelines(to_json(value))
     elif markdown:
         sys.stdout.write(to_markdown(blocks) + "\n")
     else:

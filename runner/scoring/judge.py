@@ -19,7 +19,7 @@ from ...serve.engine import DecisionTree
 from ...serve.files import reading_once
 from ...serve.names import some
 from ...serve.settings import convert
-from ..folder.read import MANIFEST, RULEBOOK, RunReader, StoredClip, read_manifest
+from ..folder.read import MANIFEST, RULEBOOK, RunReader, StoredClip, StoredRun, read_manifest
 from ..inputs import Known, load_columns, load_gold, select_clips
 from ..inputs.answers import glance, load_answers, stated_tags
 from ..inputs.kept_gold import kept_gold
@@ -57,7 +57,8 @@ class Judge:
         # Several sources are held to one reading of gold, even if it is edited meanwhile.
         is_one_run = len(self._paths) == 1 and self._paths[0].is_dir()
         self._load_gold = kept_gold if is_one_run else load_gold
-        self.manifests = [read_manifest(path) for path in self._paths if path.is_dir()]
+        self._manifests = {path: read_manifest(path) for path in self._paths if path.is_dir()}
+        self.manifests = list(self._manifests.values())
         self._clips = dict.fromkeys(
             name for each in self.manifests for name in (*each.clips, *each.unreadable, *each.pending)
         )
@@ -69,11 +70,6 @@ class Judge:
 
     def __exit__(self, *_: object) -> None:
         self._stack.close()
-
-    @property
-    def names_gold(self) -> bool:
-        """Whether any of its runs was given gold."""
-        return any(text_setting(manifest, "gold") for manifest in self.manifests)
 
     def role_of(self, path: Path) -> str | None:
         """The setting under which it is an input, such as ``gold``."""
@@ -103,33 +99,30 @@ class Judge:
         return facts
 
     def _read_run(self, path: Path, *, rulebook: bool) -> Facts:
-        reader, copy = RunReader(path), path / RULEBOOK
-        run = reader.read()
+        manifest, copy = self._manifests.get(path) or read_manifest(path), path / RULEBOOK
+        names, offered = _names_in(path, manifest) if not isinstance(self._gold, Gold) else ((), ())
         needed, own = self._gold is not NO_GOLD, None
         with suppress(*(() if needed else (SetupError,))):  # an export goes on without it
-            own = self._open(str(copy) if (needed or rulebook) and copy.is_file() else None, run.manifest)
-        if own and own.ledger.version != run.manifest.ledger.version:
+            own = self._open(str(copy) if (needed or rulebook) and copy.is_file() else None, manifest)
+        if own and own.ledger.version != manifest.ledger.version:
             if needed and self._engine is None:
                 raise SetupError(
                     f"{copy} is not the rulebook that this run used, so it cannot explain the verdicts. "
                     "Restore it or move it away; to score under another rulebook, give that as --engine."
                 )
             own = None
-        tree = self._open(self._engine, run.manifest) or own
-        if own is None and tree and tree.ledger.version == run.manifest.ledger.version:
+        tree = self._open(self._engine, manifest) or own
+        if own is None and tree and tree.ledger.version == manifest.ledger.version:
             own = tree
-        offered = [chart for outline in reader.outlines.values() for chart in outline.charts]
-        gold = self._read_gold(run.manifest, self._known(run.manifest, tree, run.clips, offered))
-        run.clips = {
-            name: reader.load(run, name) for name in run.clips
-        }  # once gold's files are out of memory
-        tag_ids = _tag_ids(gold, run.manifest)
+        gold = self._read_gold(manifest, self._known(manifest, tree, names, offered))
+        run = _loaded(path, manifest)  # only now, since reading gold takes much memory for a while
+        tag_ids = _tag_ids(gold, manifest)
         rules = Rules(
-            Known((), (*run.manifest.ledger.questions, *run.manifest.all_tags)),
+            Known((), (*manifest.ledger.questions, *manifest.all_tags)),
             tree,
             own,
             replays=self._engine is not None,
-            unreadable=run.manifest.unreadable.keys(),
+            unreadable=manifest.unreadable.keys(),
             tag_ids=tag_ids,
         )
         clips = {
@@ -216,6 +209,21 @@ class Judge:
             clips={name: clip for name, clip in facts.clips.items() if name in chosen},
             is_cut=not facts.clips.keys() <= chosen,
         )
+
+
+def _names_in(path: Path, manifest: Manifest) -> tuple[list[str], list[str]]:
+    """A run's clips, and the charts that its engine offered."""
+    reader = RunReader(path)
+    clips = list(reader.read(manifest).clips)
+    return clips, [chart for outline in reader.outlines.values() for chart in outline.charts]
+
+
+def _loaded(path: Path, manifest: Manifest) -> StoredRun:
+    reader = RunReader(path)
+    run = reader.read(manifest)
+    for name in run.clips:
+        run.clips[name] = reader.load(run, name)
+    return run
 
 
 def _tag_ids(gold: Gold, manifest: Manifest | None, rows: Sequence[Row] = ()) -> set[str]:

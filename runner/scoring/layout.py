@@ -1,8 +1,10 @@
 """A report as plain tables and notes, and its three forms: terminal, Markdown and JSON."""
 
+import io
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 import msgspec
 from rich.cells import cell_len
@@ -183,5 +185,7 @@ def to_markdown(blocks: Iterable[Block]) -> str:
     return "\n\n".join(parts)
 
 
-def to_json(value: object) -> str:
-    return msgspec.json.format(msgspec.json.encode(value)).decode()
+def to_json(value: object) -> Iterator[str]:
+    """Line by line, since that of a large run would take several times its size as one string."""
+    lines = io.BytesIO(msgspec.json.format(msgspec.json.encode(value)))
+    return chain(map(bytes.decode, lines), "\n")
