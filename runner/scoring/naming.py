@@ -23,6 +23,7 @@ BRINGS = {
     "profile": _OF_A_PROFILE[1:],
     **dict.fromkeys(("video", "fps"), ("frame_count",)),
     "n": ("temperature",),
+    "forced_choice": ("order_check",),
     "strategy": ("strategy_variant", "strategy_imports"),
     "language": ("questions", "prompts"),
 }
