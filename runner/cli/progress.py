@@ -1,5 +1,6 @@
 """Follows one run's records, and keeps its line of progress up to date."""
 
+import math
 import time
 from itertools import islice
 
@@ -7,6 +8,7 @@ from rich.text import Text
 
 from ...actors.method.condition import idle_flags
 from ...actors.method.plan import Plan
+from ...actors.pool import Pool
 from ...contracts.events import JoltFound, Notice, ServerStopped, typed
 from ...contracts.model import ServerInfo
 from ...contracts.records import CallRecord, ClipRecord, FailureRecord, MediaRecord, Record
@@ -33,7 +35,8 @@ class RunView:
     def __init__(self, terminal: Screen, run: Run) -> None:
         self._terminal, self._run, self._prefix = terminal, run, f"{run.label}: " if run.label else ""
         self._timing, self._pace, self._canary_timing = Timing(), Pace(), Timing()
-        self._plan, self._server = run.plan, ServerInfo()
+        self._plan = run.plan
+        self._pool: Pool | None = None
         self._projected: Measured | None = None
         self._began = self._printed = time.monotonic()
         self._frames = FramesSent()
@@ -50,7 +53,7 @@ class RunView:
 
     def started(self, runner: Runner) -> None:
         plan, say = runner.plan, self._terminal.say
-        self._plan, self._server = plan, runner.context.pool.info
+        self._plan, self._pool = plan, runner.context.pool
         say(f"{self._prefix}Condition: {runner.condition}", "dim")
         if plan.served_model != plan.model:
             self._terminal.warn(
@@ -114,7 +117,9 @@ class RunView:
             emit(Text(plain(f"{self._prefix}Canary, on clip {report.clip}:"), style="bold"))
         for check in checks:
             emit(results.check_line(check))
-        self._projection = "" if report.failures else results.projection(report, self._run, usd_per_hour)
+        self._projection = (
+            "" if report.failures else results.projection(report, self._run, usd_per_hour, self._turns())
+        )
         if self._projection:
             self._projected = self._measured(report)
         if self._projected and self._is_brief:
@@ -123,18 +128,22 @@ class RunView:
             for line in (self._projection, *results.faster(self._projected)):
                 emit(Text(line))
 
+    def _turns(self) -> int:
+        """Clips for each server."""
+        return math.ceil(self._total / (self._pool.size if self._pool else 1))
+
     def _measured(self, canary: CanaryReport | None = None) -> Measured:
         """The run as it went, or as the canary's clip projects it."""
         clips, start_up = self._run.clips.readable, self._timing.start_up
         return Measured(
             timing=self._canary_timing if canary else self._timing,
             rates=self._canary_timing.workload.rates() or self._timing.workload.rates(),
-            scale=len(clips) if canary else 1,
+            scale=self._turns() if canary else 1,
             start_up=start_up,
-            seconds=start_up + canary.seconds * len(clips) if canary else time.monotonic() - self._began,
+            seconds=start_up + canary.seconds * self._turns() if canary else time.monotonic() - self._began,
             experiment=self._run.experiment,
             plan=self._plan,
-            server=self._server,
+            server=self._pool.info if self._pool else ServerInfo(),
             clips=list(clips.values()) if canary else self._run.todo,
         )
 
@@ -177,6 +186,8 @@ class RunView:
         parts = [f"{self._finished()}/{self._total} clips", counted(totals.calls, "call")]
         parts += [] if ratio is None else [f"{ratio:.0%} cached"]
         parts += [counted(totals.failed_attempts, "failed attempt")] if totals.failed_attempts else []
+        if self._pool and self._pool.size > 1 and self._pool.servers_up:
+            parts.append(f"{self._pool.servers_up}/{self._pool.size} servers up")
         return ", ".join(parts)
 
     def _progress(self) -> None:

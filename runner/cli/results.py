@@ -39,9 +39,10 @@ def check_line(check: Check) -> Text:
     )
 
 
-def projection(report: CanaryReport, run: Run, usd_per_hour: float) -> str:
+def projection(report: CanaryReport, run: Run, usd_per_hour: float, turns: int) -> str:
+    """Each server takes ``turns`` clips."""
     clips = len(run.clips.readable)
-    seconds = report.seconds * clips
+    seconds = report.seconds * turns
     cost = report.usd * clips + usd_per_hour * seconds / 3600
     price = f"about {amount(cost)} (an estimate)" if cost else "$0 in rent or calls"
     return (

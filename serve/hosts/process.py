@@ -5,6 +5,7 @@ import secrets
 import shlex
 import shutil
 import socket
+from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -30,6 +31,8 @@ BOOT_TIMEOUT = 900.0
 PORT = "{port}"
 
 _PORT_CLOSE_SECONDS = 2.0
+_given_ports = deque[int](maxlen=256)
+"""A replica that still boots has not yet bound its own."""
 _ADOPTION_SECONDS = 10.0
 _KEY_VARIABLES = ("VLLM_API_KEY", "LLAMA_API_KEY")
 _DEFAULTS = {"PYTHONUNBUFFERED": "1", "VLLM_NO_USAGE_STATS": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
@@ -380,5 +383,7 @@ def _free_port() -> int:
         port = 20000 + secrets.randbelow(12000)
         with suppress(OSError), socket.socket() as trial:
             trial.bind(("127.0.0.1", port))
-            return port
+            if port not in _given_ports:
+                _given_ports.append(port)
+                return port
     raise SetupError("No port on 127.0.0.1 can be opened for the server; check that loopback is up.")
