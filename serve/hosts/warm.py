@@ -235,7 +235,12 @@ async def _answers(endpoint: Endpoint, model: str | None, seconds: float) -> boo
 
     route = await run_blocking(Route, endpoint.base_url)
     headers = {"Authorization": f"Bearer {endpoint.api_key}", "User-Agent": await run_blocking(user_agent)}
-    body = {"model": model, "messages": [{"role": "user", "content": "Hello."}], "max_tokens": 1}
+    body = {
+        "model": model,
+        "messages": [{"role": "user", "content": "Hi."}],
+        "max_tokens": 1,
+        "temperature": 0,
+    }
     with suppress(httpx2.HTTPError, OSError):
         async with (
             time_limit(seconds),

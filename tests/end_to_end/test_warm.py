@@ -15,6 +15,7 @@ from cliphive.runner.folder.read import all_records
 from cliphive.serve.hosts import leases
 
 from tests.support.clips import make_clips
+from tests.support.loop_watch import watching_the_loop
 from tests.support.waiting import wait_for
 
 WARM = "--keep-warm=600"
@@ -208,7 +209,9 @@ def test_the_library_keeps_and_takes_over_too(here):
         async with open_runner(experiment) as runner:
             return await runner.analyze("clips/clip00.mp4")
 
-    assert [anyio.run(analyze, backend=each).outcome for each in ("trio", "asyncio")] == ["finished"] * 2
+    with watching_the_loop() as disk_uses:
+        assert [anyio.run(analyze, backend=each).outcome for each in ("trio", "asyncio")] == ["finished"] * 2
+    assert not disk_uses
     assert len(boots(here)) == len(leases.current()) == 1
 
 
