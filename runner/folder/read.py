@@ -286,6 +286,7 @@ class RunReader:
             self.outlines = {path: outline_of(path, self.outlines.get(path)) for path in paths}
             version = manifest, {path: (it.length, it.checksum) for path, it in self.outlines.items()}
             if self._last is None or self._last[0] != version:
+                self._keyed.cache_clear()
                 self._last = version, _assembled(self.path, manifest, self.outlines)
             return self._last[1]
 

@@ -104,6 +104,10 @@ def edited_and_grown(path):
     path.write_bytes(path.read_bytes() + b"\n")
 
 
+def reworded(path):
+    path.write_bytes(path.read_bytes().replace(b"Report what", b"Report WHAT"))
+
+
 def truncated(path):
     os.truncate(path, path.stat().st_size // 2)
 
@@ -113,10 +117,12 @@ def replaced(path):
     (other / "records" / path.name).replace(path)
 
 
-@pytest.mark.parametrize("change", [edited_in_place, edited_and_grown, truncated, replaced, Path.unlink])
+@pytest.mark.parametrize(
+    "change", [edited_in_place, edited_and_grown, reworded, truncated, replaced, Path.unlink]
+)
 @pytest.mark.parametrize("same_reader", [False, True])
 def test_records_that_changed_are_read_afresh(tmp_path, change, same_reader):
-    run, _ = random_run(tmp_path / "run", clips=4, questions=3)
+    run, _ = random_run(tmp_path / "run", clips=2, questions=3)
     reader, before = RunReader(run), in_one_pass(run)
     assert all(reader.load(reader.read(), name).calls for name in before)
     change(*record_files(run))
