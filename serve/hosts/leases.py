@@ -57,8 +57,9 @@ class Warmth(Value, frozen=True):
     files: dict[str, str] = {}
     """The size and time of change that its scripts and weights had then."""
     replica: int = 0
+    since: float = 0.0
     until: float = 0.0
-    """In seconds since 1970; 0 while a run has it."""
+    """Both in seconds since 1970. This one is 0 while a run has the server."""
     payer: str | None = None
     """The run folder in which the rent is counted until then."""
     api_key: str | None = None
@@ -84,6 +85,11 @@ class _Lease(Value, frozen=True, tag_field="kind"):
         """How much longer it waits for the next run."""
         return max(self.warm_until - time.time(), 0.0)
 
+    @property
+    def warm_usd(self) -> float:
+        """The rent for the rest of that time."""
+        return 0.0
+
     def _origin(self) -> str:
         return f" of the run {self.run}" if self.run else ""
 
@@ -104,6 +110,10 @@ class PodLease(_Lease, frozen=True, tag="pod"):
     """False while every create is known to have had no effect."""
     timer_moves: int = 0
     """How often its timer has been set, so that the pod can ignore a request that comes late."""
+
+    @property
+    def warm_usd(self) -> float:
+        return self.usd_per_hour * self.warm_seconds / 3600
 
     def __str__(self) -> str:
         return f"pod {self.pod_id or self.name}{self._origin()} (${self.usd_per_hour:.2f} an hour)"

@@ -37,8 +37,8 @@ ANSWER_SECONDS = 20.0
 """For one token from an idle server, which may still be dropping the calls of an interrupted run."""
 _LEAVING_SECONDS = 30.0
 
-Refund = Callable[[Path, float], None]
-"""Takes dollars off what a run folder has spent. Blocking."""
+Refund = Callable[[Lease], float]
+"""Credits the rest of a lease's warm time, and gives what of that this run's cap had counted. Blocking."""
 
 
 class Keepable(Host, Protocol):
@@ -83,8 +83,6 @@ class WarmHost:
     """With 0, a server that was taken over stays only for the rest of its earlier time."""
     replica: int
     stall: float
-    capped: Path | None
-    """The folder whose runs share this one's spend cap."""
     refund: Refund
     say: Callable[[str], None]
     account: Account | None = None
@@ -133,9 +131,8 @@ class WarmHost:
             await self._settle(lease)
             self._warmth, self._earlier_until = lease.warmth, lease.warm_until
             endpoint = await self.host.take_over()
-            if endpoint and await _answers(
-                endpoint, lease.warmth.learned.model, min(self.stall, ANSWER_SECONDS)
-            ):
+            patience = min(self.stall, ANSWER_SECONDS)
+            if endpoint and await _answers(endpoint, lease.warmth.learned.model, patience):
                 self.say(f"Using the warm {lease}.")
                 self._endpoint = endpoint
                 return True
@@ -149,11 +146,10 @@ class WarmHost:
         return False
 
     async def _settle(self, lease: Lease) -> None:
-        usd, payer = unused_rent(lease)
-        if payer is not None and usd:
-            if self.account and self.capped and payer.is_relative_to(self.capped):
-                self.account.repay(usd, is_recorded=True)
-            await clean_up(lambda: self.refund(payer, usd))
+        credited: list[float] = []
+        await clean_up(lambda: credited.append(self.refund(lease)))
+        if self.account is not None:
+            self.account.repay(sum(credited), is_recorded=True)
 
     async def _make_room(self, kept: Sequence[PodLease | ServerLease], own: Warmth) -> None:
         """End the idle servers that could hold a GPU that ours needs, and say why none was used."""
@@ -193,7 +189,7 @@ class WarmHost:
         if not seconds:
             return False
         payer = account.folder and str(account.folder.absolute())
-        warmth = replace(warmth, until=time.time() + seconds, payer=payer)
+        warmth = replace(warmth, since=time.time(), until=time.time() + seconds, payer=payer)
         with suppress(SetupError, OSError):
             async with time_limit(_LEAVING_SECONDS):
                 self.left = await self.host.leave(warmth)
@@ -251,13 +247,6 @@ async def _answers(endpoint: Endpoint, model: str | None, seconds: float) -> boo
     return False
 
 
-def unused_rent(lease: Lease) -> tuple[float, Path | None]:
-    """The dollars that are counted for the rest of its warm time, and the run folder that counts them."""
-    price = lease.usd_per_hour if isinstance(lease, PodLease) else 0.0
-    payer = lease.warmth and lease.warmth.payer
-    return price * lease.warm_seconds / 3600, Path(payer) if payer else None
-
-
 async def end_warm(lease: PodLease | ServerLease, refund: Refund) -> bool:
     """End a server that no run is using, and say whether it was one. Raises ``NotEnded``."""
     if isinstance(lease, ServerLease):
@@ -270,9 +259,7 @@ async def end_warm(lease: PodLease | ServerLease, refund: Refund) -> bool:
 
     if not await end_warm_pod(lease):
         return False
-    usd, payer = unused_rent(lease)
-    if payer is not None and usd:
-        await clean_up(lambda: refund(payer, usd))
+    await clean_up(lambda: refund(lease))
     return True
 
 
@@ -292,6 +279,6 @@ def describe(warm: Sequence[Lease]) -> str:
     last = max(warm, key=lambda lease: lease.warm_until)
     until = f"{datetime.fromtimestamp(last.warm_until):%H:%M:%S} ({duration(last.warm_seconds)} from now)"
     price = sum(lease.usd_per_hour for lease in warm if isinstance(lease, PodLease))
-    most = sum(unused_rent(lease)[0] for lease in warm)
+    most = sum(lease.warm_usd for lease in warm)
     cost = f"${price:.2f} an hour, {amount(most)} at most" if price else "no cost but its memory"
     return f"Warm until {until}: {what}, at {cost}. To end it now: cliphive cancel --warm"
