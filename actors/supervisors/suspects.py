@@ -2,7 +2,7 @@
 
 When a server is lost, each clip with an unanswered call there becomes a suspect. On whichever server it goes
 on, those calls go before all others, one clip at a time and alone. If that server is lost before any of them
-is answered, the clip is the culprit, and is set aside. So one clip costs two servers at most.
+is answered, the clip is the culprit, and is set aside before it meets a third.
 """
 
 import math

@@ -77,6 +77,14 @@ def test_the_run_finishes_without_a_server_that_dies(place, start, flags):
     assert flags or len(questions(other)) == place.items - answered_there
 
 
+def test_shards_find_the_one_server_that_froze(place, start):
+    place.furnish(clips=4)
+    sound, frozen = start(delay=0.2), start(faults=[Fault(after=1, hang=True)])
+    output = place.run(urls(sound, frozen), "--no-canary", "--shards=2", "--stall=4", "--restarts=0")
+    assert f"{frozen.url} (replica 1) froze" in " ".join(output.split())
+    assert is_paid_once(place)
+
+
 def test_a_run_whose_servers_all_die_resumes_on_another_number(place, start):
     place.furnish(clips=4)
     dying = [start(faults=[Fault(containing=ASKED, nth=3, exit=1)]) for _ in range(2)]
