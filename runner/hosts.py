@@ -121,8 +121,7 @@ def choose_host(
         seconds=experiment.keep_warm,
         replica=replica,
         stall=experiment.stall,
-        capped=capped,
-        refund=refund,
+        refund=partial(refund, capped=capped),
         say=lambda text: report and report(text, 0, 0),
     )
 

@@ -1,6 +1,7 @@
 """``--keep-warm`` on the fake pod API, whose pods run our real timer and middleware."""
 
 import os
+import shutil
 import signal
 import time
 from pathlib import Path
@@ -133,6 +134,14 @@ def test_the_cap_shortens_the_warm_time_and_a_resume_gets_the_rest_back(place, f
     run(place, *flags)
     assert (len(fake.made), len(place.observed())) == (1, place.items)
     assert 0.89 < money_of(place.out).total < 0.9
+
+
+def test_a_new_run_in_a_deleted_runs_folder_gets_no_credit(place, fake):
+    run(place, WARM)
+    shutil.rmtree(place.out)
+    run(place, "--keep-warm=86400", "--spend-cap=1")
+    assert 0.89 < money_of(place.out).total < 0.9
+    assert not (place.out / "records" / "warm.jsonl").exists()
 
 
 def test_a_run_stopped_by_its_cap_keeps_nothing(place, fake, server):
