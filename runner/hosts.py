@@ -104,7 +104,7 @@ def choose_host(
     batch: Path | None = None,
 ) -> Host:
     """Nothing is started yet. ``spent`` counts against the spend cap. Raises ``SetupError``."""
-    if provider := attached_provider(experiment, replica) if experiment.host != "slurm" else None:
+    if provider := attached_provider(experiment, replica):
         if experiment.keep_warm:
             raise SetupError(
                 "--keep-warm keeps a server that cliphive starts, and this run attaches to one that stays "
