@@ -224,6 +224,12 @@ class Pool:
         if not self._are_all_lost():
             self._warn_once(server, f"refuses us: {error}")
 
+    def complain(self, replica: int | None, cause: str) -> None:
+        """Have that server treated as lost; with ``None``, all."""
+        for server in self.servers.values():
+            if replica in (None, server.replica) and server.availability.is_open:
+                server.availability.complain(cause)
+
     def forget_refusals(self) -> None:
         """Those that last for a while only, since they were about another run's requests."""
         for each in self.supervisors:

@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Protocol
 
 import anyio
 
@@ -19,7 +20,6 @@ from ...contracts.records import ClipRecord, FailureRecord, end_record
 from ...serve.blocking import GRACE, in_thread, run_blocking
 from ...serve.hosts.guarded import Guarded, describe_exit, start_guarded
 from ..journal import Tail
-from ..pool import Pool
 from ..recorder import Listener, Recorder
 
 TICK = 0.2
@@ -44,6 +44,20 @@ def ended_by(error: CliphiveError) -> ShardEnded:
     return ShardEnded(reason="stopped", message=str(error))
 
 
+class Servers(Protocol):
+    """The parent's pool."""
+
+    @property
+    def servers_up(self) -> int: ...
+
+    @property
+    def outages(self) -> int: ...
+
+    async def wait_open(self) -> None: ...
+
+    def complain(self, replica: int | None, cause: str) -> None: ...
+
+
 @dataclass
 class _Life:
     """What one process of a shard has reported."""
@@ -61,7 +75,7 @@ class ShardSupervisor:
     """Starts a process on these clips; if the flag is set, it takes one at a time. Blocking."""
     records: Path
     """The file that the process appends to."""
-    pool: Pool
+    pool: Servers
     recorder: Recorder
     listener: Listener
     stall: float
@@ -165,14 +179,12 @@ class ShardSupervisor:
     def _pass_on(self, event: ShardEnded, outages: int) -> None:
         if event.reason != "server_lost":
             raise _ERRORS.get(event.reason, RunStopped)(event.message)
-        if self._is_lost(outages):  # it is being dealt with
-            return
-        for server in self.pool.servers.values():
-            if event.replica in (None, server.replica) and server.availability.is_open:
-                server.availability.complain(
-                    f"froze or stopped answering: shard {self.name} saw no progress "
-                    "(if it is only slow, raise --stall)"
-                )
+        if not self._is_lost(outages):  # otherwise it is being dealt with
+            self.pool.complain(
+                event.replica,
+                f"froze or stopped answering: shard {self.name} saw no progress "
+                "(if it is only slow, raise --stall)",
+            )
 
     def _note(self, kind: str, message: str) -> None:
         self.recorder.note(FailureRecord(phase="shard", kind=kind, causes=(message,)))
