@@ -1,5 +1,6 @@
 """A file of a model's answers. Each is read as a reply to its question would be."""
 
+import dataclasses
 import functools
 import json
 import re
@@ -19,6 +20,7 @@ from ...contracts.model import Reply
 from ...contracts.questions import Option, Question
 from ...serve.names import as_text, listed, name_key, shown, some, value_key
 from .known import Known
+from .layouts import Record
 from .matching import columns_lines
 from .odds import with_odds
 from .options import option_columns
@@ -63,15 +65,23 @@ class StatedRun(NamedTuple):
     ledgers: set[str]
     conditions: set[str]
     """Like ``ledgers``, only an export has them."""
+    part: Table | None = None
+    """Its rows, if the file has others too. They stand in for the file, which is then parsed only once."""
 
 
-def glance(path: Path, columns: Columns | None = None) -> Known:
+def _opened(file: Path | Table, columns: Columns | None, known: Known) -> Table:
+    if isinstance(file, Table):
+        return dataclasses.replace(file, known=known)
+    return open_table(file, "answers", columns or Columns(), known)
+
+
+def glance(file: Path | Table, columns: Columns | None = None) -> Known:
     """The names that a file of answers uses for clips and questions, to help in reading its gold."""
     clips: list[str] = []
     ids: list[str] = []
     unread: list[str] = []
     with suppress(SetupError):  # whatever is wrong, load_answers says so
-        table = open_table(path, "answers", columns or Columns(), Known())
+        table = _opened(file, columns, Known())
         clips += (cell for name in table.candidates("clip") for cell in table.cells(name))
         ids += (cell for name in table.candidates("question") for cell in table.cells(name))
         # Only gold can tell which of several columns names the clips, and the questions are the same anyway.
@@ -89,7 +99,7 @@ def glance(path: Path, columns: Columns | None = None) -> Known:
 def stated_runs(path: Path, columns: Columns | None = None) -> list[StatedRun]:
     """One for each combination of the file's ``run``, ``model`` and ``strategy``, and at least one."""
     with suppress(SetupError):  # whatever is wrong, load_answers says so
-        table = open_table(path, "answers", columns or Columns(), Known())
+        table = _opened(path, columns, Known())
         # In a table with one row a clip, a column such as `model` may be a question.
         is_by_clip = not table.candidates("question") and any(
             len(set(table.cells(name))) == len(table.records) for name in table.candidates("clip")
@@ -100,21 +110,27 @@ def stated_runs(path: Path, columns: Columns | None = None) -> list[StatedRun]:
             for name in table.named([key])
             if name not in table.chosen("prediction") and not (is_by_clip and len(set(table.cells(name))) > 1)
         }
-        runs: dict[tuple[str, ...], StatedRun] = {}
-        for _, cells, _ in table.records:
-            names = {key: as_text(cells.get(name)) for key, name in naming.items()}
-            run = runs.setdefault(tuple(names.values()), StatedRun(names, set(), set()))
-            run.ledgers.update(filter(None, [as_text(cells.get("ledger_version"))]))
-            run.conditions.update(filter(None, [as_text(cells.get("condition"))]))
-        if runs:
-            return list(runs.values())
+        runs: dict[tuple[str, ...], list[Record]] = {}
+        for record in table.records:
+            runs.setdefault(tuple(as_text(record.cells.get(n)) for n in naming.values()), []).append(record)
+        parts = {names: dataclasses.replace(table, records=records) for names, records in runs.items()}
+        if parts:
+            return [
+                StatedRun(
+                    dict(zip(naming, names, strict=True)),
+                    set(part.cells("ledger_version")),
+                    set(part.cells("condition")),
+                    part if len(parts) > 1 else None,
+                )
+                for names, part in parts.items()
+            ]
     return [StatedRun({}, set(), set())]
 
 
-def stated_tags(path: Path) -> list[Question]:
+def stated_tags(file: Path | Table) -> list[Question]:
     """The tags that an exported file answers, by name alone."""
     with suppress(SetupError):  # whatever is wrong, load_answers says so
-        table = open_table(path, "answers", Columns(), Known())
+        table = _opened(file, None, Known())
         ids = (as_text(row.cells.get("question")) for row in table if row.cells.get("asked_by") == "tag")
         return [Question(id=name, text="", options=()) for name in dict.fromkeys(ids)]
     return []
@@ -130,20 +146,20 @@ def _unread(table: Table, wide: Mapping[str, str] | None) -> list[str]:
 
 
 def load_answers(
-    path: Path, columns: Columns | None = None, gold: Gold | None = None, known: Known | None = None
+    file: Path | Table, columns: Columns | None = None, gold: Gold | None = None, known: Known | None = None
 ) -> Answers:
     """A row for each clip and item, spelled as in ``known`` and ``gold``. Raises ``SetupError``."""
     gold = gold or Gold(clips={}, version="")
     truth = {(row.clip, row.question, row.party): row for clip in gold.clips.values() for row in clip.answers}
     known = _with_gold(known or Known(), gold)
-    table = open_table(path, "answers", columns or Columns(), known)
+    table = _opened(file, columns, known)
     _refuse_several_runs(table)
     clips = real_clips({typed_clip(entry): entry for entry in table}, known)
     wide = question_columns(table, ())
     items = item_table(table, clips, wide)
     placed = [_as_only_question(each, truth) for each in place_rows(items, "prediction")]
     if not placed:
-        raise SetupError(f"{path} holds no answers. Give rows with a clip, a question and a value.")
+        raise SetupError(f"{table.path} holds no answers. Give rows with a clip, a question and a value.")
     refuse_mistyped_ids(placed, known)
     reader = _Reader(placed, truth)
     _bind_prediction(items, reader)

@@ -269,7 +269,7 @@ def compare(
     """
     paths = [Path(source) for source in sources]
     if grid := next(filter(grid_folders, paths), None):
-        raise SetupError(f"{grid} holds several runs. Give it alone for its table, or name runs inside it.")
+        raise SetupError(f"{grid} holds several runs. Use `cliphive score`, or name runs inside it.")
     if len(paths) < 2:
         raise SetupError("There is nothing to compare with. Give two runs, as in `cliphive compare A B`.")
     with Judge(paths, gold, columns, engine, ids) as judge:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Self, get_args
@@ -23,6 +23,7 @@ from ..folder.read import MANIFEST, RULEBOOK, RunReader, StoredClip, StoredRun, 
 from ..inputs import Known, load_columns, load_gold, select_clips
 from ..inputs.answers import glance, load_answers, stated_tags
 from ..inputs.kept_gold import kept_gold
+from ..inputs.table import Table
 from ..replay import open_tree_for, reworded
 from .blind import mark_blind
 from .facts import Facts, JudgedClip, share_of
@@ -78,17 +79,17 @@ class Judge:
         files = ((Path(file), name) for file, name in inputs if isinstance(file, str | Path))
         return next((name for file, name in files if os.path.realpath(file) == os.path.realpath(path)), None)
 
-    def read(self, path: Path, *, rulebook: bool = False, only: Mapping[str, str] | None = None) -> Facts:
+    def read(self, path: Path, *, rulebook: bool = False, part: Table | None = None) -> Facts:
         """``rulebook`` opens a run's own with no gold. Calls stay on disk: go through them clip by clip.
 
-        Of a file, ``only`` takes the rows that have these cells.
+        Of a file, only the rows in ``part`` are taken.
         """
         path = source_path(path)
         with reading_once(self._files):
             facts = (
                 self._read_run(path, rulebook=rulebook)
                 if path.is_dir()
-                else self._read_file(path, only or {})
+                else self._read_file(path, part or path)
             )
             facts.warnings[:0] = facts.gold.notes
             if self._ids is not None:
@@ -133,15 +134,13 @@ class Judge:
         notes = [f"{copy} is not the rulebook that this run used, so no shortlist is searched for."]
         return Facts(run.path, run, gold, tree, clips, notes if lost else [], tag_ids=tag_ids)
 
-    def _read_file(self, path: Path, only: Mapping[str, str]) -> Facts:
+    def _read_file(self, path: Path, file: Path | Table) -> Facts:
         """Beside a run, a file is taken to answer that run's questions."""
         manifest = next(iter(self.manifests), None)
         tree = self._open(self._engine, manifest)
-        known = self._known(manifest, tree, tags=stated_tags(path) if manifest or tree else ())
-        columns = self.columns or Columns()
-        columns = replace(columns, only={**columns.only, **only})
-        gold = self._read_gold(manifest, known if known.questions else glance(path, columns))
-        answers = load_answers(path, columns, gold, known)
+        known = self._known(manifest, tree, tags=stated_tags(file) if manifest or tree else ())
+        gold = self._read_gold(manifest, known if known.questions else glance(file, self.columns))
+        answers = load_answers(file, self.columns, gold, known)
         tag_ids = _tag_ids(gold, manifest, answers.rows)
         rules = Rules(known if manifest else None, tree, tree, replays=True, is_file=True, tag_ids=tag_ids)
         stored = _as_stored(answers.rows, tag_ids)

@@ -4,7 +4,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 from ...contracts.condition import differences
@@ -14,6 +14,7 @@ from ...contracts.records import Manifest
 from ..folder.order import in_grid_order
 from ..folder.read import MANIFEST, read_manifest
 from ..inputs.answers import StatedRun, stated_runs
+from ..inputs.table import Table
 
 _OF_DATA = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson", ".xlsx", ".xls", ".ods", ".parquet")
 
@@ -26,13 +27,17 @@ class Source:
     manifest: Manifest | None = None
     stated: StatedRun | None = None
     """What a file says of itself."""
-    only: dict[str, str] = field(default_factory=dict[str, str])
-    """The cells that mark its rows, in a file of several runs."""
     found_in: Path | None = None
     """The grid's folder in which this file lay. Nobody named it, so it may be no file of answers."""
 
+    @property
+    def part(self) -> Table | None:
+        """Its rows, in a file of several runs."""
+        return self.stated and self.stated.part
+
     def __str__(self) -> str:
-        part = " ".join(f"{column}={cell}" for column, cell in self.only.items() if cell)
+        names = self.stated.names.items() if self.stated and self.part else ()
+        part = " ".join(f"{column}={cell}" for column, cell in names if cell)
         return f"{self.path} ({part})" if part else str(self.path)
 
 
@@ -81,7 +86,7 @@ def find_sources(paths: Iterable[Path], columns: Columns | None = None) -> list[
         else:
             sources = [source_of(path)] if source_path(path).is_dir() else _parts(path, columns)
         for source in sources:
-            key = source.path.resolve(), *source.only.values()
+            key = source.path.resolve(), *(source.stated.names.values() if source.stated else ())
             if key not in found or found[key].found_in:
                 found[key] = source
     return list(found.values())
@@ -94,8 +99,7 @@ def _may_hold_answers(path: Path) -> bool:
 def _parts(path: Path, columns: Columns | None, found_in: Path | None = None) -> list[Source]:
     if not path.is_file():  # a pipe can be read only once
         return [Source(path)]
-    runs = stated_runs(path, columns)
-    return [Source(path, None, run, run.names if len(runs) > 1 else {}, found_in) for run in runs]
+    return [Source(path, None, run, found_in) for run in stated_runs(path, columns)]
 
 
 def named_sources(labelled: Iterable[tuple[Path, str]]) -> dict[Path, str]:

@@ -111,7 +111,7 @@ def read_sources(
     conditions = {run.manifest.condition_id for run in runs if run.manifest}
     for source in sources:
         if source.found_in is None:
-            yield source, judge.read(source.path, only=source.only)
+            yield source, judge.read(source.path, part=source.part)
         elif role := judge.role_of(source.path):
             notes.append(f"{source.path} is the study's {role}, so it has no row.")
         elif source.stated and source.stated.conditions & conditions:
@@ -119,7 +119,7 @@ def read_sources(
         else:
             try:
                 check_comparable([*runs, source])
-                facts = judge.read(source.path, only=source.only)
+                facts = judge.read(source.path, part=source.part)
                 if facts.gold.version and not facts.is_cut:
                     check_overlap(facts, has_figures=bool(facts.scored or facts.tags))
             except SetupError as error:

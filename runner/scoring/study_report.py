@@ -176,6 +176,8 @@ def study_blocks(study: Study, *, details: bool = False) -> Iterator[Block]:
     lines = figures(cells)
     if not (details or any(cell.format_error.count for cell in cells)):
         lines.pop("format error", None)
+    if "wall time" not in lines:  # only files
+        del lines["clips finished"]
     for title, headings in _OTHER_TABLES.items():
         columns = {heading: lines[name] for name, heading in headings.items() if name in lines}
         yield _table({title: [cell.name for cell in cells], **columns})

@@ -88,7 +88,7 @@ def build_report(
     for (source, rounds), name, settings in zip(
         read.sources.items(), naming.names, naming.settings, strict=True
     ):
-        if source.path in titles and not source.only:
+        if source.path in titles and not source.part:
             name = titles[source.path]
         elif label := labels.get(source.path) or labels.get(source.path.parent):
             name = f"{label}/{name}"

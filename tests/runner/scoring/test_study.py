@@ -15,6 +15,7 @@ from cliphive.contracts.base import digest
 from cliphive.contracts.errors import SetupError
 from cliphive.runner import compare
 from cliphive.runner.folder.order import note_order
+from cliphive.runner.inputs import shapes
 from cliphive.runner.inputs.engines import SAMPLE_RULEBOOK, load_engine
 from cliphive.runner.scoring.judge import Judge
 from cliphive.runner.scoring.layout import to_terminal
@@ -168,6 +169,15 @@ def test_a_file_gives_a_row_for_each_model_and_strategy(command):
         ("model=gpt strategy=vis", 12),
         ("model=gemini", 18),
     ]
+
+
+def test_a_file_is_parsed_once_however_many_runs_it_holds(monkeypatch):
+    write_answers("api.csv", *((f"m{n}", "rf", n) for n in range(5)))
+    opened, load = [], shapes.load_document
+    monkeypatch.setattr(
+        shapes, "load_document", lambda path, *more: opened.append(path.name) or load(path, *more)
+    )
+    assert (len(study("api.csv").grid), opened.count("api.csv")) == (5, 1)
 
 
 def test_a_question_called_model_names_no_run(command):
