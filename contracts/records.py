@@ -15,6 +15,7 @@ from .scene import SceneTable
 from .shortlist import Shortlist
 
 FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
 
 SCENE_REFUSED = "scene_refused"
 """The finding on a scene record whose request the server refused, so that the model never saw it."""

@@ -26,10 +26,9 @@ from ..serve.files import is_readable_file, write_atomically
 from ..serve.model.providers import split_urls
 from ..serve.names import name_key, suggestion
 from ..serve.settings import convert, is_mapping
-from .folder.read import runs_in
-from .folder.settings import as_experiment
 from .grid import Grid, flattened, merged, nested, picked, read_grid
 from .inputs import read_document
+from .stored_settings import as_experiment, run_at
 
 BUILTIN = Path(__file__).parent / "builtin"
 HostName = Literal["local", "vllm", "slurm", "runpod"]
@@ -209,12 +208,8 @@ def find_experiment(source: str) -> Path:
     for path in (Path(source).expanduser(), *(folder / f"{source}.toml" for folder in folders)):
         if is_readable_file(path) and path != BUILTIN / "rulebook.toml":
             return path.absolute()
-    if runs := runs_in(Path(source).expanduser()):
-        if runs[0] != Path(source).expanduser() and runs[0] != Path(source, "round-1").expanduser():
-            raise SetupError(
-                f"{source} holds several runs. Give their experiment, or one, such as {runs[0]}."
-            )
-        return runs[0].absolute()
+    if os.path.isdir(folder := Path(source).expanduser()) and (run := run_at(folder)):  # noqa: PTH112
+        return run
     if Path(source).is_dir():
         raise SetupError(
             f"{source} is a folder, not an experiment. For a folder of videos, write --clips {source}."

@@ -21,6 +21,7 @@ from ...contracts.media import ClipInfo, Jolt
 from ...contracts.questions import Item, Ledger
 from ...contracts.records import (
     FORMAT_VERSION,
+    MANIFEST,
     AnswerRecord,
     CallRecord,
     ClipRecord,
@@ -40,7 +41,6 @@ from .outline import Outline, fetch, outline_of
 
 Keyed = TypeVar("Keyed", CallRecord, MediaRecord)
 
-MANIFEST = "manifest.json"
 RULEBOOK = "rulebook.toml"
 """A copy of the embedded engine's rulebook, so that answers can be replayed from the folder alone."""
 
