@@ -1,8 +1,10 @@
 """What a run cost, in dollars, tokens and time. None of it enters a measure of quality."""
 
 import math
+from array import array
 from collections import Counter
 from dataclasses import dataclass, field
+from functools import partial
 from heapq import merge
 from itertools import accumulate, repeat
 from statistics import median
@@ -54,9 +56,9 @@ class _Sums:
     tokens: Counter[str] = field(default_factory=Counter[str])
     cached: list[tuple[str, int, int]] = field(default_factory=list[tuple[str, int, int]])
     dollars: list[float] = field(default_factory=list[float])
-    turns: list[float] = field(default_factory=list[float])
-    sent: list[float] = field(default_factory=list[float])
-    ended: list[float] = field(default_factory=list[float])
+    turns: "array[float]" = field(default_factory=partial(array, "d"))
+    sent: "array[float]" = field(default_factory=partial(array, "d"))
+    ended: "array[float]" = field(default_factory=partial(array, "d"))
 
     def add(self, clip: StoredClip) -> None:
         paid = {key: call for key, call in clip.calls.items() if call.reused_from is None}
@@ -75,8 +77,8 @@ class _Sums:
             if seconds := [paid[vote.call].server_seconds for vote in answer.votes if vote.call in paid]:
                 self.turns.append(max(seconds))
         # Rounded, so that a call which starts as another ends does not overlap it.
-        self.sent += (round(call.at.timestamp() - call.server_seconds, 3) for call in paid.values())
-        self.ended += (round(call.at.timestamp(), 3) for call in paid.values())
+        self.sent.extend(round(call.at.timestamp() - call.server_seconds, 3) for call in paid.values())
+        self.ended.extend(round(call.at.timestamp(), 3) for call in paid.values())
 
     @property
     def peak(self) -> int:

@@ -14,6 +14,7 @@ from ...contracts.errors import SetupError
 from ...contracts.gold import ClipGold, Columns, Gold, Row
 from ...contracts.questions import Question
 from ...contracts.records import AnswerRecord, ClipRecord, Manifest
+from ...contracts.sharing import Sharing
 from ...contracts.words import counted, item_name
 from ...serve.engine import DecisionTree
 from ...serve.files import reading_once
@@ -116,6 +117,7 @@ class Judge:
         if own is None and tree and tree.ledger.version == manifest.ledger.version:
             own = tree
         gold = self._read_gold(manifest, self._known(manifest, tree, names, offered))
+        Sharing()(tuple(clip.scene for clip in gold.clips.values()))  # in place
         run = _loaded(path, manifest)  # only now, since reading gold takes much memory for a while
         tag_ids = _tag_ids(gold, manifest)
         rules = Rules(

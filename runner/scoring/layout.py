@@ -1,6 +1,5 @@
 """A report as plain tables and notes, and its three forms: terminal, Markdown and JSON."""
 
-import io
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ from rich.text import Text
 
 from .rates import Accuracy, Difference, Interval, Rate
 
+_JSON_PIECE = 2**16
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _MARKUP = re.compile(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])|^[#+=-](?=\s)")
 _STYLES = {"go": "green", "no-go": "red"} | dict.fromkeys(
@@ -186,6 +186,18 @@ def to_markdown(blocks: Iterable[Block]) -> str:
 
 
 def to_json(value: object) -> Iterator[str]:
-    """Line by line, since that of a large run would take several times its size as one string."""
-    lines = io.BytesIO(msgspec.json.format(msgspec.json.encode(value)))
-    return chain(map(bytes.decode, lines), "\n")
+    """In pieces, since that of a large run would take several times its size as one string."""
+    return chain(_indented(msgspec.Raw(msgspec.json.encode(value)), "\n"), "\n")
+
+
+def _indented(data: msgspec.Raw, newline: str) -> Iterator[str]:
+    opening = chr(memoryview(data)[0])
+    if len(data) < _JSON_PIECE or opening not in "[{":
+        yield msgspec.json.format(data).decode().replace("\n", newline)
+        return
+    parts = msgspec.json.decode(data, type=dict[str, msgspec.Raw] | list[msgspec.Raw])
+    for number, (key, part) in enumerate(parts.items() if isinstance(parts, dict) else enumerate(parts)):
+        name = f"{msgspec.json.encode(key).decode()}: " if isinstance(key, str) else ""
+        yield f"{',' if number else opening}{newline}  {name}"
+        yield from _indented(part, newline + "  ")
+    yield newline + ("}" if opening == "{" else "]")

@@ -141,12 +141,13 @@ def _swaps(facts: Facts) -> Rate:
 
 
 def score_replies(facts: Facts) -> ReplyScore:
-    parts: defaultdict[str, list[tuple[str, int, int]]] = defaultdict(list)
+    parts: defaultdict[str, list[int]] = defaultdict(list)  # each clip's count and total, in turn
     for clip in facts.clips.values():
         seen = Counter(_events(clip.stored, from_run=facts.run is not None))
         for name in {name for name, _ in seen}:
-            parts[name].append((clip.id, seen[name, True], seen[name, True] + seen[name, False]))
-    parts["writers_kept_nothing"] += ((clip, nothing, 1) for clip, nothing in kept_nothing(facts).items())
+            parts[name] += seen[name, True], seen[name, True] + seen[name, False]
+    for nothing in kept_nothing(facts).values():
+        parts["writers_kept_nothing"] += nothing, 1
     given = [each for each in facts.answers if not each.failed]
     rules = sorted({finding.rule for each in given for finding in each.answer.findings})
     counted = set(ReplyScore.__struct_fields__) - {"turns", "findings", "entity_swap"}
@@ -157,5 +158,9 @@ def score_replies(facts: Facts) -> ReplyScore:
             for rule in rules
         },
         entity_swap=_swaps(facts),
-        **{name: ratio(parts[name]) for name in counted},
+        # Only which events share a clip counts, and not which clip that is.
+        **{
+            name: ratio(zip(facts.clips, parts[name][::2], parts[name][1::2], strict=False))
+            for name in counted
+        },
     )

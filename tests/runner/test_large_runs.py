@@ -18,7 +18,7 @@ from cliphive.runner.folder import outline
 from cliphive.runner.folder.read import RunReader, StoredClip, StoredRun, read_manifest, read_run, runs_in
 from cliphive.runner.folder.status import read_status
 from cliphive.runner.inputs import Known, kept_gold, load_gold
-from cliphive.runner.scoring import scores
+from cliphive.runner.scoring import layout, scores
 from cliphive.runner.testing import ScriptedServer
 from cliphive.serve import derived, video
 
@@ -227,3 +227,11 @@ def test_score_and_status_count_the_same_dollars(tmp_path):
     status, cost = read_status(run), score(run, make_gold({"a": labels({"sky": "rain"})})).cost
     assert (status.usd_billed, status.usd_estimated) == (0.25, 3.25)
     assert (cost.usd, cost.usd_is_estimate) == (3.5, True)
+
+
+def test_json_that_is_printed_in_pieces_is_the_same(tmp_path, monkeypatch):
+    value = [score(*random_run(tmp_path / "run", clips=4, questions=3)), {'차 "1"\n': ["a\nb" * 9, [], {}]}]
+    monkeypatch.setattr(layout, "_JSON_PIECE", 10)
+    pieces = list(layout.to_json(value))
+    assert "".join(pieces) == msgspec.json.format(msgspec.json.encode(value)).decode() + "\n"
+    assert max(map(len, pieces)) < 200
