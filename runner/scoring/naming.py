@@ -131,7 +131,9 @@ def _words(axis: str, rows: Sequence[_Settings]) -> list[str | None]:
 
 
 def _varied_leaders(axis: str, rows: Sequence[Mapping[str, str]]) -> list[str]:
-    return [leader for leader in _leaders(axis) if len({row.get(leader) for row in rows if axis in row}) > 1]
+    # A language changes a prompt's text, and never which prompt it is.
+    leaders = (leader for leader in _leaders(axis) if (leader, axis) != ("language", "prompts"))
+    return [leader for leader in leaders if len({row.get(leader) for row in rows if axis in row}) > 1]
 
 
 def _follows(axis: str, own: Mapping[str, str], rows: Sequence[Mapping[str, str]]) -> bool:
@@ -161,8 +163,8 @@ def _told_apart(names: Sequence[str], sources: Sequence[Source]) -> list[str]:
 def _grid_axes(manifest: Manifest) -> Iterable[str]:
     grid: Grid = manifest.experiment.get("grid") or {}
     axes = (*axes_of(grid), *(axis for cell in grid.get(CELLS, {}).values() for axis in cell))
-    # A command or a variable may hold a secret.
-    return (axis for axis in axes if not axis.startswith(("serve_cmd", "runpod.env")))
+    # A command or a variable may hold a secret, and the ledger stands for the questions' file.
+    return (axis for axis in axes if not axis.startswith(("serve_cmd", "runpod.env", "questions")))
 
 
 def _settings(source: Source, listed: Iterable[str]) -> _Settings:

@@ -138,7 +138,7 @@ def test_a_clips_own_labels_never_move_its_list(tmp_path, monkeypatch):
         lists.append({})
         score(run, replace(SAMPLE, clips=SAMPLE.clips | {"s06": labels}), shortlist=True)
     assert lists[0]["s06"] == lists[1]["s06"]
-    assert lists[0]["s06"][0].calibrated
+    assert lists[0]["s06"][-1].calibrated
     assert lists[0]["s07"] != lists[1]["s07"]
 
 

@@ -91,6 +91,7 @@ B = {"model": "b", "profile": "p2", "max_tokens": 4096}
             [{"language": "ko", "prompts": "g3@bbbbbbbb"}, {"rotate": True}],
             ["base", "language=ko", "rotate=true"],
         ),
+        ([{"language": "ko", "prompts": "g2@bb"}], ["prompts=g3 language=en", "prompts=g2 language=ko"]),
         ([{"fps": 0.5}], ["fps=4", "fps=0.5"]),
         ([{"prompts": "g3@bbbbbbbb"}], ["prompts=g3@aaaaaa", "prompts=g3@bbbbbb"]),
         (
