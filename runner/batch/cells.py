@@ -84,9 +84,11 @@ def _distinct(experiment: Experiment, cells: list[LoadedCell]) -> list[LoadedCel
 
 
 def _without_effect(inputs: Inputs) -> dict[str, str]:
-    """Until the server has named its model, the profile, and so what counts, is not known."""
+    """Until the server has named its model, only what holds under every profile is known."""
     plan = make_plan(inputs)
-    return without_effect(plan) if len(inputs.profiles) == 1 else {}
+    others = inputs.profiles if len(inputs.profiles) > 1 else ()
+    idle = [without_effect(replace(plan, profile=profile)) for profile in others]
+    return {name: why for name, why in without_effect(plan).items() if all(name in each for each in idle)}
 
 
 def _idle(experiment: Experiment, loaded: LoadedCell) -> dict[str, str | None]:
@@ -119,7 +121,7 @@ def _identity(inputs: Inputs) -> str:
     """Equal for two cells that would ask the same, in the same way."""
     plan, idle = make_plan(inputs), _without_effect(inputs)
     condition = condition_of(plan)
-    settled = {*condition, *idle, "parameters"} if len(inputs.profiles) == 1 else {"parameters"}
+    settled = {*idle, "parameters", *(condition if len(inputs.profiles) == 1 else ())}
     others = {name: value for name, value in asdict(inputs.experiment).items() if name not in settled}
     return repr([condition, others, server_key(inputs.experiment, plan.profile)])
 

@@ -60,6 +60,19 @@ async def test_cells_are_named_by_their_settings_and_none_repeats_another(load, 
     assert [name[:-6] if name.startswith("x-") else name for name in found] == names
 
 
+@pytest.mark.parametrize(
+    ("grid", "names"),
+    [
+        ('strategies = ["direct", "chunked"]\nkeep_frames = [1, 2]', "direct chunked_keep_frames-1"),
+        ('video = ["frames-2", "full"]\nfps = [1, 2]', "video-frames-2 fps-1_video-full"),
+        ("fps = [1, 2]", "fps-1"),  # the server's model may be shown the full video
+    ],
+)
+async def test_none_repeats_another_though_only_the_server_knows_its_model(load, grid, names):
+    *found, _ = await cells(load(f'base_url = "http://127.0.0.1:1/v1"\n[grid]\n{grid}'))
+    assert found == names.split()
+
+
 async def test_a_cell_has_its_own_values_and_the_experiments_others(load):
     text = 'host = "runpod"\nmodel = "m"\nn = 3\n[runpod]\ndisk_gb = 99\n[grid]\nmode = "one-axis"\n'
     found = await cells(load(text + 'runpod.GPUs = ["H100"]\nbase_url = ["http://127.0.0.1:1/v1"]'))
