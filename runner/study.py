@@ -33,9 +33,11 @@ class Cell:
 def cells_of(experiment: Experiment) -> list[Cell]:
     """The base comes first. With no grid there is one cell, whose folder is the experiment's."""
     grid, axes = experiment.grid, axes_of(experiment.grid)
-    named = [Cell(values, name) for name, values in grid.get(CELLS, {}).items()]
+    # The embedded model, which is the default, is no base for a list of others.
+    base = {"model": axes["model"][0]} if "model" in axes and experiment.model is None else {}
+    named = [Cell(base | values, name) for name, values in grid.get(CELLS, {}).items()]
     if grid.get("mode") == ONE_AXIS:
-        cells = _one_axis_at_a_time(experiment, axes)
+        cells = _one_axis_at_a_time(base, axes)
     else:
         order = [*(axis for axis in _NAMED_BY_VALUE if axis in axes), *sorted(axes.keys() - _NAMED_BY_VALUE)]
         rows = itertools.product(*(axes[axis] for axis in order)) if axes else ()
@@ -52,9 +54,7 @@ def cells_of(experiment: Experiment) -> list[Cell]:
     return found or [Cell(name="")]
 
 
-def _one_axis_at_a_time(experiment: Experiment, axes: Mapping[str, list[object]]) -> Iterator[Cell]:
-    # The embedded model, which is the default, is no base for a list of others.
-    base = {"model": axes["model"][0]} if "model" in axes and experiment.model is None else {}
+def _one_axis_at_a_time(base: dict[str, object], axes: Mapping[str, list[object]]) -> Iterator[Cell]:
     yield Cell(base, BASE)
     for axis, values in axes.items():
         yield from (Cell(base | {axis: value}, _named(axis, value)) for value in values)

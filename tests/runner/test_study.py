@@ -81,6 +81,12 @@ async def test_a_cell_has_its_own_values_and_the_experiments_others(load):
     assert (base.host, "H100" not in base.runpod.gpus, attached.host) == ("runpod", True, None)
 
 
+@pytest.mark.parametrize("mode", ["product", "one-axis"])
+async def test_a_named_cell_has_the_first_listed_model_and_not_the_embedded_one(load, mode):
+    found = await cells(load(f'[grid]\nmode = "{mode}"\nmodels = ["org/a", "org/b"]\n[grid.cells.x]\nn = 3'))
+    assert [each.model for each in found.values()] == ["org/a", "org/b", "org/a"]
+
+
 async def test_a_cell_may_have_its_own_clips_and_language(load):
     Path("study.toml").write_text(
         'clips = "clips"\n[grid]\nlanguage = ["en", "ko"]\nids = ["clip00", "clip01"]'
