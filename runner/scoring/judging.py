@@ -1,7 +1,7 @@
 """One clip held to its gold: the only place where an answer or a verdict is found right or wrong."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
@@ -41,6 +41,8 @@ class Rules:
     is_file: bool = False
     unreadable: Collection[str] = ()
     tag_ids: Collection[str] = ()
+    absences: dict[object, dict[Item, Absence]] = field(default_factory=dict[object, dict[Item, Absence]])
+    """Those seen so far. Clips that take the same path lack the same items, and share one."""
 
 
 def judge_clip(clip: StoredClip, gold: ClipGold, rules: Rules, *, omitted: bool = False) -> JudgedClip:
@@ -56,6 +58,11 @@ def judge_clip(clip: StoredClip, gold: ClipGold, rules: Rules, *, omitted: bool 
     needed = (record.answer for record in records if not walk or record.answer.item in walk.steps)
     if (target.chart or target.share is not None) and any(each.withheld for each in needed):
         excluded, target = "withheld", Target()  # the engine was told unknown, which the model never said
+    absent: dict[Item, Absence] = {
+        item: _absence(item, clip, rules, walk)
+        for item in labels
+        if item not in clip.latest and (rules.asked is None or item.question in questions)
+    }
     judged = JudgedClip(
         stored=clip,
         end="omitted" if omitted else _end(clip, rules),
@@ -65,11 +72,7 @@ def judge_clip(clip: StoredClip, gold: ClipGold, rules: Rules, *, omitted: bool 
         answers=[_judge_answer(record, labels, questions) for record in records],
         tags=[_judge_answer(clip.beside[tag.item], of_tags, questions) for tag in clip.tags],
         further=[_judge_answer(clip.beside[each.item], labels, questions) for each in clip.further],
-        absent={
-            item: _absence(item, clip, rules, walk)
-            for item in labels
-            if item not in clip.latest and (rules.asked is None or item.question in questions)
-        },
+        absent=rules.absences.setdefault((*absent, *absent.values()), absent),
         verdict=walk.verdict if walk else clip.end.verdict if clip.end and clip.answered else None,
         never_asked=walk.unanswered if walk else (),
     )
