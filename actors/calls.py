@@ -43,6 +43,7 @@ class RunContext:
     """A hash of the model and of all in its profile that decides a reply."""
     call_timeout: float
     clip_deadline: float
+    condition: str = ""
     shard: int | None = None
     shards: int = 1
 

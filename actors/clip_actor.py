@@ -8,7 +8,7 @@ from typing import cast
 import anyio
 import msgspec
 
-from ..contracts.answers import Answer, AskedBy, ClipResult
+from ..contracts.answers import AskedBy
 from ..contracts.calls import Calls
 from ..contracts.engine import Verdict
 from ..contracts.errors import (
@@ -22,11 +22,14 @@ from ..contracts.errors import (
 )
 from ..contracts.events import ClipStarted
 from ..contracts.media import ClipInfo
-from ..contracts.records import AnswerRecord, FailureRecord, Record, end_record
+from ..contracts.model import Usage
+from ..contracts.records import AnswerRecord, CallRecord, FailureRecord, Record, end_record
+from ..contracts.result import ClipResult
 from ..serve.blocking import run_blocking
 from ..serve.echoes import Hider
 from ..serve.secrets import in_environment
-from .calls import ClipCalls, RunContext
+from .account import CountedCalls, explain, provenance
+from .calls import RunContext
 from .clock import ClipClock
 from .index import answered_key
 from .method.clip import Clip, run_strategy
@@ -43,15 +46,18 @@ async def clip_actor(
     through: Callable[[Calls], Calls] = lambda calls: calls,
 ) -> ClipResult:
     """A clip's own trouble comes back in the result. Only what stops every clip is raised."""
-    answers = defaultdict[AskedBy, dict[int, Answer]](dict)
+    turns = defaultdict[AskedBy, dict[int, AnswerRecord]](dict)
     deadline = context.clip_deadline
     verdict: Verdict | None = None
+    bought: dict[str, Usage | None] = {}
 
     def listen(record: Record) -> None:
         nonlocal verdict
         if isinstance(record, AnswerRecord):
             verdict = record.after if record.after and record.after.next is None else verdict
-            answers[record.answer.asked_by][record.turn] = record.answer
+            turns[record.answer.asked_by][record.turn] = record
+        elif isinstance(record, CallRecord) and record.reused_from is None:
+            bought[record.key] = record.usage
         if listener is not None:
             listener(record)
 
@@ -67,7 +73,7 @@ async def clip_actor(
     async with context.pool.limiter.seat(plan.need(clip)) as seat:
         began = anyio.current_time()
         scope = anyio.CancelScope(deadline=began + deadline)
-        calls = ClipCalls(context, clip.id, seat, ClipClock(scope), listen)
+        calls = CountedCalls(context, clip.id, seat, ClipClock(scope), listen)
         calls.append(ClipStarted().record(clip.id))
         try:
             if context.shard is not None:  # if the clip kills this process, that record names it
@@ -82,7 +88,7 @@ async def clip_actor(
                 keep_verdict()
                 raise error from error.__cause__
             failure, result = _failure(clip.id, error, await _causes(error))
-            given = {who: tuple(turns[turn] for turn in sorted(turns)) for who, turns in answers.items()}
+            given = {who: tuple(each[turn].answer for turn in sorted(each)) for who, each in turns.items()}
             result = msgspec.structs.replace(
                 result, answers=given.get("engine", ()), tags=given.get("tag", ())
             )
@@ -94,9 +100,15 @@ async def clip_actor(
             raise
     if (cause := calls.this_try.set_aside) and result.outcome == "failed":
         result = msgspec.structs.replace(result, outcome="set_aside", error=cause, retryable=False)
-    calls.append(end_record(result, anyio.current_time() - began, plan.shortlist_key))
+    calls.append(end := end_record(result, anyio.current_time() - began, plan.shortlist_key))
     await context.recorder.flush()
-    return result
+    return msgspec.structs.replace(
+        result,
+        error=result.error.replace(clip.path, clip.id),  # an upload's file means nothing to the caller
+        questions=tuple(plan.questions(clip.id).values()),
+        explanation=explain(plan.engine, list(turns["engine"].values()), result.verdict),
+        provenance=provenance(plan, context.condition, clip, end, bought, calls.used),
+    )
 
 
 async def run_clip(plan: Plan, clip: ClipInfo, calls: Calls) -> ClipResult:

@@ -1,13 +1,10 @@
-"""What came of asking: answers, and the result for a clip."""
+"""What came of asking: each reply's reading, and each item's answer."""
 
 from collections.abc import Iterable
 from typing import Literal, get_args
 
 from .base import Value
-from .engine import Verdict
 from .questions import Item, Party, item_of
-from .scene import SceneTable
-from .shortlist import Shortlist
 
 Abstention = Literal["unknown", "occluded", "off_screen", "not_applicable"]
 ABSTENTIONS: tuple[Abstention, ...] = get_args(Abstention)
@@ -100,28 +97,3 @@ def submitted(answers: Iterable[Answer]) -> dict[Item, str]:
 
 
 Outcome = Literal["finished", "failed", "unreadable", "set_aside"]
-
-
-class ClipResult(Value, frozen=True):
-    """All that was learned about one clip. Unless ``outcome`` is ``finished``, ``error`` says why not."""
-
-    clip: str
-    outcome: Outcome = "finished"
-    answers: tuple[Answer, ...] = ()
-    """To the ledger's questions, in the order asked."""
-    tags: tuple[Answer, ...] = ()
-    verdict: Verdict | None = None
-    """``None`` when there is no engine."""
-    shortlist: Shortlist | None = None
-    """Under ``shortlist=True``. It is advice for a person, and never the verdict."""
-    scene: SceneTable | None = None
-    error: str = ""
-    retryable: bool = False
-    unused_calls: int = 0
-    """Calls asked ahead that the engine never wanted."""
-    n_kept: int | None = None
-    """Frames that a strategy which walks chunks kept."""
-    lacks_tags: bool = False
-    """It is unfinished only for want of a tag, so its answers and verdict stand."""
-    lacks_shortlist: bool = False
-    """Likewise, for want of its shortlist."""

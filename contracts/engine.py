@@ -25,6 +25,8 @@ class Verdict(Value, frozen=True, omit_defaults=True):
     state: State
     chart: str | None = None
     """The chart confirmed, or the one that leads."""
+    title: str = ""
+    """That chart's. Only the last verdict needs it, and records keep each."""
     ratio: tuple[int, int] | None = None
     """That chart's base ratio, as camera car : other."""
     candidates: tuple[str, ...] = ()
@@ -32,6 +34,20 @@ class Verdict(Value, frozen=True, omit_defaults=True):
     """``None`` when the engine has nothing more to ask."""
     likely: tuple[Item, ...] = ()
     """Items that may follow ``next``, likeliest first. A hint for asking ahead."""
+
+
+class Explanation(Value, frozen=True):
+    """Why a clip got its verdict. ``ClipResult.to_dict`` puts it in words."""
+
+    decided_by: tuple[Item, ...] = ()
+    missing: tuple[Item, ...] = ()
+    """Asked, but without the value that a confirmation needs."""
+    ruled_out: tuple[str, ...] = ()
+    ended_by: Item | None = None
+    """In the state ``none``: the charts that were left last, and the item whose answer ruled them out."""
+    camera_car_role: Literal["A", "B"] | None = None
+    titles: dict[str, str] = {}
+    """By chart."""
 
 
 class Engine(Protocol):
@@ -94,6 +110,7 @@ class ReplyFields(Settings, frozen=True):
 
     state: str = "state|status"
     chart: str = "chart|leaf|leaf_id"
+    title: str = "title|chart_title|chart.title|leaf.title"
     ratio: str = "ratio"
     candidates: str = "candidates"
     chart_id: str = "chart|leaf|leaf_id|id|."

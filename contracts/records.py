@@ -5,12 +5,13 @@ from typing import Any, Literal
 
 import msgspec
 
-from .answers import Answer, ClipResult, Finding, Outcome, Parse
+from .answers import Answer, Finding, Outcome, Parse
 from .base import Value
 from .engine import Verdict
 from .media import ClipInfo
 from .model import Message, Purpose, Reply, ServerInfo, Usage
 from .questions import NO_TAGS, Item, Ledger, Question
+from .result import ClipResult
 from .scene import SceneTable
 from .shortlist import Shortlist
 

@@ -12,11 +12,13 @@ if TYPE_CHECKING:
     from ..actors.method.clip import Clip, Said
     from ..actors.method.memory import Chunk, walks_chunks
     from ..actors.method.notes import Kept
-    from ..contracts.answers import Answer, ClipResult
+    from ..contracts.answers import Answer
     from ..contracts.errors import CliphiveError
     from ..contracts.media import MediaSpec
     from ..contracts.method import Method
     from ..contracts.questions import Item, Option, Question
+    from ..contracts.result import ClipResult
+    from ..contracts.result_dict import ResultDict
     from ..contracts.scene import SceneTable
     from .canary.run import CanaryReport
     from .experiment import Experiment
@@ -40,6 +42,7 @@ __all__ = [
     "Method",
     "Option",
     "Question",
+    "ResultDict",
     "Runner",
     "Said",
     "SceneTable",
@@ -56,7 +59,9 @@ _HOMES = {
     "..actors.method.clip": ("Clip", "Said"),
     "..actors.method.memory": ("Chunk", "walks_chunks"),
     "..actors.method.notes": ("Kept",),
-    "..contracts.answers": ("Answer", "ClipResult"),
+    "..contracts.answers": ("Answer",),
+    "..contracts.result": ("ClipResult",),
+    "..contracts.result_dict": ("ResultDict",),
     "..contracts.errors": ("CliphiveError",),
     "..contracts.media": ("MediaSpec",),
     "..contracts.method": ("Method",),

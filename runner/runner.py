@@ -20,7 +20,6 @@ from ..actors.method.plan import Plan
 from ..actors.pool import Pool
 from ..actors.recorder import Listener
 from ..actors.tasks import CallerTask, open_nursery
-from ..contracts.answers import ClipResult
 from ..contracts.base import Value
 from ..contracts.engine import Engine
 from ..contracts.errors import SetupError
@@ -28,6 +27,7 @@ from ..contracts.events import Closed, Notice, Opened
 from ..contracts.hosts import Host
 from ..contracts.media import ClipInfo
 from ..contracts.records import Record
+from ..contracts.result import ClipResult
 from ..serve.blocking import run_blocking
 from .canary.run import CanaryReport, run_canary
 from .experiment import Experiment
@@ -305,6 +305,7 @@ async def start_runner(plan: Plan, pool: Pool, folder: RunFolder) -> AsyncGenera
         model_key=plan.model_key,
         call_timeout=experiment.call_timeout,
         clip_deadline=experiment.clip_deadline or experiment.deadline,
+        condition=condition,
         shard=folder.shard,
         shards=experiment.shards,
     )

@@ -13,10 +13,11 @@ from typing import Protocol
 
 import anyio
 
-from ...contracts.answers import ClipResult, Outcome
+from ...contracts.answers import Outcome
 from ...contracts.errors import CliphiveError, CostUnknown, RunStopped, ServerLost, SpendCapReached
 from ...contracts.events import ClipStarted, ShardEnded, ShardEndReason, Suspected, typed
 from ...contracts.records import ClipRecord, FailureRecord, end_record
+from ...contracts.result import ClipResult
 from ...serve.blocking import GRACE, in_thread, run_blocking
 from ...serve.hosts.guarded import Guarded, describe_exit, start_guarded
 from ..journal import Tail

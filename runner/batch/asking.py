@@ -6,12 +6,12 @@ from itertools import groupby, takewhile
 from typing import Protocol
 
 from ...actors.recorder import Listener
-from ...contracts.answers import ClipResult
 from ...contracts.base import digest
 from ...contracts.errors import CanaryFailed, SetupError, UnreadableClip
 from ...contracts.events import Notice
 from ...contracts.media import ClipInfo
 from ...contracts.records import Record, end_record
+from ...contracts.result import ClipResult
 from ..canary.run import CanaryReport
 from ..canary.worst import burden
 from ..runner import Runner

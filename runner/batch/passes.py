@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 
 from ...actors.tasks import open_nursery
-from ...contracts.answers import ClipResult
 from ...contracts.errors import NoProgress, RunStopped
 from ...contracts.media import ClipInfo
 from ...contracts.records import AnswerRecord, Record
+from ...contracts.result import ClipResult
 from ..runner import Runner
 
 _FEWEST_FAILURES = 3

@@ -17,13 +17,13 @@ from ...actors.clock import ClipClock
 from ...actors.method.memory import memory_in, writer_faults
 from ...actors.method.plan import Plan
 from ...actors.recorder import Listener
-from ...contracts.answers import ClipResult
 from ...contracts.base import Value
 from ...contracts.errors import AccessDenied, UnreadableClip
 from ...contracts.events import CanaryNotPassed, CanaryPassed, JoltFound, Opened, Spent, typed
 from ...contracts.media import ClipInfo
 from ...contracts.model import ServerInfo
 from ...contracts.records import CallRecord, FailureRecord, MediaRecord, Record, SceneRecord
+from ...contracts.result import ClipResult
 from ...serve.blocking import entering
 from ...serve.model.tokens import has_formula, text_tokens
 from ..folder.money import dollars

@@ -6,6 +6,7 @@ import msgspec
 
 from ...contracts.profile import Profile
 from ...contracts.records import Manifest, Record
+from ...contracts.result_dict import ResultDict
 from ...serve.engine import Rulebook
 from ..experiment import Experiment
 
@@ -15,16 +16,17 @@ _TYPES = {
     "profile": Profile,
     "record": Record,
     "manifest": Manifest,
+    "result": ResultDict,
 }
 
 
-def schema(kind: Literal["experiment", "rulebook", "profile", "record", "manifest"], /) -> None:
-    """Print a JSON Schema, for an editor or for a program that reads run folders.
+def schema(kind: Literal["experiment", "rulebook", "profile", "record", "manifest", "result"], /) -> None:
+    """Print a JSON Schema, for an editor or for a program that reads run folders or results.
 
     Parameters
     ----------
     kind
-        A record is one line of a file in a run's records folder.
+        A record is one line of a file in a run's records folder. A result is the library's to_dict().
     """
     document = {
         "$schema": "https://json-schema.org/draft/2020-12/schema",

@@ -7,13 +7,14 @@ An answer clears the bits that it contradicts, so a turn costs a few hundred int
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from ...contracts.answers import ABSTENTIONS
-from ...contracts.engine import State, Submission, Verdict
+from ...contracts.engine import Explanation, State, Submission, Verdict
 from ...contracts.errors import EngineError, SetupError
 from ...contracts.questions import Item, Ledger
 from .conditions import Conditions, Way
-from .rulebook import Rulebook, build_ledger, check_rulebook
+from .rulebook import Rulebook, build_ledger, chart_titles, check_rulebook
 
 _LIKELY = 6
 MAX_CANDIDATES = 100_000
@@ -24,6 +25,8 @@ class _Candidate:
     chart: str
     ratio: tuple[int, int]
     """Camera car : other."""
+    role: Literal["A", "B"]
+    """The camera car's."""
     priority: int
     items: int
     """A bit for each item that it tests."""
@@ -48,7 +51,7 @@ class EmbeddedEngine:
         self.rulebook = rulebook
         self.snapshot = build_ledger(rulebook, language)
         """The ledger, for synchronous callers."""
-        self._opens = conditions.opens
+        self._opens, self._titles = conditions.opens, chart_titles(rulebook, language)
         options = {item: question.options for question in self.snapshot.questions for item in question.items}
         in_scope = {question.question_id: question.gate for question in rulebook.questions}
         self._gates = {item: in_scope[item.question] for item in options if in_scope[item.question]}
@@ -58,14 +61,15 @@ class EmbeddedEngine:
         tests: dict[Item, dict[frozenset[str], list[int]]] = {item: {} for item in options}
         for chart in rulebook.charts:
             a, b = chart.ratio
-            for way, ratio in [
-                *((way, (a, b)) for way in conditions.of_chart(chart, "self")),
-                *((way, (b, a)) for way in conditions.of_chart(chart, "other")),
-            ]:
+            ways: list[tuple[Way, tuple[int, int], Literal["A", "B"]]] = [
+                *((way, (a, b), "A") for way in conditions.of_chart(chart, "self")),
+                *((way, (b, a), "B") for way in conditions.of_chart(chart, "other")),
+            ]
+            for way, ratio, role in ways:
                 for item, values in way.items():
                     tests[item].setdefault(values, []).append(len(self._candidates))
                 items = sum(bits[item] for item in way)
-                self._candidates.append(_Candidate(chart.chart, ratio, chart.priority, items))
+                self._candidates.append(_Candidate(chart.chart, ratio, role, chart.priority, items))
             if len(self._candidates) > MAX_CANDIDATES:
                 raise SetupError(
                     f"its charts have more than the limit of {MAX_CANDIDATES // 2:,} combinations of "
@@ -111,9 +115,9 @@ class EmbeddedEngine:
         """``evaluate`` for synchronous callers. The order of the answers does not matter."""
         given = self._check(answers)
         seen = {item: value for item, value in given.items() if value not in ABSTENTIONS}
-        if any(item in seen and seen[item] not in in_scope for item, in_scope in self._gates.items()):
+        if self._closed_gates(seen):
             return Verdict(state="out_of_scope")
-        known = sum(self._columns[item].bit for item in seen)
+        known = self._bits(seen)
         alive = self._alive(seen, known)
         if not alive:
             return Verdict(state="none")
@@ -127,8 +131,7 @@ class EmbeddedEngine:
         if not decided:
             queue += self._worth_asking(alive, given, seen)
 
-        most_met = max((candidate.items & known).bit_count() for candidate in candidates)
-        leaders = [each for each in candidates if (each.items & known).bit_count() == most_met]
+        leaders = _leaders(candidates, known)
         one_leads = len({leader.chart for leader in leaders}) == 1
         state: State = "leading" if one_leads else "open"
         if decided and all(item in seen for item in self._gates):
@@ -136,11 +139,43 @@ class EmbeddedEngine:
         return Verdict(
             state=state,
             chart=leaders[0].chart if one_leads else None,
+            title=self._titles[leaders[0].chart] if one_leads and not queue else "",
             ratio=leaders[0].ratio if one_leads and len({each.ratio for each in leaders}) == 1 else None,
             candidates=charts,
             next=queue[0] if queue else None,
             likely=tuple(queue[1 : 1 + _LIKELY]),
         )
+
+    def explain(self, answers: Sequence[Submission]) -> Explanation:
+        """The answers in ``decided_by`` give the same verdict without the others."""
+        given = self._check(answers)
+        seen = {item: value for item, value in given.items() if value not in ABSTENTIONS}
+        if closed := self._closed_gates(seen):
+            return Explanation(decided_by=closed, titles=self._titles)
+        known = self._bits(seen)
+        alive = self._alive(seen, known)
+        tested = [
+            item for item in given if alive and (item in self._gates or self._columns[item].tested_by & alive)
+        ]
+        for item in [item for item in seen if item not in tested]:  # it may have ruled a rival out
+            others = {other: value for other, value in seen.items() if other != item}
+            if self._alive(others, self._bits(others)) == alive:
+                seen = others
+        leaders = _leaders([self._candidates[index] for index in _ones(alive)], known)
+        return Explanation(
+            decided_by=tuple(seen),
+            missing=tuple(item for item in tested if item not in seen),
+            camera_car_role=leaders[0].role if len({(c.chart, c.role) for c in leaders}) == 1 else None,
+            titles=self._titles,
+        )
+
+    def _closed_gates(self, seen: Mapping[Item, str]) -> tuple[Item, ...]:
+        return tuple(
+            item for item, passes in self._gates.items() if item in seen and seen[item] not in passes
+        )
+
+    def _bits(self, items: Collection[Item]) -> int:
+        return sum(self._columns[item].bit for item in items)
 
     def arises(self, item: Item, values: Mapping[Item, str]) -> bool:
         """Whether these answers meet the item's precondition."""
@@ -189,6 +224,12 @@ class EmbeddedEngine:
             ),
             key=expected_survivors,
         )
+
+
+def _leaders(candidates: Sequence[_Candidate], known: int) -> list[_Candidate]:
+    """Those that have the most of their tests met."""
+    most_met = max(((each.items & known).bit_count() for each in candidates), default=0)
+    return [each for each in candidates if (each.items & known).bit_count() == most_met]
 
 
 def _holds(way: Way, values: Mapping[Item, str]) -> bool:

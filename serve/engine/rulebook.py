@@ -128,6 +128,17 @@ def _check_question(question: RuleQuestion) -> None:
         raise SetupError(f"{name} is a gate, which is always asked. Remove its precondition.")
 
 
+def chart_titles(rulebook: Rulebook, language: str) -> dict[str, str]:
+    """By chart. No model reads a title, so one in another language will do."""
+    return {
+        chart.chart: title
+        if isinstance(title, str)
+        else title.get(language) or next(iter(title.values()), "")
+        for chart in rulebook.charts
+        for title in [chart.title]
+    }
+
+
 def build_ledger(rulebook: Rulebook, language: str) -> Ledger:
     """The questions in one language, with nothing of the charts."""
 

@@ -90,9 +90,11 @@ class Wire:
         if state == "confirmed" and ratio is None and reply.is_mapped("ratio"):
             raise reply.error("ratio", "is confirmed but has nothing at")
         following = reply.find("next")
+        title = as_text(reply.find("title")) if chart and not following else None
         return Verdict(
             state=state,
             chart=chart,
+            title=title or "",
             ratio=ratio,
             candidates=candidates,
             next=self._read_item(reply.part(following, "the next question"), reply) if following else None,
