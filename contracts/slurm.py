@@ -37,3 +37,5 @@ class SlurmSettings(Settings, frozen=True):
     """Shell lines that run first, such as ``module load cuda``."""
     options: tuple[str, ...] = ()
     """More ``sbatch`` options, such as ``--qos=long``."""
+    in_job: bool = False
+    """cliphive sets this for what a job runs, so that its run folder stays on Slurm wherever it moves."""

@@ -7,7 +7,6 @@ import msgspec
 from ..contracts.errors import SetupError
 from ..contracts.records import MANIFEST, Manifest
 from ..serve.files import read_bytes
-from ..serve.settings import is_mapping
 
 _OF_ONE_TRY = ("shard", "grid", "rounds", "no_canary", "keep_warm", "out")
 
@@ -38,9 +37,11 @@ def as_experiment(run: Path) -> dict[str, object]:
     if rounds == 1 or root != run:
         settings["out"] = str(root)
     # The manifest has what ran inside the job, which must not be started on a login node.
-    is_cell = any(stored.get("grid", {}).values())
-    if ((root.parent if is_cell else root) / "slurm").is_dir():
-        settings["host"] = "slurm"
-        if is_mapping(slurm := settings.get("slurm")) and slurm.get("image"):
+    slurm = stored.get("slurm", {})
+    batch = run.parent if run.name.startswith("round-") else run
+    batch = batch.parent if any(stored.get("grid", {}).values()) else batch
+    if slurm.get("in_job", (batch / "slurm").is_dir()):  # a released run does not say
+        settings |= {"host": "slurm", "slurm": slurm | {"in_job": False}}
+        if slurm.get("image"):
             settings["serve_cmd"] = None
     return settings

@@ -77,6 +77,7 @@ def job_experiment(experiment: Experiment) -> Experiment:
         raise SetupError("Slurm cannot write logs to a path with a backslash in it. Give another --out.")
     if settings.container and not settings.image:
         raise SetupError("container in [slurm] has no image to run. Set image too.")
+    experiment = msgspec.structs.replace(experiment, slurm=msgspec.structs.replace(settings, in_job=True))
     if not experiment.grid:
         return _with_server(experiment, gpu_count(experiment))
     cells: dict[str | None, dict[str, object]] = {}

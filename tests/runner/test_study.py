@@ -4,6 +4,7 @@ import json
 import logging
 from pathlib import Path
 
+import msgspec
 import pytest
 
 from cliphive.contracts.errors import SetupError
@@ -13,6 +14,8 @@ from cliphive.runner.prepare import Files
 from cliphive.runner.private import hidden_settings, public, restored
 from cliphive.runner.slurm.script import job_experiment
 from cliphive.runner.study import cells_of
+
+from tests.support.runs import write_run
 
 MINE = "async def mine(clip, cap: int = 5):\n    await clip.interview()\n"
 
@@ -162,6 +165,17 @@ def test_a_container_serves_each_model_with_its_own_flags(load):
     molmo, qwen = (inside.overridden(cell.overrides).serve_cmd for cell in cells_of(inside))
     assert "vllm serve allenai/Molmo2-8B" in molmo
     assert ("--trust-remote-code" in molmo, "--trust-remote-code" in qwen) == (True, False)
+
+
+@pytest.mark.parametrize(("folder", "is_released"), [("moved", False), ("run/round-2", True)])
+def test_a_jobs_run_folder_stays_on_slurm(load, folder, is_released):
+    inside = msgspec.to_builtins(job_experiment(load('host = "slurm"\nmodel = "m"')))
+    if is_released:
+        del inside["slurm"]["in_job"]
+        Path("run/slurm").mkdir(parents=True)
+    write_run(folder, {}, experiment=inside)
+    assert (inside["host"], Experiment.load(folder).host) == ("vllm", "slurm")
+    assert not Experiment.load(folder, host="vllm").slurm.in_job
 
 
 @pytest.mark.parametrize("flags", [{"base_url": "http://gpu7:8000/v1"}, {"serve_cmd": "serve {port}"}])
