@@ -2,17 +2,37 @@
 
 import shlex
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
+from ...contracts.errors import SetupError
+from ...contracts.records import Manifest
 from ...contracts.words import short_path
 from ...serve.names import some
 from ..folder.read import read_manifest
 from .sources import Source, differing_axes, is_run, picked_from, round_folders, source_path, text_setting
 
+_SAME_SEED = "Give it a fresh --seed."
+_GREEDY = "At temperature 0 a seed changes no reply, so only a run on all clips is a fair test."
+
 
 def is_fair(a: Source, b: Source) -> bool:
-    """Whether gold picked the clips of neither, or those of both from one run."""
-    return _origin(a) == _origin(b)
+    """Whether gold picked the clips of neither, or those of both from one run, with the same odds."""
+    return _origin(a) == _origin(b) and _is_repeat(a) == _is_repeat(b)
+
+
+def _is_repeat(source: Source) -> bool:
+    """Whether it makes the very calls that lost its clips. At temperature 0, a seed changes no reply."""
+    if not (source.manifest and (origin := _origin(source))):
+        return False
+    with suppress(SetupError):  # that run may be gone
+        idle = {"seed"} if _is_greedy(source.manifest) else set[str]()
+        return differing_axes(read_manifest(source_path(origin)), source.manifest).keys() <= idle
+    return False
+
+
+def _is_greedy(manifest: Manifest | None) -> bool:
+    return manifest is not None and manifest.condition.get("temperature") == 0
 
 
 def _origin(source: Source) -> Path | None:
@@ -27,6 +47,13 @@ def rerun_cautions(names: Mapping[Source, str]) -> tuple[list[str], list[str]]:
         by_origin.setdefault(_origin(source), []).append(source)
     warnings: list[str] = []
     commands: list[str] = []
+    for alike in by_origin.values():
+        if 0 < len(repeats := [each for each in alike if _is_repeat(each)]) < len(alike):
+            warnings.append(
+                f"{some([names[each] for each in repeats])} repeats the calls that lost these clips, so any "
+                "change looks better, and no gain over it is claimed. "
+                + (_GREEDY if _is_greedy(repeats[0].manifest) else _SAME_SEED)
+            )
     for origin, reruns in by_origin.items() if len(by_origin) > 1 else ():
         if origin is None:
             continue
@@ -41,6 +68,7 @@ def rerun_cautions(names: Mapping[Source, str]) -> tuple[list[str], list[str]]:
         lost += f"{names[base] if base else short_path(origin)} lost"
         fair_test = _fair_test(base.path if base else origin, reruns)
         advice = "The fair control is that run again, on the same clips with a fresh seed."
+        advice += f" {_GREEDY}" if _is_greedy((base or reruns[0]).manifest) else ""
         warnings.append(f"{lost}. Such clips can only improve, so no gain over it is claimed. {advice}")
         commands += fair_test
     return warnings, commands

@@ -331,11 +331,15 @@ class TestWhatIsComparable:
 class TestRerunsOfLostClips:
     def rerun(self, name, right, **axes):
         settings = {"rerun_lost": str(Path("my base").absolute())}
-        return run_with(name, right, CLIPS[10:], experiment=settings, **{"seed": 3} | axes)
+        return run_with(
+            name, right, CLIPS[10:], experiment=settings, **{"seed": 3, "temperature": 0.7} | axes
+        )
 
     @pytest.fixture(autouse=True)
     def base(self, gold):
-        run_with("my base", 10, seed=3, experiment={"gold": str(Path("gold.csv").absolute())})
+        run_with(
+            "my base", 10, seed=3, temperature=0.7, experiment={"gold": str(Path("gold.csv").absolute())}
+        )
 
     @pytest.mark.parametrize("verb", ["compare", "score"])
     @pytest.mark.parametrize("form", [(), ("--markdown",), ("--json",)])
@@ -365,6 +369,17 @@ class TestRerunsOfLostClips:
         table = study("my base", control, new)
         assert [cell.name for cell in table.grid] == ["base", "seed=4 (lost clips)", "n=5 (lost clips)"]
         assert table.fair_test == ["cliphive compare control new"]
+
+    @pytest.mark.parametrize(
+        ("temperature", "seed", "advice"), [(0.7, 3, "fresh --seed"), (0, 4, "all clips"), (0.7, 4, None)]
+    )
+    def test_a_control_that_repeats_the_lost_calls_is_none(self, temperature, seed, advice):
+        shutil.rmtree("my base")
+        run_with("my base", 10, seed=3, temperature=temperature)
+        control = self.rerun("control", 10, seed=seed, temperature=temperature)
+        table = study(control, self.rerun("new", 30, n=5, temperature=temperature))
+        assert table.grid[1].differences["items"].conclusion == ("no fair test" if advice else "B is higher")
+        assert [advice in each for each in table.warnings] == ([True] if advice else [])
 
     def test_a_later_round_is_a_rerun_too(self):
         first, second = run_with("r/round-1"), run_with("r/round-2", 30, CLIPS[10:], seed=1)
