@@ -31,6 +31,8 @@ def read_grid(table: Mapping[str, object], source: str, check: Check) -> Grid:
         name, value = check(_PLURALS.get(name_key(typed), typed), value)
         if name.partition(".")[0] in _OF_THE_WHOLE_STUDY or (name, value) == ("host", "slurm"):
             raise SetupError(f"{source}: {name} holds for the whole study. Set it outside [grid].")
+        if name == "parameters":
+            raise SetupError(f"{source}: give each parameter a list of its own, as parameters.cap = [1, 2].")
         return name, value
 
     grid: Grid = {}

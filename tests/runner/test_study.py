@@ -129,6 +129,7 @@ async def test_a_flag_picks_cells(load, text, flags, names):
         ('[grid]\nmodels = ["a"]\nmodel = ["b"]', "model is listed twice"),
         ('[grid.cells."../up"]\nn = 2', "cannot be a cell"),
         ("[grid.cells.logs]\nn = 2", "cannot be a cell"),
+        ("[grid]\nparameters = [{cap = 1}, {cap = 2}]", "a list of its own, as parameters.cap"),
         ("[grid]\ncells = [1]", "cannot be a cell"),
         ("[grid]\nfps = [2, 8]", "In no cell of .grid. has fps an effect: it has none under --video frames"),
         ('[grid]\nmode = "one-axis"\nvote = ["unanimous"]', "none without --n"),
