@@ -93,7 +93,12 @@ def _without_effect(inputs: Inputs) -> dict[str, str]:
 
 def _idle(experiment: Experiment, loaded: LoadedCell) -> dict[str, str | None]:
     """For each of the cell's settings and the study's parameters, why it changes nothing, if so."""
-    reasons, strategy = _without_effect(loaded.inputs), loaded.inputs.strategy
+    try:
+        reasons, strategy = _without_effect(loaded.inputs), loaded.inputs.strategy
+    except SetupError as error:  # its settings cannot work together
+        if not experiment.grid:
+            raise
+        raise SetupError(f"In the cell {folder_name(loaded.cell, ())} of [grid]: {error}") from error
     idle: dict[str, str | None] = {}
     for setting in (*loaded.cell.values, *(f"parameters.{name}" for name in experiment.parameters)):
         table, _, name = setting.partition(".")

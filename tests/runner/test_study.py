@@ -130,6 +130,7 @@ async def test_a_flag_picks_cells(load, text, flags, names):
         ('[grid.cells."../up"]\nn = 2', "cannot be a cell"),
         ("[grid.cells.logs]\nn = 2", "cannot be a cell"),
         ("[grid]\nparameters = [{cap = 1}, {cap = 2}]", "a list of its own, as parameters.cap"),
+        ("[grid]\nn = [1, 3]\ntemperature = [0, 0.5]", "In the cell n-3_temperature-0 of .grid.: --n 3"),
         ("[grid]\ncells = [1]", "cannot be a cell"),
         ("[grid]\nfps = [2, 8]", "In no cell of .grid. has fps an effect: it has none under --video frames"),
         ('[grid]\nmode = "one-axis"\nvote = ["unanimous"]', "none without --n"),
