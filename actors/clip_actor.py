@@ -117,6 +117,7 @@ async def run_clip(plan: Plan, clip: ClipInfo, calls: Calls) -> ClipResult:
     A needed call that fails gives a ``failed`` result. Everything else is raised bare:
     ``UnreadableClip``, ``EngineError``, ``RunStopped`` and a strategy's own errors.
     """
+    _refuse_unasked(plan, clip)
     if plan.uses_jolt:
         clip = msgspec.structs.replace(clip, jolt=await calls.jolt(clip, plan.method.camera or 1))
     subject = Clip(plan, clip, calls)
@@ -127,7 +128,9 @@ async def run_clip(plan: Plan, clip: ClipInfo, calls: Calls) -> ClipResult:
         progress.errors.append(error)
         if not progress.begun and not plan.method.stage0_only:
             await progress.leave_gaps(error)
-    if not (progress.begun or progress.errors or plan.method.stage0_only):
+    if not (progress.answers or progress.errors or plan.method.stage0_only):
+        if progress.begun:
+            raise EngineError(f"The engine asked no question about clip {clip.id}; check the engine.")
         raise ClipError(
             f"The strategy {plan.strategy.label} asked nothing; end it with `await clip.interview()`."
         )
@@ -147,6 +150,22 @@ async def run_clip(plan: Plan, clip: ClipInfo, calls: Calls) -> ClipResult:
         unused_calls=progress.unused_calls,
         n_kept=subject.n_kept,
     )
+
+
+def _refuse_unasked(plan: Plan, clip: ClipInfo) -> None:
+    if plan.method.stage0_only:
+        return
+    name = clip.id.removesuffix(f"-{clip.sha256[:8]}")  # a run folder renames a second video so
+    if name != clip.id and plan.questions(name).keys() - plan.questions(clip.id).keys():
+        raise ClipError(
+            f"The questions for clip {name} belong to another video of that name in the run folder. "
+            "Give this one an id and questions of its own."
+        )
+    if not plan.ledger.for_clip(clip.id):
+        raise ClipError(
+            f"There are no questions for clip {clip.id}, as each names another clip. "
+            "Give the clip_id that its questions name, or add some for it."
+        )
 
 
 class _OutOfTime(ClipError):

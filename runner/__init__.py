@@ -1,8 +1,8 @@
 """cliphive as a library: ``open_runner``, ``score`` and ``compare``, and the types that they take and give.
 
-Errors, records and the protocols of engines and hosts are in ``cliphive.contracts``, and the scripted
-server is in ``cliphive.runner.testing``. The names here load on first use, so that the command line and
-the scripted server start quickly.
+Errors, records and the protocols of engines and hosts are in ``cliphive.contracts``, the other types
+that signatures show in ``cliphive.runner.types``, and the scripted server in ``cliphive.runner.testing``.
+The names here load on first use, so that the command line and the scripted server start quickly.
 """
 
 from importlib import import_module
@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from ..actors.method.memory import Chunk, walks_chunks
     from ..actors.method.notes import Kept
     from ..contracts.answers import Answer
+    from ..contracts.engine import Verdict
     from ..contracts.errors import CliphiveError
     from ..contracts.media import MediaSpec
     from ..contracts.method import Method
@@ -48,6 +49,7 @@ __all__ = [
     "SceneTable",
     "Score",
     "Statistics",
+    "Verdict",
     "compare",
     "open_runner",
     "read_run",
@@ -62,6 +64,7 @@ _HOMES = {
     "..contracts.answers": ("Answer",),
     "..contracts.result": ("ClipResult",),
     "..contracts.result_dict": ("ResultDict",),
+    "..contracts.engine": ("Verdict",),
     "..contracts.errors": ("CliphiveError",),
     "..contracts.media": ("MediaSpec",),
     "..contracts.method": ("Method",),
@@ -75,12 +78,13 @@ _HOMES = {
     ".folder.read": ("read_run",),
 }
 
+if not TYPE_CHECKING:  # or a checker would take any name for one of these
 
-def __getattr__(name: str) -> object:
-    for module, names in _HOMES.items():
-        if name in names:
-            return getattr(import_module(module, __name__), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    def __getattr__(name: str) -> object:
+        for module, names in _HOMES.items():
+            if name in names:
+                return getattr(import_module(module, __name__), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:

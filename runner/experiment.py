@@ -8,7 +8,7 @@ import re
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, cast
+from typing import Annotated, Any, Self, Unpack, cast
 
 import msgspec
 from msgspec import Meta
@@ -28,10 +28,11 @@ from ..serve.names import name_key, suggestion
 from ..serve.settings import convert, is_mapping
 from .grid import Grid, flattened, merged, nested, picked, read_grid
 from .inputs import read_document
+from .inputs.inline import as_inline, is_inline, is_values
+from .keywords import HostName, Keywords
 from .stored_settings import as_experiment, run_at
 
 BUILTIN = Path(__file__).parent / "builtin"
-HostName = Literal["local", "vllm", "slurm", "runpod"]
 
 _YEAR = 365 * 86_400
 
@@ -119,12 +120,12 @@ class Experiment(Method, frozen=True):
     gates: tuple[Gate, ...] = ()
 
     @classmethod
-    def load(cls, source: str | os.PathLike[str] | None = None, /, **settings: object) -> Self:
+    def load(cls, source: str | os.PathLike[str] | None = None, /, **settings: Unpack[Keywords]) -> Self:
         """Read an experiment by name or path, or start from nothing, and override it by keyword.
 
         Keywords are the flags of ``cliphive run``; one that is ``None`` is left out. A name means
         ``./experiments/NAME.toml``, else a built-in experiment; a run folder gives that run's settings.
-        Raises ``SetupError``.
+        ``questions`` and ``tags`` may be values in place of a file. Raises ``SetupError``.
         """
         given = {
             name: os.fspath(cast("os.PathLike[str]", value)) if isinstance(value, os.PathLike) else value
@@ -240,6 +241,7 @@ _ASK_FOR_MORE = {
     *("stage0_only", "stage0_from", "swap_check", "rules"),
 }
 """The flags that a quick look would overrule, or could not follow."""
+_FILES_OR_VALUES = ("questions", "tags")
 _NAMES_OR_FILES = ("ids", "engine", "profile", "prompts", "columns", "model")
 
 
@@ -250,6 +252,12 @@ def _set_fields(data: object, source: str, base: Path) -> dict[str, object]:
             data = data | {name: ",".join(map(str, cast("list[object]", items)))}
     if is_mapping(data) and isinstance(pairs := data.get("parameters"), str):
         data = data | {"parameters": _parameter_table(pairs)}
+    if is_mapping(data):
+        data = data | {
+            name: as_inline(value, f"{source}, `{name}`")
+            for name, value in data.items()
+            if name_key(str(name)) in _FILES_OR_VALUES and is_values(value)
+        }
     experiment = convert(data, Experiment, source)
     typed = {re.sub(r"[\W_]", "", str(key)).casefold() for key in cast("Mapping[object, object]", data)}
     fields = {
@@ -286,6 +294,8 @@ def _anchored(name: str, value: object, base: Path) -> object:
         file, _, function = value.rpartition(":")
         return f"{_anchored('rules', file, base)}:{function}"
     if not isinstance(value, str) or name not in (*_PATHS, *_NAMES_OR_FILES, "out"):
+        return value
+    if name in _FILES_OR_VALUES and is_inline(value):
         return value
     if not value.strip() or "\0" in value:
         raise SetupError(f"--{name.replace('_', '-')} is empty or not text. Give a value, or leave it out.")

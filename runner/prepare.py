@@ -41,6 +41,7 @@ from .hosts import known_model, launch_flags
 from .inputs import Known, find_clips, load_columns, load_gold, load_questions, load_tags
 from .inputs.calibration import check_calibration, load_calibration
 from .inputs.engines import SAMPLE_RULEBOOK, has_sample_questions, is_rulebook, open_engine, rulebook_path
+from .inputs.inline import is_inline
 from .inputs.kept_gold import kept_gold
 
 T = TypeVar("T")
@@ -59,6 +60,12 @@ class Files:
         """Call a loader in a thread, so that a deadline or Ctrl-C ends the wait for a pipe."""
         with reading_once(self.contents):
             return await anyio.to_thread.run_sync(loader, *arguments, abandon_on_cancel=True)
+
+    def holding(self, setting: str, name: str) -> tuple["Files", str]:
+        """Where to read what a setting gives. Values stand in a file of their own, named after it."""
+        if not is_inline(setting):
+            return self, setting
+        return Files({str(Path(f"<{name}>").absolute()): setting.encode()}), f"<{name}>"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -144,25 +151,24 @@ async def open_questions(
     experiment: Experiment, clips: Collection[str], files: Files, engine: Engine | None = None
 ) -> AsyncGenerator[Questions]:
     """An engine that is reached over HTTP stays open for the block."""
-    source, rulebook = experiment.questions or experiment.engine or "sample", None
+    own, source = files.holding(experiment.questions or experiment.engine or "sample", "questions")
+    rulebook = None
     async with AsyncExitStack() as stack:
-        if engine is None and (not experiment.questions or await files.load(is_rulebook, Path(source))):
+        if engine is None and (not experiment.questions or await own.load(is_rulebook, Path(source))):
             if path := rulebook_path(source):
-                rulebook = await files.load(read_bytes, path)
-            with reading_once(files.contents):
+                rulebook = await own.load(read_bytes, path)
+            with reading_once(own.contents):
                 engine = await stack.enter_async_context(
                     open_engine(source, experiment.engine_mapping, experiment.language)
                 )
         if engine is None:
             columns = await files.load(_columns, experiment)
-            ledger = await files.load(
-                lambda: load_questions(Path(source), columns, _known(experiment, clips))
-            )
+            ledger = await own.load(lambda: load_questions(Path(source), columns, _known(experiment, clips)))
         else:
             ledger = await engine.ledger()
         is_sample = rulebook is not None and rulebook_path(source) == SAMPLE_RULEBOOK
         are_the_samples = is_sample or await files.load(has_sample_questions, ledger)
-        tags = await files.load(_tags, experiment, clips, ledger)
+        tags = await _tags(experiment, files, clips, ledger)
         yield Questions(
             ledger=ledger, tags=tags, engine=engine, rulebook=rulebook, are_the_samples=are_the_samples
         )
@@ -218,7 +224,7 @@ def _shortlisting(
     flag = "--shortlist" if experiment.shortlist else "--calibration"
     if (engine := questions.engine) is None:
         raise SetupError(
-            f"{flag} ranks an engine's charts, and {experiment.questions} has none. "
+            f"{flag} ranks an engine's charts, and these questions have none. "
             "Give a rulebook or --engine, or leave it out."
         )
     if experiment.stage0_only:
@@ -277,10 +283,12 @@ def _known(experiment: Experiment, clips: Collection[str]) -> Known:
     return Known(clips, folder=_clip_folder(experiment))
 
 
-def _tags(experiment: Experiment, clips: Collection[str], ledger: Ledger) -> Ledger:
+async def _tags(experiment: Experiment, files: Files, clips: Collection[str], ledger: Ledger) -> Ledger:
     if experiment.tags is None:
         return NO_TAGS
-    return load_tags(Path(experiment.tags), ledger, _columns(experiment), _known(experiment, clips))
+    own, source = files.holding(experiment.tags, "tags")
+    columns = await files.load(_columns, experiment)
+    return await own.load(lambda: load_tags(Path(source), ledger, columns, _known(experiment, clips)))
 
 
 def _given_scenes(experiment: Experiment, clips: Collection[str]) -> Scenes | None:

@@ -1,5 +1,7 @@
 """``cliphive canary``."""
 
+from typing import Any
+
 from ..experiment import Experiment
 from .flags import with_settings
 from .run import Passed, Switch, execute
@@ -13,7 +15,7 @@ def canary(
     dry_run: Switch = False,
     detach: Switch = False,
     passed: Passed = None,
-    **settings: object,
+    **settings: Any,
 ) -> int:
     """Take one clip through the real path, check the set-up, and project the full run.
 

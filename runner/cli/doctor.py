@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 from pathlib import Path
+from typing import Any
 
 import anyio
 from msgspec.structs import replace
@@ -221,7 +222,7 @@ async def _find_confirmation(engine: Engine) -> Verdict | None:
 
 
 @with_settings
-def doctor(experiment: str | None = None, /, **settings: object) -> int:
+def doctor(experiment: str | None = None, /, **settings: Any) -> int:
     """Check clips, questions, engine, gold and keys. It starts no server and asks no question.
 
     Parameters

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from functools import partial
+from typing import Any
 
 import anyio
 from rich.console import Console
@@ -24,7 +25,7 @@ from .flags import with_settings
 
 
 @with_settings
-def gold(experiment: str | None = None, /, **settings: object) -> None:
+def gold(experiment: str | None = None, /, **settings: Any) -> None:
     """Put the gold answers through the engine, to see what a model that is always right would give.
 
     Parameters
@@ -41,7 +42,7 @@ async def _through_engine(experiment: Experiment) -> list[Block]:
     clips = await clip_paths(experiment, files) if experiment.clips or experiment.ids else {}
     async with open_questions(experiment, clips, files) as questions:
         if questions.engine is None:
-            raise SetupError(f"{experiment.questions} has no charts. Give a rulebook, or --engine.")
+            raise SetupError("These questions have no charts. Give a rulebook, or --engine.")
         if (known := await gold_of(experiment, files, questions, clips)) is None:
             raise SetupError("No gold is given. Give --gold, or try the samples: cliphive gold probe12.")
         asked = {question.id for question in questions.ledger.questions}

@@ -29,7 +29,7 @@ def prompt(
     party: Party = "self",
     sheet: Path | None = None,
     json: Annotated[bool, Parameter(negative=())] = False,
-    **settings: object,
+    **settings: Any,
 ) -> None:
     """Print exactly what one call would send, and write a contact sheet of its frames.
 

@@ -6,7 +6,7 @@ import sys
 import time
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import anyio
 from cyclopts import Parameter
@@ -45,7 +45,7 @@ def run(
     dry_run: Switch = False,
     detach: Switch = False,
     passed: Passed = None,
-    **settings: object,
+    **settings: Any,
 ) -> int:
     """Ask the questions about each clip. The same command again resumes.
 

@@ -125,7 +125,7 @@ def check_resume(
         )
     if reworded := _reworded_tags(run, earlier, plan.tags, records_path(run, experiment.slice)):
         raise SetupError(
-            f"{experiment.tags}: the wording or values of {listed(reworded)} are not those that {run} has "
+            f"Among the tags, the wording or values of {listed(reworded)} are not those that {run} has "
             "answers to. Give the changed tag a new id, or undo the change."
         )
     return not changed

@@ -13,6 +13,7 @@ from ...contracts.method import Method
 from ...contracts.records import Manifest
 from ...serve.settings import is_mapping
 from ..grid import CELLS, Grid, axes_of, flattened
+from ..inputs.inline import is_inline
 from .sources import Source, picked_from
 
 BASE = "base"
@@ -218,6 +219,8 @@ def _word(value: object) -> str:
         return _UNSET
     if isinstance(value, bool | float):
         return str(value).lower().removesuffix(".0")
+    if is_inline(value):
+        return "inline"
     if is_mapping(value):
         return ",".join(f"{name}:{_word(each)}" for name, each in value.items()) or _UNSET
     return PurePath(text).name if PurePath(text := str(value)).is_absolute() else text

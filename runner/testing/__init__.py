@@ -8,9 +8,10 @@ In a thread::
 As a process: ``python -m cliphive.runner.testing --port 8000``.
 """
 
-from .received import Received
+from .kinds import Kind, KindName
+from .received import Part, Received
 from .replies import default_reply
 from .script import Fault, Script
 from .server import ScriptedServer
 
-__all__ = ["Fault", "Received", "Script", "ScriptedServer", "default_reply"]
+__all__ = ["Fault", "Kind", "KindName", "Part", "Received", "Script", "ScriptedServer", "default_reply"]

@@ -40,7 +40,22 @@ _OPENAI = Kind(owner="system", errors="param", takes_video=False)
 _DESKTOP = Kind(takes_video=False, takes_n=False, tells_cached=False)
 _NOT_GEMINI = ("seed", "reasoning", "provider", "top_k", "chat_template_kwargs")
 
-KINDS = {
+KindName = Literal[
+    "plain",
+    "vllm",
+    "vllm-reasoning",
+    "runpod",
+    "llama",
+    "sglang",
+    "ollama",
+    "lmstudio",
+    "mlx-vlm",
+    "openai",
+    "openai-reasoning",
+    "gemini",
+    "openrouter",
+]
+KINDS: dict[KindName, Kind] = {
     "plain": Kind(),
     "vllm": _VLLM,
     "vllm-reasoning": replace(_VLLM, reply_field="reasoning"),

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
-from .kinds import KINDS, Kind
+from .kinds import KINDS, Kind, KindName
 from .received import Received
 
 
@@ -42,8 +42,10 @@ class Fault:
 
 @dataclass(frozen=True, kw_only=True)
 class Script:
-    kind: str = "plain"
-    """The server to speak as, one of ``kinds.KINDS``."""
+    port: int = 0
+    """0 takes a free one."""
+    kind: KindName = "plain"
+    """The server to speak as."""
     version: str = "0.28.0"
     """The vLLM whose handling of ``uuid`` and per-request settings to imitate."""
     trust_request_kwargs: bool = False

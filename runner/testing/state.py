@@ -7,9 +7,9 @@ import socket
 import threading
 import time
 from collections import Counter
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from pathlib import Path
-from typing import Any
+from typing import Any, Concatenate, ParamSpec
 
 from .received import Received
 from .replies import default_probabilities, default_reply, top_logprobs
@@ -18,11 +18,21 @@ from .simulation import Refusal, Simulation, text_tokens
 
 _NO_FAULT = Fault()
 
+P = ParamSpec("P")
+
+
+def _keywords_of(
+    _: Callable[P, object],
+) -> Callable[[Callable[..., None]], Callable[Concatenate[Any, P], None]]:
+    """Tells a type checker that a constructor takes what another does."""
+    return lambda constructor: constructor
+
 
 class ServerState:
     """All of a ``ScriptedServer`` but its listening socket."""
 
-    def __init__(self, *, port: int = 0, **script: Any) -> None:
+    @_keywords_of(Script)
+    def __init__(self, **script: Any) -> None:
         self.script = Script(**script)
         self.faults = list(self.script.faults)
         self.requests: list[Received] = []
@@ -32,7 +42,7 @@ class ServerState:
         self.in_flight = self.peak_in_flight = self.connections = 0
         self.exit_status: int | None = None
         self.stopped = threading.Event()
-        self.port = port
+        self.port = self.script.port
         self.open_sockets: set[socket.socket] = set()
         self._lock = threading.Lock()
         self._simulation = Simulation(self.script)
