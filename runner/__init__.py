@@ -24,7 +24,8 @@ if TYPE_CHECKING:
     from .canary.run import CanaryReport
     from .experiment import Experiment
     from .folder.read import read_run
-    from .runner import Runner, Statistics, open_runner
+    from .opening import open_runner
+    from .runner import Runner, Statistics
     from .scoring.comparison import Comparison, compare
     from .scoring.scores import Score, score
 
@@ -72,7 +73,8 @@ _HOMES = {
     "..contracts.scene": ("SceneTable",),
     ".canary.run": ("CanaryReport",),
     ".experiment": ("Experiment",),
-    ".runner": ("Runner", "Statistics", "open_runner"),
+    ".opening": ("open_runner",),
+    ".runner": ("Runner", "Statistics"),
     ".scoring.comparison": ("Comparison", "compare"),
     ".scoring.scores": ("Score", "score"),
     ".folder.read": ("read_run",),

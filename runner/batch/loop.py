@@ -34,9 +34,9 @@ from ..folder.money import Money
 from ..folder.order import note_order
 from ..folder.read import MANIFEST, money_of, runs_in
 from ..hosts import server_key
+from ..opening import start_runner
 from ..prepare import make_plan
 from ..recording import RunFolder, open_folder
-from ..runner import start_runner
 from ..servers import follow_limits, open_pool
 from .asking import Watcher, ask_clips
 from .cells import next_round

@@ -37,10 +37,11 @@ from ..experiment import Experiment
 from ..folder.locks import records_path
 from ..folder.manifest import ClipList
 from ..folder.money import Money, dollars
+from ..opening import start_runner
 from ..prepare import Files, Inputs, make_plan, open_inputs
 from ..private import hidden_settings, public, restored
 from ..recording import open_folder
-from ..runner import Runner, start_runner
+from ..runner import Runner
 from ..servers import Parent, open_pool
 from .passes import analyze_all
 

@@ -105,7 +105,7 @@ def test_what_cannot_work_is_refused(run, flags, fix):
 
 
 def test_a_run_that_uses_no_jolt_does_not_load_it():
-    code = "import sys, cliphive.runner.runner, cliphive.runner.cli.preview; print(*sys.modules)"
+    code = "import sys, cliphive.runner.opening, cliphive.runner.cli.preview; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert "cliphive.actors.calls" in loaded
     assert "jolt" not in loaded

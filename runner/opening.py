@@ -1,0 +1,129 @@
+"""``open_runner``, which assembles a ``Runner`` and all that it needs."""
+
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+import anyio
+from anyio.abc import TaskStatus
+
+from ..actors.calls import RunContext
+from ..actors.method.clip import StrategyFunction
+from ..actors.method.plan import Plan
+from ..actors.pool import Pool
+from ..actors.recorder import Listener
+from ..actors.tasks import open_nursery
+from ..contracts.engine import Engine
+from ..contracts.events import Closed, Notice, Opened
+from ..contracts.hosts import Host
+from ..serve.blocking import run_blocking
+from .experiment import Experiment
+from .folder.manifest import ClipList
+from .folder.read import money_of
+from .hosts import choose_hosts
+from .intake import new_decoder
+from .prepare import make_plan, open_inputs
+from .recording import RunFolder, open_folder
+from .runner import Runner, check_listener
+from .servers import open_pool
+
+_NO_FRAME_LISTS = (
+    "This vLLM takes no frame lists, so frames go as images, which cost more tokens. "
+    "Start it with --trust-request-mm-kwargs."
+)
+
+
+@asynccontextmanager
+async def open_runner(
+    experiment: Experiment,
+    *,
+    host: Host | Sequence[Host] | None = None,
+    engine: Engine | None = None,
+    strategy: StrategyFunction | None = None,
+    on_record: Listener | None = None,
+) -> AsyncGenerator[Runner]:
+    """Start the experiment's servers, wait until one is ready, and end them when the block is left.
+
+    Works on trio and asyncio. Clean-up finishes however often the block is cancelled. Clips still under
+    way then are cancelled, and their callers get ``RunStopped``.
+
+    Args:
+        host: Your own place to run the model, instead of the one that the experiment names. Several
+            are replicas.
+        engine: Your own rule engine, likewise.
+        strategy: Your own way to question a clip, likewise.
+        on_record: Called with every record as it is written. It must not block. Its errors are logged.
+
+    Raises:
+        SetupError: The experiment cannot work as given.
+        ServerLost: No server got ready.
+        SpendCapReached: Rented time used up the cap, so the block was cancelled and the server ended.
+        NotEnded: A server could not be confirmed ended.
+    """
+    check_listener(on_record)
+    own_hosts = host if isinstance(host, Sequence) else [host] if host else []
+
+    async def run(task_status: TaskStatus[Runner]) -> None:
+        async with (
+            open_inputs(experiment, engine=engine, strategy=strategy, own_host=bool(own_hosts)) as inputs,
+            open_folder(inputs, ClipList(), on_record) as folder,  # the recorder
+        ):
+            earlier = [Path(experiment.out)] if experiment.out and experiment.spend_cap else []
+            spend = folder.new_spend(spent := await run_blocking(money_of, *earlier))
+            hosts = own_hosts or await run_blocking(
+                choose_hosts, experiment, inputs.profile_for(None), None, spent.total
+            )
+            async with open_pool(  # the pod supervisors, their health supervisors, and the rent meter
+                hosts, experiment, folder.recorder, spend, model=inputs.model, profile_of=inputs.profile_for
+            ) as pool:
+                plan = await run_blocking(make_plan, inputs, pool.model_id, pool.info)
+                async with start_runner(plan, pool, folder) as runner:  # the clip actors, and their calls
+                    task_status.started(runner)
+                    await anyio.sleep_forever()
+
+    # A task of its own, because a native asyncio cancellation pierces the shields of the task that it
+    # is aimed at. Aimed at the caller, it reaches this clean-up only as a scope's cancellation.
+    async with open_nursery() as nursery:
+        yield await nursery.start(run)
+        nursery.cancel_scope.cancel()
+
+
+@asynccontextmanager
+async def start_runner(plan: Plan, pool: Pool, folder: RunFolder) -> AsyncGenerator[Runner]:
+    """A runner on a pool that is ready. Leaving the block cancels its clips, and leaves the servers up."""
+    experiment, recorder = folder.inputs.experiment, folder.recorder
+    condition = await folder.accept(plan, pool.info)
+    pool.forget_refusals()
+    context = RunContext(
+        pool=pool,
+        recorder=recorder,
+        decoder=new_decoder(experiment),
+        profile=plan.profile,
+        model_key=plan.model_key,
+        call_timeout=experiment.call_timeout,
+        clip_deadline=experiment.clip_deadline or experiment.deadline,
+        condition=condition,
+        shard=folder.shard,
+        shards=experiment.shards,
+    )
+    recorder.event(
+        Opened(
+            condition=condition,
+            server=pool.info.kind,
+            profile=plan.profile.name,
+            address=",".join(server.address for server in pool.servers.values()),
+            may_bill=pool.spend.needs_prices,
+        )
+    )
+    wanted = folder.inputs.profile_for(plan.model).frames
+    if pool.info.kind == "vllm" and plan.profile.frames != wanted and folder.shard is None:
+        recorder.event(Notice(message=_NO_FRAME_LISTS))
+    before = pool.limiter.statistics().waited
+    try:
+        async with open_nursery() as clips:
+            yield Runner(experiment, plan, condition, context, clips)
+            clips.cancel_scope.cancel()
+    finally:
+        now = pool.limiter.statistics()
+        waited = {limit: seconds - before.get(limit, 0) for limit, seconds in now.waited.items()}
+        recorder.event(Closed(peak_in_flight=now.peak_in_flight, waited=waited))
