@@ -81,6 +81,17 @@ class Batch:
     def folder(self) -> Path:
         return Path(self.experiment.out or "")
 
+    def reworded(self) -> list[str]:
+        """The questions that two cells in one language ask in other words, or with other options."""
+        forms: dict[object, set[object]] = {}
+        changed: set[str] = set()
+        for run in self.runs if len(self.runs) > 1 else ():
+            for each in run.plan.ledger.questions:
+                seen = forms.setdefault((run.experiment.language, each.clip, each.id), set())
+                seen.add((each.text, frozenset(each.options)))
+                changed |= {each.id} if len(seen) > 1 else set[str]()
+        return sorted(changed)
+
 
 @asynccontextmanager
 async def open_batch(

@@ -8,6 +8,7 @@ from rich.text import Text
 from ...contracts.errors import CliphiveError, NotEnded, SetupError
 from ...contracts.words import counted, plain, short_path
 from ...serve.blocking import run_blocking
+from ...serve.names import some
 from ..batch.runs import STOPPED_EARLY, Batch, Run
 from . import results
 from .console import Screen
@@ -31,6 +32,8 @@ class Terminal(Screen):
         self.say(f"{counted(len(clips.readable), 'clip')}; records go to {short_path(batch.folder)}")
         if experiment.grid:
             self.say(f"{counted(len(batch.cells), 'cell')}: {', '.join(c.name or '' for c in batch.cells)}")
+        if batch.gold and (reworded := batch.reworded()):
+            self.warn(f"The cells differ in {some(reworded)}, so each can be scored only by itself.")
         with suppress(SetupError):  # a missing key stops only a run that has something to ask
             for line in destination(experiment):
                 self.say(line)

@@ -43,6 +43,6 @@ def test_one_file_and_two_commands_give_the_table_and_the_plot_with_one_boot(com
     for arguments in others:
         outcome = command(*arguments)
         assert outcome.status == 0, (arguments, outcome.err)
-        assert "only improve" not in outcome.out + outcome.err
+        assert "no fair test" not in outcome.out
     assert list(read_run("runs/notes").clips) == list(read_run("runs/control").clips) != []
-    assert "only improve" in command("compare", "runs/study/base", "runs/notes", "--paired").out
+    assert "only improve" in command("compare", "runs/study/n-5", "runs/notes", "--paired").out
