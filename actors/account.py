@@ -11,6 +11,7 @@ from ..contracts.engine import Engine, Explanation, Submission, Verdict
 from ..contracts.media import ClipInfo, MediaSpec
 from ..contracts.model import Request, Usage
 from ..contracts.records import AnswerRecord, CallRecord, ClipRecord
+from ..contracts.result import ClipResult
 from ..contracts.result_dict import ProvenanceDict, UsageDict
 from ..serve.engine import EmbeddedEngine
 from .calls import ClipCalls
@@ -35,10 +36,25 @@ class CountedCalls(ClipCalls):
         return records
 
 
-def explain(engine: Engine | None, turns: Sequence[AnswerRecord], verdict: Verdict | None) -> Explanation:
-    """``turns`` are the engine's, in its order. It is asked nothing more."""
-    if verdict is None:
-        return Explanation()
+def explained(result: ClipResult, plan: Plan, turns: Sequence[AnswerRecord]) -> ClipResult:
+    """With the wordings and titles that it mentions, and no others. ``turns`` are the engine's, in order."""
+    verdict, ranked = result.verdict, result.shortlist.charts if result.shortlist else ()
+    why = _explain(plan.engine, turns, verdict) if verdict else Explanation()
+    charts = {*(verdict.candidates if verdict else ()), *why.ruled_out, *(each.chart for each in ranked)}
+    asked = {answer.question for answer in (*result.answers, *result.tags)}
+    asked.update(
+        said.question for each in ranked for said in (*each.rests_on, *each.overrules, *each.assumes)
+    )
+    return replace(
+        result,
+        questions=tuple(each for each in plan.questions(result.clip).values() if each.id in asked),
+        explanation=replace(
+            why, titles={chart: title for chart, title in why.titles.items() if chart in charts}
+        ),
+    )
+
+
+def _explain(engine: Engine | None, turns: Sequence[AnswerRecord], verdict: Verdict) -> Explanation:
     if isinstance(engine, EmbeddedEngine):
         answers = (turn.answer for turn in turns)
         found = engine.explain(

@@ -28,7 +28,7 @@ from ..contracts.result import ClipResult
 from ..serve.blocking import run_blocking
 from ..serve.echoes import Hider
 from ..serve.secrets import in_environment
-from .account import CountedCalls, explain, provenance
+from .account import CountedCalls, explained, provenance
 from .calls import RunContext
 from .clock import ClipClock
 from .index import answered_key
@@ -103,10 +103,8 @@ async def clip_actor(
     calls.append(end := end_record(result, anyio.current_time() - began, plan.shortlist_key))
     await context.recorder.flush()
     return msgspec.structs.replace(
-        result,
+        explained(result, plan, list(turns["engine"].values())),
         error=result.error.replace(clip.path, clip.id),  # an upload's file means nothing to the caller
-        questions=tuple(plan.questions(clip.id).values()),
-        explanation=explain(plan.engine, list(turns["engine"].values()), result.verdict),
         provenance=provenance(plan, context.condition, clip, end, bought, calls.used),
     )
 

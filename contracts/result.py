@@ -48,7 +48,7 @@ class ClipResult(Value, frozen=True):
     lacks_shortlist: bool = False
     """Likewise, for want of its shortlist."""
     questions: tuple[Question, ...] = ()
-    """Those that the clip could be asked, tags included."""
+    """Those that its answers, tags and shortlist name."""
     explanation: Explanation = Explanation()
     provenance: ProvenanceDict | None = None
     """Where it came from. A runner always sets it."""

@@ -41,7 +41,7 @@ from .hosts import known_model, launch_flags
 from .inputs import Known, find_clips, load_columns, load_gold, load_questions, load_tags
 from .inputs.calibration import check_calibration, load_calibration
 from .inputs.engines import SAMPLE_RULEBOOK, has_sample_questions, is_rulebook, open_engine, rulebook_path
-from .inputs.inline import is_inline
+from .inputs.inline import is_inline, source_name
 from .inputs.kept_gold import kept_gold
 
 T = TypeVar("T")
@@ -65,7 +65,8 @@ class Files:
         """Where to read what a setting gives. Values stand in a file of their own, named after it."""
         if not is_inline(setting):
             return self, setting
-        return Files({str(Path(f"<{name}>").absolute()): setting.encode()}), f"<{name}>"
+        path = source_name(setting, name)
+        return Files({str(Path(path).absolute()): setting.encode()}), path
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -223,8 +224,9 @@ def _shortlisting(
 
     flag = "--shortlist" if experiment.shortlist else "--calibration"
     if (engine := questions.engine) is None:
+        source = source_name(experiment.questions, "questions")
         raise SetupError(
-            f"{flag} ranks an engine's charts, and these questions have none. "
+            f"{flag} ranks an engine's charts, and {source} has none. "
             "Give a rulebook or --engine, or leave it out."
         )
     if experiment.stage0_only:

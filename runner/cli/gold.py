@@ -18,6 +18,7 @@ from ...serve.engine import DecisionTree
 from ...serve.engine.tree import Walk
 from ...serve.names import some
 from ..experiment import Experiment
+from ..inputs.inline import source_name
 from ..prepare import Files, clip_paths, gold_of, open_questions
 from ..replay import outcome_of
 from ..scoring.layout import Block, Note, Table, to_terminal
@@ -42,7 +43,8 @@ async def _through_engine(experiment: Experiment) -> list[Block]:
     clips = await clip_paths(experiment, files) if experiment.clips or experiment.ids else {}
     async with open_questions(experiment, clips, files) as questions:
         if questions.engine is None:
-            raise SetupError("These questions have no charts. Give a rulebook, or --engine.")
+            source = source_name(experiment.questions, "questions")
+            raise SetupError(f"{source} has no charts. Give a rulebook, or --engine.")
         if (known := await gold_of(experiment, files, questions, clips)) is None:
             raise SetupError("No gold is given. Give --gold, or try the samples: cliphive gold probe12.")
         asked = {question.id for question in questions.ledger.questions}

@@ -26,6 +26,7 @@ from ...serve.hosts.process import split_command
 from ...serve.locks import locking
 from ...serve.names import listed
 from ..experiment import Experiment
+from ..inputs.inline import source_name
 from ..private import public
 from .locks import live_record_files, records_path
 from .outline import is_work
@@ -125,8 +126,8 @@ def check_resume(
         )
     if reworded := _reworded_tags(run, earlier, plan.tags, records_path(run, experiment.slice)):
         raise SetupError(
-            f"Among the tags, the wording or values of {listed(reworded)} are not those that {run} has "
-            "answers to. Give the changed tag a new id, or undo the change."
+            f"{source_name(experiment.tags, 'tags')}: the wording or values of {listed(reworded)} are not "
+            f"those that {run} has answers to. Give the changed tag a new id, or undo the change."
         )
     return not changed
 

@@ -18,6 +18,11 @@ def is_inline(setting: object) -> TypeGuard[str]:
     return isinstance(setting, str) and re.match(r'\{\s*["}]', setting) is not None
 
 
+def source_name(setting: str | None, name: str) -> str:
+    """What a message calls it: its file, or for values the setting's name."""
+    return setting if setting and not is_inline(setting) else f"<{name}>"
+
+
 def is_values(given: object) -> bool:
     return isinstance(given, Mapping | Sequence) and not isinstance(given, str | bytes)
 

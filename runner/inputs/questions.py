@@ -46,6 +46,8 @@ _KINDS_WITH_SEVERAL = {
 def load_questions(path: Path, columns: Columns | None = None, known: Known | None = None) -> Ledger:
     """Raises ``SetupError``. Per-clip questions get the ids of known clips; other clips' are dropped."""
     table = open_table(path, "questions", columns or Columns(), known or Known())
+    if table.document in ([], {}, {"questions": []}):
+        raise _no_question(path)
     _bind_id_and_text(table)
     table.refuse_typos("subject", "time_scope", "values", "multiple")
     options = option_columns(table)
@@ -61,10 +63,7 @@ def load_questions(path: Path, columns: Columns | None = None, known: Known | No
                 f"the id {shown(question.id)} belongs to another question ({there.where}). Rename one."
             )
     if not found:
-        raise SetupError(
-            f'{path} holds no question. Write one like {{"questions": [{{"question_id": "q1", '
-            '"text": "What is the weather?", "values": ["rain", "snow"]}]}.'
-        )
+        raise _no_question(path)
     questions, rules = tuple(question for question, _ in found.values()), _observation_rules(table.document)
     version = digest(questions, rules)[:12]
     return Ledger(questions=_for_clips(list(found.values()), table), observation_rules=rules, version=version)
@@ -78,6 +77,13 @@ def load_tags(path: Path, ledger: Ledger, columns: Columns, known: Known) -> Led
     if taken := sorted({tag.id for tag in tags} & {"group", "question", "party", "chart"}):
         raise SetupError(f"{path}: --by has another use for {listed(taken)}. Rename the tag.")
     return Ledger(questions=tags)
+
+
+def _no_question(path: Path) -> SetupError:
+    return SetupError(
+        f'{path} holds no question. Write one like {{"questions": [{{"question_id": "q1", '
+        '"text": "What is the weather?", "values": ["rain", "snow"]}]}.'
+    )
 
 
 def _bind_id_and_text(table: Table) -> None:

@@ -57,6 +57,7 @@ extra = { case = { book = "2023" } }
 [engine_mapping.reply]
 state = "result.phase"
 chart = "result.top"
+title = "result.top.name"
 ratio = "result.top.share"
 candidates = "result.alive"
 chart_id = "no"
@@ -216,7 +217,7 @@ class ForeignEngine:
         return 200, {
             "result": {
                 "phase": _PHASES[verdict.state] if case["facts"] else "FRESH",
-                "top": verdict.chart and {"no": verdict.chart, "share": share},
+                "top": verdict.chart and {"no": verdict.chart, "name": verdict.title, "share": share},
                 "alive": [{"no": chart} for chart in verdict.candidates],
             },
             "ask": verdict.next and {"predicate": verdict.next.question},

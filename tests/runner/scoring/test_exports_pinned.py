@@ -13,18 +13,30 @@ def test_the_public_names():
     assert runner.__all__ == [
         "Answer",
         "CanaryReport",
+        "Chunk",
         "Clip",
         "ClipResult",
         "CliphiveError",
         "Comparison",
         "Experiment",
+        "Item",
+        "Kept",
+        "MediaSpec",
+        "Method",
+        "Option",
+        "Question",
+        "ResultDict",
         "Runner",
+        "Said",
+        "SceneTable",
         "Score",
         "Statistics",
+        "Verdict",
         "compare",
         "open_runner",
         "read_run",
         "score",
+        "walks_chunks",
     ]
     assert [getattr(runner, name).__name__ for name in runner.__all__] == runner.__all__
     assert set(runner.__all__) <= set(dir(runner))
@@ -49,7 +61,8 @@ def test_the_signatures():
 
 def test_the_statistics():
     assert " ".join(runner.Statistics.__struct_fields__) == (
-        "server_up clips_active callers_waiting calls_waiting sequences_in_flight sequence_limit "
+        "server_up servers servers_up clips_active callers_waiting calls_waiting "
+        "sequences_in_flight sequence_limit "
         "clips_finished clips_failed calls failed_attempts restarts "
         "prompt_tokens cached_tokens completion_tokens usd"
     )
