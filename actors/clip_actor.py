@@ -23,6 +23,7 @@ from ..contracts.errors import (
 from ..contracts.events import ClipStarted
 from ..contracts.media import ClipInfo
 from ..contracts.model import Usage
+from ..contracts.questions import Item
 from ..contracts.records import AnswerRecord, CallRecord, FailureRecord, Record, end_record
 from ..contracts.result import ClipResult
 from ..serve.blocking import run_blocking
@@ -47,9 +48,10 @@ async def clip_actor(
 ) -> ClipResult:
     """A clip's own trouble comes back in the result. Only what stops every clip is raised."""
     turns = defaultdict[AskedBy, dict[int, AnswerRecord]](dict)
-    deadline = context.clip_deadline
     verdict: Verdict | None = None
     bought: dict[str, Usage | None] = {}
+    retrying: dict[Item | None, str] = {}
+    """Why, for each item that has had no reply since."""
 
     def listen(record: Record) -> None:
         nonlocal verdict
@@ -58,8 +60,18 @@ async def clip_actor(
             turns[record.answer.asked_by][record.turn] = record
         elif isinstance(record, CallRecord) and record.reused_from is None:
             bought[record.key] = record.usage
+            retrying.pop(record.item, None)
+        elif isinstance(record, FailureRecord) and record.retry_in is not None:
+            retrying[record.item] = record.causes[0]
         if listener is not None:
             listener(record)
+
+    def out_of_time() -> ClipError:
+        late = f"Clip {clip.id} did not finish within {context.clip_deadline:g} s"
+        if context.pool.servers_up and not retrying:
+            return _OutOfTime(f"{late}; raise --clip-deadline.")
+        cause = next(reversed(retrying.values()), "Try again later.")
+        return _OutOfTime(f"{late}, as the model server is down or failing. {cause}", retryable=True)
 
     def keep_verdict() -> None:
         """A search can take minutes, and what stops the run meanwhile must not hide the engine's verdict."""
@@ -70,9 +82,9 @@ async def clip_actor(
             )
             context.recorder.note(end_record(result, anyio.current_time() - began, plan.shortlist_key))
 
-    async with context.pool.limiter.seat(plan.need(clip)) as seat:
+    async with context.pool.limiter.seat(plan.need(clip), context.priority) as seat:
         began = anyio.current_time()
-        scope = anyio.CancelScope(deadline=began + deadline)
+        scope = anyio.CancelScope(deadline=began + context.clip_deadline)
         calls = CountedCalls(context, clip.id, seat, ClipClock(scope), listen)
         calls.append(ClipStarted().record(clip.id))
         try:
@@ -81,7 +93,7 @@ async def clip_actor(
             if await context.recorder.recall(clip.id, answered_key(clip.id)):
                 # All that the engine will ask is on record, so asking ahead would buy replies in vain.
                 plan = dataclasses.replace(plan, method=msgspec.structs.replace(plan.method, ask_ahead=0))
-            result = await _run_until_deadline(plan, clip, through(calls), scope, deadline)
+            result = await _run_until_deadline(plan, clip, through(calls), scope, out_of_time)
         except Exception as caught:  # a bug in a user's strategy or engine costs its clip alone
             error = _bare(caught)
             if isinstance(error, CliphiveError) and not isinstance(error, ClipError):
@@ -171,11 +183,11 @@ class _OutOfTime(ClipError):
 
 
 async def _run_until_deadline(
-    plan: Plan, clip: ClipInfo, calls: Calls, scope: anyio.CancelScope, deadline: float
+    plan: Plan, clip: ClipInfo, calls: Calls, scope: anyio.CancelScope, out_of_time: Callable[[], ClipError]
 ) -> ClipResult:
     with scope:
         return await run_clip(plan, clip, calls)
-    raise _OutOfTime(f"Clip {clip.id} did not finish within {deadline:g} s; raise --clip-deadline.")
+    raise out_of_time()
 
 
 def _bare(error: BaseException) -> BaseException:

@@ -88,7 +88,8 @@ class Pool:
 
     async def _wait_for_first(self) -> None:
         while not self.servers:
-            if self._are_all_lost():
+            # One that is closed and not lost is about to raise an error of its own.
+            if all(each.has_failed_to_start for each in self.supervisors):
                 raise self._for_all(self._latest_error)
             await self._changed.wait()
         with anyio.move_on_after(0 if self._parents_info else WAIT_FOR_OTHERS):

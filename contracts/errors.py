@@ -51,6 +51,8 @@ class CliphiveError(Exception):
     """Base of everything that cliphive raises on purpose."""
 
     exit_status: ClassVar[int] = 3
+    retryable = False
+    """Whether trying again later might help."""
 
 
 class SetupError(CliphiveError):
@@ -60,7 +62,7 @@ class SetupError(CliphiveError):
 
 
 class ClipError(CliphiveError):
-    """One clip cannot finish. ``retryable`` says whether trying again might help."""
+    """One clip cannot finish."""
 
     def __init__(self, message: str, *, retryable: bool = False) -> None:
         super().__init__(message)
@@ -113,6 +115,7 @@ class RunStopped(CliphiveError):
 class ServerLost(RunStopped):
     """The model server died or froze, and no restart is left."""
 
+    retryable = True
     replica: int | None = None
     """Which of a pool's servers, if that is known."""
 
@@ -157,6 +160,8 @@ class DeadlineReached(RunStopped):
 
 class QueueFull(CliphiveError):
     """The runner has no room for another clip."""
+
+    retryable = True
 
 
 class CanaryFailed(CliphiveError):

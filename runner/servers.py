@@ -53,6 +53,7 @@ async def open_pool(
     model: str | None,
     profile_of: Callable[[str, ServerInfo], Profile],
     parent: Parent | None = None,
+    watches_idle: bool = False,
 ) -> AsyncGenerator[Pool]:
     """Start the hosts, wait until a server is ready, keep them all so, and end them when the block is left.
 
@@ -72,6 +73,7 @@ async def open_pool(
             stall=experiment.stall,
             restarts=experiment.restarts,
             restart_window=experiment.restart_window,
+            watches_idle=watches_idle,
         )
         for replica, host in zip(parent.replicas if parent else range(len(hosts)), hosts, strict=True)
     ]

@@ -29,7 +29,7 @@ T = TypeVar("T")
 PROBE_TIMEOUT = 3.0
 DESCRIBE_TIMEOUT = 15.0
 QUIET_BEFORE_PROBING = 2.0
-_SILENT = "stopped answering"
+SILENT = "stopped answering"
 WARM_UP = 3.0
 """What a server's first request gets on top of ``stall``."""
 PROBE = Request(
@@ -63,10 +63,12 @@ class Health:
         """Wait until a request with media gets through. Returns what went wrong, if it never does."""
         return await self._watch(partial(self._boot, media, profile_of, on_usage))
 
-    async def wait_trouble(self, on_load: Callable[[Load], None], on_gap: Callable[[str], object]) -> str:
+    async def wait_trouble(
+        self, on_load: Callable[[Load], None], on_gap: Callable[[str], object], *, even_idle: bool = False
+    ) -> str:
         """Wait until the server is dead or frozen, and say which. ``on_gap`` is for one that came back."""
-        read_metrics = partial(self._read_metrics, on_load)
-        return await self._watch(partial(self._wait_silent, on_gap), self._wait_frozen, read_metrics)
+        wait_silent, read_metrics = partial(self._wait_silent, on_gap, even_idle), self._read_metrics
+        return await self._watch(wait_silent, self._wait_frozen, partial(read_metrics, on_load))
 
     async def _watch(self, *watchers: Callable[[], Awaitable[T]]) -> T | str:
         return await _first(self._host.wait_exit, self._availability.keep_time, *watchers)
@@ -163,34 +165,43 @@ class Health:
                 quiet += TICK
         return self._frozen()
 
-    async def _wait_silent(self, on_gap: Callable[[str], object]) -> str:
-        """Probes only when calls fail or wait, so that an idle or healthy server is left in peace."""
+    async def _wait_silent(self, on_gap: Callable[[str], object], even_idle: bool) -> str:
+        """Probes only when calls fail or no reply comes, so that a server at work is left in peace."""
         availability = self._availability
         failures, progress, quiet = availability.failures, self._progress(), 0.0
+        heard = availability.awake
         while True:
             await anyio.sleep(TICK)
             has_moved = progress != (progress := self._progress())
-            quiet = quiet + TICK if availability.in_flight and not has_moved else 0.0
+            heard = availability.awake if has_moved or availability.in_flight else heard
+            quiet = quiet + TICK if (even_idle or availability.in_flight) and not has_moved else 0.0
             if failures == (failures := availability.failures) and quiet < QUIET_BEFORE_PROBING:
                 continue
             quiet = 0.0
-            if await self._is_alive():
+            if is_alive := await self._is_alive():
+                heard = availability.awake
+                continue
+            if is_alive is None:  # too busy to answer is not dead, unless it has nothing of ours to do
+                is_idle = even_idle and not availability.in_flight and progress == self._progress()
+                if is_idle and availability.awake >= heard + max(DESCRIBE_TIMEOUT, self._patience):
+                    return SILENT
                 continue
             with availability.holding():
                 give_up, progress = availability.awake + self._patience, self._progress()
                 while progress == self._progress():  # a reply is proof enough that it never left
                     await anyio.sleep(TICK)
-                    if await self._is_alive():
-                        on_gap(_SILENT)
+                    if await self._is_alive() is not False:
+                        on_gap(SILENT)
                         break
                     if availability.awake >= give_up:
-                        availability.complain(_SILENT)
-                        return _SILENT
+                        availability.complain(SILENT)
+                        return SILENT
 
-    async def _is_alive(self) -> bool:
+    async def _is_alive(self) -> bool | None:
+        """``None`` if it gave no answer in time. This is never a call that could be billed."""
         with anyio.move_on_after(PROBE_TIMEOUT):
             return await self._model.alive()
-        return True  # too busy to answer is not dead
+        return None
 
     async def _read_metrics(self, on_load: Callable[[Load], None]) -> str:
         counters = None

@@ -32,7 +32,7 @@ from ...serve.secrets import hide_address
 from ..limiter import Limiter
 from ..recorder import Recorder
 from .availability import Availability
-from .health import Health
+from .health import SILENT, Health
 from .spend import Spend
 from .suspects import Loss, Suspects
 
@@ -40,6 +40,8 @@ LOCAL_PATIENCE = 3.0
 PROXY_PATIENCE = 60.0
 """Behind a proxy, silence is more often the network's fault than the server's."""
 RECOVERY_PAUSE = 2.0
+LONGEST_PAUSE = 60.0
+"""Between two tries at starting a server that has never been ready."""
 SHORTEST_OUTAGE = 60.0
 """Restarts in a row share one boot timeout, or this many seconds if that is more."""
 
@@ -96,6 +98,10 @@ class PodSupervisor:
     restarts: int
     restart_window: float
     """``restarts`` are allowed within any span of this many seconds."""
+    watches_idle: bool = False
+    """Probe the server even while no call is in flight."""
+    keeps_trying: bool = False
+    """Try a first start again and again, unless it costs rent."""
 
     availability: Availability = field(default_factory=Availability, init=False)
     endpoint: Endpoint | None = field(default=None, init=False)
@@ -105,6 +111,12 @@ class PodSupervisor:
     is_kept_warm: bool = field(default=False, init=False)
     _pool: Owner = field(init=False)
     _is_sound: bool = field(default=True, init=False)
+    _went_while_idle: bool = field(default=False, init=False)
+    """Someone else's server fell silent between calls, so its model list shows it back, free of charge."""
+
+    @property
+    def has_failed_to_start(self) -> bool:
+        return self.has_left if self.keeps_trying else isinstance(self.availability.error, ServerLost)
 
     @property
     def is_known_ready(self) -> bool:
@@ -157,7 +169,8 @@ class PodSupervisor:
     def _give_up(self, error: ServerLost) -> None:
         """A server that is lost is awaited, unless it would cost rent while others do the work."""
         error.replica, self._is_sound = self.replica, False
-        self.has_left = self._pool.lose(self, error) and self.host.usd_per_hour > 0
+        is_first_start = self.keeps_trying and not self.availability.generation
+        self.has_left = (self._pool.lose(self, error) or is_first_start) and self.host.usd_per_hour > 0
 
     async def _boot(self, endpoint: Endpoint, model: Model, health: Health) -> Server | None:
         began = anyio.current_time()
@@ -167,12 +180,17 @@ class PodSupervisor:
         known = endpoint.learned and endpoint.learned.info
         is_plain = known and known.kind != "other" and not known.amended
         if isinstance(info := await self._wait_ready(endpoint, health, known if is_plain else None), str):
-            # It is not restarted, since a first start that fails would fail again.
             self._give_up(ServerNotReady(await self._lost(endpoint, info)))
+        pause = RECOVERY_PAUSE
         while isinstance(info, str):
             if self.has_left:
                 return None
-            await anyio.sleep(RECOVERY_PAUSE)
+            await anyio.sleep(pause)
+            # Otherwise it is not restarted, since a first start that fails is likely to fail again.
+            if self.keeps_trying and not endpoint.may_bill:
+                pause = min(2 * pause, LONGEST_PAUSE)
+                if await self._relaunch(info):
+                    continue
             info = await self._wait_ready(endpoint, health)
         if info.amended and not (self.is_known_ready or self._pool.servers):
             self._pool.recorder.event(Notice(message=_dialect_notice(info)))
@@ -199,7 +217,7 @@ class PodSupervisor:
             return self.profile_of(_model_to_ask(endpoint, info), info)
 
         probe = known or self.probe
-        media = probe if isinstance(probe, Media) else None
+        media = probe if isinstance(probe, Media) and not self._went_while_idle else None
         ready = await health.wait_ready(media, profile_of, self._pool.spend.charge_probe)
         if isinstance(ready, str):
             return ready
@@ -217,9 +235,11 @@ class PodSupervisor:
         # Losses that are traced to a clip have a budget of their own.
         restarts, culprits = (_Allowance(self.restarts, self.restart_window) for _ in range(2))
         while True:
-            trouble = await health.wait_trouble(observe, self._suspect)
+            trouble = await health.wait_trouble(observe, self._suspect, even_idle=self.watches_idle)
             self.availability.close(trouble)
             loss = self._suspect(trouble)
+            is_idle = self.watches_idle and not loss.clips
+            self._went_while_idle = is_idle and trouble == SILENT and server.endpoint.may_bill
             if loss.has_culprit and culprits.take():
                 restarts.give_back()  # the one that made it a suspect
                 trouble = await self._restart(server, health, trouble)
@@ -280,12 +300,15 @@ class PodSupervisor:
 
     async def _restart(self, server: Server, health: Health, trouble: str) -> str | None:
         """Gives what went wrong, if it is not ready again."""
+        return await self._relaunch(trouble) or await self._wait_back(server, health)
+
+    async def _relaunch(self, trouble: str) -> str | None:
         self._record("restart", f"The server{self._which} {trouble}.")
         try:
             await self.host.restart()
         except CliphiveError as error:
             return f"could not be restarted ({error})"
-        return await self._wait_back(server, health)
+        return None
 
     async def _stop(self) -> None:
         try:

@@ -154,11 +154,11 @@ class Probes:
                 return status < 500 or status == 529 or b"busy" in body.lower()
             if not self._route.is_loopback and anyio.current_time() < self._listed_at + _REMOTE_PAUSE:
                 return True
-            status, _ = await self._get(self._models_url)
+            status, body = await self._get(self._models_url)
         except CallError as error:  # we could not ask, or it said too much
             return error.kind != "connection"
         # Any answer of the server's own is a sign of life; these are a proxy's, for a dead address.
-        if status in (404, 502, 521, 522, 523):
+        if status in (404, 502, 504, 521, 522, 523) or (status == 503 and b"busy" not in body.lower()):
             return False
         self._listed_at = anyio.current_time()
         return True
