@@ -1,8 +1,8 @@
 """One clip's calls: replayed from the journal, or sent through the limiter and recorded."""
 
-from collections.abc import AsyncGenerator, Iterator, Sequence
+from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import anyio
@@ -27,6 +27,7 @@ from .pool import Pool
 from .recorder import Listener, Recorder
 from .supervisors.availability import DRAIN_SECONDS
 from .supervisors.pod import Server
+from .supervisors.spend import Spend
 from .supervisors.suspects import Call, ClipTry
 from .tasks import Turns, open_nursery
 
@@ -46,6 +47,20 @@ class RunContext:
     condition: str = ""
     shard: int | None = None
     shards: int = 1
+    own_spend: Spend | None = None
+    """A sharer's own dollars, which the pool counts too."""
+    priority: int = 0
+
+    def at(self, priority: int) -> "RunContext":
+        """For a clip with that priority."""
+        return replace(self, priority=priority, decoder=replace(self.decoder, priority=priority))
+
+    def charge(self, enter: Callable[[Spend], None]) -> None:
+        if self.own_spend is None:
+            return enter(self.pool.spend)
+        enter(self.own_spend)
+        with self.pool.spend.for_sharer():
+            return enter(self.pool.spend)
 
     def slot(self, server: Server, own: int | None) -> int | None:
         """Shards on one llama-server each begin at a slot of their own."""
@@ -232,15 +247,13 @@ class ClipCalls:
                 except CallError as error:
                     if error.kind == "overloaded":
                         permit.push_back()
-                    if error.usage is not None:
-                        pool.spend.charge_failed(error.usage)
+                    self._charge_failed(error)
                     raise
                 except anyio.get_cancelled_exc_class():
-                    pool.spend.charge_abandoned()
+                    self._context.charge(Spend.charge_abandoned)
                     raise
                 except AccessDenied as error:
-                    if error.usage is not None:
-                        pool.spend.charge_failed(error.usage)
+                    self._charge_failed(error)
                     self._failed(group, error, None)
                     self._refused_by.add(server.replica)
                     pool.refused(server, error)
@@ -248,9 +261,13 @@ class ClipCalls:
                 finally:
                     group.server_seconds = anyio.current_time() - sent
                 if _is_billed(completion):
-                    pool.spend.charge(completion.usage)
+                    self._context.charge(partial(Spend.charge, usage=completion.usage))
                 self._keep(group, completion, found)
                 permit.settle(completion.usage)
+
+    def _charge_failed(self, error: CallError | AccessDenied) -> None:
+        if error.usage is not None:
+            self._context.charge(partial(Spend.charge_failed, usage=error.usage))
 
     def _keep(self, group: _Samples, completion: Completion, found: dict[int, CallRecord]) -> None:
         request = group.request

@@ -18,6 +18,7 @@ from ..contracts.records import MediaRecord
 from ..serve.blocking import in_thread
 from ..serve.waits import time_limit
 from .clock import ClipClock
+from .lines import PriorityLimiter
 from .pool import Pool
 from .recorder import Recorder
 from .tasks import Turns
@@ -30,14 +31,15 @@ class Decoder:
     """Reads video in worker threads. A thread cannot be killed, so a stuck one is abandoned."""
 
     decode: Callable[[MediaSpec], Media]
-    threads: anyio.CapacityLimiter
+    threads: PriorityLimiter
     timeout: float
+    priority: int = 0
 
     async def run(self, path: str, work: Callable[[], T], clock: ClipClock | None = None) -> T:
         """Waiting for a thread counts toward neither the timeout nor the ``clock``."""
         clock = clock or ClipClock(anyio.CancelScope())
         with clock.counting("queued"):
-            async with self.threads:
+            async with self.threads.holding(self.priority):
                 with clock.counting("served"), _naming_the_file_limit():
                     async with time_limit(self.timeout):
                         return await in_thread(work)

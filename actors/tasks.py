@@ -92,6 +92,10 @@ class CallerTask(Generic[T]):
                 with anyio.move_on_after(UNWIND_SECONDS, shield=True):
                     await self._done.wait()
 
+    async def wait(self) -> None:
+        """Until the work has ended, however."""
+        await self._done.wait()
+
     def fail(self, error: Exception) -> None:
         """Cancel the work, and give the caller this error instead of its result."""
         self._error = self._error or error

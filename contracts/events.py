@@ -74,6 +74,8 @@ class Spent(Event, frozen=True, tag="spend"):
     estimated: bool
     call: bool = False
     """They are the price of one call."""
+    by_sharer: bool = False
+    """They are on a sharing runner's own record, and count here only toward the spend cap."""
 
 
 class Unpriced(Event, frozen=True, tag="unpriced"):

@@ -7,16 +7,17 @@ from collections.abc import AsyncGenerator, Generator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from functools import partial
 from pathlib import Path
-from typing import cast
+from typing import Any, NamedTuple, cast
 
 import anyio
 import msgspec
 
 from ..actors.calls import RunContext
 from ..actors.frames import Decoder
+from ..actors.lines import PriorityLimiter
 from ..actors.recorder import Listener
-from ..actors.tasks import Turns
-from ..contracts.errors import QueueFull, SetupError, UnreadableClip
+from ..actors.tasks import CallerTask, Turns
+from ..contracts.errors import QueueFull, RunStopped, SetupError, UnreadableClip
 from ..contracts.events import ClipAdded
 from ..contracts.media import ClipInfo
 from ..serve.blocking import entering
@@ -28,37 +29,62 @@ ClipSource = str | os.PathLike[str] | bytes | bytearray | memoryview | ClipInfo
 """A path, a file's content, or a clip that a batch has measured and put in its manifest."""
 
 
-def new_decoder(experiment: Experiment, *, prefetching: bool = False) -> Decoder:
+DRAINING = "The runner is draining, so it takes no new clips. Send this one to another runner."
+
+
+class Job(NamedTuple):
+    """What a caller has asked for."""
+
+    clip: ClipSource
+    clip_id: str | None = None
+    priority: int = 0
+    wait: bool = True
+
+
+def new_decoder(
+    experiment: Experiment, *, prefetching: bool = False, threads: PriorityLimiter | None = None
+) -> Decoder:
     from ..serve.video import MediaCache
 
     stores = experiment.out is not None and experiment.cache_mb > 0
     cache = MediaCache(cache_folder() / "frames" if stores else None, experiment.cache_mb * 2**20)
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    threads = anyio.CapacityLimiter(min(max(2, cores), 16))
+    threads = threads or PriorityLimiter(min(max(2, cores), 16))
     return Decoder(cache.prefetch if prefetching else cache.get, threads, experiment.disk_patience)
 
 
 class Intake:
-    def __init__(self, experiment: Experiment, context: RunContext) -> None:
-        self.queue = anyio.CapacityLimiter(experiment.queue)
-        self._experiment, self._context = experiment, context
+    def __init__(self, experiment: Experiment) -> None:
+        self.queue = PriorityLimiter(experiment.queue)
+        self.taken_in: set[CallerTask[Any]] = set()
+        self.is_closed = False
+        self._experiment = experiment
+        self._waiting: set[anyio.CancelScope] = set()
         self._under_way = Turns()
         self._spool = Spool(named=experiment.send_file and experiment.delivery.files == "file")
 
+    def close(self) -> None:
+        """Refuse new clips, and those that still wait for the queue."""
+        self.is_closed = True
+        for scope in self._waiting:
+            scope.cancel()
+
     @asynccontextmanager
     async def taking(
-        self, clip: ClipSource, clip_id: str | None, wait: bool, listener: Listener
+        self, context: RunContext, task: CallerTask[Any], job: Job, listener: Listener
     ) -> AsyncGenerator[ClipInfo]:
-        _check(clip, clip_id)
-        recorder = self._context.recorder
+        clip, clip_id, priority, wait = job
+        _check(clip, clip_id, priority)
+        recorder = context.recorder
         async with AsyncExitStack() as stack:
-            await self._enqueue(wait)
-            stack.callback(self.queue.release)
+            await self._enqueue(wait, priority, stack)
+            self.taken_in.add(task)
+            stack.callback(self.taken_in.remove, task)
             await recorder.check()
             if isinstance(clip, ClipInfo):
                 yield clip
                 return
-            info = await self._probe(clip, clip_id, stack)
+            info = await self._probe(context.decoder, clip, clip_id, stack)
             info = msgspec.structs.replace(info, id=await recorder.claim(info.id, info.sha256))
             if self._experiment.out is not None:  # so the second of two replays, and does not pay
                 await stack.enter_async_context(self._under_way.taking(info.id))
@@ -67,26 +93,31 @@ class Intake:
             listener(added)
             yield info
 
-    async def _enqueue(self, wait: bool) -> None:
-        try:
-            self.queue.acquire_nowait()
-            return
-        except anyio.WouldBlock:
-            if not wait:
+    async def _enqueue(self, wait: bool, priority: int, stack: AsyncExitStack) -> None:
+        queue = self.queue
+        if not self.is_closed:
+            if not wait and queue.borrowed_tokens == queue.total_tokens:
                 raise QueueFull(
-                    f"The runner's queue of {self.queue.total_tokens} is full. Try later, or raise `queue`."
-                ) from None
-        await self.queue.acquire()
+                    f"The runner's queue of {queue.total_tokens} is full. Try later, or raise `queue`."
+                )
+            with anyio.CancelScope() as scope:
+                self._waiting.add(scope)
+                try:
+                    await stack.enter_async_context(queue.holding(priority))
+                finally:
+                    self._waiting.remove(scope)
+        if self.is_closed:
+            raise RunStopped(DRAINING)
 
     async def _probe(
         self,
+        decoder: Decoder,
         clip: str | os.PathLike[str] | bytes | bytearray | memoryview,
         clip_id: str | None,
         stack: AsyncExitStack,
     ) -> ClipInfo:
         from ..serve.video import probe
 
-        decoder = self._context.decoder
         if isinstance(clip, str | os.PathLike):
             path = Path(clip).absolute()
             return await decoder.run(str(path), partial(probe, path, clip_id or self._name_of(path)))
@@ -109,7 +140,11 @@ class Intake:
         return unicodedata.normalize("NFC", os.fsencode(name).decode(errors="backslashreplace"))
 
 
-def _check(clip: object, clip_id: object) -> None:
+def _check(clip: object, clip_id: object, priority: object) -> None:
+    if not isinstance(priority, int):
+        raise SetupError(
+            f"The priority {priority!r} is not a whole number. Give 1 to go ahead of the usual 0."
+        )
     if not isinstance(clip, str | os.PathLike | bytes | bytearray | memoryview | ClipInfo):
         raise SetupError(f"A clip is a path or bytes, not {type(clip).__name__}. Read an open file first.")
     if isinstance(clip, str | os.PathLike) and "\0" in str(cast("object", clip)):

@@ -3,6 +3,7 @@
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
+from typing import cast
 
 import anyio
 from anyio.abc import TaskStatus
@@ -12,8 +13,9 @@ from ..actors.method.clip import StrategyFunction
 from ..actors.method.plan import Plan
 from ..actors.pool import Pool
 from ..actors.recorder import Listener
-from ..actors.tasks import open_nursery
+from ..actors.tasks import CallerTask, open_nursery
 from ..contracts.engine import Engine
+from ..contracts.errors import SetupError
 from ..contracts.events import Closed, Notice, Opened
 from ..contracts.hosts import Host
 from ..serve.blocking import run_blocking
@@ -26,6 +28,7 @@ from .prepare import make_plan, open_inputs
 from .recording import RunFolder, open_folder
 from .runner import Runner, check_listener
 from .servers import open_pool
+from .sharing import as_sharer, check_same_launch
 
 _NO_FRAME_LISTS = (
     "This vLLM takes no frame lists, so frames go as images, which cost more tokens. "
@@ -37,6 +40,7 @@ _NO_FRAME_LISTS = (
 async def open_runner(
     experiment: Experiment,
     *,
+    share: Runner | None = None,
     host: Host | Sequence[Host] | None = None,
     engine: Engine | None = None,
     strategy: StrategyFunction | None = None,
@@ -48,6 +52,8 @@ async def open_runner(
     way then are cancelled, and their callers get ``RunStopped``.
 
     Args:
+        share: An open runner whose servers, limiter and spend cap this one uses. It then starts nothing,
+            and ends only its own clips. Once the servers' owner closes, its callers get ``RunStopped``.
         host: Your own place to run the model, instead of the one that the experiment names. Several
             are replicas.
         engine: Your own rule engine, likewise.
@@ -61,6 +67,10 @@ async def open_runner(
         NotEnded: A server could not be confirmed ended.
     """
     check_listener(on_record)
+    if share is not None:
+        async with _sharing(experiment, share, host, engine, strategy, on_record) as sharer:
+            yield sharer
+        return
     own_hosts = host if isinstance(host, Sequence) else [host] if host else []
 
     async def run(task_status: TaskStatus[Runner]) -> None:
@@ -71,7 +81,7 @@ async def open_runner(
             earlier = [Path(experiment.out)] if experiment.out and experiment.spend_cap else []
             spend = folder.new_spend(spent := await run_blocking(money_of, *earlier))
             hosts = own_hosts or await run_blocking(
-                choose_hosts, experiment, inputs.profile_for(None), None, spent.total
+                choose_hosts, experiment, inputs.profile_for(None), None, spent.under_cap
             )
             async with open_pool(  # the pod supervisors, their health supervisors, and the rent meter
                 hosts, experiment, folder.recorder, spend, model=inputs.model, profile_of=inputs.profile_for
@@ -89,15 +99,64 @@ async def open_runner(
 
 
 @asynccontextmanager
-async def start_runner(plan: Plan, pool: Pool, folder: RunFolder) -> AsyncGenerator[Runner]:
+async def _sharing(
+    experiment: Experiment,
+    share: Runner,
+    host: Host | Sequence[Host] | None,
+    engine: Engine | None,
+    strategy: StrategyFunction | None,
+    on_record: Listener | None,
+) -> AsyncGenerator[Runner]:
+    """The sharer lives in its owner's nursery, so it ends before the servers do, wherever its block is."""
+    if not isinstance(cast("object", share), Runner):
+        raise SetupError(f"share takes the runner that an `async with open_runner` gave, not {share!r}.")
+    if host:
+        raise SetupError("host and share each say where the model runs. Give only one.")
+    share.check_open()
+    owner = share.owner or share
+    pool, opened, changed = owner.context.pool, list[Runner](), anyio.Event()
+    experiment = as_sharer(experiment, owner.experiment, pool.model_id)
+
+    async def run() -> None:
+        try:
+            async with open_inputs(experiment, engine=engine, strategy=strategy, own_host=True) as inputs:
+                check_same_launch(experiment, inputs.profile_for(pool.model_id), owner.plan.profile)
+                async with open_folder(inputs, ClipList(), on_record) as folder:
+                    plan = await run_blocking(make_plan, inputs, pool.model_id, pool.info)
+                    async with start_runner(plan, pool, folder, owner) as sharer:
+                        owner.check_open()  # a drain may have begun meanwhile
+                        owner.sharers.add(sharer)
+                        try:
+                            opened.append(sharer)
+                            changed.set()
+                            await anyio.sleep_forever()
+                        finally:
+                            owner.sharers.remove(sharer)
+                            sharer.nursery.cancel_scope.cancel()
+        finally:
+            changed.set()
+
+    task = CallerTask[None]()
+    async with task.running(owner.nursery, run):
+        await changed.wait()
+        if not opened:
+            await task.result()
+        yield opened[0]
+
+
+@asynccontextmanager
+async def start_runner(
+    plan: Plan, pool: Pool, folder: RunFolder, owner: Runner | None = None
+) -> AsyncGenerator[Runner]:
     """A runner on a pool that is ready. Leaving the block cancels its clips, and leaves the servers up."""
     experiment, recorder = folder.inputs.experiment, folder.recorder
     condition = await folder.accept(plan, pool.info)
-    pool.forget_refusals()
+    if owner is None:  # a sharer's opening changes nothing for the others
+        pool.forget_refusals()
     context = RunContext(
         pool=pool,
         recorder=recorder,
-        decoder=new_decoder(experiment),
+        decoder=new_decoder(experiment, threads=owner and owner.context.decoder.threads),
         profile=plan.profile,
         model_key=plan.model_key,
         call_timeout=experiment.call_timeout,
@@ -105,6 +164,7 @@ async def start_runner(plan: Plan, pool: Pool, folder: RunFolder) -> AsyncGenera
         condition=condition,
         shard=folder.shard,
         shards=experiment.shards,
+        own_spend=owner and pool.spend.new_for_sharer(recorder),
     )
     recorder.event(
         Opened(
@@ -116,12 +176,12 @@ async def start_runner(plan: Plan, pool: Pool, folder: RunFolder) -> AsyncGenera
         )
     )
     wanted = folder.inputs.profile_for(plan.model).frames
-    if pool.info.kind == "vllm" and plan.profile.frames != wanted and folder.shard is None:
+    if pool.info.kind == "vllm" and plan.profile.frames != wanted and folder.shard is None and not owner:
         recorder.event(Notice(message=_NO_FRAME_LISTS))
     before = pool.limiter.statistics().waited
     try:
         async with open_nursery() as clips:
-            yield Runner(experiment, plan, condition, context, clips)
+            yield Runner(experiment, plan, condition, context, clips, owner)
             clips.cancel_scope.cancel()
     finally:
         now = pool.limiter.statistics()

@@ -72,7 +72,10 @@ class RunFolder:
         if cap is None:
             return Spend(self.recorder)
         return Spend(
-            self.recorder, cap=cap / slices, spent=earlier.total / slices, highest_price=earlier.highest_price
+            self.recorder,
+            cap=cap / slices,
+            spent=earlier.under_cap / slices,
+            highest_price=earlier.highest_price,
         )
 
 

@@ -6,7 +6,7 @@ import math
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from functools import partial
-from typing import TypeVar, final
+from typing import TypeVar, cast, final
 
 import anyio
 from anyio.abc import TaskGroup
@@ -16,18 +16,19 @@ from ..actors.calls import RunContext
 from ..actors.clip_actor import clip_actor
 from ..actors.method.plan import Plan
 from ..actors.recorder import Listener
-from ..actors.tasks import CallerTask
+from ..actors.tasks import UNWIND_SECONDS, CallerTask
 from ..contracts.base import Value
-from ..contracts.errors import SetupError
+from ..contracts.errors import CLOSED, RunStopped, SetupError
 from ..contracts.media import ClipInfo
 from ..contracts.records import Record
 from ..contracts.result import ClipResult
 from .canary.run import CanaryReport, run_canary
 from .experiment import Experiment
 from .folder.totals import Totals
-from .intake import ClipSource, Intake
+from .intake import DRAINING, ClipSource, Intake, Job
 
 T = TypeVar("T")
+_Use = Callable[[RunContext, ClipInfo, Listener], Awaitable[T]]
 
 
 @final
@@ -57,7 +58,7 @@ class Statistics(Value, frozen=True):
     cached_tokens: int
     completion_tokens: int
     usd: float
-    """NaN when someone else's server has answered calls and stated no cost."""
+    """NaN when someone else's server has answered calls and stated no cost. An owner's is for all."""
 
 
 @final
@@ -65,12 +66,19 @@ class Runner:
     """Analyzes clips for any number of tasks on one event loop. Only ``open_runner`` makes one."""
 
     def __init__(
-        self, experiment: Experiment, plan: Plan, condition: str, context: RunContext, nursery: TaskGroup
+        self,
+        experiment: Experiment,
+        plan: Plan,
+        condition: str,
+        context: RunContext,
+        nursery: TaskGroup,
+        owner: "Runner | None" = None,
     ) -> None:
-        self.plan, self.condition, self.context = plan, condition, context
-        self._nursery, self._totals = nursery, Totals()
-        self._intake = Intake(experiment, context)
-        self._run_clip = partial(clip_actor, context, plan)
+        self.experiment, self.plan, self.condition, self.context = experiment, plan, condition, context
+        self.nursery, self.owner = nursery, owner
+        """The owner is the runner whose servers this one shares, if any."""
+        self.sharers: set[Runner] = set()
+        self._totals, self._intake = Totals(), Intake(experiment)
         context.recorder.listeners.insert(0, self._totals.add)
 
     async def analyze(
@@ -78,6 +86,7 @@ class Runner:
         clip: ClipSource,
         *,
         clip_id: str | None = None,
+        priority: int = 0,
         wait: bool = True,
         on_record: Listener | None = None,
     ) -> ClipResult:
@@ -85,6 +94,7 @@ class Runner:
 
         Args:
             clip_id: Its name in records. By default the file's name, or the hash of the bytes.
+            priority: A higher one goes ahead of waiting clips, those of sharing runners too.
             wait: With the queue full, wait for room. If false, raise ``QueueFull`` instead.
             on_record: Called with each of this clip's records as it is written. It must not block.
                 If it raises, the clip is cancelled and the error is raised from here.
@@ -98,11 +108,11 @@ class Runner:
 
         Cancelling abandons this clip's calls and no other's. What was recorded is not paid for again.
         """
-        return await self._run_for_caller(self._run_clip, clip, clip_id, wait, on_record)
+        return await self._run_for_caller(self._run_clip, Job(clip, clip_id, priority, wait), on_record)
 
     @asynccontextmanager
     async def stream(
-        self, clip: ClipSource, *, clip_id: str | None = None, wait: bool = True
+        self, clip: ClipSource, *, clip_id: str | None = None, priority: int = 0, wait: bool = True
     ) -> AsyncGenerator[AsyncIterator[Record]]:
         """Like ``analyze``, but gives the clip's records as they happen, ending with a ``ClipRecord``.
 
@@ -121,13 +131,13 @@ class Runner:
 
         async def work() -> ClipResult:
             try:
-                return await self._take(self._run_clip, clip, clip_id, wait, listen)
+                return await self._take(task, self._run_clip, Job(clip, clip_id, priority, wait), listen)
             finally:
                 send.close()
                 taken_in.set()
 
         with receive, send:
-            async with task.running(self._nursery, work):
+            async with task.running(self.nursery, work):
                 await taken_in.wait()
                 if not receive.statistics().current_buffer_used:
                     await task.result()
@@ -135,12 +145,45 @@ class Runner:
 
     async def canary(self, clip: ClipSource, *, on_record: Listener | None = None) -> CanaryReport:
         """Take one clip through the real path and check the set-up. A failed check is in the report."""
-        check = partial(run_canary, self.context, self.plan, self.condition)
-        return await self._run_for_caller(check, clip, None, True, on_record)
+        return await self._run_for_caller(self._run_canary, Job(clip), on_record)
+
+    async def drain(self, seconds: float) -> bool:
+        """Take no more clips, wait that long at most for those taken in, and say whether all ended in time.
+
+        Callers get ``RunStopped`` if they come later, if they still wait for the queue, or if their clip
+        is cancelled at the limit. An owner's drain covers its sharers.
+        """
+        if not (isinstance(cast("object", seconds), int | float) and seconds >= 0):
+            raise SetupError(f"drain takes a number of seconds, such as 30, and not {seconds!r}.")
+        runners = (self, *self.sharers)
+        for runner in runners:
+            runner._intake.close()
+        with anyio.move_on_after(seconds):
+            for task in [task for runner in runners for task in runner._intake.taken_in]:
+                await task.wait()
+        late = [task for runner in runners for task in runner._intake.taken_in]
+        for task in late:
+            task.fail(
+                RunStopped(
+                    f"The runner drained for {seconds:g} s, and this clip had not finished. Send it again."
+                )
+            )
+        with anyio.move_on_after(UNWIND_SECONDS):
+            for task in late:
+                await task.wait()
+        return not late
+
+    def check_open(self) -> None:
+        """Raises ``RunStopped`` if it takes no more clips."""
+        if self.nursery.cancel_scope.cancel_called:
+            raise RunStopped(CLOSED)
+        if self._intake.is_closed:
+            raise RunStopped(DRAINING)
 
     def statistics(self) -> Statistics:
-        pool, queue = self.context.pool, self._intake.queue.statistics()
-        limiter = pool.limiter.statistics()
+        pool, queue = self.context.pool, self._intake.queue
+        limiter, spend = pool.limiter.statistics(), self.context.own_spend or pool.spend
+        totals = dataclasses.replace(self._totals, restarts=(self.owner or self)._totals.restarts)
         return Statistics(
             server_up=pool.servers_up > 0,
             servers=pool.size,
@@ -150,37 +193,30 @@ class Runner:
             calls_waiting=limiter.waiting_calls,
             sequences_in_flight=limiter.in_flight,
             sequence_limit=limiter.sequence_limit,
-            usd=pool.spend.spent if pool.spend.is_known else math.nan,
+            usd=spend.spent if spend.is_known else math.nan,
             **{
                 name: total
-                for name, total in dataclasses.asdict(self._totals).items()
+                for name, total in dataclasses.asdict(totals).items()
                 if name in Statistics.__struct_fields__
             },
         )
 
-    async def _run_for_caller(
-        self,
-        use: Callable[[ClipInfo, Listener], Awaitable[T]],
-        clip: ClipSource,
-        clip_id: str | None,
-        wait: bool,
-        on_record: Listener | None,
-    ) -> T:
+    async def _run_clip(self, context: RunContext, clip: ClipInfo, listener: Listener) -> ClipResult:
+        return await clip_actor(context, self.plan, clip, listener)
+
+    async def _run_canary(self, context: RunContext, clip: ClipInfo, listener: Listener) -> CanaryReport:
+        return await run_canary(context, self.plan, self.condition, clip, listener)
+
+    async def _run_for_caller(self, use: _Use[T], job: Job, on_record: Listener | None) -> T:
         task = CallerTask[T]()
         listener = _guarded(on_record, task.fail)
-        async with task.running(self._nursery, partial(self._take, use, clip, clip_id, wait, listener)):
+        async with task.running(self.nursery, partial(self._take, task, use, job, listener)):
             return await task.result()
 
-    async def _take(
-        self,
-        use: Callable[[ClipInfo, Listener], Awaitable[T]],
-        clip: ClipSource,
-        clip_id: str | None,
-        wait: bool,
-        listener: Listener,
-    ) -> T:
-        async with self._intake.taking(clip, clip_id, wait, listener) as info:
-            return await use(info, listener)
+    async def _take(self, task: CallerTask[T], use: _Use[T], job: Job, listener: Listener) -> T:
+        context = self.context.at(job.priority)
+        async with self._intake.taking(context, task, job, listener) as info:
+            return await use(context, info, listener)
 
 
 class _Records:

@@ -1,9 +1,9 @@
 """Who may send what, and when.
 
-A clip passes two gates, each first come, first served. At the *door* it waits until it may decode: its
-media must fit in memory, and only a few clips may be past the door and not yet admitted. With its first
-call it waits for *admission*: KV room for its largest prefix and one call, which it holds until it leaves,
-so that the server does not evict it between turns.
+A clip passes two gates. At the *door* it waits until it may decode: its media must fit in memory, and only a
+few clips of its priority or above may be past the door and not yet admitted. With its first call it waits for
+*admission*: KV room for its largest prefix and one call, which it holds until it leaves, so that the server
+does not evict it between turns.
 
 Only then is its server chosen: the least loaded of those that can send that call at once. So no clip waits
 for one server while another has room, and a fast server takes more clips. It stays there unless that server
@@ -16,16 +16,21 @@ wait, so that small calls never overtake a large one for ever. Each server has t
 2. admitted clips that want one more call in flight, from spare room;
 3. clips that wait for admission.
 
+Each is a ``Line``, ordered by priority and then by arrival. The head of a later line also overtakes an
+earlier line whose head has a lower priority. It holds that line up only while it waits for calls in flight
+to end, and never for room that waiting clips hold.
+
 There is no deadlock, because with nothing in flight the head of line 1 always goes, and with nobody
 admitted the head of line 3 does, whatever their size. A prefix beyond the room that its clip holds counts
-only while a call uses it, so nobody holds one while waiting for another. Nobody starves, because no clip is
-admitted while a call waits in the first two lines, and admitted clips end.
+only while a call uses it, so nobody holds one while waiting for another. Nobody starves, because a line is
+overtaken only a few times in a row, a clip is otherwise admitted only when no call waits in the first two
+lines, and admitted clips end.
 
 All state changes are synchronous. A waiter is granted its room *before* it wakes, and gives back whatever
 it has in a ``finally`` that never awaits, so cancellation of any kind at any point leaks nothing.
 """
 
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -33,6 +38,7 @@ import anyio
 
 from ...contracts.calls import CallNeed, ClipNeed
 from ...contracts.model import Load
+from ..lines import Line
 from .budget import Bottleneck, Budget, Standing
 from .feedback import Estimates, Limits
 
@@ -41,6 +47,8 @@ _Queue = OrderedDict[_T, None]
 """A queue that anyone can leave in constant time."""
 
 _RANK: dict[Standing, int] = {"up": 0, "testing": 0, "failing": 1, "silent": 2, "down": 2}
+_GONE_WITH_REPLIES: tuple[Bottleneck, ...] = ("sequences", "prefill")
+"""Neither holds a call back once nothing is in flight."""
 
 
 @dataclass(slots=True)
@@ -55,12 +63,13 @@ class Prefix:
 @dataclass(slots=True, eq=False)
 class ClipState:
     need: ClipNeed
+    priority: int
     entered: anyio.Event = field(default_factory=anyio.Event)
     waiting: "_Queue[Call]" = field(default_factory=_Queue["Call"])
     prefixes: dict[str, Prefix] = field(default_factory=dict[str, Prefix])
     refused: dict[int, CallNeed] = field(default_factory=dict[int, CallNeed])
     """By identity, since two calls may have equal needs."""
-    line: "_Queue[ClipState] | None" = None
+    line: "Line[ClipState] | None" = None
     server: "ServerState | None" = None
     """The one that has admitted it."""
     left: bool = False
@@ -95,8 +104,8 @@ class ServerState:
         self.standing: Standing = "up"
         self.limits = Limits(budget)
         self.estimates = Estimates(budget.block_tokens)
-        self.idle: _Queue[ClipState] = OrderedDict()
-        self.busy: _Queue[ClipState] = OrderedDict()
+        self.idle, self.busy = Line[ClipState](), Line[ClipState]()
+        self.in_flight_by_priority = Counter[int]()
         self.cold: _Queue[Call] = OrderedDict()
         self.free_slots = list(reversed(range(budget.part(budget.slots)))) if budget.slots else None
         self.alone: Call | None = None
@@ -125,9 +134,11 @@ class ServerState:
 
     def spare(self, clip: ClipState) -> int:
         # A slot answers one call at a time, so there a guess can only delay the call that is needed.
-        if self.free_slots is not None or self.idle or self.busy:
+        rivals_wait = self.idle.has_any_from(clip.priority) or self.busy.has_any_from(clip.priority)
+        if self.free_slots is not None or rivals_wait:
             return 0
-        spare = self.limits.sequences - self.in_flight - len(clip.waiting)
+        taken = sum(count for each, count in self.in_flight_by_priority.items() if each >= clip.priority)
+        spare = self.limits.sequences - taken - len(clip.waiting)
         if (limit := self.limits.kv_tokens) is not None:
             room = limit - self.kv_tokens - (0 if clip.server else self._reserve(clip))
             spare = min(spare, room // max(1, self.last_tail or clip.need.call_tokens))
@@ -170,6 +181,7 @@ class ServerState:
     def send(self, call: Call) -> None:
         clip, need, prefix = call.clip, call.need, call.prefix
         call.in_flight_then = self.in_flight = self.in_flight + need.sequences
+        self.in_flight_by_priority[clip.priority] += need.sequences
         self.retries_in_flight += call.is_retry
         longer = max(0, need.prefix_tokens - prefix.tokens)
         prefix.tokens += longer
@@ -190,6 +202,9 @@ class ServerState:
     def finish(self, call: Call) -> None:
         clip, call.flying = call.clip, False
         self.in_flight -= call.need.sequences
+        self.in_flight_by_priority[clip.priority] -= call.need.sequences
+        if not self.in_flight_by_priority[clip.priority]:
+            del self.in_flight_by_priority[clip.priority]
         self.retries_in_flight -= call.is_retry
         clip.calls -= 1
         clip.tail_tokens -= call.tail_tokens
@@ -214,7 +229,7 @@ class ServerState:
         self.kv_tokens += held - clip.held
         clip.held = held
 
-    def line_for(self, clip: ClipState) -> _Queue[ClipState] | None:
+    def line_for(self, clip: ClipState) -> Line[ClipState] | None:
         if not clip.calls:
             return self.idle
         # A clip that waits only for its own call stands in no line, so that it holds up nobody else.
@@ -233,9 +248,10 @@ class Scheduler:
         self.best: list[ServerState] = []
         """Those of the best standing, which alone are given calls."""
         self.shedding: list[ServerState] = []
-        self.door: _Queue[ClipState] = OrderedDict()
-        self.new: _Queue[ClipState] = OrderedDict()
-        self.entered = self.admitted = self.waiting_calls = self.in_flight = self.media_bytes = 0
+        self.door, self.new = Line[ClipState](), Line[ClipState]()
+        self.decoding: set[ClipState] = set()
+        """Past the door, and not admitted."""
+        self.admitted = self.waiting_calls = self.in_flight = self.media_bytes = 0
         self.peak_in_flight = self.peak_admitted = 0
         self.blocked: tuple[Bottleneck, float] | None = None
         self.waited: dict[Bottleneck, float] = {}
@@ -248,16 +264,16 @@ class Scheduler:
         self.dispatch()
 
     def arrive(self, clip: ClipState) -> None:
-        self.door[clip] = None
+        self.door.join(clip, clip.priority)
         self.dispatch()
 
     def leave(self, clip: ClipState) -> None:
         clip.left = True
         if clip.entered.is_set():
-            self.entered -= 1
+            self.decoding.discard(clip)
             self.media_bytes -= clip.need.media_bytes
         else:
-            del self.door[clip]
+            self.door.leave(clip)
         if clip.server:
             self.admitted -= 1
             clip.server.dismiss(clip)
@@ -284,12 +300,12 @@ class Scheduler:
     def spare(self, clip: ClipState) -> int:
         if clip.server:
             return clip.server.spare(clip)
-        return 0 if self.new else min(self.best, key=ServerState.load).spare(clip)
+        return 0 if self.new.has_any_from(clip.priority) else min(self.best, key=ServerState.load).spare(clip)
 
     def dispatch(self) -> None:
         for server in self.shedding:
             while server.idle:
-                self._move(next(reversed(server.idle)), server)
+                self._move(server.idle.newest, server)
         obstacles: dict[ServerState, Bottleneck | None] = {each: self._serve(each) for each in self.best}
         while self.new and (free := [s for s in self.best if not obstacles[s] and s.standing != "testing"]):
             server = min(free, key=ServerState.load)
@@ -299,20 +315,37 @@ class Scheduler:
         self._account(obstacles[blocked] if blocked else at_door)
 
     def _serve(self, server: ServerState) -> Bottleneck | None:
-        """Send what its own clips have waiting."""
+        """Send what its own clips have waiting, and what may overtake that."""
         while line := server.idle or server.busy:
+            if urgent := self._overtaking(server, line):
+                clip = urgent.head
+                if not (obstacle := self._try(server, urgent)):
+                    line.count_turn(clip)
+                    continue
+                if obstacle in _GONE_WITH_REPLIES:
+                    return obstacle
             if obstacle := self._try(server, line):
                 return obstacle
         return None
 
-    def _try(self, server: ServerState, line: _Queue[ClipState]) -> Bottleneck | None:
+    def _overtaking(self, server: ServerState, line: Line[ClipState]) -> Line[ClipState] | None:
+        """A later line whose head goes before this one's."""
+        first = line
+        for later in (server.busy,) if server.standing == "testing" else (server.busy, self.new):
+            if later and later.head.priority > first.head.priority:
+                first = later
+        return first if first is not line and line.may_be_overtaken else None
+
+    def _try(self, server: ServerState, line: Line[ClipState]) -> Bottleneck | None:
         """Send the first call of a line, or say why not."""
-        clip = next(iter(line))
+        clip = line.head
         if obstacle := server.obstacle(call := next(iter(clip.waiting))):
             server.limits.pressed |= obstacle == "sequences"
             return obstacle
+        line.count_turn(clip)
         if clip.server is None:
             server.admit(clip)
+            self.decoding.remove(clip)
             self.admitted += 1
             self.peak_admitted = max(self.peak_admitted, self.admitted)
         del clip.waiting[call]
@@ -327,23 +360,27 @@ class Scheduler:
     def _move(self, clip: ClipState, server: ServerState) -> None:
         """It has nothing in flight. Its next server has none of its prefixes."""
         clip.server = None
+        self.decoding.add(clip)
         self.admitted -= 1
         server.dismiss(clip)
         server.recount(clip)
         for prefix in clip.prefixes.values():
             prefix.tokens, prefix.answered, prefix.misses = 0, False, 0
         self._update(clip)
-        self.new.move_to_end(clip, last=False)
+        self.new.move_to_front(clip)
 
     def _open_door(self) -> Bottleneck | None:
         while self.door:
-            clip = next(iter(self.door))
-            if self.entered and self.media_bytes + clip.need.media_bytes > self.media_limit:
+            clip = self.door.head
+            if (
+                self.decoding or self.admitted
+            ) and self.media_bytes + clip.need.media_bytes > self.media_limit:
                 return "media_bytes"
-            if self.entered - self.admitted >= self.decode_ahead:
+            if sum(each.priority >= clip.priority for each in self.decoding) >= self.decode_ahead:
                 return "decoding"
-            del self.door[clip]
-            self.entered += 1
+            self.door.count_turn(clip)
+            self.door.leave(clip)
+            self.decoding.add(clip)
             self.media_bytes += clip.need.media_bytes
             clip.entered.set()
         return None
@@ -357,9 +394,9 @@ class Scheduler:
             line = clip.server.line_for(clip) if clip.server else self.new
         if line is not clip.line:
             if clip.line is not None:
-                del clip.line[clip]
+                clip.line.leave(clip)
             if line is not None:
-                line[clip] = None
+                line.join(clip, clip.priority)
             clip.line = line
 
     def _account(self, cause: Bottleneck | None) -> None:

@@ -76,7 +76,7 @@ class Seat:
             self._scheduler.finish(call)
 
     def spare(self) -> int:
-        """How many more sequences could be sent now without delaying a call that is needed."""
+        """How many more sequences could be sent now without delaying a needed call of no lower priority."""
         return self._scheduler.spare(self._clip)
 
 
@@ -105,9 +105,9 @@ class Limiter:
             self._scheduler.rank_servers()
 
     @asynccontextmanager
-    async def seat(self, need: ClipNeed) -> AsyncGenerator[Seat]:
+    async def seat(self, need: ClipNeed, priority: int = 0) -> AsyncGenerator[Seat]:
         """Wait until the clip may decode. It is admitted to a server with its first call, if any."""
-        clip = ClipState(need)
+        clip = ClipState(need, priority)
         self._scheduler.arrive(clip)
         try:
             await clip.entered.wait()
@@ -128,7 +128,7 @@ class Limiter:
             peak_in_flight=state.peak_in_flight,
             waiting_calls=state.waiting_calls,
             waiting_clips=len(state.door),
-            decoding_clips=state.entered - state.admitted,
+            decoding_clips=len(state.decoding),
             admitted_clips=state.admitted,
             peak_admitted_clips=state.peak_admitted,
             kv_tokens=sum(server.kv_tokens for server in servers),

@@ -1,8 +1,8 @@
 """Counts a run's dollars, and stops it before it would pass its cap."""
 
 import math
-from collections.abc import AsyncGenerator, Callable
-from contextlib import asynccontextmanager
+from collections.abc import AsyncGenerator, Callable, Generator
+from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 
 import anyio
@@ -35,7 +35,7 @@ class Spend:
         self._limit = math.inf if cap is None else cap * (1 - RESERVE)
         self.highest_price = highest_price or None
         self._unpriced = self._unpriced_on_record = self._unpriced_failures = 0
-        self._priceless = False
+        self._priceless = self._is_for_sharer = False
         self._paying = 0
         self._most_in_flight = 0.0
         self._unrecorded_rent = 0.0
@@ -84,10 +84,28 @@ class Spend:
         self._record_rent()
         self._recorder, self._most_in_flight = recorder, 0.0
 
+    def new_for_sharer(self, recorder: Recorder) -> "Spend":
+        """Counts one sharer's calls alone, at the prices known here. The cap stays with this one."""
+        own = Spend(recorder, highest_price=self.highest_price or 0.0)
+        own.needs_prices = self.needs_prices
+        return own
+
+    @contextmanager
+    def for_sharer(self) -> Generator[None]:
+        """Wraps a charge that a sharer records. It is noted here too, so that the cap outlasts a restart."""
+        self._is_for_sharer = True
+        try:
+            yield
+        finally:
+            self._is_for_sharer = False
+
     def charge(self, usage: Usage) -> None:
         """For a reply that is recorded with its usage."""
         if usage.cost is not None:
-            self.spent += usage.cost
+            if self._is_for_sharer:
+                self._add(usage.cost, estimated=False, call=True)
+            else:
+                self.spent += usage.cost
             self._learn_price(usage.cost)
         elif self.highest_price is None and not self.needs_prices:
             self._learn_price(0.0)
@@ -132,7 +150,9 @@ class Spend:
     def _add(self, usd: float, *, estimated: bool, call: bool = False) -> None:
         if usd:
             self.spent += usd
-            self._recorder.event(Spent(usd=usd, estimated=estimated, call=call))
+            self._recorder.event(
+                Spent(usd=usd, estimated=estimated, call=call, by_sharer=self._is_for_sharer)
+            )
 
     def _refuse_if_priceless(self) -> None:
         hopeless = self._priceless or self._unpriced_failures >= MOST_UNPRICED_FAILURES

@@ -15,6 +15,8 @@ class Money:
     billed: float = 0.0
     in_flight: float = 0.0
     """Under a cap, the most that may be billed for calls of runners that are at work or were killed."""
+    by_sharers: float = 0.0
+    """Spent under this run's cap by runners that shared its server. It is no part of ``total``."""
     highest_price: float = 0.0
     """The most that one call cost."""
     priced: bool = False
@@ -47,6 +49,10 @@ class Money:
     def total(self) -> float:
         return self.billed + self.estimated + self.in_flight
 
+    @property
+    def under_cap(self) -> float:
+        return self.total + self.by_sharers
+
     def add(self, record: Record) -> None:
         match typed(record):
             case Opened(may_bill=may_bill, server=server):
@@ -57,6 +63,9 @@ class Money:
                 self._awaiting_price.add(record.at)
             case Closed():
                 self._hold(0.0)
+            case Spent(usd=usd, call=call, by_sharer=True):
+                self.by_sharers += usd
+                self.highest_price = max(self.highest_price, usd if call else 0.0)
             case Spent(usd=usd, estimated=estimated, call=call):
                 self._pay(record, usd, estimated=estimated, is_call=call)
             case CallRecord(usage=usage, reused_from=None) if usage is not None:
@@ -72,6 +81,7 @@ class Money:
         for mark, usd in other._estimates.items():
             self._count(mark, usd, estimated=True)
         self.in_flight += other.in_flight
+        self.by_sharers += other.by_sharers
         self.highest_price = max(self.highest_price, other.highest_price)
         self.priced |= other.priced
         self.unpriced += other.unpriced

@@ -178,7 +178,7 @@ async def test_time_in_our_queue_counts_toward_no_deadline(tmp_path, autojump_cl
 
 async def test_waiting_for_a_decoding_thread_counts_toward_no_deadline(tmp_path, autojump_clock):
     async def occupy():
-        async with rig.context.decoder.threads:
+        async with rig.context.decoder.threads.holding():
             await anyio.sleep(100)
 
     async with open_rig(MemoryServer(), tmp_path, threads=1) as rig:

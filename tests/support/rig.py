@@ -21,6 +21,7 @@ from cliphive.actors.frames import Decoder
 from cliphive.actors.index import ReplyIndex
 from cliphive.actors.journal import read_records, record_files
 from cliphive.actors.limiter import Budget
+from cliphive.actors.lines import PriorityLimiter
 from cliphive.actors.pool import Pool
 from cliphive.actors.recorder import FileRecorder
 from cliphive.actors.supervisors.pod import PodSupervisor
@@ -252,7 +253,7 @@ async def open_rig(
                     RunContext(
                         pool=pool,
                         recorder=recorder,
-                        decoder=Decoder(decode, anyio.CapacityLimiter(threads), 20.0),
+                        decoder=Decoder(decode, PriorityLimiter(threads), 20.0),
                         profile=Profile(),
                         model_key="model",
                         clip_deadline=3600.0,
