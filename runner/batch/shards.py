@@ -91,6 +91,7 @@ async def run_shards(
             model=runner.plan.model,
             base_url=servers[0].endpoint.base_url,
             replicas=1,
+            keep_warm=0,
             shards=count,
             serve_cmd=None,
             host=None,

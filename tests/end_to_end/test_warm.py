@@ -101,6 +101,12 @@ def test_shards_use_it_and_the_flag_is_no_part_of_a_default_folder(here):
     assert len(boots(here)) == len(leases.current()) == 1
 
 
+def test_a_grid_with_shards_keeps_it(here):
+    (here.folder / "grid.toml").write_text('[grid]\nlanguage = ["en", "ko"]\n')
+    assert "Warm until" in run(here, "grid.toml", server(here), WARM, "--shards=2", "--no-canary")
+    assert len(boots(here)) == 1
+
+
 def test_cancel_ends_it_even_if_its_socket_was_deleted(here):
     run(here, server(here), WARM, "--no-canary")
     leases.current()[0].address.unlink()
