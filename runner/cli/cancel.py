@@ -8,7 +8,7 @@ from cyclopts import Parameter
 
 from ...contracts.errors import CliphiveError, NotEnded, SetupError
 from ...contracts.words import plain
-from ...serve.blocking import run_blocking
+from ...serve.blocking import clean_up, run_blocking
 from ...serve.hosts import leases
 from ...serve.hosts.warm import end_warm
 from ..slurm.jobs import cancel_run, submissions
@@ -46,7 +46,8 @@ async def _end_all_warm() -> list[str]:
 
     async def end(lease: leases.PodLease | leases.ServerLease) -> None:
         try:
-            if await end_warm(lease, refund):
+            if await end_warm(lease):
+                await clean_up(lambda: refund(lease))
                 lines.append(f"Ended the warm {lease}.")
             elif await run_blocking(leases.in_use, lease):
                 lines.append(f"Left alone: the {lease}, which a run is using. Try again after that run.")

@@ -77,9 +77,9 @@ def execute(
         except CliphiveError as error:
             print(f"cliphive: {error}", file=sys.stderr)
             status = error.exit_status
-        left = (host.left for host in hosts if isinstance(host, WarmHost))
-        # A later server of this command may have ended an earlier one.
-        if warm := [lease for lease in left if lease and leases.read(lease.name)]:
+        has_left_one = any(host.left for host in hosts if isinstance(host, WarmHost))
+        # Those that earlier runs left cost rent too.
+        if has_left_one and (warm := [lease for lease in leases.keeping_warm() if lease.warm_seconds]):
             print(plain(describe(warm)), file=sys.stderr)
         if status < 128:  # not after a signal
             output.wait_until = deadline

@@ -84,6 +84,8 @@ class WarmHost:
     replica: int
     stall: float
     refund: Refund
+    capped: Path | None = None
+    """The folder whose runs share this run's spend cap."""
     say: Callable[[str], None]
     account: Account | None = None
     left: Lease | None = None
@@ -151,16 +153,26 @@ class WarmHost:
         if self.account is not None:
             self.account.repay(sum(credited), is_recorded=True)
 
+    async def _end(self, lease: PodLease | ServerLease) -> bool:
+        if has_ended := await end_warm(lease):
+            await self._settle(lease)
+        return has_ended
+
     async def _make_room(self, kept: Sequence[PodLease | ServerLease], own: Warmth) -> None:
-        """End the idle servers that could hold a GPU that ours needs, and say why none was used."""
+        """End the idle servers that could hold a GPU or dollars that ours needs. Say why none was used."""
         gpus = await run_blocking(self.host.gpus) if isinstance(self.host, ProcessHost) else None
         for lease in kept:
             differences = _differences(lease, own)
             if lease.warmth is None or (not differences and lease.warmth.replica != self.replica):
                 continue
-            is_in_the_way = isinstance(lease, ServerLease) and may_overlap(gpus, lease.gpus)
+            if isinstance(lease, ServerLease):
+                is_in_the_way = may_overlap(gpus, lease.gpus)
+            else:
+                is_in_the_way = self.capped is not None and Path(lease.warmth.payer or "").is_relative_to(
+                    self.capped
+                )
             why = f"differs in {some(differences)}" if differences and lease.warm_seconds else ""
-            if is_in_the_way and await end_warm(lease, self.refund):
+            if is_in_the_way and await self._end(lease):
                 if why:
                     self.say(f"Ended the warm {lease} to make room, since this run's server {why}.")
             elif lease.warmth.replica != self.replica:
@@ -247,8 +259,8 @@ async def _answers(endpoint: Endpoint, model: str | None, seconds: float) -> boo
     return False
 
 
-async def end_warm(lease: PodLease | ServerLease, refund: Refund) -> bool:
-    """End a server that no run is using, and say whether it was one. Raises ``NotEnded``."""
+async def end_warm(lease: PodLease | ServerLease) -> bool:
+    """End a server that no run is using, and say if it was one. A refund is then due. Raises ``NotEnded``."""
     if isinstance(lease, ServerLease):
         host = ProcessHost([])
         try:
@@ -257,10 +269,7 @@ async def end_warm(lease: PodLease | ServerLease, refund: Refund) -> bool:
             await host.stop()
     from .runpod.ending import end_warm_pod
 
-    if not await end_warm_pod(lease):
-        return False
-    await clean_up(lambda: refund(lease))
-    return True
+    return await end_warm_pod(lease)
 
 
 def describe(warm: Sequence[Lease]) -> str:

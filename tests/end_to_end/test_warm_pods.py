@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 import httpx
 import pytest
 
-from cliphive.runner.folder.read import money_of
+from cliphive.runner.folder.read import money_of, runs_in
 from cliphive.runner.testing import Fault, ScriptedServer
 from cliphive.serve.hosts import leases
 from cliphive.serve.hosts.runpod import in_pod
@@ -136,6 +136,15 @@ def test_the_cap_shortens_the_warm_time_and_a_resume_gets_the_rest_back(place, f
     assert 0.89 < money_of(place.out).total < 0.9
 
 
+def test_a_warm_pod_gives_its_dollars_to_the_next_cell_under_the_cap(place, fake):
+    with (place.folder / "pod.toml").open("a") as file:
+        file.write('[grid]\nmodel = ["org/model", "org/other"]\n')
+    command = place.command("pod.toml", "--host=runpod", "--no-canary", "--keep-warm=86400", "--spend-cap=1")
+    assert "to make room" in place.cliphive(*command)[1]
+    assert (len(fake.made), len(fake.left)) == (2, 1)
+    assert 0.89 < money_of(*runs_in(place.out)).total < 0.9
+
+
 def test_a_new_run_in_a_deleted_runs_folder_gets_no_credit(place, fake):
     run(place, WARM)
     shutil.rmtree(place.out)
@@ -163,6 +172,7 @@ def test_replicas_share_the_cap_and_are_each_taken_over(place, fake):
     run(place, *flags)
     assert len(fake.made) == len(fake.left) == 2
     assert 1.78 < money_of(place.out).total < 1.8
+    assert "$2.20 an hour" in run(place, "--out=fewer").splitlines()[-1]
 
 
 async def test_a_pod_that_never_hears_of_its_limits_still_ends(fake):
