@@ -31,12 +31,13 @@ DESCRIBE_TIMEOUT = 5.0
 
 
 async def describe_attached(experiment: Experiment) -> ServerInfo | None:
-    """What a server that someone else runs says of itself; ``None`` if there is none, or it does not say."""
-    with anyio.move_on_after(DESCRIBE_TIMEOUT), suppress(CliphiveError):
-        if provider := attached_provider(experiment):
-            endpoint = Endpoint(base_url=provider.base_url, api_key=provider.api_key, model=experiment.model)
-            async with open_model(endpoint) as model:
-                return await model.describe()
+    """What a server that someone else runs says of itself; of several, the first that says anything."""
+    for replica in range(len(split_urls(experiment.base_url)) if experiment.base_url else 1):
+        with anyio.move_on_after(DESCRIBE_TIMEOUT), suppress(CliphiveError):
+            if where := attached_provider(experiment, replica):
+                endpoint = Endpoint(base_url=where.base_url, api_key=where.api_key, model=experiment.model)
+                async with open_model(endpoint) as model:
+                    return await model.describe()
     return None
 
 
@@ -122,6 +123,7 @@ def choose_host(
         replica=replica,
         stall=experiment.stall,
         refund=partial(refund, capped=capped),
+        capped=capped,
         say=lambda text: report and report(text, 0, 0),
     )
 

@@ -113,7 +113,9 @@ async def _try(
             calls = ClipCalls(context, clip.id, seat, ClipClock(anyio.CancelScope()), None)
             block_tokens = context.pool.info.block_tokens or _BLOCK_TOKENS
             probed = await Prober(plan, clip, calls, records, block_tokens).probe(sent)
-    found = _judge(plan, context.pool.info, result, of_clip, probed)
+    # Any of the servers may get such a clip.
+    tightest = min(context.pool.servers.values(), key=lambda server: server.info.context or math.inf)
+    found = _judge(plan, tightest.info, result, of_clip, probed)
     readings = [vote for answer in (*result.answers, *result.tags) for vote in answer.votes]
     given = sum(not each.call.reply.withheld for each in sent)
     is_unlucky = bool(sent) and given < _ENOUGH_REPLIES and not any(map(checks.is_usable, readings))

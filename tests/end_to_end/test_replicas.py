@@ -106,6 +106,21 @@ def test_servers_with_different_models_are_refused_before_any_question(place, st
     assert "is unlike the first" in place.run(urls(*servers), *model, verb="doctor", status=2)
 
 
+def test_a_swapped_model_is_noticed_though_the_first_server_is_down(place, start):
+    place.furnish(clips=1)
+    with ScriptedServer(model="one") as first, ScriptedServer(model="one") as second:
+        flags = urls(first, second), "--no-canary"
+        place.run(*flags)
+    start(model="two", port=second.port)
+    assert "the server now has two" in " ".join(place.run(*flags, status=2).split())
+
+
+def test_the_canary_holds_prompts_to_the_shortest_context(place, start):
+    place.furnish(clips=1)
+    roomy, tight = start(kind="vllm", context=32_000), start(kind="vllm", context=2000, boot_seconds=0.3)
+    assert "2,000" in place.run(urls(roomy, tight), verb="canary", status=4)
+
+
 def test_each_address_gets_only_its_own_key(place, start, monkeypatch):
     place.furnish(clips=2)
     keyed, other = start(api_key="key-of-the-first-server"), start()
