@@ -256,7 +256,8 @@ class ClipCalls:
                     self._charge_failed(error)
                     self._failed(group, error, None)
                     self._refused_by.add(server.replica)
-                    pool.refused(server, error)
+                    if not pool.refused(server, error):  # so this clip has nowhere else to go
+                        self._refused_by.update(range(pool.size))
                     raise
                 finally:
                     group.server_seconds = anyio.current_time() - sent

@@ -48,11 +48,14 @@ class Pool:
         self.servers: dict[int, Server] = {}
         """Those that have been ready, by replica."""
         self.suspects = Suspects(self._update, sees_all_calls=parents_info is None)
+        self.is_shared = False
+        """More than one runner has used it at once."""
         self.awake = 0.0
         """Seconds, counted in ticks as ``Availability`` does."""
         self._budget, self._parents_info = budget, parents_info
-        self._has_begun = False
-        self._latest_error: CliphiveError = ServerLost()
+        self.begun = anyio.Event()
+        """Set once a server has been ready."""
+        self.latest_error: CliphiveError = ServerLost()
         self._not_ended: list[NotEnded] = []
         self._warned_of: set[int] = set()
         self._changed = anyio.Event()
@@ -90,14 +93,16 @@ class Pool:
         while not self.servers:
             # One that is closed and not lost is about to raise an error of its own.
             if all(each.has_failed_to_start for each in self.supervisors):
-                raise self._for_all(self._latest_error)
+                raise self._for_all(self.latest_error)
             await self._changed.wait()
         with anyio.move_on_after(0 if self._parents_info else WAIT_FOR_OTHERS):
             while not all(
                 each.availability.generation or each.availability.error for each in self.supervisors
             ):
                 await self._changed.wait()
-        self._has_begun = True
+        self.spend.needs_prices = any(each.endpoint and each.endpoint.may_bill for each in self.supervisors)
+        self.spend.usd_per_hour = sum(each.host.usd_per_hour for each in self.supervisors)
+        self.begun.set()
 
     async def _keep_time(self) -> NoReturn:
         while True:
@@ -156,11 +161,11 @@ class Pool:
 
     @property
     def may_refuse(self) -> bool:
-        return not (self._has_begun or self._parents_info)
+        return not (self.begun.is_set() or self._parents_info)
 
     def lose(self, supervisor: PodSupervisor, error: ServerLost | SetupError) -> bool:
         """Refuse calls to this server until it is ready again. Says whether others go on."""
-        self._latest_error, is_news = error, supervisor.availability.error is None
+        self.latest_error, is_news = error, supervisor.availability.error is None
         lost = error if isinstance(error, ServerLost) else ServerLost(str(error))
         # A shard sees too little to tell which clip is to blame, so it leaves every loss to its parent.
         is_fatal = self._parents_info and (supervisor.is_known_ready or supervisor.replica in self.servers)
@@ -175,6 +180,13 @@ class Pool:
     @property
     def servers_up(self) -> int:
         return sum(server.availability.is_open for server in self.servers.values())
+
+    @property
+    def takes_calls(self) -> bool:
+        return any(server.availability.takes_calls for server in self.servers.values())
+
+    async def wait_change(self) -> None:
+        await self._changed.wait()
 
     @property
     def outages(self) -> int:
@@ -204,10 +216,10 @@ class Pool:
 
     async def wait_open(self) -> None:
         """Wait until some server takes calls. Raises once all refuse them, and their replies are in."""
-        while not any(server.availability.takes_calls for server in self.servers.values()):
+        while not self.takes_calls:
             if all(errors := [each.availability.error for each in self.supervisors]):
                 other = next((each for each in errors if each and not isinstance(each, ServerLost)), None)
-                latest = self._latest_error
+                latest = self.latest_error
                 error = other or (latest if isinstance(latest, ServerLost) else ServerLost(str(latest)))
                 await self._drain()
                 raise self._for_all(error)
@@ -219,11 +231,17 @@ class Pool:
         while self.suspects.must_wait(call):
             await self._changed.wait()
 
-    def refused(self, server: Server, error: AccessDenied) -> None:
-        """Every call would be refused there, at least for a while."""
+    def refused(self, server: Server, error: AccessDenied) -> bool:
+        """Send it no calls for a while, unless one runner's request would so stop all. Says which it did."""
+        is_last = not any(
+            each.availability.takes_calls for each in self.servers.values() if each is not server
+        )
+        if self.is_shared and error.may_be_about_request and is_last:
+            return False
         server.availability.fail(error, seconds=2 * DRAIN_SECONDS)
         if not self._are_all_lost():
             self._warn_once(server, f"refuses us: {error}")
+        return True
 
     def complain(self, replica: int | None, cause: str) -> None:
         """Have that server treated as lost; with ``None``, all."""

@@ -14,6 +14,7 @@
     │  ├─ ServerLost
     │  │  └─ ServerNotReady
     │  ├─ AccessDenied
+    │  ├─ Draining
     │  ├─ NoProgress
     │  ├─ DataVersionChanged
     │  ├─ StorageError
@@ -130,6 +131,14 @@ class AccessDenied(RunStopped):
     usage: Usage | None = None
     amendment: Mapping[str, str] = MappingProxyType({})
     """Both as for ``CallError``."""
+    may_be_about_request = False
+    """Another experiment's requests might be served, as when a firewall dislikes a question's text."""
+
+
+class Draining(RunStopped):
+    """The runner is being shut down. Another may take the clip."""
+
+    retryable = True
 
 
 class NoProgress(RunStopped):

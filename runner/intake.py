@@ -17,7 +17,7 @@ from ..actors.frames import Decoder
 from ..actors.lines import PriorityLimiter
 from ..actors.recorder import Listener
 from ..actors.tasks import CallerTask, Turns
-from ..contracts.errors import QueueFull, RunStopped, SetupError, UnreadableClip
+from ..contracts.errors import Draining, QueueFull, SetupError, UnreadableClip
 from ..contracts.events import ClipAdded
 from ..contracts.media import ClipInfo
 from ..serve.blocking import entering
@@ -88,6 +88,7 @@ class Intake:
             info = msgspec.structs.replace(info, id=await recorder.claim(info.id, info.sha256))
             if self._experiment.out is not None:  # so the second of two replays, and does not pay
                 await stack.enter_async_context(self._under_way.taking(info.id))
+                await stack.enter_async_context(recorder.turn(info.id))
             added = ClipAdded(**msgspec.structs.asdict(info)).record(info.id)
             recorder.append(added)
             listener(added)
@@ -107,7 +108,7 @@ class Intake:
                 finally:
                     self._waiting.remove(scope)
         if self.is_closed:
-            raise RunStopped(DRAINING)
+            raise Draining(DRAINING)
 
     async def _probe(
         self,

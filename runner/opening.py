@@ -1,7 +1,7 @@
 """``open_runner``, which assembles a ``Runner`` and all that it needs."""
 
 from collections.abc import AsyncGenerator, Sequence
-from contextlib import asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager
 from pathlib import Path
 from typing import cast
 
@@ -20,15 +20,14 @@ from ..contracts.events import Closed, Notice, Opened
 from ..contracts.hosts import Host
 from ..serve.blocking import run_blocking
 from .experiment import Experiment
-from .folder.manifest import ClipList
-from .folder.read import money_of
 from .hosts import choose_hosts
 from .intake import new_decoder
 from .prepare import make_plan, open_inputs
-from .recording import RunFolder, open_folder
+from .recording import RunFolder
 from .runner import Runner, check_listener
 from .servers import open_pool
 from .sharing import as_sharer, check_same_launch
+from .worker_folder import worker_folder
 
 _NO_FRAME_LISTS = (
     "This vLLM takes no frame lists, so frames go as images, which cost more tokens. "
@@ -40,6 +39,7 @@ _NO_FRAME_LISTS = (
 async def open_runner(
     experiment: Experiment,
     *,
+    wait: bool = True,
     share: Runner | None = None,
     host: Host | Sequence[Host] | None = None,
     engine: Engine | None = None,
@@ -52,6 +52,8 @@ async def open_runner(
     way then are cancelled, and their callers get ``RunStopped``.
 
     Args:
+        wait: If false, enter at once and keep trying until a server is ready; see ``Runner.ready``. A
+            mistake that shows only later, such as a refused key, cancels the block and is raised.
         share: An open runner whose servers, limiter and spend cap this one uses. It then starts nothing,
             and ends only its own clips. Once the servers' owner closes, its callers get ``RunStopped``.
         host: Your own place to run the model, instead of the one that the experiment names. Several
@@ -74,21 +76,38 @@ async def open_runner(
     own_hosts = host if isinstance(host, Sequence) else [host] if host else []
 
     async def run(task_status: TaskStatus[Runner]) -> None:
-        async with (
-            open_inputs(experiment, engine=engine, strategy=strategy, own_host=bool(own_hosts)) as inputs,
-            open_folder(inputs, ClipList(), on_record) as folder,  # the recorder
-        ):
-            earlier = [Path(experiment.out)] if experiment.out and experiment.spend_cap else []
-            spend = folder.new_spend(spent := await run_blocking(money_of, *earlier))
-            hosts = own_hosts or await run_blocking(
-                choose_hosts, experiment, inputs.profile_for(None), None, spent.under_cap
-            )
-            async with open_pool(  # the pod supervisors, their health supervisors, and the rent meter
-                hosts, experiment, folder.recorder, spend, model=inputs.model, profile_of=inputs.profile_for
-            ) as pool:
-                plan = await run_blocking(make_plan, inputs, pool.model_id, pool.info)
-                async with start_runner(plan, pool, folder) as runner:  # the clip actors, and their calls
-                    task_status.started(runner)
+        with ExitStack() as last:
+            async with (
+                open_inputs(experiment, engine=engine, strategy=strategy, own_host=bool(own_hosts)) as inputs,
+                worker_folder(inputs, on_record) as folder,  # the recorder
+            ):
+                await folder.open()
+                spend = await folder.new_spend()
+                hosts = own_hosts or await run_blocking(
+                    choose_hosts, experiment, inputs.profile_for(None), None, spend.spent
+                )
+                async with (
+                    open_pool(  # the pod supervisors, their health supervisors, and the rent meter
+                        hosts,
+                        experiment,
+                        folder.current.recorder,
+                        spend,
+                        model=inputs.model,
+                        profile_of=inputs.profile_for,
+                        watches_idle=True,
+                        wait=wait,
+                    ) as pool,
+                    _running(inputs.experiment, pool) as runner,  # the clip actors, and their calls
+                ):
+                    last.push(lambda _, error, __: runner.give_up(error))
+                    if not wait:
+                        task_status.started(runner)
+                    await pool.begun.wait()
+                    plan = await run_blocking(make_plan, inputs, pool.model_id, pool.info)
+                    await folder.settle(plan, pool)
+                    await _begin(runner, plan, folder.current)
+                    if wait:
+                        task_status.started(runner)
                     await anyio.sleep_forever()
 
     # A task of its own, because a native asyncio cancellation pierces the shields of the task that it
@@ -114,27 +133,32 @@ async def _sharing(
         raise SetupError("host and share each say where the model runs. Give only one.")
     share.check_open()
     owner = share.owner or share
-    pool, opened, changed = owner.context.pool, list[Runner](), anyio.Event()
-    experiment = as_sharer(experiment, owner.experiment, pool.model_id)
+    pool, opened, changed = owner.pool, list[Runner](), anyio.Event()
+    model = pool.model_id if owner.has_begun else owner.experiment.model or experiment.model or ""
+    own = as_sharer(experiment, owner.experiment, model)
 
     async def run() -> None:
-        try:
-            async with open_inputs(experiment, engine=engine, strategy=strategy, own_host=True) as inputs:
-                check_same_launch(experiment, inputs.profile_for(pool.model_id), owner.plan.profile)
-                async with open_folder(inputs, ClipList(), on_record) as folder:
-                    plan = await run_blocking(make_plan, inputs, pool.model_id, pool.info)
-                    async with start_runner(plan, pool, folder, owner) as sharer:
-                        owner.check_open()  # a drain may have begun meanwhile
-                        owner.sharers.add(sharer)
-                        try:
-                            opened.append(sharer)
-                            changed.set()
-                            await anyio.sleep_forever()
-                        finally:
-                            owner.sharers.remove(sharer)
-                            sharer.nursery.cancel_scope.cancel()
-        finally:
-            changed.set()
+        with ExitStack() as last:
+            last.callback(changed.set)
+            async with (
+                open_inputs(own, engine=engine, strategy=strategy, own_host=True) as inputs,
+                worker_folder(inputs, on_record, is_sharer=True) as folder,
+                _running(inputs.experiment, pool, owner) as sharer,
+            ):
+                last.push(lambda _, error, __: sharer.give_up(error))
+                if not owner.has_begun:  # what needs no server is checked now, and the rest when it is there
+                    await run_blocking(make_plan, inputs)
+                    opened.append(sharer)
+                    changed.set()
+                    await owner.wait_begun()
+                    as_sharer(experiment, owner.experiment, pool.model_id)
+                check_same_launch(own, inputs.profile_for(pool.model_id), owner.plan.profile)
+                plan = await run_blocking(make_plan, inputs, pool.model_id, pool.info)
+                await folder.open(plan, pool.info)
+                await _begin(sharer, plan, folder.current)
+                opened.append(sharer)
+                changed.set()
+                await anyio.sleep_forever()
 
     task = CallerTask[None]()
     async with task.running(owner.nursery, run):
@@ -145,11 +169,38 @@ async def _sharing(
 
 
 @asynccontextmanager
-async def start_runner(
-    plan: Plan, pool: Pool, folder: RunFolder, owner: Runner | None = None
-) -> AsyncGenerator[Runner]:
+async def start_runner(plan: Plan, pool: Pool, folder: RunFolder) -> AsyncGenerator[Runner]:
     """A runner on a pool that is ready. Leaving the block cancels its clips, and leaves the servers up."""
-    experiment, recorder = folder.inputs.experiment, folder.recorder
+    async with _running(folder.inputs.experiment, pool) as runner:
+        await _begin(runner, plan, folder)
+        yield runner
+
+
+@asynccontextmanager
+async def _running(experiment: Experiment, pool: Pool, owner: Runner | None = None) -> AsyncGenerator[Runner]:
+    """A runner that has yet to begin."""
+    before, runner = pool.limiter.statistics().waited if pool.servers else {}, None
+    try:
+        async with open_nursery() as clips:
+            runner = Runner(experiment, pool, clips, owner)
+            try:
+                if owner is not None:
+                    owner.check_open()  # a drain may have begun meanwhile
+                    owner.sharers.add(runner)
+                yield runner
+            finally:
+                clips.cancel_scope.cancel()
+                if owner is not None:
+                    owner.sharers.discard(runner)
+    finally:
+        if runner is not None and runner.has_begun:
+            now = pool.limiter.statistics()
+            waited = {limit: seconds - before.get(limit, 0) for limit, seconds in now.waited.items()}
+            runner.context.recorder.event(Closed(peak_in_flight=now.peak_in_flight, waited=waited))
+
+
+async def _begin(runner: Runner, plan: Plan, folder: RunFolder) -> None:
+    experiment, recorder, pool, owner = folder.inputs.experiment, folder.recorder, runner.pool, runner.owner
     condition = await folder.accept(plan, pool.info)
     if owner is None:  # a sharer's opening changes nothing for the others
         pool.forget_refusals()
@@ -178,12 +229,4 @@ async def start_runner(
     wanted = folder.inputs.profile_for(plan.model).frames
     if pool.info.kind == "vllm" and plan.profile.frames != wanted and folder.shard is None and not owner:
         recorder.event(Notice(message=_NO_FRAME_LISTS))
-    before = pool.limiter.statistics().waited
-    try:
-        async with open_nursery() as clips:
-            yield Runner(experiment, plan, condition, context, clips, owner)
-            clips.cancel_scope.cancel()
-    finally:
-        now = pool.limiter.statistics()
-        waited = {limit: seconds - before.get(limit, 0) for limit, seconds in now.waited.items()}
-        recorder.event(Closed(peak_in_flight=now.peak_in_flight, waited=waited))
+    runner.begin(plan, context, None if experiment.out is None else Path(experiment.out))

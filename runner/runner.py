@@ -1,11 +1,13 @@
 """The ``Runner``, for the library and the command line alike."""
 
+import copy
 import dataclasses
 import inspect
 import math
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from functools import partial
+from pathlib import Path
 from typing import TypeVar, cast, final
 
 import anyio
@@ -15,10 +17,11 @@ from anyio.streams.memory import MemoryObjectReceiveStream
 from ..actors.calls import RunContext
 from ..actors.clip_actor import clip_actor
 from ..actors.method.plan import Plan
+from ..actors.pool import Pool
 from ..actors.recorder import Listener
 from ..actors.tasks import UNWIND_SECONDS, CallerTask
 from ..contracts.base import Value
-from ..contracts.errors import CLOSED, RunStopped, SetupError
+from ..contracts.errors import CLOSED, CliphiveError, RunStopped, ServerNotReady, SetupError
 from ..contracts.media import ClipInfo
 from ..contracts.records import Record
 from ..contracts.result import ClipResult
@@ -65,21 +68,66 @@ class Statistics(Value, frozen=True):
 class Runner:
     """Analyzes clips for any number of tasks on one event loop. Only ``open_runner`` makes one."""
 
+    plan: Plan
+    context: RunContext
+    """Both from ``begin`` on."""
+
     def __init__(
-        self,
-        experiment: Experiment,
-        plan: Plan,
-        condition: str,
-        context: RunContext,
-        nursery: TaskGroup,
-        owner: "Runner | None" = None,
+        self, experiment: Experiment, pool: Pool, nursery: TaskGroup, owner: "Runner | None" = None
     ) -> None:
-        self.experiment, self.plan, self.condition, self.context = experiment, plan, condition, context
-        self.nursery, self.owner = nursery, owner
+        self.experiment, self.pool, self.nursery, self.owner = experiment, pool, nursery, owner
         """The owner is the runner whose servers this one shares, if any."""
+        self.condition = ""
+        self.folder: Path | None = None
+        """The run folder that it records in, once it has been ready."""
         self.sharers: set[Runner] = set()
         self._totals, self._intake = Totals(), Intake(experiment)
+        self._start_over = anyio.Event()
+        self._start_error: CliphiveError = RunStopped(CLOSED)
+
+    def begin(self, plan: Plan, context: RunContext, folder: Path | None = None) -> None:
+        """Take clips, now that a server has said what it is."""
+        self.plan, self.context, self.condition, self.folder = plan, context, context.condition, folder
         context.recorder.listeners.insert(0, self._totals.add)
+        self._start_over.set()
+
+    def give_up(self, error: BaseException | None) -> None:
+        """It is closed. If it has not begun, callers get this error."""
+        if isinstance(error, CliphiveError):
+            self._start_error = error
+        self._start_over.set()
+
+    @property
+    def has_begun(self) -> bool:
+        return hasattr(self, "context")
+
+    @property
+    def ready(self) -> bool:
+        """Whether a clip would be served now: a server takes calls, and the runner is not draining."""
+        is_open = not (self.nursery.cancel_scope.cancel_called or self._intake.is_closed)
+        return is_open and self.has_begun and self.pool.takes_calls
+
+    async def wait_ready(self) -> None:
+        """Wait until it is ``ready``, however long that takes. Raises if it never can be."""
+        await self.wait_begun()
+        while not self.ready:
+            self.check_open()
+            await self.pool.wait_change()
+
+    async def wait_begun(self) -> None:
+        if self.owner is not None:
+            await self.owner.wait_begun()
+        await self._start_over.wait()
+        if not self.has_begun:
+            raise copy.copy(self._start_error) from self._start_error.__cause__
+
+    async def _check_begun(self) -> None:
+        if self.has_begun:
+            return
+        if not (self.pool.servers or self.nursery.cancel_scope.cancel_called):
+            cause = str(self.pool.latest_error) or "Try again shortly."
+            raise ServerNotReady(f"The model server is not ready yet. {cause}")
+        await self.wait_begun()
 
     async def analyze(
         self,
@@ -120,6 +168,7 @@ class Runner:
         by the iterator. Leaving cancels the clip. The block holds no nursery, so a generator may yield
         inside it.
         """
+        await self._check_begun()
         # Unbounded, so that a slow reader holds no room on the server; one clip has few records.
         send, receive = anyio.create_memory_object_stream[Record](math.inf)
         task, taken_in = CallerTask[ClipResult](), anyio.Event()
@@ -181,8 +230,9 @@ class Runner:
             raise RunStopped(DRAINING)
 
     def statistics(self) -> Statistics:
-        pool, queue = self.context.pool, self._intake.queue
-        limiter, spend = pool.limiter.statistics(), self.context.own_spend or pool.spend
+        pool, queue = self.pool, self._intake.queue
+        limiter = pool.limiter.statistics() if pool.servers else None
+        spend = pool.spend if self.owner is None else self.context.own_spend if self.has_begun else None
         totals = dataclasses.replace(self._totals, restarts=(self.owner or self)._totals.restarts)
         return Statistics(
             server_up=pool.servers_up > 0,
@@ -190,10 +240,10 @@ class Runner:
             servers_up=pool.servers_up,
             clips_active=queue.borrowed_tokens,
             callers_waiting=queue.tasks_waiting,
-            calls_waiting=limiter.waiting_calls,
-            sequences_in_flight=limiter.in_flight,
-            sequence_limit=limiter.sequence_limit,
-            usd=spend.spent if spend.is_known else math.nan,
+            calls_waiting=limiter.waiting_calls if limiter else 0,
+            sequences_in_flight=limiter.in_flight if limiter else 0,
+            sequence_limit=limiter.sequence_limit if limiter else 0,
+            usd=0.0 if spend is None else spend.spent if spend.is_known else math.nan,
             **{
                 name: total
                 for name, total in dataclasses.asdict(totals).items()
@@ -208,6 +258,7 @@ class Runner:
         return await run_canary(context, self.plan, self.condition, clip, listener)
 
     async def _run_for_caller(self, use: _Use[T], job: Job, on_record: Listener | None) -> T:
+        await self._check_begun()
         task = CallerTask[T]()
         listener = _guarded(on_record, task.fail)
         async with task.running(self.nursery, partial(self._take, task, use, job, listener)):

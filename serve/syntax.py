@@ -6,6 +6,7 @@ import tomllib
 import unicodedata
 from collections.abc import Generator
 from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
 from typing import cast
 
@@ -51,6 +52,7 @@ def _limits(path: Path) -> Generator[None]:
         raise SetupError(f"{path} holds a number too long to read. Put it in quotes.") from error
 
 
+@lru_cache(maxsize=64)  # each runner reads the profiles, and ``checked`` gives its caller a copy
 def _parse_toml(text: str, path: Path) -> object:
     if _DEEP_KEY.search(text):
         raise RecursionError

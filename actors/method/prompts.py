@@ -2,14 +2,19 @@
 
 from collections.abc import Callable, Generator
 from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
-from typing import Literal
+from types import CodeType
+from typing import TYPE_CHECKING, Literal
 
 from ...contracts.base import Value, digest
 from ...contracts.errors import SetupError
 from ...serve.files import is_readable_file
 from ...serve.names import did_you_mean
 from .wording import forced
+
+if TYPE_CHECKING:
+    import jinja2
 
 Part = Literal["system", "scene", "context", "question", "writer"]
 
@@ -28,9 +33,6 @@ class Templates(Value, frozen=True):
 
 def read_templates(variant: str, language: str, read: Callable[[Path], str]) -> Templates:
     """``read`` gives the text of a user's file. Raises ``SetupError``."""
-    import jinja2
-    import jinja2.meta
-
     languages = sorted(folder.name for folder in TEMPLATES.iterdir() if folder.is_dir())
     folder = TEMPLATES / (language if language in languages else "en")
     built_in = {path.stem: path for path in [*folder.glob("*.j2"), *TEMPLATES.glob("*.j2")]}
@@ -59,10 +61,33 @@ def read_templates(variant: str, language: str, read: Callable[[Path], str]) -> 
     while pending:
         if (name := pending.pop()) not in sources:
             sources[name] = source(name)
-            with _syntax_errors():
-                tree = jinja2.Environment().parse(sources[name], name)
-            pending += filter(None, jinja2.meta.find_referenced_templates(tree))
+            pending += _named_in(sources[name], name)
     return Templates(root=root, is_own=own is not None, sources=sources)
+
+
+@lru_cache(maxsize=64)
+def _named_in(source: str, name: str) -> tuple[str, ...]:
+    """The templates that it extends or includes."""
+    import jinja2.meta
+
+    with _syntax_errors():
+        tree = jinja2.Environment().parse(source, name)
+    return tuple(filter(None, jinja2.meta.find_referenced_templates(tree)))
+
+
+@lru_cache(maxsize=32)  # a service may open a runner for each request
+def _compiled(root: str, sources: tuple[tuple[str, str], ...]) -> "tuple[jinja2.Environment, CodeType]":
+    import jinja2
+
+    environment = jinja2.Environment(
+        loader=jinja2.DictLoader(dict(sources)),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    with _syntax_errors():
+        return environment, environment.compile(dict(sources)[root], root)
 
 
 @contextmanager
@@ -79,25 +104,15 @@ class Prompts:
     """A variant, compiled. Values are only ever inserted, so nothing in them is template code."""
 
     def __init__(self, templates: Templates, *, forced_choice: bool, **common: object) -> None:
-        import jinja2
-
         self._variant = templates.root
         self.name = Path(templates.root).stem
         self.hash = digest(list(templates.sources.values()))
         is_namesake = templates.is_own and self.name.lower() in _VARIANTS
         self.label = f"own-{self.name}" if is_namesake else self.name
         sources = {name: forced(text) if forced_choice else text for name, text in templates.sources.items()}
-        environment = jinja2.Environment(
-            loader=jinja2.DictLoader(sources),
-            undefined=jinja2.StrictUndefined,
-            trim_blocks=True,
-            lstrip_blocks=True,
-            auto_reload=False,
-        )
-        with _syntax_errors():
-            self._template = environment.get_template(
-                templates.root, globals=common | {"forced_choice": forced_choice}
-            )
+        environment, code = _compiled(templates.root, tuple(sources.items()))
+        own_globals = environment.make_globals(common | {"forced_choice": forced_choice})
+        self._template = environment.template_class.from_code(environment, code, own_globals)
 
     def render(self, part: Part, **values: object) -> str:
         try:

@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncGenerator, Generator
 from contextlib import asynccontextmanager, contextmanager
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from pathlib import Path
 
 import anyio.to_thread
@@ -59,7 +59,11 @@ def _sample_wordings() -> list[set[object]]:
 
 def load_engine(path: Path, language: str = "en") -> EmbeddedEngine:
     """Read and check a rulebook. Raises ``SetupError``."""
-    text = read_unfenced(path)
+    return _engine(read_unfenced(path), path, language)
+
+
+@lru_cache(maxsize=16)  # a service may open a runner for each request, and an engine never changes
+def _engine(text: str, path: Path, language: str) -> EmbeddedEngine:
     # A run folder keeps its copy under one name, whichever of the two formats it is in.
     named = path.with_suffix(".json") if text.lstrip().startswith("{") else path
     rulebook = convert(parse_document(text, named).data, Rulebook, str(path))

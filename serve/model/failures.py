@@ -118,6 +118,7 @@ class Failures:
                     return CallError(f"{said} {fix}", kind=kind, status=status)
         if fix := self._denial_fix(status, evidence):
             denial = AccessDenied(f"{said} {fix}")
+            denial.may_be_about_request = status == 403 or "requested parameters" in evidence
             if "requested parameters" in evidence and self.listed_fields:  # it does not say which
                 denial.amendment = amendment(name for name in AMENDABLE if name not in self.listed_fields)
             return denial
