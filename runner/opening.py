@@ -202,7 +202,8 @@ async def _running(experiment: Experiment, pool: Pool, owner: Runner | None = No
 async def _begin(runner: Runner, plan: Plan, folder: RunFolder) -> None:
     experiment, recorder, pool, owner = folder.inputs.experiment, folder.recorder, runner.pool, runner.owner
     condition = await folder.accept(plan, pool.info)
-    if owner is None:  # a sharer's opening changes nothing for the others
+    pool.is_shared |= owner is not None
+    if owner is None:  # or each sharer that opens would send the others back to a server that refuses them
         pool.forget_refusals()
     context = RunContext(
         pool=pool,

@@ -21,7 +21,7 @@ from ..actors.pool import Pool
 from ..actors.recorder import Listener
 from ..actors.tasks import UNWIND_SECONDS, CallerTask
 from ..contracts.base import Value
-from ..contracts.errors import CLOSED, CliphiveError, RunStopped, ServerNotReady, SetupError
+from ..contracts.errors import CLOSED, CliphiveError, Draining, RunStopped, ServerNotReady, SetupError
 from ..contracts.media import ClipInfo
 from ..contracts.records import Record
 from ..contracts.result import ClipResult
@@ -199,7 +199,7 @@ class Runner:
     async def drain(self, seconds: float) -> bool:
         """Take no more clips, wait that long at most for those taken in, and say whether all ended in time.
 
-        Callers get ``RunStopped`` if they come later, if they still wait for the queue, or if their clip
+        Callers get ``Draining`` if they come later, if they still wait for the queue, or if their clip
         is cancelled at the limit. An owner's drain covers its sharers.
         """
         if not (isinstance(cast("object", seconds), int | float) and seconds >= 0):
@@ -213,9 +213,7 @@ class Runner:
         late = [task for runner in runners for task in runner._intake.taken_in]
         for task in late:
             task.fail(
-                RunStopped(
-                    f"The runner drained for {seconds:g} s, and this clip had not finished. Send it again."
-                )
+                Draining(f"This clip did not finish in the runner's last {seconds:g} s. Send it again.")
             )
         with anyio.move_on_after(UNWIND_SECONDS):
             for task in late:
@@ -227,7 +225,7 @@ class Runner:
         if self.nursery.cancel_scope.cancel_called:
             raise RunStopped(CLOSED)
         if self._intake.is_closed:
-            raise RunStopped(DRAINING)
+            raise Draining(DRAINING)
 
     def statistics(self) -> Statistics:
         pool, queue = self.pool, self._intake.queue
