@@ -26,6 +26,8 @@ ONLY = {
 }
 MADE_BY_US = {"Runner", "Clip", "Guarded", "Chunk"}
 """No user calls their constructors."""
+INTERNAL = {"Runner.plan", "Runner.context", "Runner.begin"}
+"""Members that only our own modules use, and that the manual does not teach."""
 
 
 def is_ours(thing):
@@ -51,7 +53,7 @@ def public():
 
 
 def _annotations(node):
-    if isinstance(node, ast.AnnAssign) and not ast.unparse(node.target).startswith("_"):
+    if isinstance(node, ast.AnnAssign):
         yield node.annotation
     elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
         yield from (each.annotation for each in ast.walk(node.args) if isinstance(each, ast.arg))
@@ -59,7 +61,8 @@ def _annotations(node):
     elif isinstance(node, ast.ClassDef):
         shown = () if node.name in MADE_BY_US else ("__init__", "__call__")
         for member in node.body:
-            if not (name := getattr(member, "name", "")).startswith("_") or name in shown:
+            name = member.target.id if isinstance(member, ast.AnnAssign) else getattr(member, "name", "")
+            if (not name.startswith("_") or name in shown) and f"{node.name}.{name}" not in INTERNAL:
                 yield from _annotations(member)
 
 
