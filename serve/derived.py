@@ -25,11 +25,16 @@ T = TypeVar("T")
 MAX_BYTES = 256 * 2**20
 """Past this, the entries that were written first go."""
 _TICK = 0.02
+_COARSE_TICK = 2.0
+"""On a file system that keeps whole seconds, such as Lustre or FAT."""
 
 
 def stamp(status: os.stat_result) -> str:
     """It changes whenever the file is written, replaced or copied. Take it before the file is read."""
-    if 0 <= time.time() - status.st_ctime < _TICK:
+    age = time.time() - status.st_ctime
+    if status.st_ctime_ns % 10**9 == 0 and age < _COARSE_TICK:
+        return os.urandom(8).hex()  # too long to wait out, so nothing that is kept of it will match
+    if 0 <= age < _TICK:
         time.sleep(_TICK)  # another write so soon would get the same time
     return f"{status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
 

@@ -27,5 +27,7 @@ class MeasuredClips:
         }
 
     def keep(self, readable: dict[str, ClipInfo]) -> None:
-        if new := (readable.keys() - self.known.keys()) & self._stamps.keys():
+        """A camera's fault may pass, so such a clip is read again."""
+        sound = {clip for clip, info in readable.items() if not any(each.fault for each in info.cameras)}
+        if new := (sound - self.known.keys()) & self._stamps.keys():
             self._kept.put(self._entries | {clip: (self._stamps[clip], readable[clip]) for clip in new})

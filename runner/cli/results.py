@@ -197,14 +197,14 @@ def time_spent(measured: Measured) -> Iterator[str]:
 def _score(folder: Path, gold: Gold, *, gates: bool) -> RenderableType:
     """Kept, so that a resume with nothing to do does not judge every answer again."""
     runs = runs_in(folder)
-    controls = (read_manifest(run).experiment.get("control") for run in runs)
-    runs += [run for control in controls if isinstance(control, str) for run in runs_in(Path(control))]
+    settings = (read_manifest(run).experiment for run in runs)
+    if any(each.get("control") or each.get("rerun_lost") for each in settings):  # these lie elsewhere
+        return layout.to_terminal(_score_blocks(folder, gold, gates=gates))
     labels = hashlib.sha256(msgspec.msgpack.encode(gold)).hexdigest()
     beside = [(ascii(file.name), stamp(file.stat())) for file in sorted(folder.glob("*")) if file.is_file()]
     kind = list[tuple[layout.Note | None, layout.Table | None]]
-    kept = Derived(
-        "score", folder, kind, [*map(version_of, runs)], [] if folder in runs else beside, labels, gates
-    )
+    files = [*map(version_of, runs)], [] if folder in runs else beside
+    kept = Derived("score", folder, kind, files, labels, gates, ascii(short_path(folder)))
     if (pairs := kept.get()) is None:
         blocks = _score_blocks(folder, gold, gates=gates)
         kept.put(pairs := [(it, None) if isinstance(it, layout.Note) else (None, it) for it in blocks])

@@ -57,7 +57,8 @@ def kept_gold(path: Path, columns: Columns | None, known: Known) -> Gold:
     except OSError:  # such as a broken link, which the reader explains
         return load_gold(path, columns, known)
     names = sorted(known.clips.real), sorted(known.charts.real), list(dict.fromkeys(known.questions))
-    kept = Derived("gold", path, _Packed, files, columns, names, os.fsencode(known.folder or ""))
+    # As text, since the order of its patterns counts.
+    kept = Derived("gold", path, _Packed, files, ascii(columns), names, os.fsencode(known.folder or ""))
     del files, names
     if packed := kept.get():
         return packed.unpacked()

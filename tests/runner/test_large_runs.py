@@ -3,17 +3,22 @@
 import json
 import os
 import shutil
+import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import msgspec
 import pytest
+from msgspec.structs import replace
 
 from cliphive.actors.journal import read_records, record_files
 from cliphive.contracts.errors import SetupError
 from cliphive.contracts.events import InFlight, Opened, Spent, Unpriced
+from cliphive.contracts.gold import Columns
 from cliphive.contracts.model import Usage
 from cliphive.contracts.records import CallRecord, MediaRecord
-from cliphive.runner import score
+from cliphive.runner import Experiment, score
+from cliphive.runner.batch.measured import MeasuredClips
 from cliphive.runner.folder import outline
 from cliphive.runner.folder.read import RunReader, StoredClip, StoredRun, read_manifest, read_run, runs_in
 from cliphive.runner.folder.status import read_status
@@ -22,6 +27,7 @@ from cliphive.runner.scoring import layout, scores
 from cliphive.runner.testing import ScriptedServer
 from cliphive.serve import derived, video
 
+from tests.support.clips import make_clips
 from tests.support.runs import Clip, Turn, labels, ledger_of, make_gold, random_run, write_run
 
 DATA = Path(__file__).parents[1] / "data"
@@ -202,6 +208,34 @@ def test_kept_gold_is_the_same_gold_until_a_file_or_the_questions_change(tmp_pat
         kept_gold.kept_gold(folder, None, Known("abc", ledger_of({"sky": ["rain", "fog"]}).questions))
 
 
+def test_kept_gold_follows_the_order_of_group_patterns(tmp_path):
+    (path := tmp_path / "gold.csv").write_text("clip,question,value,group\na,sky,rain,C1")
+    for groups in ({"C*": "first", "*1": "other"}, {"*1": "other", "C*": "first"}):
+        [row] = kept_gold.kept_gold(path, Columns(groups=groups), Known()).clips["a"].answers
+        assert row.group == next(iter(groups.values()))
+
+
+def test_a_fresh_file_has_no_lasting_stamp_where_times_are_whole_seconds():
+    def status(age):
+        second = int(time.time()) - age
+        return SimpleNamespace(
+            st_ino=1, st_size=9, st_mtime_ns=0, st_ctime=second, st_ctime_ns=second * 10**9
+        )
+
+    fresh, old = status(-60), status(60)  # the first by a file server's clock, which is ahead
+    assert derived.stamp(fresh) != derived.stamp(fresh)
+    assert derived.stamp(old) == derived.stamp(old)
+
+
+def test_a_camera_that_could_not_be_read_is_tried_again(tmp_path):
+    [path] = make_clips(tmp_path / "clips", 1, seconds=1.0)
+    experiment, info = Experiment(clips=str(path.parent)), video.probe(path, "a")
+    faulty = replace(info, cameras=(replace(info.shown()[0], fault="Too many open files"),))
+    for each, known in ((faulty, {}), (info, {"a": info})):
+        MeasuredClips(experiment, {"a": path}).keep({"a": each})
+        assert MeasuredClips(experiment, {"a": path}).known == known
+
+
 def test_a_resume_with_nothing_to_do_reads_no_record_clip_or_gold_again(place, monkeypatch):
     place.furnish(clips=2, questions=2)
     rows = [f"clip0{clip},q{question},rain" for clip in range(2) for question in range(2)]
@@ -218,6 +252,17 @@ def test_a_resume_with_nothing_to_do_reads_no_record_clip_or_gold_again(place, m
         first, second = sorted((place.folder / "clips").iterdir())
         shutil.copy2(first, second)
         assert "the file of clip clip01 has changed" in place.run(*flags, status=2)
+
+
+def test_a_closing_score_follows_a_control_that_is_a_file(place):
+    place.furnish(clips=1, questions=1)
+    Path("gold.csv").write_text("clip,question,value\nclip00,q0,rain")
+    gate = 'measure = "accuracy"\nat_least = 0.5\nagainst_control = true'
+    Path("gated.toml").write_text(f'gold = "gold.csv"\ncontrol = "control.csv"\n[[gates]]\n{gate}')
+    with ScriptedServer(reply=lambda _: {"status": "observed", "value": "rain"}) as server:
+        for value in ("snow", "rain"):
+            Path("control.csv").write_text(f"clip,question,value\nclip00,q0,{value}")
+            assert ("no-go" in place.run("gated.toml", f"--base-url={server.url}")) == (value == "rain")
 
 
 def test_score_and_status_count_the_same_dollars(tmp_path):
