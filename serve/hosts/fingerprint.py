@@ -9,6 +9,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from ...contracts.base import digest
+from ..derived import stamp
 
 _OF_THE_TERMINAL = re.compile(
     r"""_|SHLVL|(OLD)?PWD|COLUMNS|LINES|PS\d|(LS_|NO_|FORCE_)COLORS?|COLOR\w+|\w*DISPLAY|XAUTHORITY|STY|WINDOW\w*
@@ -21,7 +22,7 @@ _OF_THE_TERMINAL = re.compile(
 _BEFORE_OUTPUT = re.compile(r"[&\d]*>+&?|tee|-[oa]|-+([\w-]*[-_])?(log|out|pid|state|stats|cache)[\w-]*")
 _MODEL_FILE = re.compile(r".*\.(safetensors|gguf|bin|pt|pth)")
 _INPUT = re.compile(
-    rf"{_MODEL_FILE.pattern}|.*\.(py|sh|bash|js|json|ya?ml|toml|ini|cfg|conf|env|jinja|j2|sif)"
+    rf"{_MODEL_FILE.pattern}|.*\.(py|sh|bash|js|json|ya?ml|toml|ini|cfg|conf|env|jinja2?|j2|tm?pl|txt|sif)"
 )
 """A command also names files that its server writes, such as a log."""
 
@@ -36,15 +37,14 @@ def variables(env: Mapping[str, str]) -> dict[str, str]:
 
 
 def input_files(words: Sequence[str], search_path: str | None) -> dict[str, str]:
-    """The size and time of change of the programs, scripts and weights that a command names. Blocking."""
+    """A stamp of each program, script and file of weights that a command names. Blocking."""
     stamps: dict[str, str] = {}
     for path in _named(words, search_path):
         with suppress(OSError, ValueError):
             for file in _model_in(path) if path.is_dir() else [path]:
                 if file.is_file() and (_INPUT.fullmatch(file.name) or os.access(file, os.X_OK)):
-                    status = file.stat()
                     name = os.fsencode(file.resolve()).decode(errors="replace")
-                    stamps[name] = f"{status.st_size} {status.st_mtime_ns}"
+                    stamps[name] = stamp(file.stat())
     return stamps
 
 

@@ -55,7 +55,7 @@ class Warmth(Value, frozen=True):
     settings: dict[str, str]
     """A hash of each thing that it was started with."""
     files: dict[str, str] = {}
-    """The size and time of change that its scripts and weights had then."""
+    """The stamps that its scripts and weights had then."""
     replica: int = 0
     since: float = 0.0
     until: float = 0.0

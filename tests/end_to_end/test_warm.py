@@ -13,6 +13,7 @@ from cliphive.contracts.records import EventRecord
 from cliphive.runner import Experiment, open_runner
 from cliphive.runner.folder.read import all_records
 from cliphive.serve.hosts import leases
+from cliphive.serve.hosts.fingerprint import input_files
 
 from tests.support.clips import make_clips
 from tests.support.loop_watch import watching_the_loop
@@ -196,6 +197,16 @@ def test_a_server_with_other_settings_never_answers_and_makes_room(here, monkeyp
         change
     ] in said
     assert len(boots(here)) == 2 and is_all_gone(here)
+
+
+@pytest.mark.parametrize("name", ["adapter.safetensors", "chat.txt", "chat.tmpl"])
+def test_a_named_file_that_is_restored_with_its_size_and_time_makes_another_server(tmp_path, name):
+    path, seen = tmp_path / name, []
+    for content in ("old", "new"):
+        path.write_text(content)
+        os.utime(path, (1, 1))
+        seen.append(input_files(["--file", str(path)], ""))
+    assert seen[0] != seen[1]
 
 
 def test_servers_on_other_gpus_stay_and_each_replica_finds_its_own(here, monkeypatch):
