@@ -72,7 +72,7 @@ class ReplyIndex:
         self._lenders: dict[Path, str] = {}
         self._refusals: dict[tuple[int, str], _Place] = {}
         """Those on which no reply rests so far."""
-        self._filter = bytearray(_FILTER_BITS // 8)
+        self._filter, self._filter_lock = bytearray(_FILTER_BITS // 8), threading.Lock()
         self._db = sqlite3.connect("", check_same_thread=False)
         self._db.executescript(
             "PRAGMA journal_mode = OFF; PRAGMA cache_size = -512;"
@@ -87,16 +87,17 @@ class ReplyIndex:
     def expect(self, record: Record) -> None:
         """Note a record that is being appended. It is indexed once something may need it."""
         if (key := _key_of(record)) is not None:
-            for byte, bit in _places(key):
-                self._filter[byte] |= bit
+            with self._filter_lock:
+                for byte, bit in _places(key):
+                    self._filter[byte] |= bit
 
     def may_hold(self, key: str) -> bool:
         return all(self._filter[byte] & bit for byte, bit in _places(key))
 
-    def load(self, run: Path, *, borrowed: bool = False) -> None:
-        """Index what is new in a run folder's record files. No task may append meanwhile."""
+    def load(self, run: Path, *, borrowed: bool = False, but: Path | None = None) -> None:
+        """Index what is new in a run folder's record files."""
         with self._lock:
-            for path in record_files(run):
+            for path in (path for path in record_files(run) if path != but):
                 if borrowed:
                     self._lenders[path] = str(run)
                 for record in self._index(path):
@@ -124,6 +125,10 @@ class ReplyIndex:
         if path in self._lenders and isinstance(record, CallRecord):
             return msgspec.structs.replace(record, clip="", reused_from=self._lenders[path])
         return record
+
+    def is_claimed(self, clip: str) -> bool:
+        with self._lock:
+            return self._run("SELECT 1 FROM clips WHERE id = ?", (clip,)).fetchone() is not None
 
     def claim(self, clip: str, sha256: str) -> str:
         with self._lock:

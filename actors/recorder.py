@@ -11,8 +11,8 @@ import math
 import os
 import threading
 from collections import deque
-from collections.abc import Callable, Generator, Sequence
-from contextlib import closing, contextmanager, suppress
+from collections.abc import AsyncGenerator, Callable, Generator, Sequence
+from contextlib import asynccontextmanager, closing, contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -70,6 +70,11 @@ class Recorder:
     async def claim(self, clip: str, sha256: str) -> str:
         """An id for this content that no other content has in the journal."""
         return clip
+
+    @asynccontextmanager
+    async def turn(self, clip: str) -> AsyncGenerator[None]:
+        """Wait until no other process works on this clip, and recall from then on what it has bought."""
+        yield
 
     def store_frames(self, jpegs: Sequence[bytes]) -> tuple[str, ...]:
         """Keep frames by content hash and return their file names. Blocking."""
@@ -138,12 +143,16 @@ class FileRecorder(Recorder):
     async def recall(self, clip: str, key: str) -> Record | None:
         if (index := self._index) is None or not index.may_hold(key):
             return None
+        return await self.in_step(lambda: index.find(clip, key, self.path))
 
-        def find() -> Record | None:
+    async def in_step(self, read: Callable[[], T]) -> T:
+        """Do blocking work on the folder, once all that was appended is in the file."""
+
+        def after_writing() -> T:
             self._write()
-            return index.find(clip, key, self.path)
+            return read()
 
-        return await self._on_disk(find)
+        return await self._on_disk(after_writing)
 
     async def reload(self) -> None:
         if (index := self._index) is not None:

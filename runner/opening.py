@@ -99,7 +99,7 @@ async def open_runner(
                     ) as pool,
                     _running(inputs.experiment, pool) as runner,  # the clip actors, and their calls
                 ):
-                    last.push(lambda _, error, __: runner.give_up(error))
+                    last.push(runner.give_up)
                     if not wait:
                         task_status.started(runner)
                     await pool.begun.wait()
@@ -145,7 +145,7 @@ async def _sharing(
                 worker_folder(inputs, on_record, is_sharer=True) as folder,
                 _running(inputs.experiment, pool, owner) as sharer,
             ):
-                last.push(lambda _, error, __: sharer.give_up(error))
+                last.push(sharer.give_up)
                 if not owner.has_begun:  # what needs no server is checked now, and the rest when it is there
                     await run_blocking(make_plan, inputs)
                     opened.append(sharer)

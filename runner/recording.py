@@ -92,26 +92,38 @@ async def open_folder(
 def _opened(inputs: Inputs, clips: ClipList, listener: Listener, shard: int | None) -> Generator[RunFolder]:
     experiment = inputs.experiment
     if experiment.out is None:
-        if experiment.reuse is not None:
-            raise SetupError("reuse copies borrowed replies into a run folder, so it needs out too.")
+        check_reuse(experiment)
         expected_plan(inputs, None)
         yield RunFolder(inputs, clips, Recorder(listener))
         return
     run = Path(experiment.out)
     expected_plan(inputs, existing_manifest(run))  # refusals come before anything is made in the folder
-    if reused := _reused_run(experiment):
-        read_manifest(reused)
-    with holding_records(run, experiment.slice, shard) as path, closing(ReplyIndex()) as index:
+    check_reuse(experiment)
+    with holding_records(run, experiment.slice, shard) as path, indexing(run) as index:
         manifest = existing_manifest(run)
-        for clip in manifest.clips.values() if manifest else ():
-            index.claim(clip.id, clip.sha256)
-        index.load(run)
         if shard is None:  # a shard's parent has seen to it
             update_manifest(
                 run, experiment, expected_plan(inputs, manifest), clips, inputs.questions.rulebook
             )
         with closing(FileRecorder(path, index, listener, experiment.disk_patience)) as recorder:
             yield RunFolder(inputs, clips, recorder, index, shard)
+
+
+@contextmanager
+def indexing(run: Path) -> Generator[ReplyIndex]:
+    with closing(ReplyIndex()) as index:
+        manifest = existing_manifest(run)
+        for clip in manifest.clips.values() if manifest else ():
+            index.claim(clip.id, clip.sha256)
+        index.load(run)
+        yield index
+
+
+def check_reuse(experiment: Experiment) -> None:
+    if experiment.reuse is not None and experiment.out is None:
+        raise SetupError("reuse copies borrowed replies into a run folder, so it needs out too.")
+    if reused := _reused_run(experiment):
+        read_manifest(reused)
 
 
 def _reused_run(experiment: Experiment) -> Path | None:

@@ -91,8 +91,8 @@ class Runner:
         context.recorder.listeners.insert(0, self._totals.add)
         self._start_over.set()
 
-    def give_up(self, error: BaseException | None) -> None:
-        """It is closed. If it has not begun, callers get this error."""
+    def give_up(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        """An ``__exit__``, for when all is closed. If it has not begun, callers get this error."""
         if isinstance(error, CliphiveError):
             self._start_error = error
         self._start_over.set()

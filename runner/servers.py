@@ -54,10 +54,11 @@ async def open_pool(
     profile_of: Callable[[str, ServerInfo], Profile],
     parent: Parent | None = None,
     watches_idle: bool = False,
+    wait: bool = True,
 ) -> AsyncGenerator[Pool]:
     """Start the hosts, wait until a server is ready, keep them all so, and end them when the block is left.
 
-    Of the experiment, only the limits count.
+    Of the experiment, only the limits count. Without ``wait`` it is entered at once, and keeps trying.
     """
     check_delivery(experiment.delivery)
     _allow_open_files()
@@ -74,6 +75,7 @@ async def open_pool(
             restarts=experiment.restarts,
             restart_window=experiment.restart_window,
             watches_idle=watches_idle,
+            keeps_trying=not wait,
         )
         for replica, host in zip(parent.replicas if parent else range(len(hosts)), hosts, strict=True)
     ]
@@ -86,9 +88,10 @@ async def open_pool(
     async with open_nursery() as nursery:
         nursery.start_soon(spend.meter, usd_per_hour, time.time)
         nursery.start_soon(_load_client)  # while a pod is rented, or a warm server is checked
-        await nursery.start(pool.run)
-        spend.needs_prices = any(each.endpoint and each.endpoint.may_bill for each in supervisors)
-        spend.usd_per_hour = usd_per_hour()
+        if wait:
+            await nursery.start(pool.run)
+        else:
+            nursery.start_soon(pool.run)
         yield pool
         nursery.cancel_scope.cancel()
 

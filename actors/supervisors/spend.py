@@ -1,13 +1,13 @@
 """Counts a run's dollars, and stops it before it would pass its cap."""
 
 import math
-from collections.abc import AsyncGenerator, Callable, Generator
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
+from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 
 import anyio
 
-from ...contracts.errors import CostUnknown, SpendCapReached
+from ...contracts.errors import CostUnknown, SpendCapReached, StorageError
 from ...contracts.events import InFlight, Spent, Unpriced
 from ...contracts.model import Usage
 from ...contracts.pods import RESERVE
@@ -30,6 +30,8 @@ class Spend:
         self.spent = spent
         self.needs_prices = False
         """The server may bill us, so a cap can be kept only if it states what calls cost."""
+        self.of_others: Callable[[], Awaitable[float]] | None = None
+        """Gives what other processes have spent under the same cap since it was last called."""
         self._recorder = recorder
         self._cap = cap
         self._limit = math.inf if cap is None else cap * (1 - RESERVE)
@@ -162,10 +164,16 @@ class Spend:
                 "If it bills, limit the key at its provider. Then run again without --spend-cap."
             )
 
+    async def _count_others(self) -> None:
+        if self.of_others is not None:
+            usd = await self.of_others()
+            self.spent += usd
+
     @asynccontextmanager
     async def paying(self) -> AsyncGenerator[None]:
         """Wraps one attempt. It waits until it and all in flight fit the cap, at the highest price seen."""
         while self._cap is not None:
+            await self._count_others()
             self._refuse_if_priceless()
             fits = self.spent + (self._paying + 1) * (self.highest_price or 0.0) < self._limit
             if not self._paying and not fits:
@@ -205,6 +213,9 @@ class Spend:
                 await anyio.sleep(TICK)
                 self.usd_per_hour = rate = usd_per_hour()
                 tick()
+                if rate:
+                    with anyio.move_on_after(TICK), suppress(StorageError):  # the rent is counted regardless
+                        await self._count_others()
                 if rate and self.spent + rate * TICK / 3600 >= self._limit:
                     raise cap_reached(self.spent, self._cap)
                 if last - recorded >= RECORD_EVERY:

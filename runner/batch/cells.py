@@ -136,7 +136,7 @@ def _lost_by(run: Path, experiment: Experiment, gold: Gold | None, clips: Sequen
         raise SetupError("--rerun-lost picks the clips that gold shows wrong, so it needs --gold.")
     if experiment.out and Path(experiment.out).resolve() == run.resolve():
         raise SetupError(f"A rerun of {run} needs a folder of its own. Give a new --out.")
-    runs = runs_in(run)
+    runs = [run] if (run / MANIFEST).exists() else runs_in(run)
     if any(each != run and not (each.parent == run and each.name.startswith("round-")) for each in runs):
         raise SetupError(f"{run} holds several runs. Give --rerun-lost one of them, such as {runs[0]}.")
     read_manifest(runs[0] if runs else run)  # says why it is no run

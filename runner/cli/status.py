@@ -21,7 +21,7 @@ def status(run: Path, /, *, json: Annotated[bool, Parameter(negative=())] = Fals
     Parameters
     ----------
     run
-        A run folder, or the folder of a grid or of rounds.
+        A run folder, a service's out, or the folder of a grid or of rounds.
     json
         Print one JSON object instead.
     """
@@ -33,6 +33,8 @@ def status(run: Path, /, *, json: Annotated[bool, Parameter(negative=())] = Fals
     found = [read_status(folder) for folder in folders]
     if json:
         report = msgspec.to_builtins(found[0]) if single else {"run": str(run), "runs": found}
+        if single and found[1:]:
+            report["later"] = found[1:]
         print(msgspec.json.format(msgspec.json.encode(report | {"jobs": jobs})).decode())
         return
     for line in (*(line for each in found for line in _lines(each)), *(f"Slurm: {job}" for job in jobs)):

@@ -1,5 +1,6 @@
 """Each process has a record file of its own, and its lock on that file shows that it is alive."""
 
+import itertools
 import math
 import re
 from collections.abc import Generator
@@ -7,11 +8,13 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from ...actors.journal import record_files
-from ...contracts.errors import SetupError
+from ...contracts.errors import SetupError, StorageError
 from ...serve.locks import is_locked, locking
 
 LOCK_PATIENCE = 3.0
 """The shards of a runner that was just killed need a moment to follow it."""
+WORKER, SHARER = "worker-", "sharer-"
+"""How the names of a service's record files begin, but for its first."""
 
 
 def records_path(run: Path, slice: tuple[int, int], shard: int | None = None) -> Path:
@@ -19,13 +22,36 @@ def records_path(run: Path, slice: tuple[int, int], shard: int | None = None) ->
 
 
 def share_clips(one: Path, other: Path) -> bool:
-    """Whether two record files, by their names, are of slices that overlap."""
+    """Whether two record files, by their names, are of slices that overlap. A service may get any clip."""
+    if any(path.name.startswith((WORKER, SHARER)) for path in (one, other)):
+        return True
     a, b = (re.fullmatch(r"(\d+)-of-([1-9]\d*)(\.\d+)?\.jsonl", path.name) for path in (one, other))
     return bool(a and b and (int(a[1]) - int(b[1])) % math.gcd(int(a[2]), int(b[2])) == 0)
 
 
 def live_record_files(run: Path) -> list[Path]:
     return [path for path in record_files(run) if is_locked(path)]
+
+
+@contextmanager
+def in_turn(lock: Path) -> Generator[None]:
+    """Hold a lock that every runner needs for a moment. Blocking."""
+    with locking(lock, 60.0) as held:
+        if not held:
+            raise StorageError(f"Another runner will not let go of {lock}. End it, then run again.")
+        yield
+
+
+@contextmanager
+def holding_free_records(run: Path, is_sharer: bool) -> Generator[Path]:
+    """Lock the first of a service's record files that nobody holds, so that few are made. Blocking."""
+    for number in itertools.count():
+        path = run / "records" / f"{SHARER if is_sharer else WORKER}{number}.jsonl"
+        path = path if is_sharer or number else records_path(run, (0, 1))
+        with locking(path, 0.0) as held:
+            if held:
+                yield path
+                return
 
 
 @contextmanager

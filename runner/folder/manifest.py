@@ -14,7 +14,7 @@ from ...actors.method.condition import condition_id, condition_of
 from ...actors.method.plan import Plan
 from ...contracts.base import digest
 from ...contracts.condition import MODEL_AXES, differences
-from ...contracts.errors import SetupError, StorageError
+from ...contracts.errors import SetupError
 from ...contracts.events import Opened, ServerStarting, ServerStopped, typed
 from ...contracts.media import ClipInfo
 from ...contracts.model import ServerInfo
@@ -23,12 +23,11 @@ from ...contracts.records import FORMAT_VERSION, AnswerRecord, Manifest, utc_now
 from ...serve.files import write_atomically
 from ...serve.hosts.flags import deciding_flags
 from ...serve.hosts.process import split_command
-from ...serve.locks import locking
 from ...serve.names import listed
 from ..experiment import Experiment
 from ..inputs.inline import source_name
 from ..private import public
-from .locks import live_record_files, records_path
+from .locks import in_turn, live_record_files, records_path
 from .outline import is_work
 from .ownership import existing_manifest, update_rulebook
 from .read import MANIFEST, all_records
@@ -110,11 +109,11 @@ def check_resume(
     changes += [
         f"the file of clip {clip} has changed"
         for clip, info in clips.readable.items()
-        if clip in earlier.clips and earlier.clips[clip].sha256 != info.sha256 and _has_work(run, clip)
+        if clip in earlier.clips and earlier.clips[clip].sha256 != info.sha256 and has_work(run, clip)
     ][:5]
     if earlier.gates_hash != digest(experiment.gates):
         changes.append("the gates, which are fixed before a run, have changed")
-    if changes and (_has_work(run) or _is_at_work(run, records_path(run, experiment.slice))):
+    if changes and (has_work(run) or _is_at_work(run, records_path(run, experiment.slice))):
         reuse = (
             ""
             if changed.keys() & MODEL_AXES
@@ -132,8 +131,8 @@ def check_resume(
     return not changed
 
 
-def _reworded_tags(run: Path, earlier: Manifest, tags: Ledger, own: Path) -> list[str]:
-    """Those that have changed since they were answered. A tag's group is shown to no model."""
+def changed_tags(earlier: Manifest, tags: Ledger) -> set[str]:
+    """Those that the run has under another wording. A tag's group is shown to no model."""
 
     def differs(old: Question) -> bool:
         new = [tag for tag in by_id.get(old.id, ()) if None in (old.clip, tag.clip) or old.clip == tag.clip]
@@ -142,7 +141,12 @@ def _reworded_tags(run: Path, earlier: Manifest, tags: Ledger, own: Path) -> lis
     by_id: dict[str, list[Question]] = {}
     for tag in tags.questions:
         by_id.setdefault(tag.id, []).append(tag)
-    changed = {old.id for old in earlier.all_tags if differs(old)}
+    return {old.id for old in earlier.all_tags if differs(old)}
+
+
+def _reworded_tags(run: Path, earlier: Manifest, tags: Ledger, own: Path) -> list[str]:
+    """Those that have changed since they were answered."""
+    changed = changed_tags(earlier, tags)
     if changed and not _is_at_work(run, own):
         works = (record for record in all_records(run) if is_work(record))
         changed &= {record.answer.question for record in works if isinstance(record, AnswerRecord)}
@@ -158,15 +162,13 @@ def update_manifest(
     server: ServerInfo | None = None,
 ) -> Manifest:
     """Check the manifest and bring it up to date, before the server has spoken or after. Blocking."""
-    with locking(run / ".manifest.lock", 60.0) as held:
-        if not held:
-            raise StorageError(f"Another runner will not let go of {run / MANIFEST}. End it, then run again.")
+    with in_turn(run / ".manifest.lock"):
         old = existing_manifest(run)
         condition = condition_of(plan, list(clips.readable.values()))
         name, ledger = condition_id(plan, condition), plan.ledger
         if old is not None and check_resume(run, old, experiment, plan, clips, server):
             ledger = _with_other_clips(ledger, old.ledger)
-            if old.server != ServerInfo() or _has_work(run):  # records may bear its name
+            if old.server != ServerInfo() or has_work(run):  # records may bear its name
                 name, condition = old.condition_id, old.condition | condition
         order = clip_order(old, clips.order)
         if experiment.slice[1] > 1 and not slice_of(order, experiment).issuperset(clips.own):
@@ -210,7 +212,7 @@ def _with_other_clips(ledger: Ledger, earlier: Ledger) -> Ledger:
     return msgspec.structs.replace(ledger, questions=(*ledger.questions, *kept))
 
 
-def _has_work(run: Path, clip: str | None = None) -> bool:
+def has_work(run: Path, clip: str | None = None) -> bool:
     return any(is_work(record) and clip in (None, record.clip) for record in all_records(run))
 
 

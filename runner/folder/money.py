@@ -87,6 +87,10 @@ class Money:
         self.unpriced += other.unpriced
         self._awaiting_price |= other._awaiting_price
 
+    def forget_payments(self) -> None:
+        """Keep the sums alone, so that following a file takes no memory. It can then be merged no more."""
+        self._bills, self._estimates = {}, {}
+
     def _hold(self, usd: float) -> None:
         self.in_flight, self._in_flight_now = max(self.in_flight + usd - self._in_flight_now, 0.0), usd
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import re
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -43,6 +44,8 @@ Keyed = TypeVar("Keyed", CallRecord, MediaRecord)
 
 RULEBOOK = "rulebook.toml"
 """A copy of the embedded engine's rulebook, so that answers can be replayed from the folder alone."""
+LATER = "condition-"
+"""With a number, it names a run folder that a service began inside its first when its condition changed."""
 
 
 @dataclass(slots=True)
@@ -169,6 +172,8 @@ class StoredRun:
     spans: list[list[datetime]] = field(default_factory=list[list[datetime]])
     """For each time that a process opened the run: then, and when it closed it or last worked on a clip."""
     money: Money = field(default_factory=Money)
+    later: list[Path] = field(default_factory=list[Path])
+    """The runs that a service began inside this folder, under other conditions."""
 
     @property
     def unfinished(self) -> list[str]:
@@ -218,10 +223,17 @@ def money_of(*runs: Path) -> Money:
     return money
 
 
+def later_runs(run: Path) -> list[Path]:
+    """Those that a service began inside this one, oldest first."""
+    found = (path.parent for path in run.glob(f"{LATER}*/{MANIFEST}"))
+    runs = (each for each in found if re.fullmatch(f"{LATER}[0-9]+", each.name))
+    return sorted(runs, key=lambda each: int(each.name.removeprefix(LATER)))
+
+
 def runs_in(folder: Path) -> list[Path]:
-    """The folder itself if it is a run, else the runs of the grid or rounds in it."""
+    """The folder itself and its later runs if it is a run, else the runs of the grid or rounds in it."""
     if (folder / MANIFEST).exists():
-        return [folder]
+        return [folder, *later_runs(folder)]
     return sorted(path.parent for depth in ("*/", "*/*/") for path in folder.glob(depth + MANIFEST))
 
 
@@ -367,6 +379,7 @@ def read_run(run: str | Path, *, calls: bool = True, answers: bool = True) -> St
     """
     reader = RunReader(Path(run))
     stored = reader.read()
+    stored.later = later_runs(stored.path)
     for name, clip in stored.clips.items() if calls or answers else ():
         whole = reader.load(stored, name)
         if calls:

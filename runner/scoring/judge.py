@@ -20,7 +20,7 @@ from ...serve.engine import DecisionTree
 from ...serve.files import reading_once
 from ...serve.names import some
 from ...serve.settings import convert
-from ..folder.read import MANIFEST, RULEBOOK, RunReader, StoredClip, StoredRun, read_manifest
+from ..folder.read import MANIFEST, RULEBOOK, RunReader, StoredClip, StoredRun, later_runs, read_manifest
 from ..inputs import Known, load_columns, load_gold, select_clips
 from ..inputs.answers import glance, load_answers, stated_tags
 from ..inputs.kept_gold import kept_gold
@@ -93,6 +93,11 @@ class Judge:
                 else self._read_file(path, part or path)
             )
             facts.warnings[:0] = facts.gold.notes
+            if later := [str(run) for run in later_runs(path) if run not in self._paths]:
+                facts.warnings.append(
+                    f"This is only the first condition in {path}. The service has recorded others in "
+                    f"{some(later, 10)}; give each by name."
+                )
             if self._ids is not None:
                 facts = self._cut(facts, self._ids)
         _drop_shares_if_no_ratios(facts.clips.values())

@@ -12,7 +12,7 @@ from ...contracts.errors import SetupError
 from ...contracts.gold import Columns
 from ...contracts.records import Manifest
 from ..folder.order import in_grid_order
-from ..folder.read import MANIFEST, read_manifest
+from ..folder.read import MANIFEST, later_runs, read_manifest
 from ..inputs.answers import StatedRun, stated_runs
 from ..inputs.table import Table
 
@@ -103,14 +103,14 @@ def _parts(path: Path, columns: Columns | None, found_in: Path | None = None) ->
 
 
 def named_sources(labelled: Iterable[tuple[Path, str]]) -> dict[Path, str]:
-    """Every run and file in these paths, cells and rounds too, each under a name of its own.
+    """Every run and file in these paths, cells, rounds and later runs too, each under a name of its own.
 
     A path with no label goes by its last part.
     """
     found: dict[Path, str] = {}
     for path, label in labelled:
         name = label or path.resolve().name
-        for cell in grid_folders(path) or [path]:
+        for cell in grid_folders(path) or [path, *later_runs(path)]:
             found |= {
                 run: Path(name, run.relative_to(path)).as_posix() for run in round_folders(cell) or [cell]
             }

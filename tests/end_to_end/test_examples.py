@@ -1,30 +1,33 @@
 """Each file in examples/, against the scripted server."""
 
 import json
+import os
 import runpy
 import socket
 import subprocess
 import sys
-from contextlib import asynccontextmanager
+import threading
+from contextlib import contextmanager, suppress
 
 import anyio
 import httpx
+import psutil
 import pytest
-import uvicorn
-from prometheus_client.parser import text_string_to_metric_families
 
 from cliphive.contracts.errors import NotEnded, SetupError
-from cliphive.runner import Experiment, open_runner
+from cliphive.runner import Experiment, open_runner, read_run
 from cliphive.runner.testing import Fault, ScriptedServer
 
 from tests.support.clips import make_clip
-from tests.support.library import clips, load, on_loops, server
+from tests.support.library import clips, load, server
 from tests.support.paths import ROOT
+from tests.support.stubborn import is_running
 from tests.support.waiting import until
 
 __all__ = ["clips", "load", "server"]
 
 EXAMPLES = ROOT / "examples"
+NO_REUSE = httpx.Limits(max_keepalive_connections=0)
 
 
 def example(file, name):
@@ -94,43 +97,86 @@ def test_the_trio_service_takes_its_key_from_dotenv(load, clips, tmp_path):
     assert "gone.mp4" in replies["gone.mp4"]["error"]
 
 
-@asynccontextmanager
-async def serving(app):
-    web = uvicorn.Server(uvicorn.Config(app, log_config=None, ws="none", lifespan="on"))
-    with socket.create_server(("127.0.0.1", 0)) as listener:
+@contextmanager
+def fastapi_service(experiment, folder, workers):
+    """Gives uvicorn's process and a client. The port is held here, so requests wait until a worker is up."""
+    experiment.save(folder / "experiment.json")
+    with socket.create_server(("127.0.0.1", 0)) as listener, (folder / "uvicorn.log").open("w") as log:
+        words = ["--app-dir", EXAMPLES, "--fd", listener.fileno(), "--workers", workers, "--ws", "none"]
+        words += ["--timeout-worker-healthcheck", 120]  # a busy machine may be slow to start one
+        command = [sys.executable, "-m", "uvicorn", "fastapi_service:app", *map(str, words)]
+        env = os.environ | {"EXPERIMENT": "experiment.json"}
+        web = psutil.Popen(command, cwd=folder, env=env, pass_fds=[listener.fileno()], stdout=log, stderr=log)
         address = f"http://127.0.0.1:{listener.getsockname()[1]}"
-        async with anyio.create_task_group() as tasks:
-            tasks.start_soon(web.serve, [listener])
-            await until(lambda: web.started)
-            async with httpx.AsyncClient(base_url=address, trust_env=False, timeout=60) as client:
-                yield client
-            web.should_exit = True
+        try:
+            yield web, httpx.AsyncClient(base_url=address, trust_env=False, timeout=120, limits=NO_REUSE)
+        finally:
+            if web.poll() is None:
+                for process in [*web.children(recursive=True), web]:
+                    with suppress(psutil.NoSuchProcess):
+                        process.kill()
+            web.wait()
+    assert "Traceback" not in (folder / "uvicorn.log").read_text()
 
 
-@on_loops("asyncio")
-async def test_the_fastapi_service(server, load, clips, tmp_path, monkeypatch, caplog):
-    load(base_url=server.url, queue=1).save(tmp_path / "experiment.json")
-    monkeypatch.setenv("EXPERIMENT", str(tmp_path / "experiment.json"))
+async def until_ready(client):
+    with anyio.fail_after(120):
+        while (await client.get("/ready")).status_code != 200:  # noqa: ASYNC110
+            await anyio.sleep(0.1)
+
+
+async def test_two_fastapi_workers_finish_their_clips_after_sigterm(load, clips, tmp_path):
+    out, replies, released, held = tmp_path / "out", {}, threading.Event(), set()
+
+    def reply(request):
+        if "falls from" in request.question or "damaged" in request.question:
+            held.add(tuple(request.media))
+            released.wait(120)
+
+    async def send(number):
+        kind = ("collision", "property")[number % 2]
+        replies[number] = await client.post(f"/claims/{kind}", content=clips[number].read_bytes())
+
+    def events(name):
+        lines = {path: path.read_text() for path in out.glob("**/records/*.jsonl")}
+        return {path for path, text in lines.items() if f'"name":"{name}"' in text}
+
+    with (
+        ScriptedServer(reply=reply) as server,
+        fastapi_service(load(base_url=server.url, out=out), tmp_path, 2) as (web, client),
+    ):
+        await until(lambda: len(events("opened")) == 4, 120)
+        async with client, anyio.create_task_group() as tasks:
+            for number in range(6):
+                tasks.start_soon(send, number)
+            await until(lambda: len(held) == 6, 120)
+            family = web.children(recursive=True)
+            web.terminate()
+            await until(lambda: (tmp_path / "uvicorn.log").read_text().count("Shutting down") == 2)
+            released.set()
+        await until(lambda: web.poll() is not None and not any(map(is_running, family)))
+    assert [(each.status_code, each.json()["outcome"]) for each in replies.values()] == [
+        (200, "finished")
+    ] * 6
+    assert {replies[number].json()["answers"][0]["question"] for number in (0, 1)} == {"weather", "damage"}
+    assert len(events("closed")) == 4
+    for run in (out, *read_run(out).later):
+        assert [clip.finished for clip in read_run(run).clips.values()] == [True] * 3
+
+
+async def test_the_fastapi_service_starts_while_its_model_is_down(load, clips, tmp_path):
     video = clips[0].read_bytes()
-
-    async def metric(name):
-        families = text_string_to_metric_families((await client.get("/metrics")).text)
-        return next(each.value for family in families for each in family.samples if each.name == name)
-
-    async with serving(example("fastapi_service.py", "app")) as client:
-        lines = [json.loads(line) for line in (await client.post("/clips", content=video)).text.splitlines()]
-        assert [line["type"] for line in lines] == ["answer", "answer", "clip"]
-        assert (await client.post("/clips", content=b"no video")).status_code == 422
-
-        server.faults.append(Fault(containing="falls from", hang=True))
-        async with client.stream("POST", "/clips", content=video) as response:
-            coming = response.aiter_lines()
-            assert json.loads(await anext(coming))["answer"]["question"] == "light"
-            assert (await client.post("/clips", content=video)).status_code == 429
-            assert await metric("cliphive_clips_active") == 1
-        with anyio.fail_after(60):  # hanging up has cancelled the clip
-            while await metric("cliphive_clips_active"):  # noqa: ASYNC110
-                await anyio.sleep(0.05)
-        assert await metric("cliphive_sequences_in_flight") == 0
-        assert await metric("cliphive_clips_finished_total") == 1
-    assert [record for record in caplog.records if record.levelname == "ERROR"] == []
+    with (
+        ScriptedServer(boot_seconds=600) as booting,
+        fastapi_service(load(base_url=booting.url), tmp_path, 1) as (_, client),
+    ):
+        async with client:
+            assert (await client.get("/ready")).status_code == 503
+            early = await client.post("/claims/property", content=video)
+            assert (early.status_code, early.json()["retryable"]) == (503, True)
+            booting.stop()
+            with ScriptedServer(port=booting.port):
+                await until_ready(client)
+                assert (await client.post("/claims/property", content=video)).json()["outcome"] == "finished"
+                assert (await client.post("/claims/collision", content=b"no video")).status_code == 422
+                assert "ResultDict" in (await client.get("/openapi.json")).text

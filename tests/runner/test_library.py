@@ -283,18 +283,12 @@ async def test_native_cancels_leave_no_server(when, load, tmp_path):
 
 
 @on_both
-async def test_two_runners_are_independent_but_never_share_a_folder(
-    server, load, clips, tmp_path, monkeypatch
-):
-    monkeypatch.setattr("cliphive.runner.folder.locks.LOCK_PATIENCE", 0.0)
+async def test_two_runners_are_independent(server, load, clips, tmp_path):
     experiment = load(base_url=server.url, out=tmp_path / "run")
     async with open_runner(experiment) as first:
         with ScriptedServer() as other:
             async with open_runner(load(base_url=other.url)) as second:
                 await second.analyze(clips[0])
-        with pytest.raises(SetupError, match="Another runner"):
-            async with open_runner(experiment):
-                pass
         assert (first.statistics().calls, asked(server)) == (0, [])
         assert (await first.analyze(clips[0])).outcome == "finished"
 

@@ -191,7 +191,8 @@ async def live(world, life, run, seen):
                 context = dataclasses.replace(rig.context, clip_deadline=10**6)
                 context.pool.spend.needs_prices, context.recorder.patience = bool(server.cost), 20.0
                 context.recorder.listeners.append(listen)
-                runner = Runner(Experiment(), plan(life.variant), "condition", context, nursery)
+                runner = Runner(Experiment(), context.pool, nursery)
+                runner.begin(plan(life.variant), dataclasses.replace(context, condition="condition"))
                 for move, seconds in life.moves.items():
                     if move in TIMED_MOVES:
                         nursery.start_soon(make, move, seconds)
