@@ -56,7 +56,6 @@ class Warmth(Value, frozen=True):
     """A hash of each thing that it was started with."""
     files: dict[str, str] = {}
     """The stamps that its scripts and weights had then."""
-    replica: int = 0
     since: float = 0.0
     until: float = 0.0
     """Both in seconds since 1970. This one is 0 while a run has the server."""

@@ -116,7 +116,7 @@ class WarmHost:
             await self.host.prepare()
         if kept or self.seconds:
             settings, files = await run_blocking(self.host.fingerprint)
-            own = Warmth(what=self.what, settings=settings, files=files, replica=self.replica)
+            own = Warmth(what=self.what, settings=settings, files=files)
             if await self._take_one_of([lease for lease in kept if not _differences(lease, own)]):
                 return
             self._warmth = own if self.seconds else None
@@ -126,9 +126,7 @@ class WarmHost:
 
     async def _take_one_of(self, alike: Sequence[PodLease | ServerLease]) -> bool:
         for lease in alike:
-            if lease.warmth is None or lease.warmth.replica != self.replica:
-                continue
-            if not await self.host.claim(lease):
+            if lease.warmth is None or not await self.host.claim(lease):
                 continue
             await self._settle(lease)
             self._warmth, self._earlier_until = lease.warmth, lease.warm_until
@@ -163,7 +161,7 @@ class WarmHost:
         gpus = await run_blocking(self.host.gpus) if isinstance(self.host, ProcessHost) else None
         for lease in kept:
             differences = _differences(lease, own)
-            if lease.warmth is None or (not differences and lease.warmth.replica != self.replica):
+            if lease.warmth is None:
                 continue
             if isinstance(lease, ServerLease):
                 is_in_the_way = may_overlap(gpus, lease.gpus)
@@ -175,7 +173,7 @@ class WarmHost:
             if is_in_the_way and await self._end(lease):
                 if why:
                     self.say(f"Ended the warm {lease} to make room, since this run's server {why}.")
-            elif lease.warmth.replica != self.replica:
+            elif self.replica:  # the first has told of it, or is the one that uses it
                 continue
             elif why and not is_in_the_way:
                 self.say(f"This run's server {why} from the warm {lease}, which stays until its time is up.")

@@ -1,6 +1,7 @@
 """``--keep-warm`` on real processes: one boot for many runs, and nothing left in the end."""
 
 import os
+import re
 import signal
 import stat
 import time
@@ -14,6 +15,7 @@ from cliphive.runner import Experiment, open_runner
 from cliphive.runner.folder.read import all_records
 from cliphive.serve.hosts import leases
 from cliphive.serve.hosts.fingerprint import input_files
+from cliphive.serve.hosts.warm import end_warm
 
 from tests.support.clips import make_clips
 from tests.support.loop_watch import watching_the_loop
@@ -216,6 +218,16 @@ def test_servers_on_other_gpus_stay_and_each_replica_finds_its_own(here, monkeyp
         run(here, flag, WARM, f"--replicas={replicas}", f"--out={out}")
     assert sorted(lease.gpus for lease in leases.current()) == [("0",), ("1",), ("2",)]
     assert len(boots(here)) == 3 and not had_canary("c")
+
+
+def test_any_replica_that_is_left_serves_a_smaller_run(here, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    run(here, server(here), WARM, "--replicas=2", "--no-canary")
+    first = re.search(r"127\.0\.0\.1:(\d+)", (here.out / "logs/server-replica-0.log").read_text())[1]
+    anyio.run(end_warm, next(lease for lease in leases.current() if lease.port == int(first)))
+    assert "Using the warm" in run(here, server(here), "--no-canary", "--out=one")
+    assert "Another run" not in run(here, server(here), "--replicas=2", "--no-canary", "--out=two")
+    assert len(boots(here)) == 3
 
 
 def test_the_library_keeps_and_takes_over_too(here):
