@@ -5,6 +5,9 @@
 Distinct clips go as bytes through one runner with a run folder. Every tenth is cancelled, at points from
 intake to its last answer, and the server crashes twice. Between rounds, with no clip under way, it reads
 memory, tasks, threads and open files. The exit status is 1 if any grew in the second half.
+
+With ``--sharing``, each clip has a runner of its own that shares the first, with questions that no other has.
+Every tenth of those has a run folder.
 """
 
 import argparse
@@ -15,6 +18,7 @@ import sys
 import tempfile
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import nullcontext
 from pathlib import Path
 
 import anyio
@@ -48,16 +52,34 @@ def _experiment(folder: Path, clips: int) -> Experiment:
     )
 
 
-async def _call(runner: Runner, video: bytes, numbers: Iterator[int], outcomes: Counter[str]) -> None:
+def _tenant(folder: Path, number: int) -> Experiment:
+    """Its ids, texts and values are new, so that a cache keyed by any of them would grow."""
+    questions = [
+        {
+            "question_id": f"q{name}",
+            "text": f"What is in lane {name}?",
+            "values": [f"car{name}", f"bus{name}"],
+        }
+        for name in (f"{number}x{each}" for each in range(QUESTIONS))
+    ]
+    out = folder / f"tenant{number}" if number % 10 == 5 else None
+    return Experiment.load(questions=questions, out=out, strategy="direct", video="frames-2", cache_mb=0)
+
+
+async def _call(
+    owner: Runner, tenants: Path | None, video: bytes, numbers: Iterator[int], outcomes: Counter[str]
+) -> None:
     for number in numbers:
         clip = video + b"\0\0\0\x10free" + number.to_bytes(8)  # a padding box makes it another file
-        if number % 10:
-            outcomes[(await runner.analyze(clip)).outcome] += 1
-            continue
-        async with runner.stream(clip) as records:
-            for _ in range(number // 10 % 7):
-                await anext(records)
-        outcomes["cancelled"] += 1
+        opening = open_runner(_tenant(tenants, number), share=owner) if tenants else nullcontext(owner)
+        async with opening as runner:
+            if number % 10:
+                outcomes[(await runner.analyze(clip, priority=number % 3)).outcome] += 1
+                continue
+            async with runner.stream(clip) as records:
+                for _ in range(number // 10 % 7):
+                    await anext(records)
+            outcomes["cancelled"] += 1
 
 
 async def _at_rest() -> dict[str, float]:
@@ -74,7 +96,7 @@ async def _at_rest() -> dict[str, float]:
     }
 
 
-async def soak(folder: Path, clips: int) -> list[str]:
+async def soak(folder: Path, clips: int, sharing: bool) -> list[str]:
     """What went wrong."""
     video = noise(folder, 1, side=64, frames=4)[0].read_bytes()
     outcomes, readings = Counter[str](), list[dict[str, float]]()
@@ -83,7 +105,7 @@ async def soak(folder: Path, clips: int) -> list[str]:
             numbers = iter(range(clips * part // ROUNDS, clips * (part + 1) // ROUNDS))
             async with anyio.create_task_group() as callers:
                 for _ in range(CALLERS):
-                    callers.start_soon(_call, runner, video, numbers, outcomes)
+                    callers.start_soon(_call, runner, folder if sharing else None, video, numbers, outcomes)
             readings.append(await _at_rest())
             print(outcomes.total(), "clips:", readings[-1], flush=True)
         restarts = runner.statistics().restarts
@@ -102,10 +124,12 @@ async def soak(folder: Path, clips: int) -> list[str]:
 def main() -> str | None:
     parser = argparse.ArgumentParser("python -m benchmarks.soak", description=__doc__)
     parser.add_argument("--clips", type=int, default=5000)
+    parser.add_argument("--sharing", action="store_true")
     parser.add_argument("--backend", choices=("trio", "asyncio"), default="asyncio")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory(prefix="cliphive-soak-") as folder:
-        return "; ".join(anyio.run(soak, Path(folder), options.clips, backend=options.backend)) or None
+        problems = anyio.run(soak, Path(folder), options.clips, options.sharing, backend=options.backend)
+    return "; ".join(problems) or None
 
 
 if __name__ == "__main__":

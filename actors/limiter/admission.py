@@ -18,7 +18,8 @@ wait, so that small calls never overtake a large one for ever. Each server has t
 
 Each is a ``Line``, ordered by priority and then by arrival. The head of a later line also overtakes an
 earlier line whose head has a lower priority. It holds that line up only while it waits for calls in flight
-to end, and never for room that waiting clips hold.
+to end, and never for room that waiting clips hold. While a clip is between two calls, those of a lower
+priority leave one sequence free for it, so that it does not wait again at every question.
 
 There is no deadlock, because with nothing in flight the head of line 1 always goes, and with nobody
 admitted the head of line 3 does, whatever their size. A prefix beyond the room that its clip holds counts
@@ -105,6 +106,8 @@ class ServerState:
         self.limits = Limits(budget)
         self.estimates = Estimates(budget.block_tokens)
         self.idle, self.busy = Line[ClipState](), Line[ClipState]()
+        self.resting = Line[ClipState]()
+        """Admitted, and between two calls."""
         self.in_flight_by_priority = Counter[int]()
         self.cold: _Queue[Call] = OrderedDict()
         self.free_slots = list(reversed(range(budget.part(budget.slots)))) if budget.slots else None
@@ -150,7 +153,8 @@ class ServerState:
             return "slots"
         # A probe sent just after a second attempt could overtake it, and have it refused again.
         most = limits.safe_sequences if call.is_retry or self.retries_in_flight else limits.sequences
-        if self.in_flight and self.in_flight + need.sequences > most:
+        kept_free = self.resting.has_any_from(clip.priority + 1)
+        if self.in_flight and self.in_flight + need.sequences + kept_free > most:
             return "sequences"
         if (limit := limits.kv_tokens) is not None and not self._fits(call, limit):
             return "kv_tokens"
@@ -392,6 +396,8 @@ class Scheduler:
             clip.server.recount(clip)
         if clip.waiting and not clip.left:
             line = clip.server.line_for(clip) if clip.server else self.new
+        elif clip.server and not (clip.calls or clip.left):
+            line = clip.server.resting
         if line is not clip.line:
             if clip.line is not None:
                 clip.line.leave(clip)

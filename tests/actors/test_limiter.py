@@ -58,14 +58,14 @@ async def together(*jobs):
     return [results[index] for index in range(len(jobs))]
 
 
-async def visit(limiter, need, *waves, pause=0.0):
+async def visit(limiter, need, *waves, pause=0.0, priority=0):
     """A clip that sends each wave of calls at once. Returns when each call was let go."""
     sent = []
 
     async def one(seat, each):
         sent.append(await hold(seat, each))
 
-    async with limiter.seat(need) as seat:
+    async with limiter.seat(need, priority) as seat:
         for wave in waves:
             async with trio.open_nursery() as nursery:
                 for each in wave:
@@ -398,7 +398,7 @@ async def test_under_any_load_everything_ends_within_the_budgets_and_nothing_lea
         await trio.sleep(rng.randrange(5))
         need = clip(rng.choice([0, 1000, 6000]), rng.choice([1, 10, 60]))
         with trio.move_on_after(rng.choice([0, 1, 3, 1e9, 1e9, 1e9])) as patience:
-            async with limiter.seat(need) as seat:
+            async with limiter.seat(need, priority=number % (1 + seed % 4)) as seat:
                 seated.append(need.media_bytes)
                 try:
                     assert len(seated) == 1 or sum(seated) <= budget.part(budget.media_bytes)
