@@ -57,7 +57,7 @@ def test_prompt_shows_a_writer_and_a_reader_before_any_run(long_clips):
     assert "the part [0-5 s]" in writer
     assert "clip00-frames.jpg" in told
     reader, told = long_clips.cliphive(*long_clips.command(*ROLLING, "--question=q1", verb="prompt"))
-    assert "video:\n(the model's reply)" in reader
+    assert "Notes: (the model's reply)" in reader
     assert "give --out a run" in told
 
 
