@@ -23,9 +23,8 @@ def records_path(run: Path, slice: tuple[int, int], shard: int | None = None) ->
 
 def share_clips(one: Path, other: Path) -> bool:
     """Whether two record files, by their names, are of slices that overlap. A service may get any clip."""
-    if any(path.name.startswith((WORKER, SHARER)) for path in (one, other)):
-        return True
-    a, b = (re.fullmatch(r"(\d+)-of-([1-9]\d*)(\.\d+)?\.jsonl", path.name) for path in (one, other))
+    names = ("0-of-1.jsonl" if path.name.startswith((WORKER, SHARER)) else path.name for path in (one, other))
+    a, b = (re.fullmatch(r"(\d+)-of-([1-9]\d*)(\.\d+)?\.jsonl", name) for name in names)
     return bool(a and b and (int(a[1]) - int(b[1])) % math.gcd(int(a[2]), int(b[2])) == 0)
 
 

@@ -17,7 +17,7 @@ from ...contracts.errors import SetupError, StorageError
 from ...serve.blocking import entering
 from ...serve.files import storage_errors
 from ...serve.locks import locking
-from .locks import SHARER, in_turn
+from .locks import SHARER, in_turn, share_clips
 from .money import Money
 from .outline import outline_of
 from .read import runs_in
@@ -125,7 +125,9 @@ class OthersDollars:
 
     def _read(self) -> None:
         with self._reading:
-            for path in set(self._paths()) - {self._recorder.path}:
+            own = self._recorder.path
+            # Not the file of a warm server's credits, which whoever takes that server counts at once.
+            for path in (path for path in self._paths() if path != own and share_clips(path, own)):
                 length, money = self._files.get(path) or (0, Money())
                 before = money.under_cap
                 try:

@@ -14,6 +14,7 @@ import pytest
 from cliphive.actors.journal import read_records, record_files
 from cliphive.contracts.condition import differences
 from cliphive.contracts.records import CallRecord
+from cliphive.runner import Experiment, open_runner
 from cliphive.runner.folder.read import all_records, read_manifest, runs_in
 from cliphive.runner.testing import ScriptedServer
 
@@ -106,3 +107,14 @@ def test_the_same_command_finds_its_default_folder(command, study, name, missing
         assert (list(Path("runs").iterdir()), len(keys(folder))) == ([folder], before + missing)
         assert command("run", f"{name}.toml", "--base-url", server.url, "--frame-side", "64").status == 0
     assert len(list(Path("runs").iterdir())) == 2
+
+
+async def test_a_service_replays_it_and_records_another_condition_inside(study):
+    before, (clip, *_) = keys("finished"), read_manifest(Path("finished")).clips
+    with ScriptedServer() as server:
+        for folder, changes in (("finished", {}), ("finished/condition-2", {"seed": 7})):
+            experiment = Experiment.load("finished.toml", base_url=server.url, out="finished", **changes)
+            async with open_runner(experiment) as runner:
+                result = await runner.analyze(next(Path("clips").glob(f"{clip}.*")))
+            assert (result.outcome, runner.folder) == ("finished", Path(folder).absolute())
+            assert (keys("finished") == before) == (not changes)

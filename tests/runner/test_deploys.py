@@ -1,6 +1,8 @@
 """A service through outages and deploys: true health, a start with the model down, and several workers."""
 
 import json
+import math
+import socket
 from contextlib import AsyncExitStack
 
 import anyio
@@ -46,6 +48,21 @@ async def test_health_follows_an_idle_server_and_buys_nothing(kind, load, clips,
                 await runner.wait_ready()
                 assert (runner.statistics().server_up, second.requests) == (True, [])
                 assert (await runner.analyze(clips[0])).outcome == "finished"
+
+
+async def test_a_gateway_with_nothing_behind_it_is_down(server, load, quick, monkeypatch):
+    async with open_runner(load(base_url=server.url)) as runner:
+        monkeypatch.setattr(server, "_ready_at", math.inf)  # every route answers 503
+        await until(lambda: not runner.statistics().server_up)
+
+
+async def test_an_idle_server_that_hangs_is_down(server, load, quick, monkeypatch):
+    async with open_runner(load(base_url=server.url)) as runner:
+        for name in ("PROBE_TIMEOUT", "DESCRIBE_TIMEOUT"):
+            monkeypatch.setattr(f"cliphive.actors.supervisors.health.{name}", 0.2)
+        server.stop()
+        with socket.create_server(("127.0.0.1", server.port)):  # it takes connections, and never answers
+            await until(lambda: not runner.statistics().server_up)
 
 
 @pytest.mark.parametrize(("fault", "is_outage"), [({"status": 503}, True), ({"hang": True}, False)])
