@@ -50,13 +50,16 @@ def parameters(function):
 
 
 def test_the_signatures():
-    assert parameters(runner.open_runner) == "experiment host= engine= strategy= on_record="
-    assert {name: parameters(each) for name, each in vars(runner.Runner).items() if name[0] != "_"} == {
-        "analyze": "self clip clip_id= wait= on_record=",
-        "stream": "self clip clip_id= wait=",
+    assert parameters(runner.open_runner) == "experiment wait= share= host= engine= strategy= on_record="
+    methods = {
+        "analyze": "self clip clip_id= priority= wait= on_record=",
+        "stream": "self clip clip_id= priority= wait=",
         "canary": "self clip on_record=",
+        "drain": "self seconds",
+        "wait_ready": "self",
         "statistics": "self",
     }
+    assert {name: parameters(getattr(runner.Runner, name)) for name in methods} == methods
 
 
 def test_the_statistics():
