@@ -89,7 +89,7 @@ async def _opening(owner: Runner, load: Callable[[int], Experiment]) -> str:
 async def measure(folder: Path) -> list[str]:
     """What went wrong."""
     clips, problems = noise(folder, WAITING + 3, side=64, frames=8), list[str]()
-    (script := folder / "script.json").write_text(json.dumps({"delay": CALL_SECONDS}))
+    (script := folder / "script.json").write_text(json.dumps({"delay": CALL_SECONDS, "capacity": CAPACITY}))
     server = shlex.join([sys.executable, "-m", "cliphive.runner.testing", "--script", str(script)])
     experiment = _questions("rain").overridden(
         {"serve_cmd": f"{server} --port {{port}}", "concurrency": CAPACITY}

@@ -14,6 +14,7 @@ from cliphive.contracts.records import CallRecord
 from cliphive.runner import Experiment, open_runner, read_run
 from cliphive.runner.folder.read import money_of
 from cliphive.runner.testing import Fault, ScriptedServer
+from cliphive.serve.hosts.attached import AttachedHost
 
 from tests.support.library import clips, on_both, on_loops, own_server, running_servers, server
 from tests.support.waiting import until
@@ -199,6 +200,36 @@ async def test_each_records_its_own_calls_under_one_cap_that_outlasts_a_restart(
         with pytest.raises(SpendCapReached):
             await ice.analyze(clips[0])
     assert len(asked(server, "ice")) == 1  # the fifth call, and the last that fits
+
+
+@on_loops("trio")
+async def test_sharers_with_one_out_buy_a_reply_once_and_leave_no_file_each(server, clips, tmp_path):
+    outcomes = {}
+    async with open_runner(about("rain", base_url=server.url)) as owner:
+        async with (
+            open_runner(about("snow", out=tmp_path), share=owner) as one,
+            open_runner(about("snow", out=tmp_path), share=owner) as twin,
+            open_runner(about("fog", out=tmp_path), share=owner) as other,
+            anyio.create_task_group() as callers,
+        ):
+            for number, runner in enumerate((one, twin, other)):
+                callers.start_soon(note, outcomes, number, runner, clips[0])
+        assert one.folder == twin.folder != other.folder
+        files = set(tmp_path.rglob("*.jsonl"))
+        async with open_runner(about("snow", out=tmp_path), share=owner) as later:
+            await note(outcomes, 3, later, clips[0])
+    assert list(outcomes.values()) == ["finished"] * 4
+    assert len(asked(server, "snow")) == 2
+    assert files == set(tmp_path.rglob("*.jsonl"))
+
+
+@on_loops("trio")
+async def test_a_sharers_profile_may_not_need_another_launch(server, tmp_path):
+    (profile := tmp_path / "long.toml").write_text("context = 65536")
+    async with open_runner(about("rain"), host=AttachedHost(server.url, None, None)) as owner:
+        with pytest.raises(SetupError, match="long would start the server otherwise"):
+            async with open_runner(about("snow", profile=profile), share=owner):
+                pytest.fail("The context was ignored.")
 
 
 @on_loops("trio")
