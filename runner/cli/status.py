@@ -7,6 +7,7 @@ from typing import Annotated
 import msgspec
 from cyclopts import Parameter
 
+from ...contracts.base import group_by
 from ...contracts.records import utc_now
 from ...contracts.words import counted, dollars_spent, duration, plain
 from ...serve.names import some
@@ -59,8 +60,6 @@ def _lines(status: Status) -> Iterator[str]:
         yield from (f"    {trouble.splitlines()[0]}" for trouble in troubles)
     if status.stopped_by:
         yield f"  Stopped: {status.stopped_by}"
-    by_cause: dict[str, list[str]] = {}
-    for clip, cause in (status.withheld | status.unfinished).items():
-        by_cause.setdefault(cause, []).append(clip)
-    for cause, clips in list(by_cause.items())[:20]:
+    causes = status.withheld | status.unfinished
+    for cause, clips in list(group_by(causes, lambda clip: causes[clip]).items())[:20]:
         yield f"  {some(clips, 12)}: {cause}"

@@ -12,7 +12,7 @@ import msgspec
 from ...actors.journal import read_records
 from ...actors.method.condition import condition_id, condition_of
 from ...actors.method.plan import Plan
-from ...contracts.base import digest
+from ...contracts.base import digest, group_by
 from ...contracts.condition import MODEL_AXES, differences
 from ...contracts.errors import SetupError
 from ...contracts.events import Opened, ServerStarting, ServerStopped, typed
@@ -133,14 +133,12 @@ def check_resume(
 
 def changed_tags(earlier: Manifest, tags: Ledger) -> set[str]:
     """Those that the run has under another wording. A tag's group is shown to no model."""
+    by_id = group_by(tags.questions, lambda tag: tag.id)
 
     def differs(old: Question) -> bool:
         new = [tag for tag in by_id.get(old.id, ()) if None in (old.clip, tag.clip) or old.clip == tag.clip]
         return any(msgspec.structs.replace(tag, group=old.group, clip=old.clip) != old for tag in new)
 
-    by_id: dict[str, list[Question]] = {}
-    for tag in tags.questions:
-        by_id.setdefault(tag.id, []).append(tag)
     return {old.id for old in earlier.all_tags if differs(old)}
 
 

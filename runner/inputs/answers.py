@@ -14,13 +14,13 @@ from msgspec.structs import replace
 
 from ...actors.method.parse_answer import mentioned, read_reply, says_unsure
 from ...contracts.answers import ABSTENTIONS, Status
+from ...contracts.base import group_by
 from ...contracts.errors import SetupError
 from ...contracts.gold import Columns, Gold, Row, Spelling
 from ...contracts.model import Reply
 from ...contracts.questions import Option, Question
 from ...serve.names import as_text, listed, name_key, shown, some, value_key
 from .known import Known
-from .layouts import Record
 from .matching import columns_lines
 from .odds import with_odds
 from .options import option_columns
@@ -110,9 +110,7 @@ def stated_runs(path: Path, columns: Columns | None = None) -> list[StatedRun]:
             for name in table.named([key])
             if name not in table.chosen("prediction") and not (is_by_clip and len(set(table.cells(name))) > 1)
         }
-        runs: dict[tuple[str, ...], list[Record]] = {}
-        for record in table.records:
-            runs.setdefault(tuple(as_text(record.cells.get(n)) for n in naming.values()), []).append(record)
+        runs = group_by(table.records, lambda row: tuple(as_text(row.cells.get(n)) for n in naming.values()))
         parts = {names: dataclasses.replace(table, records=records) for names, records in runs.items()}
         if parts:
             return [

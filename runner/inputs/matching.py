@@ -4,6 +4,7 @@ import functools
 import json
 from collections.abc import Callable, Iterable, Sequence
 
+from ...contracts.base import group_by
 from ...contracts.errors import SetupError
 from ...serve.names import listed, shown, typo_finder, value_key
 
@@ -21,13 +22,12 @@ class Matcher:
     def __init__(self, real: Iterable[str], keys: Sequence[Callable[[str], str]] = (value_key,)) -> None:
         self.real = dict.fromkeys(real)
         self._keys = keys
-        self._indexes: list[dict[str, list[str]]] = []
 
     def find(self, typed: str, where: str) -> str | None:
         """``None`` when nothing matches. Raises ``SetupError`` when several do."""
         if typed in self.real:
             return typed
-        for key, index in zip(self._keys, self._built(), strict=True):
+        for key, index in zip(self._keys, self._indexes, strict=True):
             found = index.get(key(typed), [])
             if len(found) > 1:
                 raise SetupError(
@@ -48,10 +48,6 @@ class Matcher:
         """Gives the real name that a typed one is probably a typo of."""
         return typo_finder(self.real)
 
-    def _built(self) -> list[dict[str, list[str]]]:
-        if not self._indexes:
-            for key in self._keys:
-                self._indexes.append({})
-                for name in self.real:
-                    self._indexes[-1].setdefault(key(name), []).append(name)
-        return self._indexes
+    @functools.cached_property
+    def _indexes(self) -> list[dict[str, list[str]]]:
+        return [group_by(self.real, key) for key in self._keys]

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote
 
+from ...contracts.base import group_by
 from ...contracts.errors import SetupError
 from ...contracts.gold import Columns
 from ...serve.names import as_number, as_text, listed, name_key, near_miss, shown, value_key
@@ -65,10 +66,7 @@ class Table:
 
     @functools.cached_property
     def _by_key(self) -> dict[str, list[str]]:
-        by_key: dict[str, list[str]] = {}
-        for name in self.names:
-            by_key.setdefault(header_key(name), []).append(name)
-        return by_key
+        return group_by(self.names, header_key)
 
     def chosen(self, field: str) -> list[str]:
         """The column that ``[columns]`` gives the field, if this file has it."""

@@ -4,13 +4,12 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Literal
 
-from ...contracts.base import Value
+from ...contracts.base import Value, group_by
 from ...contracts.errors import SetupError
 from ...contracts.gold import Columns, Gold
 from ...serve.names import some
 from .comparable import check_comparable
 from .facts import OUTCOMES, Facts, JudgedAnswer, JudgedClip, said, share_of
-from .items import grouped
 from .judge import Judge
 from .naming import BRINGS, differing_ledgers
 from .pairing import Pairing, pair_shortlists
@@ -163,7 +162,8 @@ def _pair(pairing: Pairing, scores: tuple[Score, Score], cut: Cut | None, *, is_
         return {name: gap(each) for name, each in counts.items() if name and each}
 
     def item_gaps(key: Callable[[JudgedAnswer], str]) -> dict[str, Difference]:
-        return gaps({name: pairing.correct(answers) for name, answers in grouped(a.scored, key).items()})
+        groups = sorted(group_by(a.scored, key).items())
+        return gaps({name: pairing.correct(answers) for name, answers in groups})
 
     items, tags = gap(pairing.correct(a.scored)), gap(pairing.correct(a.tags))
     exact = gap(pairing.clips(lambda clip: clip.exact_ratio))

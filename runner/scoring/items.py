@@ -1,16 +1,13 @@
 """Layer 1: each answer against its label."""
 
 import re
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
-from typing import TypeVar
+from collections import Counter
+from collections.abc import Iterable
 
 from ...contracts.answers import ABSTENTIONS
-from ...contracts.base import Value
+from ...contracts.base import Value, group_by
 from .facts import ITEM_STATES, Facts, JudgedAnswer, said
 from .rates import Accuracy, Interval, Rate, accuracy, bounds, rate
-
-T = TypeVar("T")
 
 _IMPACT_GEOMETRY = re.compile(
     r"perpendicular|right.angle|t-bon|broadside|head-on|side.impact|(impact|collision|contact) angle"
@@ -60,13 +57,6 @@ class QuestionScore(Value, frozen=True):
     """Wrong values whose reason argues from the geometry of the impact."""
 
 
-def grouped(things: Iterable[T], key: Callable[[T], str]) -> dict[str, list[T]]:
-    groups: defaultdict[str, list[T]] = defaultdict(list)
-    for thing in things:
-        groups[key(thing)].append(thing)
-    return dict(sorted(groups.items()))
-
-
 def item_accuracy(answers: Iterable[JudgedAnswer]) -> Accuracy:
     return accuracy((each.clip, each.correct, each.blind_right) for each in answers if each.scored)
 
@@ -102,8 +92,8 @@ def score_items(facts: Facts) -> ItemScore:
 
 
 def score_groups(facts: Facts) -> dict[str, Accuracy]:
-    groups = grouped(facts.scored, lambda each: each.group)
-    return {name: item_accuracy(answers) for name, answers in groups.items() if name}
+    groups = group_by(facts.scored, lambda each: each.group)
+    return {name: item_accuracy(answers) for name, answers in sorted(groups.items()) if name}
 
 
 def confusion(answers: Iterable[JudgedAnswer]) -> dict[str, dict[str, int]]:
@@ -116,7 +106,7 @@ def confusion(answers: Iterable[JudgedAnswer]) -> dict[str, dict[str, int]]:
 
 
 def score_questions(facts: Facts) -> dict[str, QuestionScore]:
-    questions = grouped(
+    questions = group_by(
         (each for each in facts.answers if not each.failed), lambda each: each.answer.question
     )
     return {
@@ -130,5 +120,5 @@ def score_questions(facts: Facts) -> dict[str, QuestionScore]:
                 if each.state == "wrong" and each.answer.reason
             ),
         )
-        for question, answers in questions.items()
+        for question, answers in sorted(questions.items())
     }

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from ...contracts.base import group_by
 from ...contracts.errors import SetupError
 from ...contracts.records import Manifest
 from ...contracts.words import short_path
@@ -42,9 +43,7 @@ def _origin(source: Source) -> Path | None:
 
 def rerun_cautions(names: Mapping[Source, str]) -> tuple[list[str], list[str]]:
     """Warnings, and the commands that give a fair test. There are none if all were picked alike."""
-    by_origin: dict[Path | None, list[Source]] = {}
-    for source in names:
-        by_origin.setdefault(_origin(source), []).append(source)
+    by_origin = group_by(names, _origin)
     warnings: list[str] = []
     commands: list[str] = []
     for alike in by_origin.values():

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 from msgspec.structs import asdict
 
-from ...contracts.base import Value
+from ...contracts.base import Value, group_by
 from .facts import Facts, JudgedAnswer, said
-from .items import abstention_rate, confusion, grouped, item_accuracy
+from .items import abstention_rate, confusion, item_accuracy
 from .rates import Accuracy, Interval, Rate
 
 
@@ -67,6 +67,6 @@ def score_tags(facts: Facts) -> TagScore:
             answered=dict(sorted(Counter(said(one.answer) for one in answers).items())),
             confusion=confusion(answers),
         )
-        for name, answers in grouped(given, lambda one: one.answer.question).items()
+        for name, answers in sorted(group_by(given, lambda one: one.answer.question).items())
     }
     return TagScore(**asdict(_figures(given)), each=each)

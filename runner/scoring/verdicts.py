@@ -4,9 +4,8 @@ from collections import Counter
 from collections.abc import Collection
 from statistics import fmean, median
 
-from ...contracts.base import Value
+from ...contracts.base import Value, group_by
 from .facts import OUTCOMES, JudgedClip
-from .items import grouped
 from .rates import Accuracy, Interval, Rate, accuracy, bounds, rate
 
 
@@ -59,7 +58,7 @@ def score_verdicts(clips: Collection[JudgedClip]) -> VerdictScore | None:
     errors = [clip.ratio_error for clip in clips if clip.ratio_error is not None]
     left = [len(verdict.candidates) for clip, verdict in judged if clip.outcome == "reserved"]
     missing = [clip.id for clip in clips if clip.target.chart and not clip.verdict]
-    excluded = grouped((clip for clip in clips if clip.excluded), lambda clip: clip.excluded or "")
+    excluded = group_by((clip for clip in clips if clip.excluded), lambda clip: clip.excluded or "")
     return VerdictScore(
         total=len(judged),
         match=match,
@@ -86,7 +85,7 @@ def score_verdicts(clips: Collection[JudgedClip]) -> VerdictScore | None:
             for clip, verdict in judged
             if clip.outcome == "misjudgement" and verdict.chart in clip.gold.equivalent_charts
         ],
-        excluded={why: [clip.id for clip in some] for why, some in excluded.items()},
+        excluded={why: [clip.id for clip in some] for why, some in sorted(excluded.items())},
         missing=missing,
         bounds=bounds(match.count, match.total, len(missing)),
     )

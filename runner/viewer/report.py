@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from ...actors.journal import record_files
+from ...contracts.base import group_by
 from ...contracts.errors import SetupError
 from ...contracts.gold import Columns, Gold
 from ...contracts.words import counted
@@ -17,7 +18,7 @@ from ..scoring.blind import questions_per_clip
 from ..scoring.comparable import check_comparable
 from ..scoring.comparison import disagreements
 from ..scoring.facts import TOPS, Facts, JudgedClip, said
-from ..scoring.items import confusion, grouped, item_accuracy
+from ..scoring.items import confusion, item_accuracy
 from ..scoring.judge import NO_GOLD, Judge
 from ..scoring.naming import name_sources
 from ..scoring.rates import Accuracy
@@ -230,7 +231,7 @@ def _run_summary(label: str, facts: Facts, settings: dict[str, str]) -> dict[str
     manifest = facts.manifest
     # Questions that differ by clip share an id at most, so a matrix of them would mean nothing.
     per_clip = questions_per_clip(facts)
-    by_question = grouped(facts.scored, lambda each: each.answer.question)
+    by_question = sorted(group_by(facts.scored, lambda each: each.answer.question).items())
     questions = (*manifest.ledger.questions, *manifest.tags.questions) if manifest else ()
     return {
         "label": label,
@@ -244,7 +245,7 @@ def _run_summary(label: str, facts: Facts, settings: dict[str, str]) -> dict[str
         "shortlist": _shortlist_hits(facts),
         "states": Counter(each.state for each in facts.answers if each.state),
         "statuses": Counter(each.answer.status for each in facts.answers),
-        "confusion": {name: confusion(each) for name, each in by_question.items() if name not in per_clip},
+        "confusion": {name: confusion(each) for name, each in by_question if name not in per_clip},
         "questions": [question for question in questions if question.clip is None],
     }
 
