@@ -32,6 +32,11 @@ def item_name(question: str, party: str | None) -> str:
     return f"{question} ({party})" if party else question
 
 
+def ratio_text(ratio: tuple[int, int] | None) -> str:
+    """A fault ratio, as in ``70:30``; empty if there is none."""
+    return f"{ratio[0]}:{ratio[1]}" if ratio else ""
+
+
 def amount(usd: float) -> str:
     """With as many places as it takes not to look like nothing."""
     return f"${usd:,.2f}" if usd >= 0.1 else f"${usd:.4f}" if usd >= 0.001 else f"${usd:.7f}"

@@ -14,6 +14,7 @@ from ...contracts.errors import CliphiveError, SetupError
 from ...contracts.hosts import Host
 from ...contracts.model import ServerInfo
 from ...contracts.profile import Profile
+from ...contracts.words import ratio_text
 from ...serve.hosts import leases
 from ...serve.hosts.local import LocalHost
 from ...serve.hosts.warm import describe
@@ -107,7 +108,7 @@ class Doctor:
         if verdict is None:
             raise _Skipped("it answers, but no trial confirmed a chart, so `chart` and `ratio` are untested")
         if verdict.ratio is not None:
-            return f"a trial confirmed {verdict.chart}, at {verdict.ratio[0]}:{verdict.ratio[1]}"
+            return f"a trial confirmed {verdict.chart}, at {ratio_text(verdict.ratio)}"
         if self._asked.rulebook is None and (path := self._experiment.engine_mapping.reply.ratio):
             raise SetupError(
                 f"it confirms {verdict.chart} but has nothing at `{path}`. "

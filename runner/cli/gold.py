@@ -12,7 +12,7 @@ from ...contracts.answers import ABSTENTIONS
 from ...contracts.errors import SetupError
 from ...contracts.gold import ClipGold
 from ...contracts.questions import Item
-from ...contracts.words import counted, item_name
+from ...contracts.words import counted, item_name, ratio_text
 from ...serve.blocking import in_thread
 from ...serve.engine import DecisionTree
 from ...serve.engine.tree import Walk
@@ -74,7 +74,7 @@ def _blocks(tree: DecisionTree, clips: Mapping[str, ClipGold]) -> Iterator[Block
         (
             name,
             verdict.chart if verdict.state == "confirmed" and verdict.chart else verdict.state,
-            f"{verdict.ratio[0]}:{verdict.ratio[1]}" if verdict.ratio else "-",
+            ratio_text(verdict.ratio) or "-",
             ", ".join(answer for answer in deciding[name] if answer not in usual),
         )
         for name, verdict in verdicts.items()

@@ -8,6 +8,7 @@ import msgspec
 import trio
 
 from ...contracts.engine import Verdict
+from ...contracts.words import ratio_text
 from ...serve.names import some
 from ..experiment import Experiment
 from ..replay import Replay, replay_run
@@ -62,8 +63,7 @@ def _lines(result: Replay) -> Iterator[str]:
 def _verdict(verdict: Verdict | None) -> str:
     if verdict is None:
         return "no verdict"
-    ratio = verdict.ratio and f"{verdict.ratio[0]}:{verdict.ratio[1]}"
-    return " ".join(filter(None, (verdict.state, verdict.chart, ratio)))
+    return " ".join(filter(None, (verdict.state, verdict.chart, ratio_text(verdict.ratio))))
 
 
 def _item(question: str, party: str | None) -> str:

@@ -15,7 +15,17 @@ from rich.text import Text
 from ...contracts.gold import Gold
 from ...contracts.questions import Item
 from ...contracts.shortlist import Shortlist
-from ...contracts.words import amount, basis, counted, dollars_spent, duration, item_name, plain, short_path
+from ...contracts.words import (
+    amount,
+    basis,
+    counted,
+    dollars_spent,
+    duration,
+    item_name,
+    plain,
+    ratio_text,
+    short_path,
+)
 from ...serve.derived import Derived, stamp
 from ...serve.names import some
 from ..batch.runs import Batch, Run
@@ -139,7 +149,7 @@ def _row(clip: StoredClip, tags: list[Item]) -> list[str]:
         *(said.get(tag, "") for tag in tags),
         _state(clip),
         (verdict and verdict.chart) or "",
-        f"{verdict.ratio[0]}:{verdict.ratio[1]}" if verdict and verdict.ratio else "",
+        ratio_text(verdict.ratio) if verdict else "",
     ]
 
 
@@ -150,8 +160,7 @@ def _shortlists(ranked: dict[str, Shortlist]) -> Iterator[RenderableType]:
         column.overflow = "fold"
     for clip, shortlist in list(ranked.items())[:MOST_ROWS]:
         charts = [
-            f"{each.probability:4.0%} {each.chart}"
-            + (f" {each.ratio[0]}:{each.ratio[1]}" if each.ratio else "")
+            f"{each.probability:4.0%} {each.chart}" + (f" {ratio_text(each.ratio)}" if each.ratio else "")
             for each in shortlist.charts
         ]
         cells = [clip, *[*charts, *"-" * len(_PLACES)][: len(_PLACES)], f"{shortlist.out_of_scope:4.0%}"]
