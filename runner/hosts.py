@@ -91,41 +91,35 @@ def choose_hosts(
     spent: float = 0.0,
     batch: Path | None = None,
 ) -> list[Host]:
-    """One for each replica. ``spent`` is by the runs in ``batch``, or else in ``out``. Blocking."""
+    """One for each replica, not yet started. Blocking; raises ``SetupError``.
+
+    ``spent`` counts against the spend cap. It is by the runs in ``batch``, or else in ``out``.
+    """
     replicas = range(replica_count(experiment))
-    return [choose_host(experiment, profile, report, spent, each, batch) for each in replicas]
-
-
-def choose_host(
-    experiment: Experiment,
-    profile: Profile,
-    report: Report | None = None,
-    spent: float = 0.0,
-    replica: int = 0,
-    batch: Path | None = None,
-) -> Host:
-    """Nothing is started yet. ``spent`` counts against the spend cap. Raises ``SetupError``."""
-    if provider := attached_provider(experiment, replica):
+    if providers := [found for each in replicas if (found := attached_provider(experiment, each))]:
         if experiment.keep_warm:
             raise SetupError(
                 "--keep-warm keeps a server that cliphive starts, and this run attaches to one that stays "
                 "up anyway. Leave it out."
             )
-        return AttachedHost(provider.base_url, provider.api_key, experiment.boot_timeout)
+        return [AttachedHost(each.base_url, each.api_key, experiment.boot_timeout) for each in providers]
     capped = (batch or Path(experiment.out)).absolute() if experiment.out and experiment.spend_cap else None
     if capped and experiment.host == "runpod":  # a warm pod's lease counts against the cap by itself
         spent = max(spent - paid_ahead(capped), 0.0)
     command = textwrap.shorten(public(experiment).serve_cmd or "", 60, placeholder=" ...")
-    return WarmHost(
-        make=partial(own_host, experiment, profile, report, spent, replica),
-        what=known_model(experiment) or f"`{command}`",
-        seconds=experiment.keep_warm,
-        replica=replica,
-        stall=experiment.stall,
-        refund=partial(refund, capped=capped),
-        capped=capped,
-        say=lambda text: report and report(text, 0, 0),
-    )
+    return [
+        WarmHost(
+            make=partial(own_host, experiment, profile, report, spent, replica),
+            what=known_model(experiment) or f"`{command}`",
+            seconds=experiment.keep_warm,
+            replica=replica,
+            stall=experiment.stall,
+            refund=partial(refund, capped=capped),
+            capped=capped,
+            say=lambda text: report and report(text, 0, 0),
+        )
+        for replica in replicas
+    ]
 
 
 def own_host(

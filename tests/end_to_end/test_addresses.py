@@ -12,7 +12,7 @@ from cliphive.contracts.model import Delivery
 from cliphive.contracts.profile import Profile
 from cliphive.runner import Experiment, open_runner
 from cliphive.runner.cli.destination import destination
-from cliphive.runner.hosts import choose_host
+from cliphive.runner.hosts import choose_hosts
 from cliphive.serve.environment import Sources
 from cliphive.serve.hosts.local import LocalHost
 from cliphive.serve.hosts.process import child_environment
@@ -161,7 +161,7 @@ def test_nor_does_it_sign_for_the_files_store_with_the_shells_key(tmp_path, monk
 def test_with_no_model_named_an_address_in_the_environment_is_passed_over(monkeypatch):
     monkeypatch.setenv("OPENAI_BASE_URL", A)
     experiment = Experiment.load("probe12")
-    assert isinstance(choose_host(experiment, Profile()).host, LocalHost)
+    assert isinstance(choose_hosts(experiment, Profile())[0].host, LocalHost)
     assert destination(experiment)[:2] == [
         "Frames go to the embedded model on this machine.",
         "OPENAI_BASE_URL is not used, since no model is named. To use it, give --model.",
