@@ -1,12 +1,8 @@
 """An experiment: every setting of a run. One struct serves as TOML file, flags and keywords."""
 
-# ruff: noqa: PTH100, PTH111, PTH118
-
-import logging
 import os
 import re
 from collections.abc import Mapping
-from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Self, Unpack, cast
 
@@ -24,12 +20,12 @@ from ..contracts.profile import Decoding
 from ..contracts.slurm import SlurmSettings
 from ..serve.files import is_readable_file, write_atomically
 from ..serve.model.providers import split_urls
-from ..serve.names import name_key, suggestion
-from ..serve.settings import convert, is_mapping
-from .grid import Grid, flattened, merged, nested, picked, read_grid
+from ..serve.names import suggestion
+from ..serve.settings import convert
+from .grid import Grid, merged
 from .inputs import read_document
-from .inputs.inline import as_inline, is_inline, is_values
 from .keywords import HostName, Keywords
+from .settings import drop_alternatives, drop_overridden, keep_on_slurm, read_settings
 from .stored_settings import as_experiment, run_at
 
 BUILTIN = Path(__file__).parent / "builtin"
@@ -132,14 +128,14 @@ class Experiment(Method, frozen=True):
             for name, value in settings.items()
             if value is not None
         }
-        flags = _set_fields(given, "Settings", Path.cwd())
+        flags = read_settings(Experiment, given, "Settings", Path.cwd())
         stored: dict[str, object] = {}
         if source is not None:
             path = find_experiment(os.fspath(source))
             data = as_experiment(path) if path.is_dir() else read_document(path)
-            stored = {"name": path.stem} | _set_fields(data, str(path), path.parent)
-            _keep_on_slurm(stored, flags, path)
-            _drop_overridden(stored, flags, builtin=path.parent == BUILTIN)
+            stored = {"name": path.stem} | read_settings(Experiment, data, str(path), path.parent)
+            keep_on_slurm(stored, flags, path)
+            drop_overridden(stored, flags, builtin=path.parent == BUILTIN)
         experiment = cls(**(stored | flags))  # pyright: ignore[reportArgumentType]  (each was converted)
         experiment._check()
         return experiment
@@ -149,7 +145,7 @@ class Experiment(Method, frozen=True):
         fields = msgspec.structs.asdict(self)
         whole = {name: merged(msgspec.to_builtins(fields[name]), new) for name, new in overrides.items()}
         typed = convert(whole, Experiment, "[grid]")
-        _drop_rivals(fields, overrides)
+        drop_alternatives(fields, overrides)
         experiment = type(self)(**fields | {name: getattr(typed, name) for name in overrides})
         experiment._check()
         return experiment
@@ -222,130 +218,3 @@ def find_experiment(source: str) -> Path:
         f"There is no experiment {source}: no such file, no experiments/{source}.toml, and none built in. "
         + suggestion(source, names)
     )
-
-
-_PATHS = (
-    "clips",
-    "questions",
-    "tags",
-    "gold",
-    "reuse",
-    "rerun_lost",
-    "stage0_from",
-    "control",
-    "rules",
-    "calibration",
-)
-_ASK_FOR_MORE = {
-    *("clips", "profile", "strategy", "windows", "fps", "send_file"),
-    *("stage0_only", "stage0_from", "swap_check", "rules"),
-}
-"""The flags that a quick look would overrule, or could not follow."""
-_FILES_OR_VALUES = ("questions", "tags")
-_NAMES_OR_FILES = ("ids", "engine", "profile", "prompts", "columns", "model")
-
-
-def _set_fields(data: object, source: str, base: Path) -> dict[str, object]:
-    """The fields that ``data`` set, with paths made absolute: from ``base``, else the working folder."""
-    for name in ("ids", "base_url"):
-        if is_mapping(data) and isinstance(items := data.get(name), list | tuple):
-            data = data | {name: ",".join(map(str, cast("list[object]", items)))}
-    if is_mapping(data) and isinstance(pairs := data.get("parameters"), str):
-        data = data | {"parameters": _parameter_table(pairs)}
-    if is_mapping(data):
-        data = data | {
-            name: as_inline(value, f"{source}, `{name}`")
-            for name, value in data.items()
-            if name_key(str(name)) in _FILES_OR_VALUES and is_values(value)
-        }
-    experiment = convert(data, Experiment, source)
-    typed = {re.sub(r"[\W_]", "", str(key)).casefold() for key in cast("Mapping[object, object]", data)}
-    fields = {
-        name: value
-        for name, value in msgspec.structs.asdict(experiment).items()
-        if name.replace("_", "") in typed
-    }
-    if "grid" in fields:
-        where = f"{source}, [grid]"
-        fields["grid"] = read_grid(experiment.grid, where, partial(_one_setting, where, base))
-    return {name: _anchored(name, value, base) for name, value in fields.items()}
-
-
-def _one_setting(source: str, base: Path, typed: str, value: object) -> tuple[str, object]:
-    """A setting's true name, dotted if it is in a table, and its value as plain data."""
-    ((name, whole),) = _set_fields(nested({typed: value}), source, base).items()
-    plain = dict(flattened({name: msgspec.to_builtins(whole)}))
-    if "." not in typed:
-        return name, value if is_mapping(value) else plain.get(name)
-    name = next((each for each in plain if name_key(each) == name_key(typed)), typed)
-    return name, plain.get(name, value)
-
-
-def _parameter_table(pairs: str) -> dict[str, str]:
-    """A value may hold commas. It stays text until the strategy's function says what it is."""
-    split = [pair.partition("=") for pair in re.split(r",(?=\s*\w+\s*=)", pairs)]
-    if not all(name.strip() and equals for name, equals, _ in split):
-        raise SetupError(f"--parameters {pairs!r} is not NAME=VALUE. Write it like cap=2000,style=short.")
-    return {name.strip(): value.strip() for name, _, value in split}
-
-
-def _anchored(name: str, value: object, base: Path) -> object:
-    if name == "strategy" and isinstance(value, str) and ".py:" in value:
-        file, _, function = value.rpartition(":")
-        return f"{_anchored('rules', file, base)}:{function}"
-    if not isinstance(value, str) or name not in (*_PATHS, *_NAMES_OR_FILES, "out"):
-        return value
-    if name in _FILES_OR_VALUES and is_inline(value):
-        return value
-    if not value.strip() or "\0" in value:
-        raise SetupError(f"--{name.replace('_', '-')} is empty or not text. Give a value, or leave it out.")
-    # os.path, unlike Path, takes a name that is too long for a file, and leaves links as typed.
-    path = os.path.expanduser(value)
-    if name == "out":
-        return os.path.abspath(path)
-    places = [os.path.abspath(os.path.join(folder, path)) for folder in (base, ".")]
-    if name in _PATHS:
-        return next(filter(os.path.exists, places), places[0])
-    return next(filter(is_readable_file, places), value)
-
-
-def _keep_on_slurm(stored: dict[str, object], flags: dict[str, object], source: Path) -> None:
-    """Only ``--host`` takes an experiment out of its job, which may put a model on a login node."""
-    host = flags.get("host", stored.get("host"))
-    if stored.get("host") == "slurm" and host in ("local", "vllm"):
-        logging.getLogger("cliphive").warning(
-            "%s asks for Slurm, but --host %s runs it on this machine, with no job.", source, host
-        )
-        if host == "local" and {"base_url", "serve_cmd"} & flags.keys():
-            flags["host"] = None
-
-
-def _drop_rivals(settings: dict[str, object], overrides: Mapping[str, object]) -> None:
-    """An override also replaces the other ways of saying the same thing. A Slurm job may run any server."""
-    is_job = overrides.get("host", settings.get("host")) == "slurm"
-    for names in (("questions", "engine"), ("base_url", "serve_cmd", *(() if is_job else ("host",)))):
-        if any(name in overrides for name in names):
-            for name in names:
-                settings.pop(name, None)
-    if overrides.get("base_url"):
-        settings.pop("replicas", None)
-
-
-def _drop_overridden(stored: dict[str, object], flags: dict[str, object], *, builtin: bool) -> None:
-    _drop_rivals(stored, flags)
-    if {"shard", "shards"} & flags.keys():
-        stored.pop("shard", None)
-        stored.pop("shards", None)
-    if (
-        builtin and {"clips", "questions", "engine"} & flags.keys()
-    ):  # its gold and tags are for its own clips and questions
-        for name in ("gold", "tags", "gates", *(("description",) if "clips" in flags else ())):
-            stored.pop(name, None)
-    if is_mapping(old := stored.get("parameters")) and is_mapping(new := flags.get("parameters")):
-        flags["parameters"] = old | new  # one by one
-    if "base_url" in flags or flags.get("host") == "slurm":
-        stored.pop("keep_warm", None)
-    if _ASK_FOR_MORE & flags.keys():
-        stored.pop("quick_look", None)
-    if is_mapping(grid := stored.get("grid")):
-        stored["grid"] = picked(grid, msgspec.to_builtins(flags))
