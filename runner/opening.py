@@ -19,12 +19,13 @@ from ..contracts.errors import SetupError
 from ..contracts.events import Closed, Notice, Opened
 from ..contracts.hosts import Host
 from ..serve.blocking import run_blocking
+from .core import Core
 from .experiment import Experiment
 from .hosts import choose_hosts
 from .intake import new_decoder
 from .prepare import make_plan, open_inputs
 from .recording import RunFolder
-from .runner import Runner, check_listener
+from .runner import Runner, check_listener, core_of
 from .servers import open_pool
 from .sharing import as_sharer, check_same_launch
 from .worker_folder import worker_folder
@@ -97,17 +98,17 @@ async def open_runner(
                         watches_idle=True,
                         wait=wait,
                     ) as pool,
-                    _running(inputs.experiment, pool) as runner,  # the clip actors, and their calls
+                    _running(inputs.experiment, pool) as core,  # the clip actors, and their calls
                 ):
-                    last.push(runner.give_up)
+                    last.push(core.give_up)
                     if not wait:
-                        task_status.started(runner)
+                        task_status.started(Runner(core))
                     await pool.begun.wait()
                     plan = await run_blocking(make_plan, inputs, pool.model_id, pool.info)
                     await folder.settle(plan, pool)
-                    await _begin(runner, plan, folder.current)
+                    await _begin(core, plan, folder.current)
                     if wait:
-                        task_status.started(runner)
+                        task_status.started(Runner(core))
                     await anyio.sleep_forever()
 
     # A task of its own, because a native asyncio cancellation pierces the shields of the task that it
@@ -131,9 +132,9 @@ async def _sharing(
         raise SetupError(f"share takes the runner that an `async with open_runner` gave, not {share!r}.")
     if host:
         raise SetupError("host and share each say where the model runs. Give only one.")
-    share.check_open()
-    owner = share.owner or share
-    pool, opened, changed = owner.pool, list[Runner](), anyio.Event()
+    core_of(share).check_open()
+    owner = core_of(share).owner or core_of(share)
+    pool, opened, changed = owner.pool, list[Core](), anyio.Event()
     model = pool.model_id if owner.has_begun else owner.experiment.model or experiment.model or ""
     own = as_sharer(experiment, owner.experiment, model)
 
@@ -165,42 +166,42 @@ async def _sharing(
         await changed.wait()
         if not opened:
             await task.result()
-        yield opened[0]
+        yield Runner(opened[0])
 
 
 @asynccontextmanager
 async def start_runner(plan: Plan, pool: Pool, folder: RunFolder) -> AsyncGenerator[Runner]:
     """A runner on a pool that is ready. Leaving the block cancels its clips, and leaves the servers up."""
-    async with _running(folder.inputs.experiment, pool) as runner:
-        await _begin(runner, plan, folder)
-        yield runner
+    async with _running(folder.inputs.experiment, pool) as core:
+        await _begin(core, plan, folder)
+        yield Runner(core)
 
 
 @asynccontextmanager
-async def _running(experiment: Experiment, pool: Pool, owner: Runner | None = None) -> AsyncGenerator[Runner]:
+async def _running(experiment: Experiment, pool: Pool, owner: Core | None = None) -> AsyncGenerator[Core]:
     """A runner that has yet to begin."""
-    before, runner = pool.limiter.statistics().waited if pool.servers else {}, None
+    before, core = pool.limiter.statistics().waited if pool.servers else {}, None
     try:
         async with open_nursery() as clips:
-            runner = Runner(experiment, pool, clips, owner)
+            core = Core(experiment, pool, clips, owner)
             try:
                 if owner is not None:
                     owner.check_open()  # a drain may have begun meanwhile
-                    owner.sharers.add(runner)
-                yield runner
+                    owner.sharers.add(core)
+                yield core
             finally:
                 clips.cancel_scope.cancel()
                 if owner is not None:
-                    owner.sharers.discard(runner)
+                    owner.sharers.discard(core)
     finally:
-        if runner is not None and runner.has_begun:
+        if core is not None and core.has_begun:
             now = pool.limiter.statistics()
             waited = {limit: seconds - before.get(limit, 0) for limit, seconds in now.waited.items()}
-            runner.context.recorder.event(Closed(peak_in_flight=now.peak_in_flight, waited=waited))
+            core.context.recorder.event(Closed(peak_in_flight=now.peak_in_flight, waited=waited))
 
 
-async def _begin(runner: Runner, plan: Plan, folder: RunFolder) -> None:
-    experiment, recorder, pool, owner = folder.inputs.experiment, folder.recorder, runner.pool, runner.owner
+async def _begin(core: Core, plan: Plan, folder: RunFolder) -> None:
+    experiment, recorder, pool, owner = folder.inputs.experiment, folder.recorder, core.pool, core.owner
     condition = await folder.accept(plan, pool.info)
     pool.is_shared |= owner is not None
     if owner is None:  # or each sharer that opens would send the others back to a server that refuses them
@@ -230,4 +231,4 @@ async def _begin(runner: Runner, plan: Plan, folder: RunFolder) -> None:
     wanted = folder.inputs.profile_for(plan.model).frames
     if pool.info.kind == "vllm" and plan.profile.frames != wanted and folder.shard is None and not owner:
         recorder.event(Notice(message=_NO_FRAME_LISTS))
-    runner.begin(plan, context, None if experiment.out is None else Path(experiment.out))
+    core.begin(plan, context, None if experiment.out is None else Path(experiment.out))

@@ -1,6 +1,5 @@
 """The ``Runner``, for the library and the command line alike."""
 
-import copy
 import dataclasses
 import inspect
 import math
@@ -11,24 +10,20 @@ from pathlib import Path
 from typing import TypeVar, cast, final
 
 import anyio
-from anyio.abc import TaskGroup
 from anyio.streams.memory import MemoryObjectReceiveStream
 
 from ..actors.calls import RunContext
 from ..actors.clip_actor import clip_actor
-from ..actors.method.plan import Plan
-from ..actors.pool import Pool
 from ..actors.recorder import Listener
 from ..actors.tasks import UNWIND_SECONDS, CallerTask
 from ..contracts.base import Value
-from ..contracts.errors import CLOSED, CliphiveError, Draining, RunStopped, ServerNotReady, SetupError
+from ..contracts.errors import Draining, SetupError
 from ..contracts.media import ClipInfo
 from ..contracts.records import Record
 from ..contracts.result import ClipResult
 from .canary.run import CanaryReport, run_canary
-from .experiment import Experiment
-from .folder.totals import Totals
-from .intake import DRAINING, ClipSource, Intake, Job
+from .core import Core
+from .intake import ClipSource, Job
 
 T = TypeVar("T")
 _Use = Callable[[RunContext, ClipInfo, Listener], Awaitable[T]]
@@ -68,66 +63,26 @@ class Statistics(Value, frozen=True):
 class Runner:
     """Analyzes clips for any number of tasks on one event loop. Only ``open_runner`` makes one."""
 
-    plan: Plan
-    context: RunContext
-    """Both from ``begin`` on."""
-
-    def __init__(
-        self, experiment: Experiment, pool: Pool, nursery: TaskGroup, owner: "Runner | None" = None
-    ) -> None:
-        self.experiment, self.pool, self.nursery, self.owner = experiment, pool, nursery, owner
-        """The owner is the runner whose servers this one shares, if any."""
-        self.condition = ""
-        self.folder: Path | None = None
-        """The run folder that it records in, once it has been ready."""
-        self.sharers: set[Runner] = set()
-        self._totals, self._intake = Totals(), Intake(experiment)
-        self._start_over = anyio.Event()
-        self._start_error: CliphiveError = RunStopped(CLOSED)
-
-    def begin(self, plan: Plan, context: RunContext, folder: Path | None = None) -> None:
-        """Take clips, now that a server has said what it is."""
-        self.plan, self.context, self.condition, self.folder = plan, context, context.condition, folder
-        context.recorder.listeners.insert(0, self._totals.add)
-        self._start_over.set()
-
-    def give_up(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
-        """An ``__exit__``, for when all is closed. If it has not begun, callers get this error."""
-        if isinstance(error, CliphiveError):
-            self._start_error = error
-        self._start_over.set()
+    def __init__(self, core: Core) -> None:
+        self._core = core
 
     @property
-    def has_begun(self) -> bool:
-        return hasattr(self, "context")
+    def folder(self) -> Path | None:
+        """The run folder that it records in, once it has been ready."""
+        return self._core.folder
 
     @property
     def ready(self) -> bool:
         """Whether a clip would be served now: a server takes calls, and the runner is not draining."""
-        is_open = not (self.nursery.cancel_scope.cancel_called or self._intake.is_closed)
-        return is_open and self.has_begun and self.pool.takes_calls
+        core = self._core
+        return not (core.is_closed or core.intake.is_closed) and core.has_begun and core.pool.takes_calls
 
     async def wait_ready(self) -> None:
         """Wait until it is ``ready``, however long that takes. Raises if it never can be."""
-        await self.wait_begun()
+        await self._core.wait_begun()
         while not self.ready:
-            self.check_open()
-            await self.pool.wait_change()
-
-    async def wait_begun(self) -> None:
-        if self.owner is not None:
-            await self.owner.wait_begun()
-        await self._start_over.wait()
-        if not self.has_begun:
-            raise copy.copy(self._start_error) from self._start_error.__cause__
-
-    async def _check_begun(self) -> None:
-        if self.has_begun:
-            return
-        if not (self.pool.servers or self.nursery.cancel_scope.cancel_called):
-            cause = str(self.pool.latest_error) or "Try again shortly."
-            raise ServerNotReady(f"The model server is not ready yet. {cause}")
-        await self.wait_begun()
+            self._core.check_open()
+            await self._core.pool.wait_change()
 
     async def analyze(
         self,
@@ -168,7 +123,7 @@ class Runner:
         by the iterator. Leaving cancels the clip. The block holds no nursery, so a generator may yield
         inside it.
         """
-        await self._check_begun()
+        await self._core.check_begun()
         # Unbounded, so that a slow reader holds no room on the server; one clip has few records.
         send, receive = anyio.create_memory_object_stream[Record](math.inf)
         task, taken_in = CallerTask[ClipResult](), anyio.Event()
@@ -186,7 +141,7 @@ class Runner:
                 taken_in.set()
 
         with receive, send:
-            async with task.running(self.nursery, work):
+            async with task.running(self._core.nursery, work):
                 await taken_in.wait()
                 if not receive.statistics().current_buffer_used:
                     await task.result()
@@ -204,13 +159,13 @@ class Runner:
         """
         if not (isinstance(cast("object", seconds), int | float) and seconds >= 0):
             raise SetupError(f"drain takes a number of seconds, such as 30, and not {seconds!r}.")
-        runners = (self, *self.sharers)
+        runners = (self._core, *self._core.sharers)
         for runner in runners:
-            runner._intake.close()
+            runner.intake.close()
         with anyio.move_on_after(seconds):
-            for task in [task for runner in runners for task in runner._intake.taken_in]:
+            for task in [task for runner in runners for task in runner.intake.taken_in]:
                 await task.wait()
-        late = [task for runner in runners for task in runner._intake.taken_in]
+        late = [task for runner in runners for task in runner.intake.taken_in]
         for task in late:
             task.fail(
                 Draining(f"This clip did not finish in the runner's last {seconds:g} s. Send it again.")
@@ -220,18 +175,12 @@ class Runner:
                 await task.wait()
         return not late
 
-    def check_open(self) -> None:
-        """Raises ``RunStopped`` if it takes no more clips."""
-        if self.nursery.cancel_scope.cancel_called:
-            raise RunStopped(CLOSED)
-        if self._intake.is_closed:
-            raise Draining(DRAINING)
-
     def statistics(self) -> Statistics:
-        pool, queue = self.pool, self._intake.queue
+        core = self._core
+        pool, queue = core.pool, core.intake.queue
         limiter = pool.limiter.statistics() if pool.servers else None
-        spend = pool.spend if self.owner is None else self.context.own_spend if self.has_begun else None
-        totals = dataclasses.replace(self._totals, restarts=(self.owner or self)._totals.restarts)
+        spend = pool.spend if core.owner is None else core.context.own_spend if core.has_begun else None
+        totals = dataclasses.replace(core.totals, restarts=(core.owner or core).totals.restarts)
         return Statistics(
             server_up=pool.servers_up > 0,
             servers=pool.size,
@@ -250,22 +199,26 @@ class Runner:
         )
 
     async def _run_clip(self, context: RunContext, clip: ClipInfo, listener: Listener) -> ClipResult:
-        return await clip_actor(context, self.plan, clip, listener)
+        return await clip_actor(context, self._core.plan, clip, listener)
 
     async def _run_canary(self, context: RunContext, clip: ClipInfo, listener: Listener) -> CanaryReport:
-        return await run_canary(context, self.plan, self.condition, clip, listener)
+        return await run_canary(context, self._core.plan, context.condition, clip, listener)
 
     async def _run_for_caller(self, use: _Use[T], job: Job, on_record: Listener | None) -> T:
-        await self._check_begun()
+        await self._core.check_begun()
         task = CallerTask[T]()
         listener = _guarded(on_record, task.fail)
-        async with task.running(self.nursery, partial(self._take, task, use, job, listener)):
+        async with task.running(self._core.nursery, partial(self._take, task, use, job, listener)):
             return await task.result()
 
     async def _take(self, task: CallerTask[T], use: _Use[T], job: Job, listener: Listener) -> T:
-        context = self.context.at(job.priority)
-        async with self._intake.taking(context, task, job, listener) as info:
+        context = self._core.context.at(job.priority)
+        async with self._core.intake.taking(context, task, job, listener) as info:
             return await use(context, info, listener)
+
+
+def core_of(runner: Runner) -> Core:
+    return runner._core  # pyright: ignore[reportPrivateUsage]
 
 
 class _Records:

@@ -14,7 +14,7 @@ from ...contracts.records import Record, end_record
 from ...contracts.result import ClipResult
 from ..canary.run import CanaryReport
 from ..canary.worst import burden
-from ..runner import Runner
+from ..runner import Runner, core_of
 from .passes import analyze_all
 from .runs import Run
 from .shards import run_shards
@@ -42,11 +42,14 @@ class _Proofs:
     """What the canary has shown of this set-up on a server that is kept warm."""
 
     def __init__(self, runner: Runner, run: Run) -> None:
-        self._plan = runner.plan
-        learned = (server.endpoint.learned for server in runner.context.pool.servers.values())
+        self._plan = core_of(runner).plan
+        learned = (server.endpoint.learned for server in core_of(runner).pool.servers.values())
         self._hardest = [each.canaries for each in learned if each]
         self._set_up = digest(
-            runner.condition, self._plan.tags, self._plan.shortlist_key, run.experiment.delivery
+            core_of(runner).context.condition,
+            self._plan.tags,
+            self._plan.shortlist_key,
+            run.experiment.delivery,
         )
 
     def speak_for(self, clips: Sequence[ClipInfo]) -> bool:
@@ -68,7 +71,9 @@ async def ask_clips(runner: Runner, run: Run, watcher: Watcher, *, canary_only: 
     is_due = not (experiment.no_canary or run.canary_passed)
     if is_due and not canary_only and proofs.speak_for(todo):
         is_due = False
-        runner.context.recorder.event(Notice(message="The canary has passed on this warm server already."))
+        core_of(runner).context.recorder.event(
+            Notice(message="The canary has passed on this warm server already.")
+        )
     if canary_only or is_due:
         clips = list(run.clips.readable.values()) if canary_only else todo
         try:
@@ -77,7 +82,7 @@ async def ask_clips(runner: Runner, run: Run, watcher: Watcher, *, canary_only: 
             if canary_only:
                 raise SetupError(f"No clip can be decoded. {error}") from error
         else:
-            watcher.canary_report(report, runner.context.pool.spend.usd_per_hour)
+            watcher.canary_report(report, core_of(runner).pool.spend.usd_per_hour)
             proofs.note(None if report.failures else run.clips.readable[report.clip])
             if report.failures:
                 first = report.failures[0]
@@ -89,11 +94,13 @@ async def ask_clips(runner: Runner, run: Run, watcher: Watcher, *, canary_only: 
             for other in (each for each in passed_over if each.set_aside):
                 todo = [clip for clip in todo if clip.id != other.clip]
                 result = ClipResult(clip=other.clip, outcome="set_aside", error=other.set_aside)
-                runner.context.recorder.append(end_record(result))
+                core_of(runner).context.recorder.append(end_record(result))
     if canary_only:
         return
     for clip, cause in run.clips.unreadable.items():
-        runner.context.recorder.append(end_record(ClipResult(clip=clip, outcome="unreadable", error=cause)))
+        core_of(runner).context.recorder.append(
+            end_record(ClipResult(clip=clip, outcome="unreadable", error=cause))
+        )
     if experiment.shards > 1:  # only this process can tell which clip takes the server down
         unsuspected = list(takewhile(lambda clip: not run.losses[clip.id], todo))
         todo = await run_shards(runner, run.inputs, unsuspected, watcher.record) + todo[len(unsuspected) :]
@@ -108,7 +115,9 @@ async def _canary(
     """The worst case goes first. One clip's bad luck is no fault, so the last report counts."""
     cause = ""
     reports: list[CanaryReport] = []
-    for clip in sorted(clips, key=lambda clip: (-losses[clip.id], burden(runner.plan, clip)), reverse=True):
+    for clip in sorted(
+        clips, key=lambda clip: (-losses[clip.id], burden(core_of(runner).plan, clip)), reverse=True
+    ):
         try:
             reports.append(await runner.canary(clip, on_record=listener))
         except UnreadableClip as error:

@@ -7,14 +7,14 @@ from ...contracts.errors import NoProgress, RunStopped
 from ...contracts.media import ClipInfo
 from ...contracts.records import AnswerRecord, Record
 from ...contracts.result import ClipResult
-from ..runner import Runner
+from ..runner import Runner, core_of
 
 _FEWEST_FAILURES = 3
 
 
 async def analyze_all(runner: Runner, clips: Sequence[ClipInfo], at_once: int, stall: float) -> None:
     """Analyze each clip, then once more those that failed for a reason that may have passed."""
-    pool = runner.context.pool
+    pool = core_of(runner).pool
     failed_at: list[float] = []
     """Of the clips since the last answer. A scene table is none: it comes with the engine down too."""
 

@@ -41,7 +41,7 @@ from ..opening import start_runner
 from ..prepare import Files, Inputs, make_plan, open_inputs
 from ..private import hidden_settings, public, restored
 from ..recording import open_folder
-from ..runner import Runner
+from ..runner import Runner, core_of
 from ..servers import Parent, open_pool
 from .passes import analyze_all
 
@@ -74,7 +74,7 @@ async def run_shards(
 
     Gives the clips that were under way when a server was lost. Only one process can tell which is to blame.
     """
-    experiment, pool = inputs.experiment, runner.context.pool
+    experiment, pool = inputs.experiment, core_of(runner).pool
     run, count = Path(experiment.out or ""), min(experiment.shards, len(clips))
     by_id = {clip.id: clip for clip in clips}
     spent, stops = [Money() for _ in range(count)], list[RunStopped]()
@@ -88,7 +88,7 @@ async def run_shards(
         servers = list(pool.servers.values())
         own = msgspec.structs.replace(
             experiment,
-            model=runner.plan.model,
+            model=core_of(runner).plan.model,
             base_url=servers[0].endpoint.base_url,
             replicas=1,
             keep_warm=0,
@@ -160,7 +160,7 @@ async def run_shards(
                     launch=partial(launch, shard),
                     records=records_path(run, experiment.slice, shard),
                     pool=pool,
-                    recorder=runner.context.recorder,
+                    recorder=core_of(runner).context.recorder,
                     listener=partial(listen, shard),
                     stall=experiment.stall,
                     restarts=experiment.restarts,
@@ -170,7 +170,7 @@ async def run_shards(
     if stops:
         raise stops[0]
     if suspects:
-        await runner.context.recorder.reload()
+        await core_of(runner).context.recorder.reload()
     return [by_id[clip] for clip in suspects]
 
 

@@ -19,7 +19,7 @@ from ..canary.run import CanaryReport
 from ..folder.status import Pace
 from ..folder.totals import Timing
 from ..hosts import attached_provider
-from ..runner import Runner
+from ..runner import Runner, core_of
 from . import results
 from .advice import Measured, has_spare_gpus
 from .console import Screen
@@ -52,9 +52,9 @@ class RunView:
             self._warn_of_idle_flags(run.plan)
 
     def started(self, runner: Runner) -> None:
-        plan, say = runner.plan, self._terminal.say
-        self._plan, self._pool = plan, runner.context.pool
-        say(f"{self._prefix}Condition: {runner.condition}", "dim")
+        plan, say = core_of(runner).plan, self._terminal.say
+        self._plan, self._pool = plan, core_of(runner).pool
+        say(f"{self._prefix}Condition: {core_of(runner).context.condition}", "dim")
         if plan.served_model != plan.model:
             self._terminal.warn(
                 f"{self._prefix}The server answers for {plan.model} with {plan.served_model}, "

@@ -7,6 +7,7 @@ from cliphive.actors.limiter import Budget, Limiter
 from cliphive.actors.lines import MOST_OVERTAKES, PriorityLimiter
 from cliphive.actors.tasks import open_nursery
 from cliphive.runner import Experiment, Runner
+from cliphive.runner.core import Core
 
 from tests.actors.test_limiter import assert_empty, call, clip, hold, kv, seeded_schedule, together, visit
 from tests.support import rig
@@ -117,7 +118,7 @@ async def test_a_runner_takes_an_urgent_clip_past_forty(
         ended.append(number)
 
     async with rig.open_rig(rig.MemoryServer(), tmp_path, sequences=2) as opened, open_nursery() as nursery:
-        runner = Runner(Experiment(queue=queue), opened.pool, nursery)
-        runner.begin(plan_for(strategy="direct"), opened.context)
+        runner = Runner(core := Core(Experiment(queue=queue), opened.pool, nursery))
+        core.begin(plan_for(strategy="direct"), opened.context)
         await together(*(analyze(number, 0) for number in range(40)), analyze(40, priority))
     assert least <= ended.index(40) <= most

@@ -13,6 +13,7 @@ from cliphive.runner import open_runner, read_run, score
 from cliphive.runner.cli.export import export
 from cliphive.runner.cli.status import status
 from cliphive.runner.folder.locks import holding_records
+from cliphive.runner.runner import core_of
 from cliphive.runner.testing import Fault, ScriptedServer
 
 from tests.support.library import QUESTIONS, clips, load, on_both, own_server, running_servers, server
@@ -82,7 +83,7 @@ async def test_a_runner_and_its_sharer_start_while_the_model_is_down(load, clips
             open_runner(experiment, wait=False) as owner,
             open_runner(load(questions=REWORDED, out=tmp_path / "out"), share=owner) as sharer,
         ):
-            await until(lambda: str(owner.pool.latest_error))
+            await until(lambda: str(core_of(owner).pool.latest_error))
             for runner in (owner, sharer):
                 assert not (runner.ready or runner.statistics().server_up or runner.statistics().usd)
                 with pytest.raises(ServerNotReady, match=r"not ready yet.*Check that a server") as caught:

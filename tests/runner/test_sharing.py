@@ -13,6 +13,7 @@ from cliphive.contracts.errors import AccessDenied, Draining, RunStopped, SetupE
 from cliphive.contracts.records import CallRecord
 from cliphive.runner import Experiment, open_runner, read_run
 from cliphive.runner.folder.read import money_of
+from cliphive.runner.runner import core_of
 from cliphive.runner.testing import Fault, ScriptedServer
 from cliphive.serve.hosts.attached import AttachedHost
 
@@ -145,7 +146,9 @@ async def test_native_cancellation_at_any_point_leaks_nothing(server, clips):
             while task.cancel():  # noqa: ASYNC110 (again at every step of its clean-up)
                 await asyncio.sleep(0)
             assert task.cancelled()
-            await until(lambda: idle(owner) and not owner.sharers and len(asyncio.all_tasks()) <= tasks)
+            await until(
+                lambda: idle(owner) and not core_of(owner).sharers and len(asyncio.all_tasks()) <= tasks
+            )
         assert (await owner.analyze(clips[1])).outcome == "finished"
 
 
@@ -274,7 +277,7 @@ async def test_opening_a_sharer_compiles_no_template_and_starts_no_writer(server
     async with open_runner(about("rain", base_url=server.url)) as owner:
         before = prompts._compiled.cache_info().misses, prompts._named_in.cache_info().misses
         async with open_runner(about("snow"), share=owner) as snow:
-            assert snow.context.decoder.threads is owner.context.decoder.threads
+            assert core_of(snow).context.decoder.threads is core_of(owner).context.decoder.threads
             assert not any(thread.name.startswith("cliphive") for thread in threading.enumerate())
         assert before == (prompts._compiled.cache_info().misses, prompts._named_in.cache_info().misses)
 

@@ -26,8 +26,6 @@ ONLY = {
 }
 MADE_BY_US = {"Runner", "Clip", "Guarded", "Chunk"}
 """No user calls their constructors."""
-INTERNAL = {"Runner.plan", "Runner.context", "Runner.begin"}
-"""Members that only our own modules use, and that the manual does not teach."""
 
 
 def is_ours(thing):
@@ -62,7 +60,7 @@ def _annotations(node):
         shown = () if node.name in MADE_BY_US else ("__init__", "__call__")
         for member in node.body:
             name = member.target.id if isinstance(member, ast.AnnAssign) else getattr(member, "name", "")
-            if (not name.startswith("_") or name in shown) and f"{node.name}.{name}" not in INTERNAL:
+            if not name.startswith("_") or name in shown:
                 yield from _annotations(member)
 
 

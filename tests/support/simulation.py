@@ -25,6 +25,7 @@ from cliphive.contracts.errors import AccessDenied, CallError, EngineError, RunS
 from cliphive.contracts.records import CallRecord, ClipRecord, FailureRecord
 from cliphive.runner import Experiment, Runner
 from cliphive.runner.batch import passes
+from cliphive.runner.core import Core
 from cliphive.runner.folder.read import StoredRun, money_of
 
 from .method import ListEngine, plan_for
@@ -191,8 +192,8 @@ async def live(world, life, run, seen):
                 context = dataclasses.replace(rig.context, clip_deadline=10**6)
                 context.pool.spend.needs_prices, context.recorder.patience = bool(server.cost), 20.0
                 context.recorder.listeners.append(listen)
-                runner = Runner(Experiment(), context.pool, nursery)
-                runner.begin(plan(life.variant), dataclasses.replace(context, condition="condition"))
+                runner = Runner(core := Core(Experiment(), context.pool, nursery))
+                core.begin(plan(life.variant), dataclasses.replace(context, condition="condition"))
                 for move, seconds in life.moves.items():
                     if move in TIMED_MOVES:
                         nursery.start_soon(make, move, seconds)

@@ -60,6 +60,8 @@ def test_the_signatures():
         "statistics": "self",
     }
     assert {name: parameters(getattr(runner.Runner, name)) for name in methods} == methods
+    shown = {name for name in dir(runner.Runner(None)) if not name.startswith("_")}
+    assert shown == {*methods, "ready", "folder"}
 
 
 def test_the_statistics():
