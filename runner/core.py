@@ -39,8 +39,13 @@ class Core:
         context.recorder.listeners.insert(0, self.totals.add)
         self._start_over.set()
 
+    def refuse_clips(self) -> None:
+        """For a drain. Those who wait for it to begin are refused too."""
+        self.intake.close()
+        self.give_up(None, Draining(DRAINING), None)
+
     def give_up(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
-        """An ``__exit__``, for when all is closed. If it has not begun, callers get this error."""
+        """An ``__exit__``. If it has not begun, callers get this error."""
         if isinstance(error, CliphiveError):
             self._start_error = error
         self._start_over.set()
@@ -54,16 +59,16 @@ class Core:
         return self.nursery.cancel_scope.cancel_called
 
     async def wait_begun(self) -> None:
-        if self.owner is not None:
-            await self.owner.wait_begun()
         await self._start_over.wait()
         if not self.has_begun:
+            if self.owner is not None and self.owner.is_closed:
+                await self.owner.wait_begun()  # whose error says why
             raise copy.copy(self._start_error) from self._start_error.__cause__
 
     async def check_begun(self) -> None:
         if self.has_begun:
             return
-        if not (self.pool.servers or self.is_closed):
+        if not (self.pool.servers or self.is_closed or self.intake.is_closed):
             cause = str(self.pool.latest_error) or "Try again shortly."
             raise ServerNotReady(f"The model server is not ready yet. {cause}")
         await self.wait_begun()

@@ -159,13 +159,13 @@ class Runner:
         """
         if not (isinstance(cast("object", seconds), int | float) and seconds >= 0):
             raise SetupError(f"drain takes a number of seconds, such as 30, and not {seconds!r}.")
-        runners = (self._core, *self._core.sharers)
-        for runner in runners:
-            runner.intake.close()
+        cores = (self._core, *self._core.sharers)
+        for core in cores:
+            core.refuse_clips()
         with anyio.move_on_after(seconds):
-            for task in [task for runner in runners for task in runner.intake.taken_in]:
+            for task in [task for core in cores for task in core.intake.taken_in]:
                 await task.wait()
-        late = [task for runner in runners for task in runner.intake.taken_in]
+        late = [task for core in cores for task in core.intake.taken_in]
         for task in late:
             task.fail(
                 Draining(f"This clip did not finish in the runner's last {seconds:g} s. Send it again.")

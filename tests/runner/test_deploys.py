@@ -8,7 +8,7 @@ from contextlib import AsyncExitStack
 import anyio
 import pytest
 
-from cliphive.contracts.errors import RunStopped, ServerNotReady, SetupError, SpendCapReached
+from cliphive.contracts.errors import Draining, RunStopped, ServerNotReady, SetupError, SpendCapReached
 from cliphive.runner import open_runner, read_run, score
 from cliphive.runner.cli.export import export
 from cliphive.runner.cli.status import status
@@ -216,3 +216,21 @@ async def test_a_folder_with_no_answers_is_used_again(server, load, tmp_path):
             load(base_url=server.url, out=tmp_path / "out", questions=questions)
         ) as runner:
             assert runner.folder == tmp_path / "out"
+
+
+@on_both
+async def test_nobody_waits_for_a_model_that_is_down_once_the_runner_is_closed_or_draining(load, clips):
+    with ScriptedServer(boot_seconds=600) as booting, anyio.fail_after(30):
+        async with open_runner(load(base_url=booting.url), wait=False) as owner:
+            async with open_runner(load(), share=owner) as closed:
+                pass
+            for wait in (closed.wait_ready, lambda: closed.analyze(clips[0])):
+                with pytest.raises(RunStopped, match="closed"):
+                    await wait()
+            async with open_runner(load(), share=owner) as sharer:
+                assert await owner.drain(30)
+                for runner in (owner, sharer):
+                    with pytest.raises(Draining):
+                        await runner.wait_ready()
+                    with pytest.raises(Draining):
+                        await runner.analyze(clips[0])
