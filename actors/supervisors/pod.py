@@ -72,6 +72,7 @@ class Owner(Protocol):
     limiter: Limiter
     suspects: Suspects
     servers: dict[int, Server]
+    is_shared: bool
 
     @property
     def size(self) -> int: ...
@@ -244,14 +245,16 @@ class PodSupervisor:
                 restarts.give_back()  # the one that made it a suspect
                 trouble = await self._restart(server, health, trouble)
             while trouble and (cause := await self._bring_back(server, health, trouble, restarts)):
-                self._give_up(ServerLost(await self._lost(server.endpoint, cause, loss.clips)))
+                named = () if self.watches_idle else loss.clips  # in a service, every caller gets this error
+                self._give_up(ServerLost(await self._lost(server.endpoint, cause, named)))
                 if self.has_left:
                     return
                 # A batch ends here if no other server is left. A service lives on.
                 trouble = await self._wait_out(server, health, restarts)
 
     def _suspect(self, trouble: str) -> Loss:
-        if (loss := self._pool.suspects.server_lost(self.replica, trouble)).clips:
+        loss = self._pool.suspects.server_lost(self.replica, trouble)
+        if loss.clips and not self._pool.is_shared:  # a sharer's clips do not belong in its owner's records
             self._pool.recorder.event(Suspected(clips=tuple(loss.clips)))
         return loss
 

@@ -9,7 +9,14 @@ import anyio
 import pytest
 
 from cliphive.actors.method import prompts
-from cliphive.contracts.errors import AccessDenied, Draining, RunStopped, SetupError, SpendCapReached
+from cliphive.contracts.errors import (
+    AccessDenied,
+    Draining,
+    RunStopped,
+    ServerLost,
+    SetupError,
+    SpendCapReached,
+)
 from cliphive.contracts.records import CallRecord
 from cliphive.runner import Experiment, open_runner, read_run
 from cliphive.runner.folder.read import money_of
@@ -270,6 +277,21 @@ async def test_one_tenants_clip_that_crashes_the_server_stops_no_other(clips, tm
         assert outcomes == {"rain": "finished", "snow": "set_aside", "fog": "finished"}
         assert (await fog.analyze(clips[1])).outcome == "finished"
         assert fog.statistics().restarts == 2
+
+
+@on_loops("trio")
+async def test_a_lost_server_names_no_tenants_clip_to_another(clips, tmp_path):
+    heard = []
+    serve_cmd = own_server(tmp_path, faults=[{"containing": "snow", "exit": 1}])
+    async with (
+        open_runner(about("rain", serve_cmd=serve_cmd, restarts=0), on_record=heard.append) as owner,
+        open_runner(about("snow", 1), share=owner) as snow,
+    ):
+        with pytest.raises(ServerLost):
+            await snow.analyze(clips[0], clip_id="claim-of-smith")
+        with pytest.raises(ServerLost) as raised:
+            await owner.analyze(clips[1])
+    assert "smith" not in f"{raised.value} {heard}"
 
 
 @on_loops("trio")
