@@ -20,7 +20,13 @@ from .result_dict import (
 from .scene import SceneTable
 from .shortlist import Overruled, RankedChart, Shortlist
 
-_ADDRESS = re.compile(r"\b\w{2,9}://[^\s'\"]*[\w/]")
+_ADDRESS = re.compile(
+    r"""\b\w{2,9}://[^\s'"]*[\w/]          # a URL
+      | \b\d{1,3}(?:\.\d{1,3}){3}(?::\d+)?\b  # IPv4
+      | (?:(?<![\w.-])[a-z][\w.-]* | \[?[0-9a-f]*:[0-9a-f]*:[0-9a-f:]*\]?):\d{2,5}\b  # a host and port
+    """,
+    re.VERBOSE | re.IGNORECASE,
+)
 _FOLDERS = re.compile(r"""(?<=['"])/[^'"\n]*/|(?<![\w./])~?/(?:[^\s/]+/)+""")
 
 

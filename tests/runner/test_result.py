@@ -258,6 +258,9 @@ async def test_a_clip_that_turns_out_unreadable_shows_no_folder(server, load, cl
     [
         ("No such file: '/srv/my app/key.txt'", "No such file: 'key.txt'"),
         ("The server at https://gpu.test:8000/v1 is down.", "The server at [address] is down."),
+        ("No route to 10.0.0.3:8000, nor to 10.0.0.4.", "No route to [address], nor to [address]."),
+        ("Tried gpu-2.test:80 and [fd00::1]:8000.", "Tried [address] and [address]."),
+        ("At 10:30:05, a ratio of 70:30 in vLLM 0.28.1.", "At 10:30:05, a ratio of 70:30 in vLLM 0.28.1."),
         ("Write I/N, and/or 3/4 of frames/s.", "Write I/N, and/or 3/4 of frames/s."),
     ],
 )
