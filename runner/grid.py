@@ -18,7 +18,7 @@ Check = Callable[[str, object], tuple[str, object]]
 CELLS = "cells"
 PRODUCT, ONE_AXIS = "product", "one-axis"
 _PLURALS = {"models": "model", "strategies": "strategy"}
-_OF_THE_WHOLE_STUDY = (
+_STUDY_WIDE = (
     *("name", "description", "out", "gold", "gates", "control", "rerun_lost", "rounds", "shard"),
     *("deadline", "spend_cap", "keep_warm", "no_canary", "quick_look", "slurm", "grid"),
 )
@@ -29,7 +29,7 @@ def read_grid(table: Mapping[str, object], source: str, check: Check) -> Grid:
 
     def checked(typed: str, value: object) -> tuple[str, object]:
         name, value = check(_PLURALS.get(name_key(typed), typed), value)
-        if name.partition(".")[0] in _OF_THE_WHOLE_STUDY or (name, value) == ("host", "slurm"):
+        if name.partition(".")[0] in _STUDY_WIDE or (name, value) == ("host", "slurm"):
             raise SetupError(f"{source}: {name} holds for the whole study. Set it outside [grid].")
         if name == "parameters":
             raise SetupError(f"{source}: give each parameter a list of its own, as parameters.cap = [1, 2].")
@@ -82,7 +82,7 @@ def with_values(grid: Grid, change: Callable[[str, object], object]) -> Grid:
     return grid | axes | ({CELLS: cells} if cells else {})
 
 
-def picked(grid: Grid, flags: Mapping[str, object]) -> Grid:
+def narrowed_by_flags(grid: Grid, flags: Mapping[str, object]) -> Grid:
     """The cells that agree with the flags. An axis with one value left keeps its cells' folders."""
     fixed = dict(flattened(flags))
     axes = {axis: [fixed[axis]] for axis in axes_of(grid) if axis in fixed}

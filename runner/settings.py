@@ -17,7 +17,7 @@ from ..contracts.method import Method
 from ..serve.files import is_readable_file
 from ..serve.names import name_key
 from ..serve.settings import convert, is_mapping
-from .grid import flattened, nested, picked, read_grid
+from .grid import flattened, narrowed_by_flags, nested, read_grid
 from .inputs.inline import as_inline, is_inline, is_values
 
 _PATHS = (
@@ -138,4 +138,4 @@ def drop_overridden(stored: dict[str, object], flags: dict[str, object], *, buil
     if _END_A_QUICK_LOOK & flags.keys():
         stored.pop("quick_look", None)
     if is_mapping(grid := stored.get("grid")):
-        stored["grid"] = picked(grid, msgspec.to_builtins(flags))
+        stored["grid"] = narrowed_by_flags(grid, msgspec.to_builtins(flags))

@@ -71,8 +71,8 @@ async def open_cells(
 
 def _distinct(experiment: Experiment, cells: list[LoadedCell]) -> list[LoadedCell]:
     """Checks each cell, names it, and leaves out those that would repeat an earlier one."""
-    reasons = [_idle(experiment, each) for each in cells]
-    _check_effect(experiment, reasons)
+    reasons = [_why_no_effect(experiment, each) for each in cells]
+    _refuse_unvaried(experiment, reasons)
     kept: dict[str, LoadedCell] = {}
     for each, idle in zip(cells, reasons, strict=True):
         if (identity := _identity(each.inputs)) not in kept:
@@ -91,7 +91,7 @@ def _without_effect(inputs: Inputs) -> dict[str, str]:
     return {name: why for name, why in without_effect(plan).items() if all(name in each for each in idle)}
 
 
-def _idle(experiment: Experiment, loaded: LoadedCell) -> dict[str, str | None]:
+def _why_no_effect(experiment: Experiment, loaded: LoadedCell) -> dict[str, str | None]:
     """For each of the cell's settings and the study's parameters, why it changes nothing, if so."""
     try:
         reasons, strategy = _without_effect(loaded.inputs), loaded.inputs.strategy
@@ -109,7 +109,7 @@ def _idle(experiment: Experiment, loaded: LoadedCell) -> dict[str, str | None]:
     return idle
 
 
-def _check_effect(experiment: Experiment, cells: list[dict[str, str | None]]) -> None:
+def _refuse_unvaried(experiment: Experiment, cells: list[dict[str, str | None]]) -> None:
     """A study is refused if it would quietly not vary a setting, unless a flag picked just those cells."""
     is_product = experiment.grid.get("mode") != ONE_AXIS
     axes = axes_of(experiment.grid) if is_product else {}

@@ -57,32 +57,30 @@ class Measured:
     clips: list[ClipInfo]
 
     @property
-    def prices(self) -> Work:
+    def unit_seconds(self) -> Work:
         """The seconds that a unit of the measured work stands for in the whole run."""
-        prices = self.timing.workload.prices(self.rates, one_engine=self.server.kind != "other")
-        return Work(*(price * self.scale for price in prices))
+        unit_seconds = self.timing.workload.unit_seconds(self.rates, one_engine=self.server.kind != "other")
+        return Work(*(each * self.scale for each in unit_seconds))
 
     def parts(self) -> dict[str, float]:
         """Where the time goes. Decoding counts only as far as the server may have waited for it."""
-        timing, prices = self.timing, self.prices
+        timing, unit_seconds = self.timing, self.unit_seconds
         work, busy = timing.workload.total, timing.workload.busy * self.scale
-        prefill, generation = (
-            Work(frames=work.frames, text=work.text).seconds(prices),
-            work.output * prices.output,
-        )
         decoding = min(timing.decoding * self.scale, max(self.seconds - self.start_up - busy, 0))
         known = {
             "start-up": self.start_up,
             "decoding": decoding,
-            "prefill": prefill,
-            "generation": generation,
+            "prefill": Work(frames=work.frames, text=work.text).seconds(unit_seconds),
+            "generation": work.output * unit_seconds.output,
         }
         return known | {"the rest": max(self.seconds - sum(known.values()), 0)}
 
     def savings(self, *, spare_gpu: bool = False) -> list[Saving]:
         """Those worth naming, greatest first. Each is for that change alone."""
-        prices = self.prices
-        found = [Saving(flags, what, spared.seconds(prices)) for flags, what, spared in self._less_work()]
+        unit_seconds = self.unit_seconds
+        found = [
+            Saving(flags, what, spared.seconds(unit_seconds)) for flags, what, spared in self._less_work()
+        ]
         experiment, busy = self.experiment, self.timing.workload.busy * self.scale
         if (spare_gpu or experiment.host == "runpod") and len(self.clips) >= 4 * experiment.replicas:
             found.append(Saving(f"--replicas {2 * experiment.replicas}", "twice the GPUs", busy / 2, False))

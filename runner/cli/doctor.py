@@ -17,7 +17,7 @@ from ...contracts.profile import Profile
 from ...contracts.words import ratio_text
 from ...serve.hosts import leases
 from ...serve.hosts.local import LocalHost
-from ...serve.hosts.warm import describe
+from ...serve.hosts.warm import warm_notice
 from ...serve.model import open_model
 from ...serve.model.tokens import has_formula
 from ...serve.secrets import hide_address
@@ -86,7 +86,7 @@ class Doctor:
 
     def _leases(self) -> None:
         if warm := [lease for lease in leases.keeping_warm() if lease.warm_seconds]:
-            self._report(Check(name="warm servers", result="ok", detail=describe(warm)))
+            self._report(Check(name="warm servers", result="ok", detail=warm_notice(warm)))
         if warning := abandoned_warning():
             self._report(Check(name="pods and jobs", result="warning", detail=warning))
 

@@ -17,7 +17,7 @@ from ...contracts.hosts import Host
 from ...contracts.words import plain
 from ...serve.blocking import clean_up, entering, run_blocking
 from ...serve.hosts import leases
-from ...serve.hosts.warm import WarmHost, describe
+from ...serve.hosts.warm import WarmHost, warm_notice
 from ..batch.loop import BatchLoop, note_stop
 from ..batch.runs import Batch, Run, open_batch
 from ..experiment import Experiment
@@ -80,7 +80,7 @@ def execute(
         has_left_one = any(host.left for host in hosts if isinstance(host, WarmHost))
         # Those that earlier runs left cost rent too.
         if has_left_one and (warm := [lease for lease in leases.keeping_warm() if lease.warm_seconds]):
-            print(plain(describe(warm)), file=sys.stderr)
+            print(plain(warm_notice(warm)), file=sys.stderr)
         if status < 128:  # not after a signal
             output.wait_until = deadline
     return status

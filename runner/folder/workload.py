@@ -20,8 +20,8 @@ class Work(NamedTuple):
     """Likewise, of text."""
     output: float = 0
 
-    def seconds(self, prices: "Work") -> float:
-        return sum(map(mul, self, prices))
+    def seconds(self, unit_seconds: "Work") -> float:
+        return sum(map(mul, self, unit_seconds))
 
 
 def summed(works: Iterable[Work]) -> Work:
@@ -70,7 +70,7 @@ class Workload:
             reached = max(reached, each.end)
         return _fit(alone) if len(alone) >= _FEWEST_SAMPLES else None
 
-    def prices(self, rates: Work | None, *, one_engine: bool) -> Work:
+    def unit_seconds(self, rates: Work | None, *, one_engine: bool) -> Work:
         """Each unit's part of the busy time, so that all the work adds up to that.
 
         One engine generates for many requests at once, but prefills no faster for having several.

@@ -11,7 +11,7 @@ from ...serve.names import some
 from .comparable import check_comparable
 from .facts import OUTCOMES, Facts, JudgedAnswer, JudgedClip, said, share_of
 from .judge import Judge
-from .naming import BRINGS, differing_ledgers
+from .naming import CHANGES_WITH, differing_ledgers
 from .pairing import Pairing, pair_shortlists
 from .rates import Difference, PairCounts, Rate, count_pairs, difference
 from .reruns import is_fair, rerun_cautions
@@ -231,7 +231,7 @@ def _passed(both: tuple[Facts, Facts], scores: tuple[Score, Score]) -> PairCount
 def _changed(axes: Iterable[str]) -> list[str]:
     """The axes that somebody chose, less those that follow from another, and less the seed."""
     axes = list(axes)
-    following = {each for axis in axes for each in BRINGS.get(axis, ())}
+    following = {each for axis in axes for each in CHANGES_WITH.get(axis, ())}
     return [axis for axis in axes if axis not in (*following, "seed")]
 
 

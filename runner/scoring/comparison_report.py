@@ -86,7 +86,7 @@ def basis_notes(sides: Sequence[Side], by: str | None) -> Iterator[Block]:
     return cut_note(by, sides[0].by_basis, "one run's")
 
 
-def grounds(sides: Sequence[Side], names: Sequence[str], *, details: bool) -> Iterator[Block]:
+def versions_and_exclusions(sides: Sequence[Side], names: Sequence[str], *, details: bool) -> Iterator[Block]:
     """The versions of ledger and gold, and the clips that are left out of verdicts."""
     ledgers = list(dict.fromkeys(side.ledger_version for side in sides if side.ledger_version))
     yield Note(f"ledger {some(ledgers)}, " * bool(ledgers) + f"gold {sides[0].gold_version}", "dim")
@@ -143,7 +143,7 @@ def comparison_blocks(comparison: Comparison, *, details: bool) -> Iterator[Bloc
     yield from (
         Note(f"{name}: {side.source}", "bold") for name, side in zip(letters, comparison.runs, strict=True)
     )
-    yield from grounds(comparison.runs, letters, details=details)
+    yield from versions_and_exclusions(comparison.runs, letters, details=details)
     yield from warnings(comparison.warnings)
     yield from map(command, comparison.fair_test)
     yield Table(

@@ -90,7 +90,7 @@ def describe(gate: Gate) -> str:
     return f"{subject} {' and '.join(limits)}"
 
 
-class Measured(Protocol):
+class Scored(Protocol):
     """What a gate needs of a ``Score``, besides the parts that ``_PATHS`` names."""
 
     @property
@@ -100,7 +100,7 @@ class Measured(Protocol):
     def questions(self) -> dict[str, QuestionScore]: ...
 
 
-def _measure(gate: Gate, score: Measured) -> tuple[int, int] | None:
+def _measure(gate: Gate, score: Scored) -> tuple[int, int] | None:
     found: Rate | None
     if gate.question is None:
         part, name = _PATHS[gate.measure].split(".")
@@ -121,7 +121,7 @@ _HOLDS: dict[str, Callable[[Fraction], bool]] = {
 }
 
 
-def judge_gate(gate: Gate, score: Measured, control: Measured | None) -> GateResult:
+def judge_gate(gate: Gate, score: Scored, control: Scored | None) -> GateResult:
     """A run with unfinished clips decides nothing: the missing ones could turn any gate."""
     measured = _measure(gate, score)
     baseline = _measure(gate, control) if control and gate.against_control else None

@@ -18,10 +18,10 @@ from .sources import Source, picked_from
 
 BASE = "base"
 
-_OF_A_PROFILE = ("profile", "frame_side", "frame_formula", "image_pixels", "video_pixels", "context")
-BRINGS = {
-    "model": (*_OF_A_PROFILE, "weights", "server_flags"),
-    "profile": _OF_A_PROFILE[1:],
+_PROFILE_AXES = ("profile", "frame_side", "frame_formula", "image_pixels", "video_pixels", "context")
+CHANGES_WITH = {
+    "model": (*_PROFILE_AXES, "weights", "server_flags"),
+    "profile": _PROFILE_AXES[1:],
     **dict.fromkeys(("video", "fps"), ("frame_count",)),
     "n": ("temperature",),
     "forced_choice": ("order_check",),
@@ -30,10 +30,12 @@ BRINGS = {
 }
 """Changing one axis changes these with it."""
 _DEFAULTS_BY_PROFILE = ("video", "prompts", "decoding", "temperature", "max_tokens", "brief", "order_check")
-_MAY_BRING = BRINGS | {leader: (*BRINGS[leader], *_DEFAULTS_BY_PROFILE) for leader in ("model", "profile")}
+_MAY_CHANGE_WITH = CHANGES_WITH | {
+    leader: (*CHANGES_WITH[leader], *_DEFAULTS_BY_PROFILE) for leader in ("model", "profile")
+}
 _DERIVED = ("frame_formula", "image_pixels", "video_pixels", "context", "frame_count", "jpeg_quality")
 """Nobody sets these, so they name no run."""
-_OF_PACE = ("concurrency", "shards", "replicas", "ask_ahead", "max_turns")
+_SPEED_SETTINGS = ("concurrency", "shards", "replicas", "ask_ahead", "max_turns")
 """No part of a condition, but they move the cost and the time."""
 _FIRST = ("model", "strategy")
 _UNSET = "default"
@@ -96,7 +98,7 @@ def name_sources(sources: Sequence[Source]) -> Naming:
         else {axis: each.word for axis, each in row.items()}
         for source, row, own, change in zip(sources, rows, chosen, changes, strict=True)
     ]
-    names = [in_words(each) for each in shown]
+    names = [settings_text(each) for each in shown]
     if changed and sources[0].manifest and not names[0]:
         names[0] = BASE
     origins = [picked_from(source.path, source.manifest) for source in sources]
@@ -111,15 +113,15 @@ def name_sources(sources: Sequence[Source]) -> Naming:
         for axis in varied
         if axis in (*_DEFAULTS_BY_PROFILE, "frame_side") and axis not in axes
     ]
-    return Naming(_told_apart(names, sources), settings, axes, brought)
+    return Naming(_made_unique(names, sources), settings, axes, brought)
 
 
-def in_words(settings: Mapping[str, str]) -> str:
+def settings_text(settings: Mapping[str, str]) -> str:
     return " ".join(f"{axis.removeprefix('parameters.')}={word}" for axis, word in settings.items())
 
 
 def _leaders(axis: str) -> list[str]:
-    return [leader for leader, brought in _MAY_BRING.items() if axis in brought]
+    return [leader for leader, brought in _MAY_CHANGE_WITH.items() if axis in brought]
 
 
 def _words(axis: str, rows: Sequence[_Settings]) -> list[str | None]:
@@ -145,7 +147,7 @@ def _follows(axis: str, own: Mapping[str, str], rows: Sequence[Mapping[str, str]
     )
 
 
-def _told_apart(names: Sequence[str], sources: Sequence[Source]) -> list[str]:
+def _made_unique(names: Sequence[str], sources: Sequence[Source]) -> list[str]:
     """Where settings do not suffice, the folder's or file's name is added, or else its place in the table."""
 
     def own_name(source: Source) -> str:
@@ -178,17 +180,17 @@ def _settings(source: Source, listed: Iterable[str]) -> _Settings:
         if held := settings.pop(axis, None):
             settings[setting] = _Setting(_word(given.get(setting)), digest(held))
     if held := settings.get("strategy"):
-        code = [settings.pop(axis, None) for axis in BRINGS["strategy"]]
+        code = [settings.pop(axis, None) for axis in CHANGES_WITH["strategy"]]
         settings["strategy"] = _Setting(held.word, digest([held, code]) if any(code) else held.content)
     settings.pop("ledger", None)
     settings.update([_ledger_setting(manifest)])
     # A listed setting that the condition lacks either decides no answer, or has no effect in this cell.
-    others = (axis for axis in (*listed, *_OF_PACE) if axis in given and not _is_of_the_method(axis))
+    others = (axis for axis in (*listed, *_SPEED_SETTINGS) if axis in given and not _is_of_the_method(axis))
     return {axis: _setting(axis, given[axis]) for axis in others} | settings
 
 
 def _is_of_the_method(axis: str) -> bool:
-    return axis.partition(".")[0] in Method.__struct_fields__ and axis not in _OF_PACE
+    return axis.partition(".")[0] in Method.__struct_fields__ and axis not in _SPEED_SETTINGS
 
 
 def _ledger_setting(manifest: Manifest) -> tuple[str, _Setting]:

@@ -41,7 +41,7 @@ class Confusion(Value, frozen=True):
     cell: int
 
 
-class Cell(Side, frozen=True):
+class CellScore(Side, frozen=True):
     name: str
     settings: dict[str, str]
     """Its value of each setting that is not the same in all cells."""
@@ -64,7 +64,7 @@ class Study(Value, frozen=True):
     """The settings that the cells are named by."""
     family: int
     """The number of differences whose intervals hold together."""
-    grid: list[Cell]
+    grid: list[CellScore]
     """The base comes first."""
 
 
@@ -156,7 +156,7 @@ def score_study(
     names = dict(zip(rows, naming.names, strict=True))
     gaps = corrected([row.paired for row in rows.values()])
     cells = [
-        Cell(
+        CellScore(
             **asdict(row.side),
             name=name,
             settings=settings,
@@ -172,7 +172,7 @@ def score_study(
         notes.append(f"These differ too: {', '.join(naming.brought)}.")
     cautions, fair_test = rerun_cautions(names)
     return Study(
-        warnings=[*dict.fromkeys(warnings), *_merged(rows, names), *cautions],
+        warnings=[*dict.fromkeys(warnings), *_cell_warnings(rows, names), *cautions],
         notes=list(dict.fromkeys(notes)),
         fair_test=fair_test,
         gold_version=cells[0].gold_version,
@@ -218,7 +218,7 @@ def _changed_confusions(pairing: Pairing) -> list[Confusion]:
     ]
 
 
-def _merged(rows: Mapping[Source, _Row], names: Mapping[Source, str]) -> Iterator[str]:
+def _cell_warnings(rows: Mapping[Source, _Row], names: Mapping[Source, str]) -> Iterator[str]:
     """Each warning once, after the names of the cells that it is about, unless it is about all."""
     about: dict[str, list[str]] = {}
     for source, row in rows.items():

@@ -4,17 +4,17 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from ...contracts.words import counted, short_path
-from .comparison_report import basis_notes, count_of, figures, grounds
+from .comparison_report import basis_notes, count_of, figures, versions_and_exclusions
 from .facts import TOPS
 from .layout import Block, Note, Table, command, percent, points, span
-from .naming import in_words
+from .naming import settings_text
 from .rates import Accuracy, Difference, Rate
 from .report import warnings
 from .slices import Slice
-from .study import Cell, Study
+from .study import CellScore, Study
 
 _CLAIMS = {"B is higher": "higher", "B is lower": "lower", "no fair test": "unfair"}
-_MEASURES: dict[str, tuple[str, Callable[[Cell], Rate | None]]] = {
+_MEASURES: dict[str, tuple[str, Callable[[CellScore], Rate | None]]] = {
     "items": ("Items correct", lambda cell: cell.accuracy),
     "match": ("Charts matched", lambda cell: cell.outcomes.get("match")),
     "tags": ("Tags correct", lambda cell: cell.tags),
@@ -51,7 +51,7 @@ _SLICES_ABREAST = 4
 _FEW_CONFUSIONS = 10
 
 
-def measures(cells: Sequence[Cell]) -> Iterator[tuple[str, list[Rate | None], list[Difference | None]]]:
+def measures(cells: Sequence[CellScore]) -> Iterator[tuple[str, list[Rate | None], list[Difference | None]]]:
     """Each measure that some cell has: its title, the cells' rates, and their differences from the base."""
     for name, (title, rate_of) in _MEASURES.items():
         rates = [rate if (rate := rate_of(cell)) and rate.total else None for cell in cells]
@@ -63,9 +63,9 @@ def claim(gap: Difference | None) -> str:
     return _CLAIMS.get(gap.conclusion, "") if gap else ""
 
 
-def _measure(
+def _measure_table(
     title: str,
-    cells: Sequence[Cell],
+    cells: Sequence[CellScore],
     rates: Sequence[Rate | None],
     gaps: Sequence[Difference | None],
     *,
@@ -121,10 +121,12 @@ def _slices(study: Study, *, details: bool) -> Iterator[Block]:
                 {title: [cell.name for cell in cells], **columns}, notes if names[-1] in shown else ()
             )
         for name in names if details else ():
-            yield _measure(f"{name}: {words}", cells, *parts[name], details=True)
+            yield _measure_table(f"{name}: {words}", cells, *parts[name], details=True)
 
 
-def _rates_of(name: str, cells: Sequence[Cell], rate_of: Callable[[Slice], Rate | None]) -> list[Rate | None]:
+def _rates_of(
+    name: str, cells: Sequence[CellScore], rate_of: Callable[[Slice], Rate | None]
+) -> list[Rate | None]:
     return [rate_of(cell.slices[name]) if name in cell.slices else None for cell in cells]
 
 
@@ -137,7 +139,7 @@ def _in_brief(rate: Rate | None, gap: Difference | None) -> str:
     )
 
 
-def _confusions(cells: Sequence[Cell], *, details: bool) -> Table:
+def _confusions(cells: Sequence[CellScore], *, details: bool) -> Table:
     changes = [(cell.name, each) for cell in cells for each in cell.confusions]
     largest = sorted(changes, key=lambda change: -abs(change[1].cell - change[1].base))
     rows = [
@@ -155,14 +157,14 @@ def _confusions(cells: Sequence[Cell], *, details: bool) -> Table:
 
 def study_blocks(study: Study, *, details: bool = False) -> Iterator[Block]:
     cells, base = study.grid, study.grid[0]
-    settings = in_words({axis: word for axis, word in base.settings.items() if axis in study.axes})
+    settings = settings_text({axis: word for axis, word in base.settings.items() if axis in study.axes})
     yield Note(f"Base: {short_path(Path(base.source))}" + (f" ({settings})" if settings else ""), "bold")
-    yield from grounds(cells, [cell.name for cell in cells], details=details)
+    yield from versions_and_exclusions(cells, [cell.name for cell in cells], details=details)
     yield from (Note(note, "dim") for note in study.notes)
     yield from warnings(study.warnings)
     yield from map(command, study.fair_test)
     found = list(measures(cells))
-    yield from (_measure(title, cells, rates, gaps, details=details) for title, rates, gaps in found)
+    yield from (_measure_table(title, cells, rates, gaps, details=details) for title, rates, gaps in found)
     if study.family:
         claims = sum(claim(gap) in ("higher", "lower") for _, _, gaps in found for gap in gaps)
         yield Note(

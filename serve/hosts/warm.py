@@ -128,7 +128,7 @@ class WarmHost:
         for lease in alike:
             if lease.warmth is None or not await self.host.claim(lease):
                 continue
-            await self._settle(lease)
+            await self._credit_refund(lease)
             self._warmth, self._earlier_until = lease.warmth, lease.warm_until
             endpoint = await self.host.take_over()
             patience = min(self.stall, ANSWER_SECONDS)
@@ -145,7 +145,7 @@ class WarmHost:
                 await self.host.prepare()
         return False
 
-    async def _settle(self, lease: Lease) -> None:
+    async def _credit_refund(self, lease: Lease) -> None:
         credited: list[float] = []
         await clean_up(lambda: credited.append(self.refund(lease)))
         if self.account is not None:
@@ -153,7 +153,7 @@ class WarmHost:
 
     async def _end(self, lease: PodLease | ServerLease) -> bool:
         if has_ended := await end_warm(lease):
-            await self._settle(lease)
+            await self._credit_refund(lease)
         return has_ended
 
     async def _make_room(self, kept: Sequence[PodLease | ServerLease], own: Warmth) -> None:
@@ -166,9 +166,8 @@ class WarmHost:
             if isinstance(lease, ServerLease):
                 is_in_the_way = may_overlap(gpus, lease.gpus)
             else:
-                is_in_the_way = self.capped is not None and Path(lease.warmth.payer or "").is_relative_to(
-                    self.capped
-                )
+                payer = Path(lease.warmth.payer or "")
+                is_in_the_way = self.capped is not None and payer.is_relative_to(self.capped)
             why = f"differs in {some(differences)}" if differences and lease.warm_seconds else ""
             if is_in_the_way and await self._end(lease):
                 if why:
@@ -270,7 +269,7 @@ async def end_warm(lease: PodLease | ServerLease) -> bool:
     return await end_warm_pod(lease)
 
 
-def describe(warm: Sequence[Lease]) -> str:
+def warm_notice(warm: Sequence[Lease]) -> str:
     """What is warm, until when, what that costs, and how to end it."""
     names = [
         f"pod {lease.pod_id} with {lease.warmth.what}"

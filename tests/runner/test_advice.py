@@ -118,8 +118,8 @@ def test_a_server_that_batches_still_prefills_at_its_own_rate():
     workload, rates = Workload(), Work(frames=0.001, output=0.02)
     for _ in range(8):  # 8 s of prefill, then 100 tokens for all at once
         workload.add("predicate", Work(1, 1000, 0, 100), 0.0, 10.0)
-    prices = workload.prices(rates, one_engine=True)
-    assert (8000 * prices.frames, 800 * prices.output) == pytest.approx((8, 2))
+    unit_seconds = workload.unit_seconds(rates, one_engine=True)
+    assert (8000 * unit_seconds.frames, 800 * unit_seconds.output) == pytest.approx((8, 2))
 
 
 def test_the_canary_and_the_runs_end_name_the_same_saving(place, monkeypatch):
