@@ -37,7 +37,8 @@ app = FastAPI(lifespan=lifespan)
 @app.exception_handler(CliphiveError)
 async def refuse(request: Request, error: CliphiveError):
     status = {QueueFull: 429, UnreadableClip: 422}.get(type(error), 503)
-    return JSONResponse({"error": str(error), "retryable": error.retryable}, status)
+    text = type(error).__name__ if status == 503 else str(error)  # those name addresses, folders and dollars
+    return JSONResponse({"error": text, "retryable": error.retryable}, status)
 
 
 @app.post("/claims/{kind}")

@@ -173,7 +173,7 @@ async def test_the_fastapi_service_starts_while_its_model_is_down(load, clips, t
         async with client:
             assert (await client.get("/ready")).status_code == 503
             early = await client.post("/claims/property", content=video)
-            assert (early.status_code, early.json()["retryable"]) == (503, True)
+            assert (early.status_code, early.json()) == (503, {"error": "ServerNotReady", "retryable": True})
             booting.stop()
             with ScriptedServer(port=booting.port):
                 await until_ready(client)
