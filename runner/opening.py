@@ -9,13 +9,14 @@ import anyio
 from anyio.abc import TaskStatus
 
 from ..actors.calls import RunContext
+from ..actors.logs import logged
 from ..actors.method.clip import StrategyFunction
 from ..actors.method.plan import Plan
 from ..actors.pool import Pool
 from ..actors.recorder import Listener
 from ..actors.tasks import CallerTask, open_nursery
 from ..contracts.engine import Engine
-from ..contracts.errors import SetupError
+from ..contracts.errors import Draining, SetupError
 from ..contracts.events import Closed, Notice, Opened
 from ..contracts.hosts import Host
 from ..serve.blocking import run_blocking
@@ -161,8 +162,18 @@ async def _sharing(
                 changed.set()
                 await anyio.sleep_forever()
 
+    async def run_and_tell() -> None:
+        try:
+            await run()
+        except Exception as error:
+            # Its block goes on, so nothing else would say so.
+            if opened and not (opened[0].has_begun or isinstance(error, Draining)):
+                notice = Notice(message=f"A sharing runner will never be ready. {error}")
+                logged(own.out, on_record)(notice.record(None))
+            raise
+
     task = CallerTask[None]()
-    async with task.running(owner.nursery, run):
+    async with task.running(owner.nursery, run_and_tell):
         await changed.wait()
         if not opened:
             await task.result()

@@ -234,3 +234,16 @@ async def test_nobody_waits_for_a_model_that_is_down_once_the_runner_is_closed_o
                         await runner.wait_ready()
                     with pytest.raises(Draining):
                         await runner.analyze(clips[0])
+
+
+async def test_a_sharer_that_the_server_turns_out_not_to_suit_says_so(load, server, monkeypatch, caplog):
+    monkeypatch.setattr(server, "_ready_at", math.inf)
+    async with (
+        open_runner(load(base_url=server.url), wait=False) as owner,
+        open_runner(load(model="another"), share=owner) as sharer,
+    ):
+        monkeypatch.undo()
+        with pytest.raises(SetupError, match="differs in model"):
+            await sharer.wait_ready()
+        assert owner.ready
+        assert "will never be ready. This experiment differs in model" in caplog.text
