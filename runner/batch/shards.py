@@ -36,7 +36,7 @@ from ...serve.hosts.guarded import Guarded
 from ..experiment import Experiment
 from ..folder.locks import records_path
 from ..folder.manifest import ClipList
-from ..folder.money import Money, dollars
+from ..folder.money import Money, usd_paid
 from ..opening import start_runner
 from ..prepare import Files, Inputs, make_plan, open_inputs
 from ..private import hidden_settings, public, restored
@@ -129,7 +129,7 @@ async def run_shards(
 
     def listen(shard: int, record: Record) -> None:
         spent[shard].add(record)
-        pool.spend.spent += dollars(record)
+        pool.spend.spent += usd_paid(record)
         if isinstance(record, CallRecord):
             replied.add(record.server)
         listener(record)

@@ -26,7 +26,7 @@ from ...contracts.records import CallRecord, FailureRecord, MediaRecord, Record,
 from ...contracts.result import ClipResult
 from ...serve.blocking import entering
 from ...serve.model.tokens import has_formula, text_tokens
-from ..folder.money import dollars
+from ..folder.money import usd_paid
 from . import checks, counts
 from .checks import Check
 from .journal import canary_journal
@@ -65,7 +65,7 @@ async def run_canary(
 
     def listen(record: Record) -> None:
         records.append(record)
-        if usd := dollars(record):  # at once, so that it counts however the canary ends
+        if usd := usd_paid(record):  # at once, so that it counts however the canary ends
             main.event(Spent(usd=usd, estimated=False, call=True))
         if isinstance(typed(record), JoltFound):  # it chooses the frames of the replies that the run adopts
             main.append(record)
@@ -87,7 +87,7 @@ async def run_canary(
         ):
             main.append(record)
             adopted.append(record)
-    if moved := sum(map(dollars, adopted)):  # these dollars are in their calls' own records now
+    if moved := sum(map(usd_paid, adopted)):  # these dollars are in their calls' own records now
         main.event(Spent(usd=-moved, estimated=False))
     main.event(ended, clip.id)
     await main.flush()
@@ -125,7 +125,7 @@ async def _try(
         clip=clip.id,
         checks=found,
         seconds=seconds,
-        usd=sum(map(dollars, of_clip)) if context.pool.spend.is_known else math.nan,
+        usd=sum(map(usd_paid, of_clip)) if context.pool.spend.is_known else math.nan,
         inconclusive=not is_proven
         and (result.retryable or result.outcome == "set_aside" or (is_unlucky and bool(failed))),
         withheld=bool(sent) and not given,

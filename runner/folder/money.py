@@ -112,7 +112,7 @@ class Money:
             self.billed += usd
 
 
-def dollars(record: Record) -> float:
+def usd_paid(record: Record) -> float:
     """What this record says that the run paid."""
     money = Money()
     money.add(record)
