@@ -67,8 +67,10 @@ async def _behind_batch(owner: Runner, runner: Runner, clips: list[Path], priori
         for clip in clips[1:]:
             batch.start_soon(_time, owner, clip, 0)
         await anyio.sleep(2.5 * CALL_SECONDS)
-        if owner.statistics().clips_active < WAITING:
-            raise SystemExit(f"Fewer than {WAITING} clips were left of the batch.")
+        while (now := owner.statistics()).clips_active >= WAITING and now.calls_waiting < CAPACITY:  # noqa: ASYNC110
+            await anyio.sleep(0.01)
+        if now.clips_active < WAITING:
+            raise SystemExit(f"The server was never full with {WAITING} clips left of the batch.")
         seconds = await _time(runner, clips[0], priority)
         batch.cancel_scope.cancel()
     await anyio.sleep(2 * CALL_SECONDS)  # the server sleeps out the abandoned calls
