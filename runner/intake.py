@@ -21,6 +21,7 @@ from ..contracts.errors import Draining, QueueFull, SetupError, UnreadableClip
 from ..contracts.events import ClipAdded
 from ..contracts.media import ClipInfo
 from ..serve.blocking import entering
+from ..serve.heap import trim_heap
 from ..serve.hosts.local.files import cache_folder
 from ..serve.spool import Spool
 from .experiment import Experiment
@@ -117,14 +118,12 @@ class Intake:
         clip_id: str | None,
         stack: AsyncExitStack,
     ) -> ClipInfo:
-        from ..serve.video import probe
-
         if isinstance(clip, str | os.PathLike):
             path = Path(clip).absolute()
-            return await decoder.run(str(path), partial(probe, path, clip_id or self._name_of(path)))
+            return await decoder.run(str(path), partial(_measure, path, clip_id or self._name_of(path)))
         path, name = await stack.enter_async_context(entering(self._holding(clip)))
         try:
-            return await decoder.run(str(path), partial(probe, path, clip_id or name))
+            return await decoder.run(str(path), partial(_measure, path, clip_id or name))
         except UnreadableClip as error:  # the message may be shown to whoever uploaded it
             raise UnreadableClip(str(error).replace(str(path), f"Clip {clip_id or name}")) from None
 
@@ -139,6 +138,13 @@ class Intake:
         inside = root is not None and Path(root) in path.parents
         name = path.relative_to(root or "").with_suffix("").as_posix() if inside else path.stem
         return unicodedata.normalize("NFC", os.fsencode(name).decode(errors="backslashreplace"))
+
+
+def _measure(path: Path, clip_id: str) -> ClipInfo:
+    from ..serve.video import probe
+
+    trim_heap()  # here, since it runs in a thread and only while clips come
+    return probe(path, clip_id)
 
 
 def _check(clip: object, clip_id: object, priority: object) -> None:
