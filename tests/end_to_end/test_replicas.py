@@ -2,6 +2,7 @@
 
 import json
 import signal
+import time
 from collections import Counter
 from contextlib import ExitStack
 
@@ -213,11 +214,12 @@ def test_pods_share_one_cap_and_one_that_is_not_free_stops_no_other(pods):
 def test_the_rent_of_all_pods_counts_and_each_that_cannot_be_deleted_is_named(pods):
     fake, project, run = pods
     fake.failing["delete"] = 500
+    began = time.time()
     output = project.cliphive(*run, "--concurrency=1", status=5)
     assert [pod.id in output for pod in fake.made] == [True] * 3
-    times = [record.at for record in all_records(project.run)]
-    hours = (max(times) - min(times)).total_seconds() / 3600
-    assert 1.11 * hours < money_of(project.run).total < 3 * 1.11 * hours  # a pod with its disk costs $1.10
+    at = {getattr(record, "name", ""): record.at.timestamp() for record in all_records(project.run)}
+    pod_seconds = money_of(project.run).total / 1.10 * 3600  # a pod with its disk costs $1.10 an hour
+    assert 2.9 * (at["closed"] - at["server_ready"]) < pod_seconds < 3.1 * (time.time() - began)
     del fake.failing["delete"]
     wait_for(lambda: project.cliphive("reap") and not fake.left)
 
