@@ -108,22 +108,25 @@ async def open_batch(
     async with open_cells(experiment, files) as (cells, gold):  # the quick checks come before the slow one
         root = Path(experiment.out) if experiment.out else await default_folder(experiment, cells)
         await run_blocking(_check_depth, root, cells[0].label)
-        runs: dict[str, Run] = {}
+        clips_of: dict[str, ClipList] = {}
         for alike in group_by(cells, lambda cell: tuple(cell.paths.items())).values():
             manifests = (existing_manifest(root / cell.label) for cell in alike)
             earlier = await run_blocking(next, filter(None, manifests), None)
             if (clips := measured) is None or set(clips.own) != alike[0].paths.keys():
                 strictest = max((cell.inputs.experiment for cell in alike), key=lambda each: each.send_file)
                 clips = await measure_clips(strictest, alike[0].paths, earlier)
-            for cell in alike:
-                inputs = cell.inputs.changed(out=str(root / cell.label))
-                runs[cell.label] = await plan_run(inputs, cell.label, clips)
+            clips_of |= {cell.label: clips for cell in alike}
+        runs = [
+            await plan_run(cell.inputs.changed(out=str(root / cell.label)), cell.label, clips_of[cell.label])
+            for cell in cells
+            if only is None or cell.label in only
+        ]
         yield Batch(
             experiment=replace(experiment, out=str(root)),
             cells=[each.cell for each in cells],
             gold=gold,
-            runs=[runs[cell.label] for cell in cells if only is None or cell.label in only],
-            clips=runs[cells[0].label].clips,
+            runs=runs,
+            clips=clips_of[cells[0].label],
         )
 
 
