@@ -47,6 +47,7 @@ _BARE_VALUE = re.compile(r"[\w/+-]+(?:\.\d+)?(?: [\w/+-]+){0,3}\.?")
 _ROWS_TRIED = 200
 """Enough to tell whether a column of unknown meaning holds answers."""
 
+_BLANKS = ("", "nan", "null", "none")
 _NAME_A_RUN = ("run", "model", "strategy")
 
 _Said = tuple[Status, str | None]
@@ -168,6 +169,7 @@ def load_answers(
     rows = [
         each._replace(row=_row(each, text, one)) for each, text, one in zip(placed, texts, said, strict=True)
     ]
+    _refuse_blank(rows, texts)
     if wide and gold.guessed_questions and not table.columns.prediction:
         is_alone = len({*wide, *filter(table.is_spare, table.names)}) == 1
         _refuse_facts(rows, reader, is_settled=is_alone or bool(columns and columns.ignore))
@@ -306,7 +308,7 @@ def _is_other_value(text: str, options: Options, spelling: Spelling) -> bool:
 def _read(text: str, options: Options, spelling: Spelling) -> tuple[Status, Option | None]:
     if option := find_option(text, options, spelling):
         return "observed", option
-    if value_key(text) in ("", "nan", "null", "none"):
+    if value_key(text) in _BLANKS:
         return "unknown", None
     if word := status_word(text):
         return word, None
@@ -384,6 +386,17 @@ def _row(placed: Placed, text: str, said: _Said) -> Row:
     if question and question.text and question.subject == "party" and row.party is None:
         raise entry.error(f"{shown(question.id)} is asked of each party. Give `self` or `other`.")
     return with_odds(replace(row, status=status, value=value, evidence=evidence_of(entry)), placed)
+
+
+def _refuse_blank(rows: Sequence[Placed], texts: Sequence[str]) -> None:
+    """One blank is an abstention. A column of nothing else was never filled in, unless statuses say why."""
+    if any(each.row.value or value_key(text) not in _BLANKS for each, text in zip(rows, texts, strict=True)):
+        return
+    if blank := next((each.entry for each in rows if not stated_status(each.entry, "")), None):
+        raise blank.table.error(
+            f"{blank.table.path} holds no answers: every value is blank. Fill them in, or write `unknown` "
+            f"where the model abstained. If they are in another column, {columns_lines('prediction', 'NAME')}"
+        )
 
 
 def _refuse_facts(rows: Sequence[Placed], reader: _Reader, *, is_settled: bool) -> None:

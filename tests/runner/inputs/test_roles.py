@@ -434,3 +434,29 @@ def test_gold_is_held_against_the_clips_the_questions_and_the_charts(tmp_path, c
     ledger = load_questions(put(tmp_path, "questions", "id,text,values\nsky,What falls?,rain|snow\n"))
     with pytest.raises(SetupError, match=message):
         load_gold(put(tmp_path, "gold", content), known=Known(["s06"], ledger.questions, charts=["차41-1"]))
+
+
+@pytest.mark.parametrize(
+    "answers",
+    [
+        table(value=[""] * 4),
+        table(prediction=["", "NaN", "null", " "]),
+        table(value=[""] * 4, status=["unknown", "", "", ""]),
+        [{"clip": f"c{n}", "question": "weather", "value": None} for n in range(4)],
+        "clip,weather\nc0,\nc1,\n",
+    ],
+)
+def test_answers_that_are_all_blank_are_refused(tmp_path, answers):
+    with pytest.raises(SetupError, match=r"answers\.\w+ holds no answers"):
+        scored(tmp_path, answers, GOLD)
+
+
+@pytest.mark.parametrize(
+    "answers",
+    [
+        table(value=[""] * 4, status=["unknown", "occluded", "format_error", "truncated"]),
+        table(value=["unknown", "", "", ""]),
+    ],
+)
+def test_a_model_that_is_said_to_have_given_no_value_scores_nothing(tmp_path, answers):
+    assert scored(tmp_path, answers, GOLD) == (0, 4)
