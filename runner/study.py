@@ -9,6 +9,7 @@ from pathlib import Path
 
 from ..contracts.base import digest
 from ..contracts.errors import SetupError
+from ..serve.names import slug
 from .experiment import Experiment
 from .grid import CELLS, ONE_AXIS, axes_of, nested
 
@@ -74,7 +75,7 @@ def folder_name(cell: Cell, taken: Collection[str]) -> str:
 
 
 def _named(axis: str, value: object) -> str:
-    return f"{_slug(axis.removeprefix('parameters.'))}-{_word(axis, value)}"
+    return f"{slug(axis.removeprefix('parameters.'))}-{_word(axis, value)}"
 
 
 def _word(axis: str, value: object) -> str:
@@ -82,14 +83,10 @@ def _word(axis: str, value: object) -> str:
     if isinstance(value, bool) or value is None:
         return str(value).lower()
     if isinstance(value, int | float):
-        return _slug(str(value).removesuffix(".0"))
+        return slug(str(value).removesuffix(".0"))
     if isinstance(value, str) and axis != "serve_cmd" and not axis.startswith("runpod.env"):
         if axis in _NAMED_BY_VALUE or Path(value).is_absolute():
-            return _slug(Path(value).name)
+            return slug(Path(value).name)
         if re.fullmatch(r"[\w., -]{1,40}", value):
-            return _slug(value)
+            return slug(value)
     return digest(ascii(value))[:6]
-
-
-def _slug(text: str) -> str:
-    return re.sub(r"[^\w.-]+", "-", text)

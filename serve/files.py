@@ -1,13 +1,16 @@
 """Reading a user's file as text, and writing a file safely."""
 
+import errno
 import logging
 import os
 import re
+import socket
 import unicodedata
 from collections.abc import Generator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import lru_cache
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -122,6 +125,21 @@ def storage_errors(path: Path) -> Generator[None]:
             f"Cannot write {path} ({error.strerror or error}). Free some space or fix the permissions, "
             "then run the same command to resume."
         ) from error
+
+
+def is_out_of_files(error: BaseException) -> bool:
+    """Whether the limit on open files lies behind an error, however libraries have wrapped it."""
+    links = [error]
+    for link in islice(links, 100):
+        if isinstance(link, socket.gaierror):  # a resolver that cannot open its files calls the name unknown
+            try:
+                os.close(os.open(os.devnull, os.O_RDONLY))
+            except OSError as cause:
+                links.append(cause)
+        if isinstance(link, OSError) and link.errno in (errno.EMFILE, errno.ENFILE):
+            return True
+        links += filter(None, [link.__cause__ or link.__context__, *getattr(link, "exceptions", ())])
+    return False
 
 
 def write_atomically(path: Path, content: bytes) -> None:

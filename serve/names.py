@@ -73,6 +73,11 @@ def shown(text: str) -> str:
     return repr(text if len(text) <= 60 else text[:57] + "...")
 
 
+def slug(text: str) -> str:
+    """As part of a file's name. Default run folders are found again by it, so it must not change."""
+    return re.sub(r"[^\w.-]+", "-", text)
+
+
 def some(names: Sequence[str], limit: int = 8, separator: str = ", ") -> str:
     """The first few names, for a sentence."""
     return separator.join(names[:limit]) + (f" and {len(names) - limit:,} more" if len(names) > limit else "")

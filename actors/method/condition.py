@@ -1,6 +1,5 @@
 """The condition that a plan stands for, its name, and the settings that have no effect under it."""
 
-import re
 from collections.abc import Collection
 from typing import Any
 
@@ -10,7 +9,7 @@ from ...contracts.base import digest
 from ...contracts.condition import Condition
 from ...contracts.media import JPEG_QUALITY, ClipInfo
 from ...contracts.method import Method
-from ...serve.names import as_text, some
+from ...serve.names import as_text, slug, some
 from .fitting import is_as_given, needs_fitting
 from .plan import Plan
 from .wording import abstention_in
@@ -121,7 +120,7 @@ def _naming_abstentions(plan: Plan) -> list[str]:
 
 
 def condition_id(plan: Plan, condition: Condition) -> str:
-    model = re.sub(r"[^\w.-]+", "-", (plan.served_model or "model").rstrip("/").rpartition("/")[2])[:60]
+    model = slug((plan.served_model or "model").rstrip("/").rpartition("/")[2])[:60]
     return f"{model}_{label(plan)}_{digest(dict(condition))[:6]}"
 
 
@@ -152,4 +151,5 @@ def label(plan: Plan) -> str:
         "stage0": method.stage0_only,
         "given-scenes": plan.scenes is not None,
     }
-    return re.sub(r"[^\w.-]", "-", "_".join(part for part, shown in parts.items() if shown))
+    text = "_".join(part for part, shown in parts.items() if shown)
+    return "".join(map(slug, text))  # a dash for each odd character, as in the ids of earlier runs

@@ -1,7 +1,6 @@
 """The folder of a batch with no ``--out``: the same command finds it, and a changed one starts afresh."""
 
 import itertools
-import re
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +11,7 @@ from ...contracts.base import digest
 from ...contracts.errors import SetupError
 from ...contracts.records import Manifest
 from ...serve.blocking import run_blocking
+from ...serve.names import slug
 from ...serve.video.identity import file_hash
 from ..experiment import Experiment
 from ..folder.manifest import condition_changes
@@ -26,7 +26,7 @@ RUNS = Path("runs")
 
 async def default_folder(experiment: Experiment, cells: list[LoadedCell]) -> Path:
     """The latest under ``./runs`` with these conditions and clips, or else a new one."""
-    name = re.sub(r"[^\w.-]+", "-", experiment.name)
+    name = slug(experiment.name)
     earlier = RUNS.glob(f"{name}-{'[0-9a-f]' * 6}")
     for folder in await run_blocking(lambda: sorted(earlier, key=lambda each: -each.stat().st_mtime)):
         if await _holds(folder, cells):

@@ -1,11 +1,7 @@
 """The one error taxonomy: a status, a body and a finish reason become retry, fail this call, or stop."""
 
-import errno
-import os
 import re
-import socket
 from collections.abc import Iterable
-from itertools import islice
 from typing import cast
 
 import msgspec
@@ -13,6 +9,7 @@ import msgspec
 from ...contracts.errors import AccessDenied, CallError, FailureKind
 from ...contracts.model import Reply
 from ..echoes import Hider
+from ..files import is_out_of_files
 from ..http import has_too_many_values, parse_retry_after
 from ..secrets import hide_address, in_address, in_environment, looks_random
 from .dialects import AMENDABLE, advice, amendment, refused_fields
@@ -193,21 +190,13 @@ class Failures:
 
 def out_of_files(error: BaseException) -> CallError | None:
     """Our own fault, if that lies behind the error. Its kind has the limiter send fewer calls at once."""
-    links: list[BaseException] = [error]
-    for link in islice(links, 100):  # the HTTP libraries wrap it, in groups too, and hide some causes
-        if isinstance(link, socket.gaierror):  # a resolver that cannot open its files calls the name unknown
-            try:
-                os.close(os.open(os.devnull, os.O_RDONLY))
-            except OSError as cause:
-                links.append(cause)
-        if isinstance(link, OSError) and link.errno in (errno.EMFILE, errno.ENFILE):
-            return CallError(
-                "This machine has too many files open to call the model server. "
-                "Raise `ulimit -n`, or lower --concurrency.",
-                kind="overloaded",
-            )
-        links += filter(None, [link.__cause__ or link.__context__, *getattr(link, "exceptions", ())])
-    return None
+    if not is_out_of_files(error):
+        return None
+    return CallError(
+        "This machine has too many files open to call the model server. "
+        "Raise `ulimit -n`, or lower --concurrency.",
+        kind="overloaded",
+    )
 
 
 def _reply_in(evidence: str, quote: str) -> Reply | None:
