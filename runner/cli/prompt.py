@@ -1,7 +1,6 @@
 """``cliphive prompt``."""
 
 import json as jsonlib
-import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,13 +9,19 @@ from typing import Annotated, Any
 import anyio
 from cyclopts import Parameter
 
+from ...contracts.errors import SetupError
+from ...contracts.media import Media
 from ...contracts.questions import Party
 from ...contracts.words import counted, plain
 from ...serve.files import storage_errors
+from ...serve.names import slug
 from ...serve.video import contact_sheet
 from ..experiment import Experiment
 from .flags import with_settings
 from .preview import preview_call
+
+_MARK = b"cliphive contact sheet"
+"""Follows the picture in a sheet's file. Viewers ignore it, and it is gone once the user edits the sheet."""
 
 
 @with_settings
@@ -44,7 +49,7 @@ def prompt(
     party
         Whom a party question is about.
     sheet
-        Where to write the frames. Default: ./CLIP-frames.jpg.
+        Where to write the frames. Default: ./CLIP-frames.jpg. Only an earlier sheet is replaced.
     json
         Print the request's body whole, frames included.
     """
@@ -57,12 +62,25 @@ def prompt(
     if found.media is None:
         return
     spec = found.media.spec
-    sheet = sheet or Path(re.sub(r"[^\w.-]+", "-", spec.clip.id) + "-frames.jpg")
-    with storage_errors(sheet):
-        contact_sheet(found.media, sheet)
+    sheet = sheet or Path(f"{slug(spec.clip.id)}-frames.jpg")
+    _write_sheet(found.media, sheet)
     frames = counted(len(found.media.times or spec.times), "frame")
     shown = f"{sheet} shows the {frames} of {spec.width}x{spec.height}: about {found.media_tokens:,} tokens."
     print(f"\n{plain(shown)}", file=sys.stderr)
+
+
+def _write_sheet(media: Media, path: Path) -> None:
+    with storage_errors(path):
+        if path.is_file() and (size := path.stat().st_size):
+            with path.open("rb") as file:
+                file.seek(max(0, size - len(_MARK)))
+                if file.read() != _MARK:
+                    raise SetupError(
+                        f"{path} was not written by cliphive. Move it, or give --sheet another name."
+                    )
+        contact_sheet(media, path)
+        with path.open("ab") as file:
+            file.write(_MARK)
 
 
 def _readable(body: dict[str, Any]) -> Iterator[str]:

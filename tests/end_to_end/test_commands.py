@@ -264,6 +264,22 @@ def test_prompt_prints_the_body_that_a_run_sends(command, question):
         assert sheet.width > 160
 
 
+@pytest.mark.parametrize(("name", "flags"), [("clip00-frames.jpg", ()), ("mine.png", ("--sheet=mine.png",))])
+def test_prompt_replaces_its_own_sheet_and_no_other_file(command, name, flags):
+    sheet = Path(name)
+    Image.new("RGB", (8, 8)).save(sheet)
+    for mine in (sheet.read_bytes(), b"my notes"):
+        sheet.write_bytes(mine)
+        outcome = command("prompt", *OWN, *flags)
+        assert (outcome.status, sheet.read_bytes()) == (2, mine)
+        assert name in outcome.err
+    sheet.unlink()
+    assert command("prompt", *OWN, *flags, "--video=frames-1").status == 0
+    first = sheet.read_bytes()
+    assert command("prompt", *OWN, *flags).status == 0
+    assert sheet.read_bytes() != first
+
+
 def test_the_published_schemas_accept_real_files(command, server):
     command("run", "probe12", "--ids", "s01", "--base-url", server.url, "--out", "run")
     (records,) = Path("run/records").iterdir()
