@@ -1,6 +1,7 @@
 """What a run folder holds: one manifest, and tagged records that are only ever appended."""
 
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any, Literal
 
 import msgspec
@@ -8,6 +9,7 @@ import msgspec
 from .answers import Answer, Finding, Outcome, Parse
 from .base import Value
 from .engine import Verdict
+from .errors import SetupError
 from .media import ClipInfo
 from .model import Message, Purpose, Reply, ServerInfo, Usage
 from .questions import NO_TAGS, Item, Ledger, Question
@@ -200,6 +202,27 @@ class Manifest(Value, frozen=True):
     @property
     def all_tags(self) -> tuple[Question, ...]:
         return (*self.tags.questions, *self.dropped_tags)
+
+
+class _Versioned(Value, frozen=True):
+    format_version: int
+
+
+def decode_manifest(text: bytes, run: Path) -> Manifest:
+    """``run`` is the folder, for messages. Raises ``SetupError``."""
+    try:
+        version = msgspec.json.decode(text, type=_Versioned).format_version
+        if version > FORMAT_VERSION:
+            raise SetupError(
+                f"{run} has format version {version}, and this cliphive reads up to {FORMAT_VERSION}. "
+                "Upgrade cliphive to open it."
+            )
+        manifest = msgspec.json.decode(text, type=Manifest)
+    except (msgspec.MsgspecError, ValueError, RecursionError) as error:
+        raise SetupError(f"{run / MANIFEST} cannot be read ({error}). Restore it from a copy.") from error
+    if any(question.clip for question in manifest.ledger.questions):  # it may be a hash of them all
+        manifest.condition["ledger"] = manifest.ledger.key
+    return manifest
 
 
 def end_record(result: ClipResult, seconds: float = 0.0, shortlist_key: str = "") -> ClipRecord:

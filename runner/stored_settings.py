@@ -2,10 +2,8 @@
 
 from pathlib import Path
 
-import msgspec
-
 from ..contracts.errors import SetupError
-from ..contracts.records import MANIFEST, Manifest
+from ..contracts.records import MANIFEST, decode_manifest
 from ..serve.files import read_bytes
 
 _OF_ONE_TRY = ("shard", "grid", "rounds", "no_canary", "keep_warm", "out")
@@ -23,12 +21,7 @@ def run_at(folder: Path) -> Path | None:
 
 def as_experiment(run: Path) -> dict[str, object]:
     """With nothing overridden, it resumes that run. Raises ``SetupError``."""
-    try:
-        manifest = msgspec.json.decode(read_bytes(run / MANIFEST), type=Manifest)
-    except msgspec.DecodeError as error:
-        raise SetupError(
-            f"{run / MANIFEST} is not a run's manifest ({error}). Give an experiment."
-        ) from error
+    manifest = decode_manifest(read_bytes(run / MANIFEST), run)
     stored = manifest.experiment | manifest.given
     settings = {name: value for name, value in stored.items() if name not in _OF_ONE_TRY}
     root, rounds = run, stored.get("rounds", 1)

@@ -111,3 +111,13 @@ def test_an_address_with_a_secret_is_refused_without_repeating_it(name, url):
 def test_an_unknown_experiment_gets_the_nearest_name(write):
     with pytest.raises(SetupError, match="probe12"):
         Experiment.load("prob12")
+
+
+@pytest.mark.parametrize(
+    ("manifest", "cause"),
+    [(b'{"format_version": 2}', "Upgrade cliphive"), (b"{", "cannot be read"), (b'"\xff"', "cannot be read")],
+)
+def test_a_run_folder_that_stands_for_an_experiment_is_checked_like_any_other(tmp_path, manifest, cause):
+    (tmp_path / "manifest.json").write_bytes(manifest)
+    with pytest.raises(SetupError, match=cause):
+        Experiment.load(tmp_path)
