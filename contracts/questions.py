@@ -1,5 +1,6 @@
 """Closed questions, and the ledger that holds them."""
 
+from collections.abc import Hashable
 from functools import cached_property, lru_cache
 from typing import Literal
 
@@ -64,6 +65,16 @@ class Question(Value, frozen=True, omit_defaults=True):
 
     def wording(self, party: Party | None) -> str:
         return {"self": self.text_self, "other": self.text_other, None: ""}[party] or self.text
+
+    @property
+    def form(self) -> Hashable:
+        """What two runs must share, in any language, for their answers to it to be paired."""
+        return self.subject, self.start, self.end, frozenset(option.code for option in self.options)
+
+    @property
+    def words(self) -> Hashable:
+        """What they must share too if they are in one language. The options' order changes no meaning."""
+        return tuple(self.wording(item.party) for item in self.items), frozenset(self.options)
 
 
 class Ledger(Value, frozen=True, dict=True):

@@ -82,15 +82,17 @@ class Batch:
         return Path(self.experiment.out or "")
 
     def reworded(self) -> list[str]:
-        """The questions that two cells in one language ask in other words, or with other options."""
-        forms: dict[object, set[object]] = {}
-        changed: set[str] = set()
-        for run in self.runs if len(self.runs) > 1 else ():
-            for each in run.plan.ledger.questions:
-                seen = forms.setdefault((run.experiment.language, each.clip, each.id), set())
-                seen.add((each.text, frozenset(each.options)))
-                changed |= {each.id} if len(seen) > 1 else set[str]()
-        return sorted(changed)
+        """The questions that two cells ask so differently that their answers cannot be paired."""
+        first: dict[object, object] = {}
+        return sorted(
+            {
+                each.id
+                for run in (self.runs if len(self.runs) > 1 else ())
+                for each in run.plan.ledger.questions
+                for language, asked in ((None, each.form), (run.experiment.language, each.words))
+                if first.setdefault((each.clip, each.id, language), asked) != asked
+            }
+        )
 
 
 @asynccontextmanager

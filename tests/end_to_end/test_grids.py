@@ -246,9 +246,10 @@ def test_a_run_folder_gives_the_settings_as_typed_and_not_as_the_profile_filled_
     assert [read_run(run).manifest.condition["temperature"] for run in ("base", "votes")] == [0, 0.7]
 
 
-def test_cells_whose_answers_cannot_be_paired_are_named_before_any_is_asked(command):
+@pytest.mark.parametrize("change", [("day or night", "dark or not"), ('night?"', 'night?", "start": 0.5')])
+def test_cells_whose_answers_cannot_be_paired_are_named_before_any_is_asked(command, change):
     Path("gold.csv").write_text("clip,question,value\nclip00,light,day\n")
-    Path("other.json").write_text(Path("questions.json").read_text().replace("day or night", "dark or not"))
+    Path("other.json").write_text(Path("questions.json").read_text().replace(*change))
     write_grid('clips = "clips"\ngold = "gold.csv"\n[grid]\nquestions = ["questions.json", "other.json"]')
     outcome = command("run", "grid", "--serve-cmd", "exit 1 # {port}")
     assert re.search(r"The cells differ in .?light.?, so each", outcome.err)
