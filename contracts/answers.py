@@ -44,6 +44,11 @@ class Reading(Value, frozen=True, omit_defaults=True, gc=False):
     call: str = ""
     """The key of the call that it was read from."""
 
+    @property
+    def is_usable(self) -> bool:
+        """Whether it gives a value or an abstention, and so casts a vote."""
+        return self.parse in ("clean", "loose")
+
 
 class Finding(Value, frozen=True):
     """A validation rule that fired."""

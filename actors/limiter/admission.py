@@ -256,7 +256,7 @@ class Scheduler:
         self.decoding: set[ClipState] = set()
         """Past the door, and not admitted."""
         self.admitted = self.waiting_calls = self.in_flight = self.media_bytes = 0
-        self.peak_in_flight = self.peak_admitted = 0
+        self.peak_in_flight = 0
         self.blocked: tuple[Bottleneck, float] | None = None
         self.waited: dict[Bottleneck, float] = {}
 
@@ -351,7 +351,6 @@ class Scheduler:
             server.admit(clip)
             self.decoding.remove(clip)
             self.admitted += 1
-            self.peak_admitted = max(self.peak_admitted, self.admitted)
         del clip.waiting[call]
         self.waiting_calls -= 1
         server.send(call)

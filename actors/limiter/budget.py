@@ -56,7 +56,6 @@ class LimiterStatistics(Value, frozen=True):
     decoding_clips: int
     """Allowed to decode, and not yet admitted."""
     admitted_clips: int
-    peak_admitted_clips: int
     kv_tokens: int
     cold_tokens: int
     media_bytes: int

@@ -130,7 +130,6 @@ class Limiter:
             waiting_clips=len(state.door),
             decoding_clips=len(state.decoding),
             admitted_clips=state.admitted,
-            peak_admitted_clips=state.peak_admitted,
             kv_tokens=sum(server.kv_tokens for server in servers),
             cold_tokens=sum(server.cold_tokens for server in servers),
             media_bytes=state.media_bytes,

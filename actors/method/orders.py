@@ -81,10 +81,10 @@ def _place_names(question: Question) -> set[str]:
 def averaged(item: Item, question: Question, reads: Sequence[Read], *, forced: bool) -> Answer:
     """The answer of all rotations. One that came with no probabilities gives all to its choice."""
     readings = tuple(reading for reading, _ in reads)
-    usable = [(reading, odds) for reading, odds in reads if reading.parse in ("clean", "loose")]
+    usable = [(reading, odds) for reading, odds in reads if reading.is_usable]
     probabilities = None
     if 2 * len(usable) <= len(reads):  # so few would bring the liking back
-        unusable = [each for each in readings if each.parse not in ("clean", "loose")]
+        unusable = [each for each in readings if not each.is_usable]
         chosen = next((each for each in unusable if each.parse == "withheld"), unusable[0])
     else:
         shares = [odds or {reading.value or reading.status: 1.0} for reading, odds in usable]

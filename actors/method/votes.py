@@ -14,7 +14,7 @@ from ...contracts.questions import Item
 
 
 def _cast(readings: Sequence[Reading]) -> Counter[tuple[str, str | None]]:
-    return Counter((each.status, each.value) for each in readings if each.parse in ("clean", "loose"))
+    return Counter((each.status, each.value) for each in readings if each.is_usable)
 
 
 def samples_needed(readings: Sequence[Reading], method: Method) -> int:

@@ -28,7 +28,7 @@ def _check(name: str, result: Result, detail: str) -> Check:
 
 
 def is_usable(reading: Reading | None) -> bool:
-    return reading is not None and reading.parse in ("clean", "loose")
+    return reading is not None and reading.is_usable
 
 
 def model_answers(calls: Sequence[CallRecord], error: str, failures: Sequence[FailureRecord]) -> Check:

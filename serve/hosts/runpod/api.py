@@ -96,7 +96,6 @@ class _Problem(Value, frozen=True):
 
 class LogLine(Value, frozen=True):
     line: str
-    ts: str = ""
     source: str = ""
 
 
