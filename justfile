@@ -39,8 +39,10 @@ lint:
     @{{env}} ruff format --check .
     @{{env}} basedpyright
     @{{env}} lint-imports
+    @{{env}} python tools/check_scripts.py
 
 # Format the code
 fmt:
     @{{env}} ruff check --fix-only .
     @{{env}} ruff format .
+    @{{env}} python tools/check_scripts.py --fix

@@ -8,6 +8,7 @@ from typing import IO
 
 from ...contracts.base import digest
 from ...contracts.media import ClipInfo
+from .payloads import Video
 from .videos import open_video, video_key
 
 OUR_NAME = re.compile(r"cliphive-[0-9a-f]{32}\.(jpg|mp4|part)")
@@ -27,14 +28,16 @@ class MediaFiles:
             self.frames[name] = run, file
         return name if name in self.frames else None
 
-    def add_video(self, places: Sequence[ClipInfo]) -> str | None:
-        """The name of the first of these files that is still there, with the size that the run saw."""
-        for clip in places:
-            if _size(Path(clip.path)) == clip.size:
-                name = f"cliphive-{video_key(clip)}.mp4"
-                self.videos.setdefault(name, clip)
-                return name
-        return None
+    def add_video(self, places: Sequence[ClipInfo]) -> Video:
+        """One clip, from the first of these files that is still there with the size that the run saw."""
+        found = next((clip for clip in places if _size(Path(clip.path)) == clip.size), None)
+        name = found and f"cliphive-{video_key(found)}.mp4"
+        if name and found:
+            self.videos.setdefault(name, found)
+        clip = found or places[0]
+        return Video(
+            file=name, duration=clip.duration, frames=clip.frames, width=clip.width, height=clip.height
+        )
 
     def open(self, name: str) -> IO[bytes] | None:
         """A file that browsers can show, for the caller to close. Raises ``OSError``."""

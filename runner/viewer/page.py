@@ -1,143 +1,47 @@
-"""The report as HTML, and as a file that needs no server."""
+"""The HTML of a page, with its styles and scripts inside it."""
 
 import base64
-import io
-import os
-import threading
-import time
-import zlib
-from collections.abc import Collection, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+import re
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from urllib.parse import quote
 
 import jinja2
 import msgspec
 
-from ...contracts.base import digest
-from ...contracts.errors import SetupError, StorageError
-from ...serve.names import some
-from .beside import Beside
-from .media import MediaFiles
-from .report import Report
-from .videos import trim_kept_videos
+from .payloads import Setup
 
-EMBED_MB = 50.0
-"""Megabytes of frames and video that one file may hold."""
-
-_PLAIN_CHARACTERS = 2_000_000
-_OUR_PAGE = ' · cliphive</title>\n<link rel="icon" href="data:,">'.encode()
-"""In the head of every page that any version has written."""
+_ASSETS = Path(__file__).with_name("assets")
+_IMPORT = re.compile(r'(?<=from ")\./(?=[\w-]+\.js";)')
 
 
-def render(report: Report, folder: str, embedded: Mapping[str, bytes]) -> Iterator[str]:
-    """The page, in pieces. Media that is not embedded is loaded from ``folder``, a relative address."""
-    templates = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).with_name("assets")), autoescape=True
-    )
+def render(title: str, entry: str) -> str:
+    """A page to serve. ``entry`` is the module that it runs."""
+    return "".join(render_with(title, entry, Setup(folder="media", embedded=[], update=None), ()))
+
+
+def render_with(title: str, entry: str, setup: object, blocks: Iterable[tuple[str, str]]) -> Iterator[str]:
+    """The page in pieces. Each of ``blocks`` is an id, and text with no ``<`` for the scripts to read."""
+    modules = {f"assets/{path.name}": _inline(path) for path in sorted(_ASSETS.glob("*.js"))}
+    templates = jinja2.Environment(loader=jinja2.FileSystemLoader(_ASSETS), autoescape=True)
     return templates.get_template("page.html").generate(
-        title=report.title,
-        index=_json({**report.index, "folder": quote(os.fsencode(folder)), "embedded": list(embedded)}),
-        blocks=_packed(report.blocks),
-        media=((name, base64.b64encode(content).decode()) for name, content in embedded.items()),
+        title=title,
+        entry=entry,
+        styles=[path.read_text("utf-8") for path in sorted(_ASSETS.glob("*.css"))],
+        modules=as_text({"imports": modules}),
+        setup=as_text(setup),
+        blocks=blocks,
     )
 
 
-def _packed(blocks: Mapping[str, object]) -> Iterator[tuple[str, str]]:
-    """A small page stays searchable as text. The rest of a large one is deflated, so that it opens sooner."""
-    room = _PLAIN_CHARACTERS
-    for name, block in blocks.items():
-        text = _json(block)
-        room -= len(text)
-        yield name, text if room >= 0 else f'"{base64.b64encode(zlib.compress(text.encode())).decode()}"'
-
-
-def _json(data: object) -> str:
-    """With no ``<`` in it, no text can end its script element. NaN becomes null."""
+def as_text(data: object) -> str:
+    """JSON with no ``<`` in it, so that no text can end its script element. NaN becomes null."""
     return msgspec.json.encode(data).decode().replace("<", "\\u003c")
 
 
-def write_page(report: Report, out: Path, *, embed_mb: float = EMBED_MB) -> Path | None:
-    """Write the page, whole or not at all. Returns the folder beside it, if some media went there.
+def _inline(module: Path) -> str:
+    """A page that is opened as a file may import no other file, so each module becomes a data address.
 
-    Frames are embedded if they all fit in ``embed_mb``, and videos if they then all fit too.
-    What the user should know of the result is added to the report's notes.
+    Such a module has no folder for ``./`` to mean, so it finds the others by the import map's names.
     """
-    if out.suffix.lower() not in (".html", ".htm") or out.is_dir():
-        raise SetupError(f"{out} is not an HTML file. Give --out a name that ends in .html.")
-    if not embed_mb >= 0:
-        raise SetupError(f"--embed-mb is {embed_mb}. Give zero or more.")
-    beside, began = Beside(out), time.time()
-    # Always the same name, so that the next try takes away what a killed one left.
-    part = out.with_name(f".cliphive-{digest(os.fsencode(out.name))}.part")
-    try:
-        _check_replaceable(out)
-        out.parent.mkdir(parents=True, exist_ok=True)
-        placer = _Placer(report.media, beside, embed_mb * 1e6)
-        embedded = placer.place(report.media.frames, threads=1)
-        embedded |= placer.place(report.media.videos, threads=min(4, os.cpu_count() or 1))
-        part.unlink(missing_ok=True)
-        with part.open("x", encoding="utf-8") as file:
-            file.writelines(render(report, beside.path.name, embedded))
-        part.replace(out)
-        foreign = beside.sweep(report.clip_hashes)
-    except OSError as error:
-        raise StorageError(
-            f"{out} cannot be written ({error.strerror}). "
-            "Free some space there and in TMPDIR, or choose another folder."
-        ) from error
-    finally:
-        with suppress(OSError):
-            part.unlink()
-        trim_kept_videos(began)
-    if foreign:
-        report.notes.append(f"{beside.path} also holds {some(foreign)}, which the page does not need.")
-    return beside.path if beside.names else None
-
-
-def _check_replaceable(out: Path) -> None:
-    if not out.exists():
-        return
-    if out.is_file():
-        with out.open("rb") as file:
-            head = file.read(2**20)
-        if not head or _OUR_PAGE in head:
-            return
-    raise SetupError(f"{out} is not a page that cliphive wrote. Move it, or give --out another name.")
-
-
-class _Placer:
-    """Holds one kind of media in memory while all of it fits the room, and else puts all of it beside."""
-
-    def __init__(self, media: MediaFiles, beside: Beside, room: float) -> None:
-        self._media, self._beside, self._room = media, beside, room
-        self._held: dict[str, bytes] = {}
-        self._lock = threading.Lock()
-
-    def place(self, names: Collection[str], *, threads: int) -> dict[str, bytes]:
-        """Returns the files to embed."""
-        self._held = {}
-        pool = ThreadPoolExecutor(threads)
-        try:
-            list(pool.map(self._place, names))
-        finally:
-            pool.shutdown(cancel_futures=True)
-        if self._room >= 0:
-            return {name: self._held[name] for name in names if name in self._held}
-        for name, content in self._held.items():
-            self._beside.put(name, io.BytesIO(content))
-        return {}
-
-    def _place(self, name: str) -> None:
-        if self._room < 0 and self._beside.keep(name):
-            return
-        if (file := self._media.open(name)) is None:
-            return
-        with file:
-            with self._lock:
-                self._room -= os.fstat(file.fileno()).st_size
-            if self._room >= 0:
-                self._held[name] = file.read()
-            else:
-                self._beside.put(name, file)
+    source = _IMPORT.sub("assets/", module.read_text("utf-8")) + f"\n//# sourceURL={module.name}"
+    return f"data:text/javascript;charset=utf-8;base64,{base64.b64encode(source.encode()).decode()}"

@@ -1,4 +1,4 @@
-"""The page on a loopback port, for whoever knows its address. A video is made when it is first asked for."""
+"""A page and its routes on a loopback port, for whoever knows its address."""
 
 import hmac
 import io
@@ -6,7 +6,7 @@ import mmap
 import secrets
 import threading
 import time
-from collections.abc import Generator
+from collections.abc import Callable, Generator, Mapping
 from contextlib import contextmanager
 from functools import lru_cache, partial
 from typing import IO, cast
@@ -15,21 +15,29 @@ from werkzeug import Request, Response
 from werkzeug.serving import BaseWSGIServer
 from werkzeug.utils import send_file
 
-from ...contracts.errors import SetupError
+from ...contracts.errors import CliphiveError, SetupError
 from ...serve.listening import json_response, listen
 from .media import MediaFiles
-from .page import render
-from .report import Report
 from .videos import trim_kept_videos
+
+Routes = Mapping[str, Callable[[Request], object]]
+"""By method and name, such as ``GET clip``. Each gives a ``Response``, or a value to send as JSON."""
 
 _OPEN_VIDEOS = 8
 """A browser asks for a video again at every seek, so the last few stay open."""
+_HEADERS = {
+    "X-Content-Type-Options": "nosniff",
+    "X-Frame-Options": "DENY",
+    "Referrer-Policy": "same-origin",
+}
 
 
 @contextmanager
-def open_server(report: Report, port: int = 0) -> Generator[tuple[BaseWSGIServer, str]]:
+def open_site(
+    page: str, routes: Routes, media: MediaFiles, port: int = 0
+) -> Generator[tuple[BaseWSGIServer, str]]:
     """A bound server, for the caller to ``serve_forever``, and the page's URL. Port 0 takes a free one."""
-    began, site = time.time(), _Site(report)
+    began, site = time.time(), _Site(page, routes, media)
     try:
         server, origin = listen("127.0.0.1", port, site.respond)
     except (OSError, OverflowError) as error:
@@ -42,32 +50,39 @@ def open_server(report: Report, port: int = 0) -> Generator[tuple[BaseWSGIServer
 
 
 class _Site:
-    def __init__(self, report: Report) -> None:
+    def __init__(self, page: str, routes: Routes, media: MediaFiles) -> None:
         # In the path and not in a cookie, which a browser would send to every other port as well.
         self.token = secrets.token_hex(16)
-        self._page = "".join(render(report, "media", {})).encode()
-        self._media = media = report.media
-        self._making = {name: threading.Lock() for name in media.videos}
+        self._routes: Routes = {"GET ": lambda _: Response(page, mimetype="text/html"), **routes}
+        self._media = media
+        self._making: dict[str, threading.Lock] = {}
         self._video = lru_cache(_OPEN_VIDEOS)(partial(_open_video, media))
 
     def respond(self, request: Request) -> Response:
         token, slash, route = request.path.removeprefix("/").partition("/")
         if not (slash and hmac.compare_digest(token.encode(), self.token.encode())):
-            return json_response(403, {"error": "Open the whole address that `cliphive view` printed."})
+            return json_response(403, {"error": "Open the whole address that cliphive printed."})
+        method = "GET" if request.method == "HEAD" else request.method
+        if method != "GET" and not (request.origin == f"http://{request.host}" and request.is_json):
+            return json_response(403, {"error": "Only cliphive's own page may change anything."})
         try:
-            response = self._send(request, route.removeprefix("media/"))
+            if handle := self._routes.get(f"{method} {route}"):
+                result = handle(request)
+                response = result if isinstance(result, Response) else json_response(200, result)
+                response.cache_control.no_store = True
+            else:
+                response = self._send_media(request, route.removeprefix("media/"))
+        except CliphiveError as error:
+            response = json_response(400, {"error": str(error)})
         except OSError as error:
-            return json_response(
-                500, {"error": f"This file cannot be made ({error.strerror}). Free some space."}
-            )
-        response.headers["X-Content-Type-Options"] = "nosniff"
+            response = json_response(500, {"error": f"A file cannot be read or made ({error.strerror})."})
+        response.headers.update(_HEADERS)
         return response
 
-    def _send(self, request: Request, name: str) -> Response:
-        if not name:
-            return send_file(io.BytesIO(self._page), request.environ, "text/html")
-        if name in self._making:
-            with self._making[name]:
+    def _send_media(self, request: Request, name: str) -> Response:
+        """A video is made when it is first asked for."""
+        if name in self._media.videos:
+            with self._making.setdefault(name, threading.Lock()):
                 video = self._video(name)
             if video:
                 return video.send(request)

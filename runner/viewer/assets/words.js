@@ -1,0 +1,18 @@
+// Numbers as the page writes them.
+
+export const MISSING = "–";
+
+/** @param {number | null | undefined} value */
+export const fixed = (value, digits = 1) => (value == null ? MISSING : value.toFixed(digits));
+
+/** @param {number | null | undefined} value */
+export const seconds = (value, digits = 1) => (value == null ? MISSING : `${value.toFixed(digits)} s`);
+
+/** @param {number | null | undefined} share */
+export const percent = (share) => (share == null ? MISSING : `${(100 * share).toFixed(0)}%`);
+
+/**
+ * @param {number} number
+ * @param {string} noun
+ */
+export const count = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
