@@ -16,8 +16,9 @@ from ...contracts.questions import Question
 from ...contracts.sharing import Sharing
 from ...serve.names import shown, suggestion, value_key
 from .clip_ids import ClipMatcher, clip_key
-from .gold_folder import Rank, folder_tables
+from .gold_folder import Rank, folder_tables, gold_files, is_label_file, labels_folder
 from .known import Known
+from .label_files import AnswerLabel, as_row, by_clip, read_label_file, standing, with_label
 from .labels import check_ids, read_labels
 from .reviews import fact_columns, read_facts, refuse_mistyped_fields
 from .rows import Placed, item_table, or_skip, real_clips, unique_rows
@@ -67,7 +68,13 @@ def load_gold(path: Path, columns: Columns | None = None, known: Known | None = 
 
     Gold for other clips and questions is kept.
     """
-    path, columns, known, read = Path(path), columns or Columns(), known or Known(), _Read()
+    path, known = Path(path), known or Known()
+    return with_labels(read_gold(path, columns or Columns(), known), path, known)
+
+
+def read_gold(path: Path, columns: Columns, known: Known) -> Gold:
+    """What the user's own files say, which may be nothing."""
+    read = _Read()
     if os.path.isdir(path):  # noqa: PTH112 (unlike Path.is_dir, it never raises)
         tables = folder_tables(path, columns, known, read.notes)
     else:
@@ -81,8 +88,6 @@ def load_gold(path: Path, columns: Columns | None = None, known: Known | None = 
     labelled = [clip for clip, ranks in layers.items() if list(ranks) != [Rank.OVERLAY]]
     merged = {clip: _checked(clip, layers[clip], labelled, known) for clip in sorted(layers)}
     gold = {clip: one for clip, one in merged.items() if one != ClipGold()}
-    if not gold:
-        raise SetupError(f"{path} holds no gold. Give rows with a clip, a question and a value, or a chart.")
     return Gold(
         clips=gold,
         version=_version(gold),
@@ -92,6 +97,32 @@ def load_gold(path: Path, columns: Columns | None = None, known: Known | None = 
         guessed_questions=read.by_column and known.hearsay,
         guessed_abstentions=read.guessed_abstentions,
     )
+
+
+def with_labels(gold: Gold, path: Path, known: Known) -> Gold:
+    """Adds those that were made in the browser. Gold may be empty only while it is being labelled."""
+    files = {file: read_label_file(file) for _, file in gold_files(path) if is_label_file(file)}
+    if not (gold.clips or os.path.isdir(labels_folder(path)) or files):  # noqa: PTH112
+        raise SetupError(
+            f"{path} holds no gold. Give rows with a clip, a question and a value, or a chart; "
+            "or make it with `cliphive label`."
+        )
+    if not files:
+        return gold
+    clips, misfits = dict(gold.clips), 0
+    # Where no list of clips tells how they are spelled, the rest of gold does.
+    for clip, own in by_clip(
+        files, known if known.clips.real and not known.hearsay else Known(clips)
+    ).items():
+        for *_, label in standing(own.values()).values():
+            clips[clip] = with_label(clips.get(clip, ClipGold()), clip, label, known)
+            if isinstance(label, AnswerLabel) and (label.value or label.status):
+                misfits += not as_row(label, clip, known.questions_of(clip).get(label.question_id))
+    clips = {clip: clips[clip] for clip in sorted(clips) if clips[clip] != ClipGold()}
+    note = (
+        f"Labels that their question no longer takes, skipped: {misfits}. `cliphive label` asks them again."
+    )
+    return replace(gold, clips=clips, version=_version(clips), notes=(*gold.notes, *([note] * bool(misfits))))
 
 
 def _add_all(tables: Iterable[tuple[Rank, Table]], known: Known, read: _Read) -> None:

@@ -18,6 +18,7 @@ from .table import Table
 _OVERLAY = "gold_review_annotations.json"
 _SUFFIXES = {".json", ".jsonl", ".toml", ".csv", ".tsv", *workbooks.SUFFIXES}
 _PARTS = ("gold", "gold_reviewed", "stage0_gold")
+_LABELS = "cliphive-labels"
 _LABELER = re.compile(r"(.+)__([^\W_]+)")
 
 
@@ -37,7 +38,7 @@ def folder_tables(
     """Each file of a gold folder, or of the data folder that holds ``gold/`` among other things."""
     passed_over: set[str] = set()
     for root, path in gold_files(folder):
-        if path.stem.casefold() == "_meta":
+        if path.stem.casefold() == "_meta" or is_label_file(path):
             continue
         stem, rank = path.relative_to(root).with_suffix("").as_posix(), _rank(path)
         labeler = _LABELER.fullmatch(stem)
@@ -58,6 +59,17 @@ def folder_tables(
         )
 
 
+def labels_folder(gold: Path) -> Path:
+    """Where labels made in the browser go: inside a gold folder, or beside a gold file."""
+    if os.path.isfile(gold):  # noqa: PTH113 (unlike Path.is_file, it never raises)
+        return Path(f"{os.path.realpath(gold)}.{_LABELS}")
+    return (gold / "gold" if os.path.isdir(gold / "gold") else gold) / _LABELS  # noqa: PTH112
+
+
+def is_label_file(path: Path) -> bool:
+    return path.suffix == ".json" and path.parent.name.endswith(_LABELS)
+
+
 def _rank(path: Path) -> Rank:
     if "gold_reviewed" in path.resolve().parent.name:
         return Rank.REVIEWED
@@ -68,16 +80,20 @@ def _below(folder: Path, root: Path) -> Iterator[tuple[Path, Path]]:
     for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
         if is_hidden(entry.name):
             continue
-        if entry.is_dir(follow_symlinks=False):
+        if entry.is_dir(follow_symlinks=entry.name.endswith(_LABELS)):
             yield from _below(folder / entry.name, root)
         elif (path := folder / entry.name).suffix.lower() in _SUFFIXES and not entry.is_dir():
             yield (folder if folder.name in _PARTS else root), path
 
 
 def gold_files(folder: Path) -> Iterator[tuple[Path, Path]]:
-    """Each file, with the folder that clip ids are relative to."""
+    """Each file, with the folder that clip ids are relative to. Gold that is one file has its labels too."""
     try:
-        parts = [folder / name for name in _PARTS if (folder / name).is_dir()]
+        if not folder.is_dir():
+            yield from [(folder.parent, folder)] if folder.is_file() else ()
+            yield from _below(labels, labels) if (labels := labels_folder(folder)).is_dir() else ()
+            return
+        parts = [folder / name for name in (*_PARTS, _LABELS) if (folder / name).is_dir()]
         if not {"gold", "gold_reviewed"} & {part.name for part in parts}:
             parts = [folder]
         for root in parts:

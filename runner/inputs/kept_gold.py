@@ -11,8 +11,8 @@ from ...contracts.base import Value
 from ...contracts.gold import Columns, Gold, Row
 from ...serve.derived import Derived, stamp
 from ...serve.files import read_bytes, reading_once
-from .gold import load_gold
-from .gold_folder import gold_files
+from .gold import read_gold, with_labels
+from .gold_folder import gold_files, is_label_file
 from .known import Known
 
 WORTH_KEEPING = 2000
@@ -47,15 +47,24 @@ class _Packed(Value, frozen=True):
 
 def kept_gold(path: Path, columns: Columns | None, known: Known) -> Gold:
     """As ``load_gold``. Give it a pipe only under ``reading_once``."""
-    is_folder, columns = os.path.isdir(path), columns or Columns()  # noqa: PTH112 (it never raises)
+    return with_labels(kept_base(path, columns or Columns(), known), path, known)
+
+
+def kept_base(path: Path, columns: Columns, known: Known) -> Gold:
+    """As ``read_gold``, so that a label made in the browser does not outdate it."""
+    is_folder = os.path.isdir(path)  # noqa: PTH112 (it never raises)
     try:
         files = (
-            [(os.fsencode(file), stamp(file.stat())) for _, file in gold_files(path)]
+            [
+                (os.fsencode(file), stamp(file.stat()))
+                for _, file in gold_files(path)
+                if not is_label_file(file)
+            ]
             if is_folder
             else hashlib.sha256(read_bytes(path)).hexdigest()
         )
     except OSError:  # such as a broken link, which the reader explains
-        return load_gold(path, columns, known)
+        return read_gold(path, columns, known)
     names = sorted(known.clips.real), sorted(known.charts.real), list(dict.fromkeys(known.questions))
     # As text, since the order of its patterns counts.
     kept = Derived("gold", path, _Packed, files, ascii(columns), names, os.fsencode(known.folder or ""))
@@ -63,7 +72,7 @@ def kept_gold(path: Path, columns: Columns | None, known: Known) -> Gold:
     if packed := kept.get():
         return packed.unpacked()
     with reading_once(None) if is_folder else nullcontext():  # the stamps are of what is on disk
-        gold = load_gold(path, columns, known)
+        gold = read_gold(path, columns, known)
     size = sum(1 + len(clip.answers) for clip in gold.clips.values())
     if size >= WORTH_KEEPING and not gold.legacy_encoding:  # reading that one comes with a warning
         kept.put(_Packed.of(gold))

@@ -191,7 +191,7 @@ def test_kept_gold_is_the_same_gold_until_a_file_or_the_questions_change(tmp_pat
 
     known, loads = (
         Known("abc", ledger_of({"sky": ["rain", "snow"]}).questions),
-        counting(monkeypatch, kept_gold, "load_gold"),
+        counting(monkeypatch, kept_gold, "read_gold"),
     )
     changes = [
         lambda: label("a", "rain"),
@@ -243,7 +243,7 @@ def test_a_resume_with_nothing_to_do_reads_no_record_clip_or_gold_again(place, m
     with ScriptedServer(reply=lambda _: {"status": "observed", "value": "rain"}) as server:
         flags = f"--base-url={server.url}", "--gold=gold.csv", "--no-canary"
         assert "4 of 4, 100" in place.run(*flags)
-        watched = [(outline, "read_line"), (video, "probe"), (kept_gold, "load_gold"), (scores, "score")]
+        watched = [(outline, "read_line"), (video, "probe"), (kept_gold, "read_gold"), (scores, "score")]
         work = [counting(monkeypatch, *each) for each in watched]
         assert "4 of 4, 100" in place.run(*flags)
         assert not any(work)
