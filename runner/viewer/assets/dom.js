@@ -15,6 +15,24 @@
  *   : S extends keyof HTMLElementTagNameMap ? HTMLElementTagNameMap[S] : HTMLElement} ElementOf
  */
 
+/** @type {WeakMap<EventTarget, Record<string, Listener | undefined>>} */
+export const listeners = new WeakMap();
+
+/** @this {EventTarget} @param {Event} event */
+function dispatch(event) {
+  listeners.get(this)?.[event.type]?.(event);
+}
+
+/**
+ * Replaces the listeners that `h` gave an element.
+ * @param {Element} element
+ * @param {Record<string, Listener | undefined>} [byEvent]
+ */
+export function listen(element, byEvent = {}) {
+  listeners.set(element, byEvent);
+  for (const type of Object.keys(byEvent)) element.addEventListener(type, dispatch);
+}
+
 /**
  * h("a.chip.small", { href, onclick }, ...children). With no tag it is a div.
  * @template {string} S
@@ -29,7 +47,7 @@ export function h(selector, first, ...children) {
   element.classList.add(...classes.filter(Boolean));
   const hasOptions = first?.constructor === Object;
   for (const [name, value] of Object.entries(hasOptions ? first : {})) {
-    if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
+    if (name.startsWith("on")) listen(element, { ...listeners.get(element), [name.slice(2)]: value });
     else if (name === "style") Object.assign(element.style, value);
     else if (value != null && value !== false) element.setAttribute(name, value);
   }

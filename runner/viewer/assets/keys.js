@@ -27,7 +27,8 @@ function press(event) {
   const action = actions.get(event.shiftKey ? `Shift+${event.code}` : event.code);
   const on = (/** @type {string} */ selector) => event.target instanceof Element && event.target.closest(selector);
   const typing = on("input, select, textarea") || document.querySelector("dialog[open]");
-  const activating = (event.code === "Space" && on("summary")) || (event.code === "Enter" && on("a, button, summary"));
+  const activating =
+    (event.code === "Space" && on("summary, [aria-expanded]")) || (event.code === "Enter" && on("a, button, summary"));
   if (!action || typing || activating || event.metaKey || event.ctrlKey || event.altKey) return;
   event.preventDefault();
   event.stopPropagation();

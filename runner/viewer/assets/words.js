@@ -1,4 +1,4 @@
-// Numbers as the page writes them.
+// Numbers and phrases as the page writes them.
 
 export const MISSING = "–";
 
@@ -16,3 +16,12 @@ export const percent = (share) => (share == null ? MISSING : `${(100 * share).to
  * @param {string} noun
  */
 export const count = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
+
+/** @param {{ value?: string | null, status: string }} answer */
+export const said = (answer) => answer.value ?? answer.status;
+
+/**
+ * Puts a dot between the parts that there are.
+ * @param {import("./dom.js").Child[]} parts
+ */
+export const dotted = (...parts) => parts.filter(Boolean).map((part, i) => [i > 0 && " · ", part]);
