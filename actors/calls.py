@@ -11,7 +11,7 @@ import msgspec
 from ..contracts.base import digest
 from ..contracts.calls import CallNeed
 from ..contracts.errors import AccessDenied, CallError, cause_chain
-from ..contracts.events import JoltFound, typed
+from ..contracts.events import CallAbandoned, JoltFound, typed
 from ..contracts.media import ClipInfo, Jolt, MediaSpec
 from ..contracts.model import Completion, Request, Usage
 from ..contracts.profile import Profile
@@ -251,6 +251,7 @@ class ClipCalls:
                     raise
                 except anyio.get_cancelled_exc_class():
                     self._context.charge(Spend.charge_abandoned)
+                    self._abandoned(group, anyio.current_time() - sent)
                     raise
                 except AccessDenied as error:
                     self._charge_failed(error)
@@ -294,6 +295,15 @@ class ClipCalls:
                 server=group.server,
             )
             self.append(found[index])
+
+    def _abandoned(self, group: _Samples, seconds: float) -> None:
+        event = CallAbandoned(
+            purpose=group.request.purpose,
+            item=group.request.item,
+            queue_seconds=round(group.queue_seconds, 4),
+            server_seconds=round(seconds, 4),
+        )
+        self._context.recorder.event(event, self._clip)
 
     def _failed(self, group: _Samples, error: CallError | AccessDenied, retry_in: float | None) -> None:
         self.append(

@@ -4,12 +4,14 @@ Shards, ``status``, the spend cap and a resume all act on these. A strategy's ow
 ``Clip.log``, stay plain records.
 """
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 
 from .base import Value
 from .media import ClipInfo, Jolt
+from .model import Purpose
+from .questions import Item
 from .records import EventRecord, Record
 
 
@@ -116,6 +118,18 @@ class JoltFound(Event, frozen=True, tag="jolt_found"):
     camera: int = 1
 
 
+_Seconds = Annotated[float, msgspec.Meta(ge=0, le=1e7)]
+
+
+class CallAbandoned(Event, frozen=True, tag="call_abandoned"):
+    """A request was at the server when its clip or the run stopped waiting for it. It is no failure."""
+
+    purpose: Purpose
+    item: Item | None = None
+    queue_seconds: _Seconds
+    server_seconds: _Seconds
+
+
 class CanaryEnded(Event, frozen=True):
     condition: str
     checks: tuple[Any, ...]
@@ -147,7 +161,7 @@ _OF_A_RUN = _by_name(
     InFlight,
     ShardEnded,
 )
-_OF_A_CLIP = _by_name(ClipStarted, ClipAdded, JoltFound, CanaryPassed, CanaryNotPassed)
+_OF_A_CLIP = _by_name(ClipStarted, ClipAdded, JoltFound, CallAbandoned, CanaryPassed, CanaryNotPassed)
 
 
 def typed(record: Record) -> Event | Record:
