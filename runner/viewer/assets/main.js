@@ -1,65 +1,74 @@
-// The address decides what is on screen, so reload, back and a pasted link all keep the place.
+// The viewer's entry. It draws what the address names, and again whenever that or the data changes.
 
-let onScreen = null;
-let requests = 0;
-const scrolls = new Map();
+import { go, place } from "./address.js";
+import { clipView } from "./clip.js";
+import { follow, known } from "./data.js";
+import { h, part } from "./dom.js";
+import { searchBox } from "./finder.js";
+import { bind, leave } from "./keys.js";
+import { keepingFocus, patch } from "./patch.js";
+import { awaitPosition, restorePosition } from "./position.js";
+import { toOverview, topBar } from "./top.js";
+import { confusion, overview, timedRun, timeline } from "./views.js";
 
-function topBar(clip, view) {
-  const link = (name, label) =>
-    h("a", { href: address({ view: name, clip: null, t: null }), "aria-current": !clip && view === name }, label);
-  return [
-    h("b.brand", "cliphive"),
-    h("nav", link(null, "Overview"), RUNS.some((run) => run.timeline) && link("timeline", "Timeline")),
-    clip ? pager(clip) : h("span.muted.small.end", count(CLIPS.length, "clip"), INDEX.gold && ` · gold ${INDEX.gold}`),
-  ];
+/** @type {{ key: string, view: import("./views.js").View } | undefined} */
+let current;
+let lastPlace = place();
+let frame = 0;
+
+/**
+ * The kind of view that the address names, which one of that kind, and how to make it.
+ * @returns {[string, string | number, () => import("./views.js").View]}
+ */
+function wanted() {
+  const { clip, view } = place();
+  if (!known.revision)
+    return ["waiting", "", () => ({ draw: () => h("p.loading", "Reading the runs…"), isComplete: () => false })];
+  if (clip) return ["clip", clip, () => clipView(clip)];
+  if (view === "timeline" && timedRun() >= 0) return [view, timedRun(), () => timeline(timedRun())];
+  return view === "confusion" ? [view, "", confusion] : ["overview", "", () => overview(lastPlace)];
 }
 
-function pager(clip) {
-  const filtered = filteredClips();
-  const clips = filtered.includes(clip) ? filtered : CLIPS;
-  const at = clips.indexOf(clip);
-  const step = (key, other, label, sign) => {
-    keys[key] = () => other && go(toClip(other));
-    return h("a.step", { href: other && address(toClip(other)), "aria-label": label }, sign);
-  };
-  keys.Escape = () => go({ clip: null, t: null });
-  return [
-    h(".pager",
-      step("ArrowLeft", clips[at - 1], "Previous clip", "←"), step("ArrowRight", clips[at + 1], "Next clip", "→"),
-      h("h1", clip.id), h("span.muted.small", `${at + 1} of ${clips.length}`, clips.length < CLIPS.length && " filtered")),
-    h("span.keys.muted.small.end", "← → clip · space play · , . step · f fatal turn · esc back"),
-  ];
+function draw() {
+  cancelAnimationFrame(frame);
+  frame = 0;
+  const [kind, which, make] = wanted();
+  if (current?.key !== `${kind} ${which}`) {
+    leave();
+    scrollTo(0, 0);
+    bind("Slash", startSearch);
+    current = { key: `${kind} ${which}`, view: make() };
+  }
+  const { view } = current;
+  lastPlace = place();
+  keepingFocus(() => {
+    patch(part("top"), topBar(kind));
+    patch(
+      part("main"),
+      known.problem && h("p.stale.notice", { role: "alert" }, `This page is out of date. ${known.problem}`),
+      view.draw(),
+    );
+  });
+  view.drawn?.();
+  if (restorePosition(view.isComplete())) view.arrived?.();
 }
 
-async function show() {
-  const request = ++requests;
-  const { clip: id, view: wanted } = place();
-  const clip = CLIPS.find((one) => one.id === id);
-  const view = wanted === "timeline" && RUNS.some((run) => run.timeline) ? wanted : null;
-  const main = document.getElementById("main");
-  scrolls.set(onScreen, scrollY);
-  for (const cleanUp of cleanUps.splice(0)) cleanUp();
-  keys = {};
-  fill(document.getElementById("top"), topBar(clip, view));
-  if (document.readyState === "loading") fill(main, h("p.empty", "Loading…"));
-  const data = clip ? await loadClip(clip) : view && (await loadTimeline());
-  if (request !== requests) return;
-  const unknown = id !== undefined && !clip && h("p.notice", `This page has no clip ${id}.`);
-  fill(main, unknown, clip ? clipPage(clip, data) : view ? timelinePage(data) : overview());
-  const previous = onScreen;
-  onScreen = clip ?? view ?? "overview";
-  scrollTo(0, onScreen === previous || !clip ? (scrolls.get(onScreen) ?? 0) : 0);
+function startSearch() {
+  if (!searchBox.isConnected) {
+    go(toOverview());
+    draw();
+  }
+  searchBox.focus();
+  searchBox.select();
 }
 
-addEventListener("hashchange", show);
-// In the capture phase, so that the keys still work after a click on the video, which has its own.
-addEventListener("keydown", (event) => {
-  const typing = event.target.closest?.("input, select") || document.querySelector("dialog[open]");
-  const pressing = event.key === " " && event.target.matches?.("summary");
-  const action = own(keys, event.key);
-  if (!action || typing || pressing || event.metaKey || event.ctrlKey || event.altKey || event.shiftKey) return;
-  event.preventDefault();
-  event.stopPropagation();
-  action();
-}, true);
-show();
+part("main").tabIndex = -1;
+addEventListener("hashchange", () => {
+  awaitPosition();
+  draw();
+});
+addEventListener("redraw", () => {
+  frame ||= requestAnimationFrame(draw);
+});
+draw();
+follow(draw);

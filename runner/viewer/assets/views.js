@@ -1,0 +1,107 @@
+// The pages other than a clip's: the overview, the confusion matrices and the timeline.
+
+import { go, place, remember, toClip } from "./address.js";
+import { confusionPage } from "./confusion.js";
+import { known } from "./data.js";
+import { h } from "./dom.js";
+import { chosenRun, isReading, runChips } from "./filters.js";
+import { clipSection, searchBox } from "./finder.js";
+import { bind } from "./keys.js";
+import { PAGE_ROWS } from "./list.js";
+import { kept, redraw } from "./patch.js";
+import { reveal } from "./position.js";
+import { runSection } from "./runs.js";
+import { chosenClips, findings, namedClips } from "./search.js";
+import { studySection } from "./study.js";
+import { timelinePage } from "./timeline.js";
+
+/**
+ * What is on screen. One lasts until the address names another.
+ * @typedef {object} View
+ * @property {() => import("./dom.js").Child} draw
+ * @property {() => boolean} isComplete Nothing that could move the page is still on its way.
+ * @property {() => void} [drawn] It follows each drawing.
+ * @property {() => void} [arrived] It follows each change of address, once the page is complete.
+ */
+
+/**
+ * The address's `row` is the clip that the reader is coming back from.
+ * @param {Record<string, string | undefined>} left The address before this one.
+ * @returns {View}
+ */
+export function overview(left) {
+  const { row } = place();
+  const at = namedClips().findIndex((each) => each.id === row);
+  remember({ row: null, ...(at >= 0 && { page: at < PAGE_ROWS ? null : 1 + Math.floor(at / PAGE_ROWS) }) });
+  bind("ArrowRight", () => {
+    const [first] = chosenClips();
+    if (first) go(toClip(first.id));
+  });
+  let clip = row ?? left.clip;
+  return {
+    draw: () =>
+      h(
+        ".page",
+        known.overview.notes.map((note) => h("p.notice", note)),
+        studySection(),
+        runSection(),
+        clipSection(),
+      ),
+    isComplete: () => Boolean(row) || (!isReading() && findings().isDone),
+    arrived() {
+      const links = [...document.querySelectorAll("a")].filter((each) => clip && each.dataset.clip === clip);
+      const link = links.find((each) => each.dataset.turn === left.turn) ?? links[0];
+      clip = undefined;
+      if (document.activeElement === searchBox) return reveal(searchBox);
+      link?.focus({ preventScroll: true });
+      if (row) reveal(link?.closest("tr") ?? link);
+    },
+  };
+}
+
+/** @returns {View} */
+export const confusion = () => ({ draw: () => h(".page", confusionPage()), isComplete: () => !isReading() });
+
+/** @param {Payload.Run | undefined} run */
+export const hasTimeline = (run) => Boolean(run?.state);
+
+/** The chosen run, or else the first that has a timeline. */
+export const timedRun = () =>
+  hasTimeline(known.overview.runs[chosenRun()]) ? chosenRun() : known.overview.runs.findIndex(hasTimeline);
+
+/**
+ * @param {number} run
+ * @returns {View}
+ */
+export function timeline(run) {
+  /** @type {Awaited<ReturnType<typeof timelinePage>> | undefined} */
+  let page;
+  let [problem, isLoading, revision] = ["", false, -1];
+  async function load() {
+    [isLoading, revision] = [true, known.revision];
+    try {
+      if (page) await page.update();
+      else page = await timelinePage(run);
+      problem = "";
+    } catch (error) {
+      problem = /** @type {Error} */ (error).message;
+    }
+    isLoading = false;
+    redraw();
+  }
+  return {
+    draw() {
+      if (!isLoading && revision !== known.revision) load();
+      const content = [
+        problem && h("p.notice", problem),
+        page ? kept(page.element) : !problem && h("p.loading", "Loading…"),
+      ];
+      return h(
+        ".page",
+        h("section.timing", { "data-spot": "timeline" }, h("h2", "Timeline"), runChips(run, hasTimeline), content),
+      );
+    },
+    isComplete: () => Boolean(page || problem),
+    arrived: () => isLoading || load(),
+  };
+}
