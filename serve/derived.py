@@ -4,9 +4,12 @@ Processes share the folder without locks: an entry appears by rename and carries
 wrong here is only a miss, and so is an entry that other code than this wrote.
 """
 
+import hashlib
 import os
+import stat
 import time
 import zlib
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache
 from itertools import accumulate
@@ -37,6 +40,16 @@ def stamp(status: os.stat_result) -> str:
     if 0 <= age < _TICK:
         time.sleep(_TICK)  # another write so soon would get the same time
     return f"{status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+
+
+def stamps(paths: Iterable[Path]) -> str:
+    """One for those of the paths that are files. A pipe has none, since it is read only once."""
+    found = hashlib.sha256()
+    for path in paths:
+        with suppress(OSError, ValueError):
+            if stat.S_ISREG((status := path.stat()).st_mode):
+                found.update(os.fsencode(f"{path}\0{stamp(status)}\0"))
+    return found.hexdigest()
 
 
 class Derived(Generic[T]):

@@ -1,10 +1,15 @@
 """``cliphive view``."""
 
+import functools
 import sys
+import threading
 from pathlib import Path
 
 from ..inputs import load_columns
-from ..viewer import EMBED_MB, build_report, open_server, write_page
+from ..viewer import EMBED_MB, Follower, Report, open_site, render, write_page
+
+_PATIENCE = 1.0
+"""Seconds."""
 
 
 def view(
@@ -35,14 +40,27 @@ def view(
     port
         The loopback port to serve on. 0 takes a free one.
     """
-    report = build_report(runs, gold=gold, ids=ids, columns=load_columns(columns) if columns else None)
-    folder = write_page(report, out, embed_mb=embed_mb) if out else None
-    for note in report.notes:
-        print(note, file=sys.stderr)
+    report = Report(runs, gold=gold, ids=ids, columns=load_columns(columns) if columns else None)
+    printed: set[str] = set()
+
+    def print_notes() -> None:
+        sys.stderr.writelines(f"{note}\n" for note in report.notes if note not in printed)
+        printed.update(report.notes)
+
     if out is not None:
+        folder = write_page(report, out, embed_mb=embed_mb)
+        print_notes()
         print(f"Wrote {out}." + (f" Keep {folder} beside it: media is loaded from there." if folder else ""))
         return
-    with open_server(report, port) as (server, url):
-        print(f"Serving at {url} until Ctrl-C.", flush=True)
-        server.serve_forever()
-    raise KeyboardInterrupt  # which the server caught
+    follower = Follower(report)
+    with open_site(render(report.title, "main.js"), follower.routes, report.media, port) as (server, url):
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        # The address waits a moment for the runs, so that none is printed for those that are refused.
+        announce = functools.cache(lambda: print(f"Serving at {url} until Ctrl-C.", flush=True))
+        late = threading.Timer(_PATIENCE, announce)
+        late.start()
+        try:
+            follower.follow(lambda: (print_notes(), announce()))
+        finally:
+            late.cancel()
+            server.shutdown()

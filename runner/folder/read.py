@@ -1,7 +1,6 @@
 """A run folder read back: all its record files as one run, finished or not."""
 
 import dataclasses
-import os
 import re
 import threading
 from collections.abc import Callable, Iterator, Mapping
@@ -35,10 +34,10 @@ from ...contracts.records import (
 )
 from ...contracts.sharing import Sharing
 from ...contracts.shortlist import Shortlist
-from ...serve.derived import stamp
+from ...serve.derived import stamps
 from ...serve.files import read_from_disk
 from .money import Money
-from .outline import Outline, fetch, outline_of
+from .outline import PLACE, Outline, fetch, outline_of
 
 Keyed = TypeVar("Keyed", CallRecord, MediaRecord)
 
@@ -237,10 +236,9 @@ def runs_in(folder: Path) -> list[Path]:
     return sorted(path.parent for depth in ("*/", "*/*/") for path in folder.glob(depth + MANIFEST))
 
 
-def version_of(run: Path) -> list[tuple[bytes, str]]:
+def version_of(run: Path) -> str:
     """It changes with any file that a score of the run is made from."""
-    files = (run / MANIFEST, run / RULEBOOK, *record_files(run))
-    return [(os.fsencode(path), stamp(path.stat())) for path in files if os.path.exists(path)]  # noqa: PTH110
+    return stamps([run / MANIFEST, run / RULEBOOK, *record_files(run)])
 
 
 class _Versioned(msgspec.Struct):
@@ -282,6 +280,8 @@ class RunReader:
         self.path = path
         self.outlines: dict[Path, Outline] = {}
         """Of each record file, as of the last ``read``."""
+        self.restarts = 0
+        """How often a record file was found rewritten or gone, rather than grown."""
         self._lock = threading.Lock()
         self._last: tuple[object, StoredRun] | None = None
         self._shared = Sharing()
@@ -294,13 +294,19 @@ class RunReader:
         """
         manifest = manifest or read_manifest(self.path)
         with self._lock:
-            paths = record_files(self.path)
-            self.outlines = {path: outline_of(path, self.outlines.get(path)) for path in paths}
+            earlier = self.outlines
+            self.outlines = {path: outline_of(path, earlier.get(path)) for path in record_files(self.path)}
+            self.restarts += any(self.outlines.get(path) is not it for path, it in earlier.items())
             version = manifest, {path: (it.length, it.checksum) for path, it in self.outlines.items()}
             if self._last is None or self._last[0] != version:
                 self._keyed.cache_clear()
                 self._last = version, _assembled(self.path, manifest, self.outlines)
             return self._last[1]
+
+    def large_records(self, name: str) -> int:
+        """How many of a clip's records only ``load`` gives."""
+        places = (it.places[name] for it in self.outlines.values() if name in it.places)
+        return sum(len(it.calls) + len(it.answers) + len(it.media) for it in places) // PLACE.size
 
     def load(self, run: StoredRun, name: str) -> StoredClip:
         """One clip of the last ``read``, whole. Its calls and media stay on disk until they are looked at."""

@@ -93,7 +93,7 @@ def _servers(outlines: dict[Path, Outline], live: list[Path]) -> dict[str, str]:
     return servers
 
 
-def _stopped_by(outlines: dict[Path, Outline]) -> str | None:
+def stopped_by(outlines: dict[Path, Outline]) -> str | None:
     """A slice's reason for stopping stands until a later try takes up its clips."""
     starts = _starts(outlines)
     stops = [
@@ -159,7 +159,7 @@ def read_status(run: Path) -> Status:
             Counter(f"{failure.phase}: {failure.kind}" for failure in stored.failures).most_common()
         ),
         servers=_servers(outlines, live),
-        stopped_by=_stopped_by(outlines),
+        stopped_by=stopped_by(outlines),
         usd_billed=round(money.billed, 10) if money.is_known else None,
         usd_estimated=money.estimated + lost_in_flight(stored),
     )

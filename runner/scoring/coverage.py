@@ -8,7 +8,8 @@ from ...contracts.words import counted, item_name
 from ...serve.names import some
 from .facts import Facts
 from .items import ItemScore
-from .reply_quality import ReplyScore, kept_nothing
+from .rates import Rate
+from .reply_quality import kept_nothing
 from .scenes import was_refused
 from .sources import picked_from, text_setting
 
@@ -80,7 +81,7 @@ def gaps(facts: Facts, clips: Coverage) -> Iterator[str]:
         yield f"The answers cover {total - len(names):,} of {total:,} gold clips. Absent: {some(names)}."
 
 
-def advice(facts: Facts, items: ItemScore, replies: ReplyScore) -> Iterator[str]:
+def advice(facts: Facts, items: ItemScore, truncated: Rate, writers_truncated: Rate) -> Iterator[str]:
     if items.omitted:
         yield (
             f"The answers lack {items.omitted:,} of the {items.total + items.missing:,} labelled items. "
@@ -93,9 +94,9 @@ def advice(facts: Facts, items: ItemScore, replies: ReplyScore) -> Iterator[str]
         yield f"Missing, and not scored: {counted(len(withheld), 'answer')} of {clips}. {cause}"
     if refused := [name for name, clip in facts.clips.items() if was_refused(clip.stored)]:
         yield f"The server refused Stage 0 for {some(refused)}, which went on without a table."
-    if (cut := replies.truncated).count:
+    if (cut := truncated).count:
         yield f"Replies cut off before an answer: {cut.count:,} of {cut.total:,}. Raise --max-tokens."
-    if (cut := replies.writers_truncated).count:
+    if (cut := writers_truncated).count:
         yield f"Writers cut off: {cut.count:,} of {cut.total:,}. Raise --max-tokens."
     if empty := [name for name, nothing in kept_nothing(facts).items() if nothing]:
         yield (

@@ -219,6 +219,9 @@ class JudgedClip:
     def fatal(self) -> JudgedAnswer | None:
         return self.cause and self.cause.fatal
 
+    def drop_share(self) -> None:
+        self.target = Target(self.target.chart)
+
     def votes(self, each: JudgedAnswer) -> tuple[Reading, ...]:
         """With those that a shortlist added to an answer whose vote had stopped early."""
         fuller = self.stored.beside.get(each.answer.item)

@@ -2,14 +2,16 @@
 
 import dataclasses
 import os
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
 from typing import Self, get_args
 
 from msgspec.structs import replace
 
 from ...contracts.answers import ABSTENTIONS, Answer, Reading, Status
+from ...contracts.engine import Verdict
 from ...contracts.errors import SetupError
 from ...contracts.gold import ClipGold, Columns, Gold, Row
 from ...contracts.questions import Question
@@ -29,17 +31,34 @@ from ..replay import open_tree_for, reworded
 from .blind import mark_blind
 from .facts import Facts, JudgedClip, share_of
 from .judging import Rules, judge_clip
+from .kept import Kept
 from .sources import source_path, text_setting
 
 NO_GOLD = Gold(clips={}, version="")
 _INPUTS = ("gold", "questions", "engine", "tags", "ids", "calibration")
 
 
+@dataclasses.dataclass(frozen=True)
+class Opened:
+    """A run or file whose clips can be judged one at a time, for as long as its judge is open."""
+
+    facts: Facts
+    """With no clips."""
+    clips: dict[str, StoredClip]
+    """A run's may lack their answers and calls, which ``load`` adds."""
+    load: Callable[[str], StoredClip]
+    rules: Rules
+
+    def judge(self, name: str) -> JudgedClip:
+        return judge_clip(self.load(name), self.facts.gold.clips.get(name, ClipGold()), self.rules)
+
+
 class Judge:
     """Reads runs and files that belong together, one at a time. Its engine stays open until it is closed.
 
     With no ``gold``, each run's own is used. With no ``engine``, runs keep their recorded verdicts, and their
-    copy of the rulebook explains them: a URL is never called unasked. Raises ``SetupError``.
+    copy of the rulebook explains them: a URL is never called unasked. With ``kept``, a run's answers stay on
+    disk until their clip is judged. Raises ``SetupError``.
     """
 
     def __init__(
@@ -49,16 +68,17 @@ class Judge:
         columns: str | Path | Columns | None = None,
         engine: str | Path | None = None,
         ids: str | Path | Iterable[str] | None = None,
+        kept: Kept | None = None,
     ) -> None:
-        self._gold = gold
-        self._files: dict[str, bytes] = {}
+        self._gold, self._kept = gold, kept
+        self._files: dict[str, bytes] = kept.files if kept else {}
         self.columns = columns if columns is None or isinstance(columns, Columns) else load_columns(columns)
         self._engine = None if engine is None else str(engine)
         self._ids = str(ids) if isinstance(ids, str | Path) else None if ids is None else list(ids)
         self._paths = [source_path(path) for path in paths]
         # Several sources are held to one reading of gold, even if it is edited meanwhile.
         is_one_run = len(self._paths) == 1 and self._paths[0].is_dir()
-        self._load_gold = kept_gold if is_one_run else load_gold
+        self._load_gold = kept.gold if kept else kept_gold if is_one_run else load_gold
         self._manifests = {path: read_manifest(path) for path in self._paths if path.is_dir()}
         self.manifests = list(self._manifests.values())
         self._clips = dict.fromkeys(
@@ -85,32 +105,46 @@ class Judge:
 
         Of a file, only the rows in ``part`` are taken.
         """
+        return self.facts_of(self.open(path, rulebook=rulebook, part=part))
+
+    def open(self, path: Path, *, rulebook: bool = False, part: Table | None = None) -> Opened:
+        """As ``read``, but no clip is judged yet."""
         path = source_path(path)
         with reading_once(self._files):
-            facts = (
-                self._read_run(path, rulebook=rulebook)
+            opened = (
+                self._open_run(path, rulebook=rulebook)
                 if path.is_dir()
-                else self._read_file(path, part or path)
+                else self._open_file(path, part or path)
             )
-            facts.warnings[:0] = facts.gold.notes
+            opened.facts.warnings[:0] = opened.facts.gold.notes
             if later := [str(run) for run in later_runs(path) if run not in self._paths]:
-                facts.warnings.append(
+                opened.facts.warnings.append(
                     f"This is only the first condition in {path}. The service has recorded others in "
                     f"{some(later, 10)}; give each by name."
                 )
-            if self._ids is not None:
-                facts = self._cut(facts, self._ids)
-        _drop_shares_if_no_ratios(facts.clips.values())
+            return opened if self._ids is None else self._cut(opened, self._ids)
+
+    def facts_of(self, opened: Opened, clips: dict[str, JudgedClip] | None = None) -> Facts:
+        """Judges its clips, unless they are given, and adds what can be told only from all of them."""
+        if clips is None:
+            clips = {name: opened.judge(name) for name in opened.clips}
+        facts = dataclasses.replace(opened.facts, clips=clips)
+        if lacks_ratios(clip.verdict for clip in clips.values()):
+            for clip in clips.values():
+                clip.drop_share()
         mark_blind(facts)
-        facts.warnings += _engine_warnings(facts, self._engine)
+        facts.warnings = [*facts.warnings, *_engine_warnings(facts, self._engine)]
         return facts
 
-    def _read_run(self, path: Path, *, rulebook: bool) -> Facts:
+    def _open_run(self, path: Path, *, rulebook: bool) -> Opened:
+        reader = self._kept and self._kept.reader(path)
         manifest, copy = self._manifests.get(path) or read_manifest(path), path / RULEBOOK
-        names, offered = _names_in(path, manifest) if not isinstance(self._gold, Gold) else ((), ())
+        names, offered = (
+            ((), ()) if isinstance(self._gold, Gold) else _names_in(reader or RunReader(path), manifest)
+        )
         needed, own = self._gold is not NO_GOLD, None
         with suppress(*(() if needed else (SetupError,))):  # an export goes on without it
-            own = self._open(str(copy) if (needed or rulebook) and copy.is_file() else None, manifest)
+            own = self._open_engine(str(copy) if (needed or rulebook) and copy.is_file() else None, manifest)
         if own and own.ledger.version != manifest.ledger.version:
             if needed and self._engine is None:
                 raise SetupError(
@@ -118,12 +152,14 @@ class Judge:
                     "Restore it or move it away; to score under another rulebook, give that as --engine."
                 )
             own = None
-        tree = self._open(self._engine, manifest) or own
+        tree = self._open_engine(self._engine, manifest) or own
         if own is None and tree and tree.ledger.version == manifest.ledger.version:
             own = tree
         gold = self._read_gold(manifest, self._known(manifest, tree, names, offered))
         Sharing()(tuple(clip.scene for clip in gold.clips.values()))  # in place
-        run = _loaded(path, manifest)  # only now, since reading gold takes much memory for a while
+        # Only now, since reading gold takes much memory for a while.
+        run = reader.read(manifest) if reader else _loaded(path, manifest)
+        load = partial(reader.load, run) if reader else run.clips.__getitem__
         tag_ids = _tag_ids(gold, manifest)
         rules = Rules(
             Known((), (*manifest.ledger.questions, *manifest.all_tags)),
@@ -133,36 +169,35 @@ class Judge:
             unreadable=manifest.unreadable.keys(),
             tag_ids=tag_ids,
         )
-        clips = {
-            name: judge_clip(clip, gold.clips.get(name, ClipGold()), rules)
-            for name, clip in run.clips.items()
-        }
         lost = rulebook and tree is None and copy.is_file()
         notes = [f"{copy} is not the rulebook that this run used, so no shortlist is searched for."]
-        return Facts(run.path, run, gold, tree, clips, notes if lost else [], tag_ids=tag_ids)
+        return Opened(
+            Facts(run.path, run, gold, tree, {}, notes if lost else [], tag_ids=tag_ids),
+            run.clips,
+            load,
+            rules,
+        )
 
-    def _read_file(self, path: Path, file: Path | Table) -> Facts:
+    def _open_file(self, path: Path, file: Path | Table) -> Opened:
         """Beside a run, a file is taken to answer that run's questions."""
         manifest = next(iter(self.manifests), None)
-        tree = self._open(self._engine, manifest)
+        tree = self._open_engine(self._engine, manifest)
         known = self._known(manifest, tree, tags=stated_tags(file) if manifest or tree else ())
         gold = self._read_gold(manifest, known if known.questions else glance(file, self.columns))
         answers = load_answers(file, self.columns, gold, known)
         tag_ids = _tag_ids(gold, manifest, answers.rows)
         rules = Rules(known if manifest else None, tree, tree, replays=True, is_file=True, tag_ids=tag_ids)
         stored = _as_stored(answers.rows, tag_ids)
-        clips = {
-            name: judge_clip(
-                stored.get(name) or StoredClip(name),
-                gold.clips.get(name, ClipGold()),
-                rules,
-                omitted=name not in stored,
-            )
-            for name in sorted(stored.keys() | gold.clips.keys())
-        }
-        return Facts(path, None, gold, tree, clips, answers.notes, tag_ids=tag_ids)
+        names = sorted(stored.keys() | gold.clips.keys())
+        clips = {name: stored.get(name) or StoredClip(name) for name in names}
+        return Opened(
+            Facts(path, None, gold, tree, {}, answers.notes, tag_ids=tag_ids),
+            clips,
+            clips.__getitem__,
+            rules,
+        )
 
-    def _open(self, engine: str | None, manifest: Manifest | None) -> DecisionTree | None:
+    def _open_engine(self, engine: str | None, manifest: Manifest | None) -> DecisionTree | None:
         return self._stack.enter_context(open_tree_for(manifest, engine)) if engine else None
 
     def _known(
@@ -203,23 +238,20 @@ class Judge:
             raise SetupError("The runs name different gold. Give one for all of them with --gold.")
         return gold
 
-    def _cut(self, facts: Facts, ids: str | Sequence[str]) -> Facts:
-        among = [*facts.clips, *facts.gold.clips, *self._clips]
-        where = " and ".join(map(str, self._paths))
-        chosen = set(select_clips(among, ids, where))
-        return dataclasses.replace(
-            facts,
-            gold=replace(
-                facts.gold, clips={name: gold for name, gold in facts.gold.clips.items() if name in chosen}
-            ),
-            clips={name: clip for name, clip in facts.clips.items() if name in chosen},
-            is_cut=not facts.clips.keys() <= chosen,
+    def _cut(self, opened: Opened, ids: str | Sequence[str]) -> Opened:
+        gold, where = opened.facts.gold, " and ".join(map(str, self._paths))
+        chosen = set(select_clips([*opened.clips, *gold.clips, *self._clips], ids, where))
+        gold = replace(gold, clips={name: clip for name, clip in gold.clips.items() if name in chosen})
+        return Opened(
+            dataclasses.replace(opened.facts, gold=gold, is_cut=not opened.clips.keys() <= chosen),
+            {name: clip for name, clip in opened.clips.items() if name in chosen},
+            opened.load,
+            opened.rules,
         )
 
 
-def _names_in(path: Path, manifest: Manifest) -> tuple[list[str], list[str]]:
+def _names_in(reader: RunReader, manifest: Manifest) -> tuple[list[str], list[str]]:
     """A run's clips, and the charts that its engine offered."""
-    reader = RunReader(path)
     clips = list(reader.read(manifest).clips)
     return clips, [chart for outline in reader.outlines.values() for chart in outline.charts]
 
@@ -277,12 +309,9 @@ def _vote(said: str, row: Row) -> Reading:
     return Reading(status="observed", parse="clean", value=said)
 
 
-def _drop_shares_if_no_ratios(clips: Iterable[JudgedClip]) -> None:
+def lacks_ratios(verdicts: Iterable[Verdict | None]) -> bool:
     """An engine that confirms charts with no ratio gets no ratio wrong."""
-    clips = list(clips)
-    shares = {share_of(clip.verdict) for clip in clips if clip.verdict and clip.verdict.state == "confirmed"}
-    for clip in clips if shares == {None} else ():
-        clip.target = dataclasses.replace(clip.target, share=None)
+    return {share_of(verdict) for verdict in verdicts if verdict and verdict.state == "confirmed"} == {None}
 
 
 def _engine_warnings(facts: Facts, engine: str | None) -> Iterator[str]:

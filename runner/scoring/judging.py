@@ -45,7 +45,7 @@ class Rules:
     """Those seen so far. Clips that take the same path lack the same items, and share one."""
 
 
-def judge_clip(clip: StoredClip, gold: ClipGold, rules: Rules, *, omitted: bool = False) -> JudgedClip:
+def judge_clip(clip: StoredClip, gold: ClipGold, rules: Rules) -> JudgedClip:
     labels = {row.item: row for row in gold.answers if is_label(row) and row.question not in rules.tag_ids}
     # An abstention is never a right tag, so one in gold labels nothing.
     of_tags = {row.item: row for row in gold.answers if row.value is not None}
@@ -65,7 +65,7 @@ def judge_clip(clip: StoredClip, gold: ClipGold, rules: Rules, *, omitted: bool 
     }
     judged = JudgedClip(
         stored=clip,
-        end="omitted" if omitted else _end(clip, rules),
+        end=_end(clip, rules),
         gold=gold,
         excluded=excluded,
         target=target,
@@ -83,7 +83,7 @@ def judge_clip(clip: StoredClip, gold: ClipGold, rules: Rules, *, omitted: bool 
 def _end(clip: StoredClip, rules: Rules) -> ClipEnd:
     if clip.id in rules.unreadable and not clip.finished:
         return "unreadable"
-    return clip.end.outcome if clip.end else "unfinished"
+    return clip.end.outcome if clip.end else "omitted" if rules.is_file else "unfinished"
 
 
 def _judge_answer(

@@ -32,6 +32,14 @@ class Pairing:
     def outcome(self, outcome: str, part: Iterable[JudgedClip] | None = None) -> PairCounts:
         return self.clips(lambda clip: clip.outcome and clip.outcome == outcome, part)
 
+    def whole(self) -> dict[str, PairCounts]:
+        """By the name of each measure that any study has."""
+        return {
+            "items": self.correct(self.a.scored),
+            "match": self.outcome("match"),
+            "tags": self.correct(self.a.tags),
+        }
+
 
 def pair_shortlists(a: ShortlistScore | None, b: ShortlistScore | None) -> dict[str, PairCounts]:
     if a is None or b is None:

@@ -6,7 +6,7 @@ Korean, and point to clips worth reading.
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from ...actors.method.parse_text import repetition, was_cut
 from ...contracts.answers import Answer, Parse, Reading
@@ -72,6 +72,11 @@ def _given(answer: Answer) -> list[Reading]:
     return [vote for vote in answer.votes if vote.parse != "withheld"]
 
 
+def _outcomes(answer: Answer, *, from_run: bool) -> Sequence[Reading | Answer]:
+    """A file keeps only the answer. In a run, an answer with no votes had no call."""
+    return _given(answer) if from_run else (answer,)
+
+
 def _samples(clip: StoredClip, answer: Answer) -> list[tuple[Parse, CallRecord | None]]:
     return [(vote.parse, clip.calls.get(vote.call)) for vote in _given(answer)]
 
@@ -91,15 +96,20 @@ def collision_claims(text: str) -> set[bool]:
     return claims
 
 
+def cut_off(clip: StoredClip, *, from_run: bool) -> Iterator[tuple[str, bool]]:
+    """Whether each sample, and each writer's reply, was cut off."""
+    for answer in (answer for answer in clip.answers if answer.status != "provider_fail"):
+        yield from (("truncated", s.status == "truncated") for s in _outcomes(answer, from_run=from_run))
+    yield from (("writers_truncated", was_cut(c.reply)) for c in clip.calls.values() if c.purpose == "writer")
+
+
 def _events(clip: StoredClip, *, from_run: bool) -> Iterator[tuple[str, bool]]:
     """Each observation about one clip, under the name of the rate that it belongs to."""
     answers = [answer for answer in clip.answers if answer.status != "provider_fail"]
     claims: list[set[bool]] = []
     for answer in answers:
-        # A file keeps only the outcome. In a run, an answer with no votes had no call.
-        for sample in _given(answer) if from_run else (answer,):
+        for sample in _outcomes(answer, from_run=from_run):
             yield "format_error", sample.status == "format_error"
-            yield "truncated", sample.status == "truncated"
         for parse, call in _samples(clip, answer) if from_run else ():
             yield "format_loose", parse == "loose"
             if call:
@@ -113,7 +123,7 @@ def _events(clip: StoredClip, *, from_run: bool) -> Iterator[tuple[str, bool]]:
             yield "demoted", answer.demoted_from is not None
             claims.append(collision_claims("\n".join([*texts, answer.reason])))
             yield "denies_collision", False in claims[-1]
-    yield from (("writers_truncated", was_cut(c.reply)) for c in clip.calls.values() if c.purpose == "writer")
+    yield from cut_off(clip, from_run=from_run)
     if claims:
         said = set[bool]().union(*claims)
         yield "clips_denying_collision", False in said

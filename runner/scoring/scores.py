@@ -117,7 +117,7 @@ def measure(facts: Facts, cut: Cut | None = None, *, explain: bool = False, shor
         warnings=[
             *gaps(facts, clips),
             *facts.warnings,
-            *advice(facts, items, replies),
+            *advice(facts, items, replies.truncated, replies.writers_truncated),
             *(unranked if ranked and not ranked.ranks else ()),
         ],
         clips=clips,

@@ -81,7 +81,7 @@ def find_sources(paths: Iterable[Path], columns: Columns | None = None) -> list[
     found: dict[object, Source] = {}
     for path in paths:
         if cells := grid_folders(path):
-            files = (each for each in _sub_folders(path) if _may_hold_answers(each))
+            files = files_beside(path)
             sources = [*map(source_of, cells), *(s for file in files for s in _parts(file, columns, path))]
         else:
             sources = [source_of(path)] if source_path(path).is_dir() else _parts(path, columns)
@@ -92,8 +92,10 @@ def find_sources(paths: Iterable[Path], columns: Columns | None = None) -> list[
     return list(found.values())
 
 
-def _may_hold_answers(path: Path) -> bool:
-    return path.suffix.lower() in _OF_DATA and not path.name.startswith((".", "~$")) and path.is_file()
+def files_beside(grid: Path) -> list[Path]:
+    """Those in a grid's folder that may hold answers."""
+    named = (path for path in _sub_folders(grid) if not path.name.startswith((".", "~$")))
+    return [path for path in named if path.suffix.lower() in _OF_DATA and path.is_file()]
 
 
 def _parts(path: Path, columns: Columns | None, found_in: Path | None = None) -> list[Source]:

@@ -14,8 +14,8 @@ from .blind import questions_per_clip
 from .comparable import check_comparable
 from .comparison import Side, pair_warnings, side_of
 from .coverage import check_overlap
-from .facts import Facts, said
-from .judge import Judge
+from .facts import said
+from .judge import Judge, Opened
 from .naming import name_sources
 from .pairing import Pairing, pair_shortlists
 from .rates import Difference, PairCounts, difference
@@ -103,15 +103,15 @@ def corrected(cells: Sequence[Paired]) -> list[tuple[Gaps, dict[str, Gaps]]]:
     ]
 
 
-def read_sources(
+def open_sources(
     sources: Sequence[Source], judge: Judge, warnings: list[str], notes: list[str]
-) -> Iterator[tuple[Source, Facts]]:
+) -> Iterator[tuple[Source, Opened]]:
     """One at a time. A file that only lay in a grid's folder may be left out, with a warning or a note."""
     runs = [source for source in sources if source.manifest]
     conditions = {run.manifest.condition_id for run in runs if run.manifest}
     for source in sources:
         if source.found_in is None:
-            yield source, judge.read(source.path, part=source.part)
+            yield source, judge.open(source.path, part=source.part)
         elif role := judge.role_of(source.path):
             notes.append(f"{source.path} is the study's {role}, so it has no row.")
         elif source.stated and source.stated.conditions & conditions:
@@ -119,8 +119,9 @@ def read_sources(
         else:
             try:
                 check_comparable([*runs, source])
-                facts = judge.read(source.path, part=source.part)
-                if facts.gold.version and not facts.is_cut:
+                opened = judge.open(source.path, part=source.part)
+                if opened.facts.gold.version and not opened.facts.is_cut:
+                    facts = judge.facts_of(opened)
                     check_overlap(facts, has_figures=bool(facts.scored or facts.tags))
             except SetupError as error:
                 cause = re.split(r"\. |\.?\n|\.$", str(error).removeprefix(str(source.path)))[0].lstrip(",: ")
@@ -128,22 +129,18 @@ def read_sources(
                     f"{source} has no row ({cause}). If it holds answers, name it to see the fix."
                 )
             else:
-                yield source, facts
+                yield source, opened
 
 
 def score_study(
-    sources: Sequence[Source],
-    judge: Judge,
-    by: str | None = None,
-    *,
-    shortlist: bool = False,
-    judged: Mapping[Source, Facts] | None = None,
+    sources: Sequence[Source], judge: Judge, by: str | None = None, *, shortlist: bool = False
 ) -> Study:
-    """It holds the records of the base and of one other source, unless all are ``judged`` already."""
+    """It holds the records of the base and of one other source."""
     warnings, notes = check_comparable([each for each in sources if not each.found_in]), list[str]()
     rows: dict[Source, _Row] = {}
     base = cut = None
-    for source, facts in judged.items() if judged else read_sources(sources, judge, warnings, notes):
+    for source, opened in open_sources(sources, judge, warnings, notes):
+        facts = judge.facts_of(opened)
         cut = cut or find_cut(by, facts)
         score = with_rounds(measure(facts, cut, shortlist=shortlist), source.path, judge)
         row = rows[source] = _Row(side_of(source, score), score.warnings)
@@ -151,7 +148,7 @@ def score_study(
             base = source, facts
         else:
             _pair(Pairing(base[1], facts), rows[base[0]].side, row, cut, is_fair=is_fair(base[0], source))
-        del facts, score  # before the next is read
+        del opened, facts, score  # before the next is read
     naming = name_sources(list(rows))
     names = dict(zip(rows, naming.names, strict=True))
     gaps = corrected([row.paired for row in rows.values()])
@@ -185,12 +182,7 @@ def score_study(
 
 def _pair(pairing: Pairing, base: Side, row: _Row, cut: Cut | None, *, is_fair: bool) -> None:
     a = pairing.a
-    whole = {
-        "items": pairing.correct(a.scored),
-        "match": pairing.outcome("match"),
-        "tags": pairing.correct(a.tags),
-        **pair_shortlists(base.shortlist, row.side.shortlist),
-    }
+    whole = pairing.whole() | pair_shortlists(base.shortlist, row.side.shortlist)
     slices = {
         name: {"items": pairing.correct(part.answers), "match": pairing.outcome("match", part.clips)}
         for name, part in (split(a, cut) if cut else {}).items()

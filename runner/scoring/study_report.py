@@ -14,7 +14,7 @@ from .slices import Slice
 from .study import CellScore, Study
 
 _CLAIMS = {"B is higher": "higher", "B is lower": "lower", "no fair test": "unfair"}
-_MEASURES: dict[str, tuple[str, Callable[[CellScore], Rate | None]]] = {
+MEASURES: dict[str, tuple[str, Callable[[CellScore], Rate | None]]] = {
     "items": ("Items correct", lambda cell: cell.accuracy),
     "match": ("Charts matched", lambda cell: cell.outcomes.get("match")),
     "tags": ("Tags correct", lambda cell: cell.tags),
@@ -51,9 +51,9 @@ _SLICES_ABREAST = 4
 _FEW_CONFUSIONS = 10
 
 
-def measures(cells: Sequence[CellScore]) -> Iterator[tuple[str, list[Rate | None], list[Difference | None]]]:
+def _measures(cells: Sequence[CellScore]) -> Iterator[tuple[str, list[Rate | None], list[Difference | None]]]:
     """Each measure that some cell has: its title, the cells' rates, and their differences from the base."""
-    for name, (title, rate_of) in _MEASURES.items():
+    for name, (title, rate_of) in MEASURES.items():
         rates = [rate if (rate := rate_of(cell)) and rate.total else None for cell in cells]
         if any(rates):
             yield title, rates, [cell.differences.get(name) for cell in cells]
@@ -163,7 +163,7 @@ def study_blocks(study: Study, *, details: bool = False) -> Iterator[Block]:
     yield from (Note(note, "dim") for note in study.notes)
     yield from warnings(study.warnings)
     yield from map(command, study.fair_test)
-    found = list(measures(cells))
+    found = list(_measures(cells))
     yield from (_measure_table(title, cells, rates, gaps, details=details) for title, rates, gaps in found)
     if study.family:
         claims = sum(claim(gap) in ("higher", "lower") for _, _, gaps in found for gap in gaps)

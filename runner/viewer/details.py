@@ -1,20 +1,38 @@
 """Everything about one clip, in each run."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from ...contracts.media import ClipInfo
-from ...contracts.questions import Question
-from ...contracts.records import CallRecord, FailureRecord, Manifest
+from ...contracts.records import CallRecord, Manifest
 from ...contracts.words import basis
 from ...serve.video.layout import full_size
-from ..scoring.facts import Facts
+from ..scoring.facts import Facts, JudgedClip
 from .media import MediaFiles
+from .payloads import Call, Clip, ClipInRun, Frames, Turn
+from .sources import Column
 
-_SHOWN_OF_A_FILE = ("duration", "frames", "width", "height")
+
+def clip_details(id: str, name: str, columns: Sequence[Column], media: MediaFiles) -> Clip:
+    """``id`` is what the page calls the clip."""
+    judged = [column.opened.judge(name) if name in column.opened.clips else None for column in columns]
+    manifests = [column.facts.manifest for column in columns]
+    files = [_as_shown(each.clips[name], each) if each and name in each.clips else None for each in manifests]
+    texts: dict[str, int] = {}
+    runs = [
+        clip and _in_run(clip, column.facts, _places(file, files), media, texts)
+        for clip, column, file in zip(judged, columns, files, strict=True)
+    ]
+    first = next(clip for clip in judged if clip)
+    return Clip(
+        id=id,
+        gold=replace(first.gold, excluded=first.excluded),
+        same_file=len({file.sha256 for file in files if file}) <= 1,
+        runs=runs,
+        texts=list(texts),
+    )
 
 
 def _as_shown(clip: ClipInfo, manifest: Manifest) -> ClipInfo:
@@ -26,105 +44,72 @@ def _as_shown(clip: ClipInfo, manifest: Manifest) -> ClipInfo:
     return replace(clip, cameras=cameras, width=width, height=height)
 
 
-class Details:
-    """Builds clips' blocks, and collects what they share: prompt texts and media files."""
+def _places(own: ClipInfo | None, files: Sequence[ClipInfo | None]) -> list[ClipInfo]:
+    """A run's file, and then wherever other runs found the same one."""
+    others = (file for file in files if own and file and file.sha256 == own.sha256)
+    return [own, *(replace(own, path=file.path) for file in others)] if own else []
 
-    def __init__(self, sources: Sequence[Facts]) -> None:
-        self.texts: dict[str, int] = {}
-        """Nearly every part of a prompt recurs, so calls refer to parts by number."""
-        self.media = MediaFiles()
-        self._sources = sources
-        self._questions: defaultdict[tuple[int, str | None], list[Question]] = defaultdict(list)
-        self._failures: defaultdict[tuple[int, str | None], list[FailureRecord]] = defaultdict(list)
-        for number, source in enumerate(sources):
-            manifest = source.manifest
-            for question in (*manifest.ledger.questions, *manifest.tags.questions) if manifest else ():
-                self._questions[number, question.clip].append(question)
-            for failure in source.run.failures if source.run else ():
-                self._failures[number, failure.clip].append(failure)
 
-    def of(self, name: str) -> dict[str, object]:
-        clip = next(source.clips[name] for source in self._sources if name in source.clips)
-        manifests = [source.manifest for source in self._sources if source.manifest]
-        infos = [_as_shown(each.clips[name], each) for each in manifests if name in each.clips]
-        return {
-            "video": self.media.add_video(infos),
-            "info": {field: getattr(infos[0], field) for field in _SHOWN_OF_A_FILE} if infos else None,
-            "same_file": len({info.sha256 for info in infos}) <= 1,
-            "gold": replace(clip.gold, excluded=clip.excluded),
-            "runs": [self._in_run(number, name) for number in range(len(self._sources))],
-        }
+def _in_run(
+    judged: JudgedClip, facts: Facts, places: list[ClipInfo], media: MediaFiles, texts: dict[str, int]
+) -> ClipInRun:
+    clip, run = judged.stored, facts.run
+    questions = (*run.manifest.ledger.questions, *run.manifest.tags.questions) if run else ()
+    turns = (
+        Turn(
+            answer=each.answer,
+            state=each.state,
+            turn=each.record.turn,
+            before=each.record.before,
+            after=each.record.after,
+            fatal=each is judged.fatal,
+        )
+        for each in judged.answers
+    )
+    return ClipInRun(
+        video=media.add_video(places) if places else None,
+        end=clip.end,
+        error=(clip.end and clip.end.error) or (run.manifest.unreadable.get(clip.id, "") if run else ""),
+        scene=clip.scene,
+        contact=clip.contact,
+        jolt=clip.jolt,
+        basis=clip.shortlist and basis(clip.shortlist),
+        questions=[question for question in questions if question.clip == clip.id],
+        turns=[
+            *(Turn(answer=each.answer, state=each.state) for each in judged.tags),
+            *turns,
+            *(Turn(answer=each.answer, state=each.state) for each in judged.further),
+        ],
+        calls={key: _call(call, texts) for key, call in clip.calls.items()},
+        media=[
+            Frames(
+                key=sent.key,
+                window=sent.window,
+                size=(sent.width, sent.height),
+                times=sent.times,
+                files=[media.add_frame(facts.path, file) for file in sent.files],
+            )
+            for sent in clip.media.values()
+        ],
+        failures=[failure for failure in (run.failures if run else ()) if failure.clip == clip.id],
+    )
 
-    def contact_frame(self, name: str) -> dict[str, object] | None:
-        """Of the frames that the first run with a contact time was sent, the nearest to that time."""
-        for source in self._sources:
-            if name in source.clips and (contact := (clip := source.clips[name].stored).contact) is not None:
-                sent = [
-                    each
-                    for media in clip.media.values()
-                    for each in zip(media.times, media.files, strict=False)
-                ]
-                if sent:
-                    time, file = min(sent, key=lambda frame: abs(frame[0] - contact))
-                    return {"time": time, "file": self.media.add_frame(source.path, file)}
-        return None
 
-    def _in_run(self, number: int, name: str) -> dict[str, object] | None:
-        source = self._sources[number]
-        if (judged := source.clips.get(name)) is None:
-            return None
-        clip = judged.stored
-        unreadable = source.manifest.unreadable.get(name, "") if source.manifest else ""
-        return {
-            "end": clip.end,
-            "error": (clip.end.error if clip.end else "") or unreadable,
-            "scene": clip.scene,
-            "contact": clip.contact,
-            "jolt": clip.jolt,
-            "tags": [{"answer": each.answer, "state": each.state} for each in judged.tags],
-            "basis": clip.shortlist and basis(clip.shortlist),
-            "further": [{"answer": each.answer, "state": each.state} for each in judged.further],
-            "questions": self._questions.get((number, name), ()),
-            "turns": [
-                {
-                    "turn": each.record.turn,
-                    "answer": each.answer,
-                    "before": each.record.before,
-                    "after": each.record.after,
-                    "state": each.state,
-                    "fatal": each is judged.fatal,
-                }
-                for each in judged.answers
-            ],
-            "calls": {key: self._call(call) for key, call in clip.calls.items()},
-            "media": [
-                {
-                    "key": media.key,
-                    "window": media.window,
-                    "size": (media.width, media.height),
-                    "times": media.times,
-                    "files": [self.media.add_frame(source.path, file) for file in media.files],
-                }
-                for media in clip.media.values()
-            ],
-            "failures": self._failures.get((number, name), ()),
-        }
-
-    def _call(self, call: CallRecord) -> dict[str, object]:
-        return {
-            "purpose": call.purpose,
-            "item": call.item,
-            "media": call.media,
-            "sent": [
-                (m.role, [None if p is None else self.texts.setdefault(p, len(self.texts)) for p in m.parts])
-                for m in call.sent
-            ],
-            "reply": call.reply,
-            "usage": call.usage,
-            "seed": call.seed,
-            "temperature": call.temperature,
-            "constrained": call.constrained,
-            "attempts": call.attempts,
-            "seconds": round(call.server_seconds, 3),
-            "reused": call.reused_from and Path(call.reused_from).name,
-        }
+def _call(call: CallRecord, texts: dict[str, int]) -> Call:
+    return Call(
+        purpose=call.purpose,
+        item=call.item,
+        media=call.media,
+        sent=[
+            (message.role, [None if p is None else texts.setdefault(p, len(texts)) for p in message.parts])
+            for message in call.sent
+        ],
+        reply=call.reply,
+        usage=call.usage,
+        seed=call.seed,
+        temperature=call.temperature,
+        constrained=call.constrained,
+        attempts=call.attempts,
+        seconds=round(call.server_seconds, 3),
+        reused=call.reused_from and Path(call.reused_from).name,
+    )

@@ -1,4 +1,4 @@
-"""The report as HTML, and as a file that needs no server."""
+"""The report as a file that needs no server."""
 
 import base64
 import io
@@ -6,20 +6,19 @@ import os
 import threading
 import time
 import zlib
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 from urllib.parse import quote
-
-import jinja2
-import msgspec
 
 from ...contracts.base import digest
 from ...contracts.errors import SetupError, StorageError
 from ...serve.names import some
 from .beside import Beside
 from .media import MediaFiles
+from .page import as_text, render_with
 from .report import Report
 from .videos import trim_kept_videos
 
@@ -31,31 +30,23 @@ _OUR_PAGE = ' · cliphive</title>\n<link rel="icon" href="data:,">'.encode()
 """In the head of every page that any version has written."""
 
 
-def render(report: Report, folder: str, embedded: Mapping[str, bytes]) -> Iterator[str]:
-    """The page, in pieces. Media that is not embedded is loaded from ``folder``, a relative address."""
-    templates = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).with_name("assets")), autoescape=True
-    )
-    return templates.get_template("page.html").generate(
-        title=report.title,
-        index=_json({**report.index, "folder": quote(os.fsencode(folder)), "embedded": list(embedded)}),
-        blocks=_packed(report.blocks),
-        media=((name, base64.b64encode(content).decode()) for name, content in embedded.items()),
-    )
+def _render(
+    report: Report, blocks: Iterable[tuple[str, str]], folder: str, embedded: Mapping[str, bytes]
+) -> Iterator[str]:
+    setup = {"folder": quote(os.fsencode(folder)), "embedded": list(embedded), "update": report.update(0)}
+    media = ((f"media-{name}", base64.b64encode(content).decode()) for name, content in embedded.items())
+    return render_with(report.title, "main.js", setup, chain(blocks, media))
 
 
-def _packed(blocks: Mapping[str, object]) -> Iterator[tuple[str, str]]:
+def _packed(report: Report) -> Iterator[tuple[str, str]]:
     """A small page stays searchable as text. The rest of a large one is deflated, so that it opens sooner."""
+    clips = ((f"clip-{place}", report.clip(id)) for place, id in enumerate(report.ids))
+    timelines = ((f"timeline-{place}", report.timeline(place)) for place in report.timelines)
     room = _PLAIN_CHARACTERS
-    for name, block in blocks.items():
-        text = _json(block)
+    for name, block in chain(clips, timelines):
+        text = as_text(block)
         room -= len(text)
-        yield name, text if room >= 0 else f'"{base64.b64encode(zlib.compress(text.encode())).decode()}"'
-
-
-def _json(data: object) -> str:
-    """With no ``<`` in it, no text can end its script element. NaN becomes null."""
-    return msgspec.json.encode(data).decode().replace("<", "\\u003c")
+        yield name, text if room >= 0 else base64.b64encode(zlib.compress(text.encode())).decode()
 
 
 def write_page(report: Report, out: Path, *, embed_mb: float = EMBED_MB) -> Path | None:
@@ -73,15 +64,17 @@ def write_page(report: Report, out: Path, *, embed_mb: float = EMBED_MB) -> Path
     part = out.with_name(f".cliphive-{digest(os.fsencode(out.name))}.part")
     try:
         _check_replaceable(out)
+        report.refresh()
         out.parent.mkdir(parents=True, exist_ok=True)
+        blocks = list(_packed(report))  # which names the media
         placer = _Placer(report.media, beside, embed_mb * 1e6)
         embedded = placer.place(report.media.frames, threads=1)
         embedded |= placer.place(report.media.videos, threads=min(4, os.cpu_count() or 1))
         part.unlink(missing_ok=True)
         with part.open("x", encoding="utf-8") as file:
-            file.writelines(render(report, beside.path.name, embedded))
+            file.writelines(_render(report, blocks, beside.path.name, embedded))
         part.replace(out)
-        foreign = beside.sweep(report.clip_hashes)
+        foreign = beside.sweep({clip.sha256 for each in report.manifests for clip in each.clips.values()})
     except OSError as error:
         raise StorageError(
             f"{out} cannot be written ({error.strerror}). "
@@ -92,7 +85,7 @@ def write_page(report: Report, out: Path, *, embed_mb: float = EMBED_MB) -> Path
             part.unlink()
         trim_kept_videos(began)
     if foreign:
-        report.notes.append(f"{beside.path} also holds {some(foreign)}, which the page does not need.")
+        report.notes[f"{beside.path} also holds {some(foreign)}, which the page does not need."] = None
     return beside.path if beside.names else None
 
 

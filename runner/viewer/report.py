@@ -1,315 +1,262 @@
-"""What the page shows. The index is parsed at once; every other block only when it is looked at."""
+"""What the page shows, read a clip at a time, and read again where the files have changed."""
 
 import os
-from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from itertools import accumulate
+import threading
+import time
+import unicodedata
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
 
-from ...actors.journal import record_files
-from ...contracts.base import group_by
+import msgspec
+
 from ...contracts.errors import SetupError
-from ...contracts.gold import Columns, Gold
-from ...contracts.words import counted
-from ..folder.read import MANIFEST, RULEBOOK
-from ..scoring.blind import questions_per_clip
-from ..scoring.comparable import check_comparable
-from ..scoring.comparison import disagreements
-from ..scoring.facts import TOPS, Facts, JudgedClip, said
-from ..scoring.items import confusion, item_accuracy
-from ..scoring.judge import NO_GOLD, Judge
-from ..scoring.naming import name_sources
-from ..scoring.rates import Accuracy
-from ..scoring.shortlist import score_lists
-from ..scoring.sources import Source, find_sources, named_sources, round_folders, source_path, text_setting
-from ..scoring.study import Study, read_sources, score_study
-from ..scoring.study_report import claim, measures
-from ..scoring.verdicts import score_verdicts
-from .details import Details
-from .media import MediaFiles, leads_out
+from ...contracts.gold import Columns
+from ...contracts.records import Manifest
+from ..folder.read import RunReader, StoredClip
+from ..scoring.kept import Kept
+from ..scoring.sources import text_setting
+from .details import clip_details
+from .media import MediaFiles
+from .overview import plot, run_figures, run_summary
 from .paths import PathHider
+from .payloads import Candidates, Figures, Overview, Plot
+from .rows import clip_row
+from .sources import Column, Shown, Wanted, numbered
+from .tally import Tally
 from .timeline import timeline
 
-T = TypeVar("T")
-_LISTED = 3
-"""Charts of each shortlist in the list of clips."""
+Json = msgspec.Raw
+"""A payload with its paths hidden, encoded."""
+
+_SHOW_EVERY = 0.5
+"""Seconds between one stretch of rows and the next, while the clips are first read."""
+_FIRST_ROWS = 100
+_SEARCH_SECONDS, _MOST_CANDIDATES = 0.5, 20
 
 
 @dataclass(frozen=True)
+class _Reading:
+    shown: Shown
+    names: dict[str, str]
+    """The runs' id for each clip, by the page's, in the list's order."""
+    paths: PathHider
+
+    def encode(self, payload: object) -> Json:
+        # Copied, since the encoder's own result keeps room to spare.
+        return Json(bytes(memoryview(msgspec.json.encode(self.paths.hidden(payload)))))
+
+
 class Report:
-    title: str
-    index: dict[str, object]
-    blocks: dict[str, object]
-    media: MediaFiles
-    notes: list[str]
-    """What the user should know of how it was built. They may name paths and clips that the page does not."""
-    clip_hashes: set[str]
-    """Of all the runs' clips, shown or not."""
+    """One thread calls ``refresh``, and any may ask for payloads meanwhile. All of it blocks."""
+
+    def __init__(
+        self,
+        runs: Sequence[str | Path],
+        *,
+        gold: Path | None = None,
+        ids: str | None = None,
+        columns: Columns | None = None,
+    ) -> None:
+        self._wanted, self._kept = Wanted(runs, gold, ids, columns), Kept()
+        self.title = PathHider([]).text(" · ".join(self._wanted.titles.values()))
+        self.columns, self.media = columns, MediaFiles()
+        self.notes: dict[str, None] = {}
+        """For the user. They may name paths and clips that the page does not."""
+        self.revision = 0
+        """It is 0 until there is something to show."""
+        self.is_loading = True
+        """Until every clip has been read once."""
+        self._lock = threading.Lock()
+        self._reading: _Reading | None = None
+        self._versions: Mapping[Path, object] | None = None
+        self._problem = ""
+        self._tallies: dict[object, Tally] = {}
+        self._overview = Json(b"null")
+        self._rows: dict[str, tuple[int, Json]] = {}
+        self._list_revision = 0
+        """That at which a clip last left the list, or joined it anywhere but at its end."""
+
+    @property
+    def manifests(self) -> list[Manifest]:
+        return self._reading.shown.judge.manifests if self._reading else []
+
+    @property
+    def gold(self) -> Path | None:
+        """The one given, or else the first that a run names."""
+        own = (text_setting(manifest, "gold") for manifest in self.manifests)
+        return self._wanted.gold or next(map(Path, filter(None, own)), None)
+
+    @property
+    def ids(self) -> list[str]:
+        return list(self._now.names)
+
+    @property
+    def timelines(self) -> list[int]:
+        """The places of the columns that have one."""
+        return [n for n, column in enumerate(self._now.shown.columns) if column.facts.run]
+
+    def refresh(self) -> None:
+        """Catch up with the files. A ``SetupError`` is raised the first time, and later shown in the page."""
+        last, self._versions = self._versions, {}
+        try:
+            # Taken before the files are read, so that a change in the meantime is seen next time.
+            self._versions = files = self._wanted.versions()
+            if self._kept.forget_changed_gold() or files != last:
+                self._kept.begin_again()
+                self._read(self._wanted.open(self._kept), files)
+                self._problem = ""
+        except SetupError as error:
+            if self.is_loading:
+                raise
+            self._tallies = {}  # they may be ahead of the rows
+            self._problem = self._now.paths.text(str(error))
+
+    def update(self, since: int) -> dict[str, object]:
+        """An ``Update``."""
+        with self._lock:
+            is_whole = since < self._list_revision
+            return {
+                "revision": self.revision,
+                "overview": self._overview if since != self.revision else None,
+                "rows": [row for revision, row in self._rows.values() if is_whole or revision > since],
+                "whole": is_whole,
+                "problem": self._problem,
+            }
+
+    def name_of(self, id: str) -> str:
+        """The runs' id for a clip of the page's."""
+        if id not in self._now.names:
+            raise SetupError(f"These runs have no clip {id}.")
+        return self._now.names[id]
+
+    def clip(self, id: str) -> Json:
+        with self._lock:
+            return self._now.encode(clip_details(id, self.name_of(id), self._now.shown.columns, self.media))
+
+    def timeline(self, place: int) -> Json:
+        if place not in self.timelines:
+            raise SetupError("That column is no run, so it has no timeline.")
+        now = self._now
+        column = now.shown.columns[place]
+        clips = (
+            (id, column.opened.load(name)) for id, name in now.names.items() if name in column.opened.clips
+        )
+        return now.encode(timeline(column, clips))
+
+    def find(self, text: str, start: int) -> Candidates:
+        """The page finds the hits themselves, as it does in a file. This spares it the clips with none."""
+        now, sought, found = self._now, _folded(text), list[str]()
+        names, deadline = list(now.names.items()), time.monotonic() + _SEARCH_SECONDS
+        for place in range(max(start, 0), len(names)):
+            id, name = names[place]
+            clips = (each.opened.load(name) for each in now.shown.columns if name in each.opened.clips)
+            if any(sought in _folded("\n".join(_said(clip))) for clip in clips):
+                found.append(id)
+            if len(found) == _MOST_CANDIDATES or time.monotonic() > deadline:
+                return Candidates(ids=found, next=place + 1 if place + 1 < len(names) else None)
+        return Candidates(ids=found, next=None)
+
+    @property
+    def _now(self) -> _Reading:
+        if self._reading is None:
+            raise SetupError("The runs are still being read. Try again in a moment.")
+        return self._reading
+
+    def _reader(self, column: Column) -> RunReader | None:
+        return column.facts.run and self._kept.reader(column.facts.path)
+
+    def _read(self, shown: Shown, files: Mapping[Path, object]) -> None:
+        new, old, columns = _reading_of(shown, self._wanted), self._reading, shown.columns
+        self.notes |= dict.fromkeys(shown.notes)
+        keys = [(column.facts.path, column.label) for column in columns]
+        same_columns = keys == list(self._tallies)
+        self._tallies = {key: self._tallies.get(key) or Tally() for key in keys}
+        tallies = list(self._tallies.values())
+        for column, tally in zip(columns, tallies, strict=True):
+            tally.begin(column.opened, self._reader(column), files.get(column.facts.path))
+        rows: dict[str, tuple[int, Json]] = {}
+        shown_at = time.monotonic()
+        for id, name in new.names.items():
+            is_known = same_columns and old and old.names.get(id) == name
+            if is_known and all(tally.is_current(name) for tally in tallies):
+                rows[id] = self._rows[id]
+                continue
+            with self._lock:  # an engine's tree is for one thread at a time
+                clips = [tally.count(name) for tally in tallies]
+            rows[id] = (
+                self.revision + 1,
+                new.encode(clip_row(id, self.revision + 1, clips, columns, self.media)),
+            )
+            is_due = len(rows) == _FIRST_ROWS or time.monotonic() > shown_at + _SHOW_EVERY
+            if old is None and is_due and len(rows) < len(new.names):
+                self._show(new, dict(rows), [None] * len(columns), None)
+                shown_at = time.monotonic()
+        facts = [
+            shown.judge.facts_of(column.opened, tally.clips)
+            for column, tally in zip(columns, tallies, strict=True)
+        ]
+        figures = [
+            run_figures(each, tally, shown.private) for each, tally in zip(facts, tallies, strict=True)
+        ]
+        self._show(new, rows, figures, plot(columns, facts, figures) if shown.can_pair else None)
+        self.notes |= dict.fromkeys(warning for each in facts for warning in each.warnings)
+
+    def _show(
+        self,
+        reading: _Reading,
+        rows: dict[str, tuple[int, Json]],
+        figures: Sequence[Figures | None],
+        study: Plot | None,
+    ) -> None:
+        columns = reading.shown.columns
+        overview = Overview(
+            runs=[
+                run_summary(each, self._reader(each), own) for each, own in zip(columns, figures, strict=True)
+            ],
+            study=study,
+            gold=columns[0].facts.gold.version,
+            notes=reading.shown.page_notes,
+            clips=len(reading.names),
+        )
+        with self._lock:
+            self.revision, self.is_loading = self.revision + 1, None in figures
+            if list(rows)[: len(self._rows)] != list(self._rows):
+                self._list_revision = self.revision
+            self._reading, self._rows, self._overview = reading, rows, reading.encode(overview)
 
 
-@dataclass
-class _Read:
-    sources: dict[Source, list[Facts]] = field(default_factory=dict[Source, list[Facts]])
-    """With each of its rounds."""
-    left_out: list[str] = field(default_factory=list[str])
-    """Why a file in a grid's folder could not be read."""
-    not_answers: list[str] = field(default_factory=list[str])
-    """What the others that are not shown are."""
-    study: Study | None = None
-    unpaired: SetupError | None = None
-    no_gold: SetupError | None = None
-    """Why the runs' own gold had to be left out."""
-
-
-def build_report(
-    runs: Sequence[str | Path],
-    *,
-    gold: Path | None = None,
-    ids: str | None = None,
-    columns: Columns | None = None,
-) -> Report:
-    """Each run is a folder, a grid, a folder of rounds or a file of answers, optionally as ``PATH:LABEL``.
-
-    Gold defaults to the runs' own. Raises ``SetupError``.
-    """
-    labels = dict(map(_labelled, map(str, runs)))
-    for path in named_sources(labels.items()):
-        _refuse_links(source_path(path))
-    if not (sources := find_sources(labels, columns)):
-        raise SetupError("There is no run to view. Give the folder that `cliphive run` wrote.")
-    for source in sources:
-        if source.found_in:
-            _refuse_link(source.found_in, source.path)
-    read = _read(sources, gold, columns, ids)
-    naming = name_sources(list(read.sources))
-    titles = _numbered({path: label or path.resolve().name for path, label in labels.items()})
-    summaries: list[dict[str, object]] = []
-    for (source, rounds), name, settings in zip(
-        read.sources.items(), naming.names, naming.settings, strict=True
-    ):
-        if source.path in titles and not source.part:
-            name = titles[source.path]
-        elif label := labels.get(source.path) or labels.get(source.path.parent):
-            name = f"{label}/{name}"
-        for facts in rounds:
-            is_round = facts.path.parent == source.path
-            summaries.append(_run_summary(f"{name}/{facts.path.name}" if is_round else name, facts, settings))
-    judged = [facts for rounds in read.sources.values() for facts in rounds]
-    names = sorted({name for facts in judged for name, clip in facts.clips.items() if clip.end != "omitted"})
-    notes, shared_notes = _notes(judged, read)
-    manifests = [facts.manifest for facts in judged if facts.manifest]
-    clips = [clip for manifest in manifests for clip in manifest.clips.values()]
+def _reading_of(shown: Shown, wanted: Wanted) -> _Reading:
+    columns = shown.columns
+    # A file of answers has every clip of gold's too, with no end.
+    names = sorted(
+        {name for each in columns for name, clip in each.opened.clips.items() if each.facts.run or clip.end}
+    )
+    manifests = [each.facts.manifest for each in columns if each.facts.manifest]
     places = [
-        *(str(path.absolute()) for path in labels),
-        *(str(facts.path.absolute()) for facts in judged),
-        *(clip.path for clip in clips),
-        *names,
+        *(str(path.absolute()) for path in (*wanted.labels, *(each.facts.path for each in columns))),
+        *{os.path.dirname(clip.path) for manifest in manifests for clip in manifest.clips.values()},  # noqa: PTH120
+        *(name for name in names if name.startswith("/")),
     ]
     paths = PathHider([places, [(manifest.experiment, manifest.condition) for manifest in manifests]])
-    shown_as = _numbered({name: paths.text(name) for name in names})  # a file of answers may use paths as ids
-    details = Details(judged)
-    blocks: dict[str, object] = {f"clip-{number}": details.of(name) for number, name in enumerate(names)}
-    blocks["texts"] = list(details.texts)
-    blocks |= {f"timeline-{n}": timeline(facts.run, names) for n, facts in enumerate(judged) if facts.run}
-    index: dict[str, object] = {
-        "runs": summaries,
-        "study": read.study and _plot(read.study, [len(rounds) for rounds in read.sources.values()]),
-        "clips": [
-            {"id": shown_as[name], "frame": details.contact_frame(name), **_clip_summary(name, judged)}
-            for name in names
-        ],
-        "gold": judged[0].gold.version,
-        "notes": shared_notes,
-    }
-    return Report(
-        paths.text(" · ".join(titles.values())),
-        paths.hidden(index),
-        {name: paths.hidden(block) for name, block in blocks.items()},
-        details.media,
-        notes,
-        {clip.sha256 for clip in clips},
-    )
+    ids = numbered({name: paths.text(name) for name in names})  # a file of answers may use paths as ids
+    return _Reading(shown, {id: name for name, id in ids.items()}, paths)
 
 
-def _notes(judged: Sequence[Facts], read: _Read) -> tuple[list[str], list[str]]:
-    """Those for the user, and those for the page. What is said of an input file may quote any clip in it."""
-    warnings = dict.fromkeys(warning for facts in judged for warning in facts.warnings)
-    of_files = {note for facts in judged for note in (facts.gold.notes if facts.run else facts.warnings)}
-    own, shared = (
-        [*warnings, *read.left_out, *dict.fromkeys(read.not_answers)],
-        [note for note in warnings if note not in of_files],
-    )
-    of_files.update(read.left_out)
-    if read.unpaired:
-        own.insert(0, f"Shown without their differences. {read.unpaired}")
-        shared.insert(0, "These runs cannot be paired, and a question may not mean the same in each.")
-    if of_files:
-        shared.append(
-            f"`cliphive view` printed {counted(len(of_files), 'note')} on the gold or answer files."
+def _said(clip: StoredClip) -> Iterator[str]:
+    for call in clip.calls.values():
+        yield from (
+            call.reply.text,
+            call.reply.reasoning,
+            call.reply.refusal,
+            call.item.question if call.item else "",
         )
-    if read.no_gold:
-        own.insert(0, f"Shown without gold. {read.no_gold}")
-        shared.insert(0, "Shown without gold, which could not be read.")
-    return own, shared
-
-
-def _refuse_links(run: Path) -> None:
-    for path in (run / MANIFEST, run / RULEBOOK, *record_files(run)) if run.is_dir() else ():
-        _refuse_link(run, path)
-
-
-def _refuse_link(folder: Path, path: Path) -> None:
-    if leads_out(folder, path):
-        raise SetupError(
-            f"{path} is reached by a link out of its run folder, which the viewer does not follow. "
-            "If you trust the link, put a copy of the file in its place."
+    for answer in (record.answer for record in (*clip.latest.values(), *clip.beside.values())):
+        yield from (answer.question, answer.demoted_from or "")
+        yield from (
+            text for each in (answer, *answer.votes) for text in (each.status, each.value or "", each.reason)
         )
 
 
-def _numbered(names: dict[T, str]) -> dict[T, str]:
-    """Equal names are told apart by their order, since their paths must stay out of the page."""
-    counts, seen = Counter(names.values()), Counter[str]()
-    numbered: dict[T, str] = {}
-    for key, name in names.items():
-        seen[name] += 1
-        numbered[key] = f"{name} ({seen[name]})" if counts[name] > 1 else name
-    return numbered
-
-
-def _labelled(run: str) -> tuple[Path, str]:
-    name, _, label = run.rpartition(":")
-    if os.path.exists(run) or not os.path.exists(name):  # noqa: PTH110 (unlike Path.exists, it never raises)
-        return Path(run), ""
-    return Path(name), label
-
-
-def _read(sources: Sequence[Source], gold: Path | None, columns: Columns | None, ids: str | None) -> _Read:
-    def under(gold: Path | Gold | None) -> _Read:
-        read = _Read()
-        with Judge([source.path for source in sources], gold, columns, ids=ids) as judge:
-            firsts = dict(read_sources(sources, judge, read.left_out, read.not_answers))
-            for source, first in firsts.items():
-                read.sources[source] = [first, *map(judge.read, round_folders(source.path)[1:])]
-            try:
-                check_comparable(list(firsts))
-                if gold is not NO_GOLD and len(firsts) > 1:
-                    read.study = score_study(list(firsts), judge, judged=firsts)
-            except SetupError as error:
-                read.unpaired = error
-        return read
-
-    if gold is not None:
-        return under(gold)
-    if not any(text_setting(source.manifest, "gold") for source in sources):
-        return under(NO_GOLD)
-    try:
-        return under(None)
-    except SetupError as error:  # a run copied from another machine is worth viewing without its gold
-        return replace(under(NO_GOLD), no_gold=error)
-
-
-def _plot(study: Study, rounds: Sequence[int]) -> dict[str, object] | None:
-    """A row names its run by its place among the page's, where each round has one."""
-    places = list(accumulate(rounds, initial=0))[:-1]
-    found = [
-        {
-            "title": title,
-            "rows": [
-                {"run": place, "rate": rate, "gap": gap, "claim": claim(gap)}
-                for place, rate, gap in zip(places, rates, gaps, strict=True)
-            ],
-        }
-        for title, rates, gaps in measures(study.grid)
-        if any(gaps)
-    ]
-    return {"family": study.family, "measures": found} if found else None
-
-
-def _run_summary(label: str, facts: Facts, settings: dict[str, str]) -> dict[str, object]:
-    manifest = facts.manifest
-    # Questions that differ by clip share an id at most, so a matrix of them would mean nothing.
-    per_clip = questions_per_clip(facts)
-    by_question = sorted(group_by(facts.scored, lambda each: each.answer.question).items())
-    questions = (*manifest.ledger.questions, *manifest.tags.questions) if manifest else ()
-    return {
-        "label": label,
-        "condition": manifest.condition_id if manifest else "",
-        "axes": settings,
-        "timeline": facts.run is not None,
-        "accuracy": item_accuracy(facts.scored),
-        "tags": item_accuracy(facts.tags),
-        "missing": sum(clip.missing for clip in facts.clips.values()),
-        "verdicts": score_verdicts(facts.clips.values()),
-        "shortlist": _shortlist_hits(facts),
-        "states": Counter(each.state for each in facts.answers if each.state),
-        "statuses": Counter(each.answer.status for each in facts.answers),
-        "confusion": {name: confusion(each) for name, each in by_question if name not in per_clip},
-        "questions": [question for question in questions if question.clip is None],
-    }
-
-
-def _shortlist_hits(facts: Facts) -> dict[int, Accuracy]:
-    """For the lists as the run recorded them, by the number of places looked at.
-
-    A calibrated one is left out, since it may have learned from this very gold.
-    """
-    recorded = ((clip, clip.stored.shortlist) for clip in facts.clips.values() if clip.outcome)
-    ranked = [(clip, shortlist) for clip, shortlist in recorded if shortlist and not shortlist.calibrated]
-    found = score_lists(ranked)
-    return {top: getattr(found, name) for name, top in TOPS.items() if ranked}
-
-
-def _clip_summary(name: str, judged: Sequence[Facts]) -> dict[str, object]:
-    clips = [facts.clips.get(name) for facts in judged]
-    present = [clip for clip in clips if clip is not None]
-    answers = [each for clip in present for each in clip.answers]
-    has_gold = bool(judged[0].gold.version)
-    differences = disagreements(*present, gold=has_gold)
-    excluded = next((clip.excluded for clip in present if clip.excluded), None)
-    flags = {
-        "disagree": bool(differences),
-        "verdicts": "verdicts" in differences,
-        "lost": any(clip.fatal for clip in present),
-        "reversed": any(clip.reversed for clip in present),
-        "wrong": any(each.state == "wrong" for each in answers),
-        "format": any(each.answer.status in ("format_error", "truncated") for each in answers),
-        "rule": any(each.answer.findings for each in answers),
-        "unfinished": any(clip.end != "finished" for clip in present),
-        "excluded": excluded is not None,
-    }
-    return {
-        "chart": present[0].gold.chart,
-        "excluded": excluded,
-        "flags": [flag for flag, holds in flags.items() if holds],
-        "runs": [clip and _standing(clip) for clip in clips],
-    }
-
-
-def _standing(clip: JudgedClip) -> dict[str, object]:
-    verdict, scored, shortlist = clip.verdict, clip.scored, clip.stored.shortlist
-    return {
-        "outcome": clip.outcome,
-        "excluded": clip.excluded,
-        "end": clip.end,
-        "state": verdict and verdict.state,
-        "chart": verdict and verdict.chart,
-        "ratio": verdict and verdict.ratio,
-        "shortlist": shortlist and [(each.chart, each.probability) for each in shortlist.charts[:_LISTED]],
-        "contact": clip.stored.contact,
-        "weak": bool(clip.stored.jolt and clip.stored.jolt.weak),
-        "tags": [(each.answer.question, said(each.answer), each.state) for each in clip.tags],
-        "reversed": clip.reversed,
-        "ratio_error": clip.ratio_error,
-        "cause": clip.cause and clip.cause.kind,
-        "fatal": clip.fatal and clip.fatal.answer.question,
-        "answers": sum(not each.failed for each in clip.answers),
-        "correct": sum(each.correct for each in scored),
-        "total": len(scored),
-        "confused": [
-            (each.answer.question, said(each.label), said(each.answer))
-            for each in scored
-            if each.label and not each.correct
-        ],
-    }
+def _folded(text: str) -> str:
+    return unicodedata.normalize("NFC", text).casefold()

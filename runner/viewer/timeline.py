@@ -1,64 +1,66 @@
 """When each call waited, ran and was retried."""
 
-from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from collections.abc import Iterable
 
-from ..folder.read import StoredRun
+from msgspec.structs import replace
+
+from ..folder.read import StoredClip
+from .payloads import Bar, Timeline
+from .sources import Column
 
 LONGEST_IDLE = 60.0
 """Seconds. A longer time in which nothing happened, such as the night before a resume, is cut out."""
 
 
-class Bar(NamedTuple):
-    start: float
-    before: float
-    """Seconds of waiting in our limiter."""
-    length: float
-    after: float
-    """Seconds of pause before the next attempt."""
-    kind: Literal["call", "failure", "event"]
-    clip: int | None
-    """Its place in the page's list of clips."""
-    label: str
-
-
-def timeline(run: StoredRun, names: Sequence[str]) -> dict[str, object]:
-    """Bars in order of their start, in seconds from the first, and where idle time was cut."""
-    place: dict[str | None, int | None] = {None: None, **{name: n for n, name in enumerate(names)}}
-    # The samples of one request are one bar.
-    requests = {
-        (name, call.item, call.purpose, call.queue_seconds, call.server_seconds): call
-        for name in names
-        if name in run.clips
-        for call in run.clips[name].calls.values()
-        if call.reused_from is None
-    }
-    bars = [
-        Bar(
-            call.at.timestamp() - call.server_seconds - call.queue_seconds,
-            round(call.queue_seconds, 4),
-            round(call.server_seconds, 4),
-            0,
-            "call",
-            place[name],
-            call.item.question if call.item else call.purpose,
+def timeline(column: Column, clips: Iterable[tuple[str, StoredClip]]) -> Timeline:
+    """Each clip comes with its id in the page."""
+    run, bars = column.facts.run, list[Bar]()
+    ids: dict[str | None, str | None] = {None: None}
+    for id, clip in clips:
+        ids[clip.id] = id
+        # The samples of one request are one bar.
+        requests = {
+            (call.item, call.purpose, call.queue_seconds, call.server_seconds): call
+            for call in clip.calls.values()
+            if call.reused_from is None
+        }
+        bars += (
+            Bar(
+                start=call.at.timestamp() - call.server_seconds - call.queue_seconds,
+                before=round(call.queue_seconds, 4),
+                length=round(call.server_seconds, 4),
+                after=0,
+                kind="call",
+                clip=id,
+                label=call.item.question if call.item else call.purpose,
+            )
+            for call in requests.values()
         )
-        for (name, *_), call in requests.items()
-    ]
-    bars += [
-        Bar(f.at.timestamp() - f.seconds, 0, f.seconds, f.retry_in or 0, "failure", place[f.clip], f.kind)
-        for f in run.failures
-        if f.clip in place
-    ]
-    bars += [Bar(e.at.timestamp(), 0, 0, 0, "event", None, e.name) for e in run.events if e.clip is None]
-    ordered = sorted(bars, key=lambda bar: (bar.start, bar.label))
-    origin = busy_until = ordered[0].start if ordered else 0.0
-    moved: list[Bar] = []
+    bars += (
+        Bar(
+            start=f.at.timestamp() - f.seconds,
+            before=0,
+            length=f.seconds,
+            after=f.retry_in or 0,
+            kind="failure",
+            clip=ids[f.clip],
+            label=f.kind,
+        )
+        for f in (run.failures if run else ())
+        if f.clip in ids
+    )
+    bars += (
+        Bar(start=e.at.timestamp(), before=0, length=0, after=0, kind="event", clip=None, label=e.name)
+        for e in (run.events if run else ())
+        if e.clip is None
+    )
+    bars.sort(key=lambda bar: (bar.start, bar.label))
+    origin = busy_until = bars[0].start if bars else 0.0
     cuts: list[tuple[float, float]] = []
-    for bar in ordered:
+    for place, bar in enumerate(bars):
         if (idle := bar.start - busy_until) > LONGEST_IDLE:
             cuts.append((round(busy_until - origin, 3), round(idle)))
             origin += idle
         busy_until = max(busy_until, bar.start + bar.before + bar.length + bar.after)
-        moved.append(bar._replace(start=round(bar.start - origin, 4)))
-    return {"bars": moved, "cuts": cuts, "seconds": round(busy_until - origin, 3)}
+        bars[place] = replace(bar, start=round(bar.start - origin, 4))
+    return Timeline(bars=bars, cuts=cuts, seconds=round(busy_until - origin, 3))

@@ -27,7 +27,6 @@ from cliphive.runner.inputs import Known, load_columns, load_gold, load_question
 from cliphive.runner.inputs.engines import SAMPLE_RULEBOOK, load_engine
 from cliphive.runner.scoring.layout import to_json, to_markdown
 from cliphive.runner.scoring.report import score_blocks
-from cliphive.runner.viewer.report import build_report
 from cliphive.serve.engine import DecisionTree
 from cliphive.serve.engine.document import Document
 from cliphive.serve.engine.wire import Wire
@@ -37,6 +36,7 @@ from cliphive.serve.model.profiles import check_profile, load_profiles
 from tests.runner.inputs.test_workbooks import opendocument
 from tests.support.damage import damaged, wrong_types
 from tests.support.paths import ROOT, TESTS
+from tests.support.viewing import build_report
 
 SEEDS = int(os.environ.get("CLIPHIVE_SEEDS", "60"))
 RELEASED = TESTS / "data" / "released-v1"
@@ -296,6 +296,7 @@ def test_a_damaged_run_is_read_or_refused(tmp_path, name):
         result = score(run, gold)
         to_json(result), to_markdown(score_blocks(result, details=True))
         to_json(compare(run, RELEASED / "finished", gold=gold))
-        msgspec.json.encode(build_report([run], gold=gold).blocks)
+        report = build_report([run], gold=gold)
+        report.timeline(0), [report.clip(id) for id in report.ids]
 
     survives(run / name, read, SEEDS // 2)

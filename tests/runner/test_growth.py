@@ -20,7 +20,6 @@ from cliphive.runner.inputs.engines import load_engine
 from cliphive.runner.scoring.layout import to_markdown
 from cliphive.runner.scoring.report import score_blocks
 from cliphive.runner.viewer.paths import PathHider
-from cliphive.runner.viewer.report import build_report
 from cliphive.serve.engine import conditions, embedded
 from cliphive.serve.environment import dotenv_loaded
 from cliphive.serve.files import MAX_BYTES
@@ -28,6 +27,7 @@ from cliphive.serve.model.profiles import load_profiles
 
 from tests.runner.inputs.test_workbooks import HEADER, opendocument, workbook
 from tests.support.runs import ledger_of, random_run
+from tests.support.viewing import build_report
 
 SKIP = Columns(off_ledger="skip")
 

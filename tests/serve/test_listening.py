@@ -7,12 +7,11 @@ import httpx
 import pytest
 
 from cliphive.runner.testing import ScriptedServer
-from cliphive.runner.viewer import build_report
 from cliphive.serve.listening import is_own_host
 
 from tests.support.engines import served
 from tests.support.runs import Clip, Turn, write_run
-from tests.support.viewing import serving
+from tests.support.viewing import build_report, serving
 
 
 @contextmanager

@@ -5,14 +5,12 @@ import json
 import random
 from collections import Counter
 
-import msgspec
 import pandas as pd
 import pytest
 
-from cliphive.runner.viewer import build_report
-
 from tests.support.runs import Clip
 from tests.support.samples import ENGINE, TRUTH, edited_gold, interview, sample_run
+from tests.support.viewing import viewed
 
 OPTIONS = {
     question.id: [option.code for option in question.options] for question in ENGINE.snapshot.questions
@@ -77,7 +75,7 @@ def test_all_four_count_alike(tmp_path, command, seed):
         return pd.read_csv(text) if form == "csv" else pd.read_json(text, lines=True)
 
     compared = json.loads(command("compare", *runs, "--json", *flags).out)
-    viewed = msgspec.to_builtins(build_report(runs, gold=gold, ids=ids and ",".join(ids)).index)
+    shown = viewed(runs, gold=gold, ids=ids and ",".join(ids))
     tables = {name: table(name) for name in ("answers", "verdicts", "calls")}
     for number, run in enumerate(runs):
         scored = json.loads(command("score", run, "--json", *flags).out)
@@ -85,10 +83,10 @@ def test_all_four_count_alike(tmp_path, command, seed):
             scored["items"],
             scored["verdicts"],
             compared["runs"][number],
-            viewed["runs"][number],
+            shown["runs"][number]["figures"],
         )
         answers, clips, calls = (rows[rows["run"] == run.name] for rows in tables.values())
-        standings = {clip["id"]: clip["runs"][number] for clip in viewed["clips"] if clip["runs"][number]}
+        standings = {clip["id"]: clip["runs"][number] for clip in shown["clips"] if clip["runs"][number]}
 
         labelled = [n for n in made[run] if json.loads((gold / f"{n}.json").read_bytes())["answers"]]
         by_hand = [
@@ -116,24 +114,29 @@ def test_all_four_count_alike(tmp_path, command, seed):
         assert truths(answers["blind_right"]) == (round(items["blind"] * items["total"]), items["total"])
 
         for outcome in OUTCOMES:
-            assert (
-                pair(verdicts[outcome]) == pair(side["outcomes"][outcome]) == pair(page["verdicts"][outcome])
-            )
+            assert pair(verdicts[outcome]) == pair(side["outcomes"][outcome])
             assert verdicts["clips"][outcome] == list(clips["clip"][clips["outcome"] == outcome])
             assert verdicts["clips"][outcome] == [
-                n for n, each in standings.items() if each["outcome"] == outcome
+                n for n, each in standings.items() if each.get("outcome") == outcome
             ]
+        for measure in ("match", "exact_ratio", "reversed"):
+            assert pair(verdicts[measure]) == pair(page["verdicts"][measure])
+        assert page["warnings"] == scored["warnings"]
         for measure in ("exact_ratio", "reversed"):
             assert pair(verdicts[measure]) == pair(side[measure]) == truths(clips[measure])
-        assert verdicts["reversed_clips"] == [name for name, each in standings.items() if each["reversed"]]
+        assert verdicts["reversed_clips"] == [
+            name for name, each in standings.items() if each.get("reversed")
+        ]
         excluded = {name: why for why, names in verdicts["excluded"].items() for name in names}
         assert excluded == clips.set_index("clip")["excluded"].dropna().to_dict()
-        assert excluded == {name: each["excluded"] for name, each in standings.items() if each["excluded"]}
+        assert excluded == {
+            name: each["excluded"] for name, each in standings.items() if each.get("excluded")
+        }
         fatal = {
             loss["clip"]: loss["fatal"]["question"] for loss in scored["losses"]["clips"] if loss["fatal"]
         }
         assert fatal == answers[answers["fatal"]].set_index("clip")["question"].to_dict()
-        assert fatal == {name: each["fatal"] for name, each in standings.items() if each["fatal"]}
+        assert fatal == {name: each["fatal"] for name, each in standings.items() if each.get("fatal")}
         assert "correct" not in set(answers["state"][answers["fatal"]])
 
         finished = scored["clips"]["finished"]
@@ -155,7 +158,7 @@ def test_all_four_count_alike(tmp_path, command, seed):
     )
     assert differing["items"] == sorted({clip for clip, *_ in both.index[both.a != both.b]})
     flagged = {
-        flag: [c["id"] for c in viewed["clips"] if flag in c["flags"]] for flag in ("disagree", "verdicts")
+        flag: [c["id"] for c in shown["clips"] if flag in c["flags"]] for flag in ("disagree", "verdicts")
     }
     assert flagged == {
         "disagree": sorted({*differing["items"], *differing["verdicts"]}),

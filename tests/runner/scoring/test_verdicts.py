@@ -9,11 +9,11 @@ from cliphive.contracts.errors import SetupError
 from cliphive.runner import compare, score
 from cliphive.runner.inputs.engines import SAMPLE_RULEBOOK
 from cliphive.runner.scoring.rounds import clips_to_retry
-from cliphive.runner.viewer import build_report
 
 from tests.support.engines import served
 from tests.support.runs import Clip, Turn, confirmed, labels, make_gold, write_run
 from tests.support.samples import ENGINE, GOLD, SAMPLE, TRUTH, edited_gold, interview, perfect_but, sample_run
+from tests.support.viewing import viewed
 
 POSITION = ("q_relative_position", None)
 OWN_MOVE = ("q_maneuver", "self")
@@ -60,7 +60,7 @@ class TestRatio:
         assert [line.split()[-3] for line in table.splitlines()[:3]] == ["reversed", "0/12", "1/12"]
         lines = [line.split() for line in command("compare", right, wrong, "--gold", GOLD).out.splitlines()]
         assert ["parties", "reversed", "0/12", "1/12"] in lines
-        assert build_report([wrong], gold=GOLD).index["clips"][0]["flags"][:2] == ["lost", "reversed"]
+        assert viewed([wrong], gold=GOLD)["clips"][0]["flags"][:2] == ["lost", "reversed"]
 
     def test_it_passes_no_round(self, tmp_path):
         assert clips_to_retry([sample_run(tmp_path / "run", perfect_but(s01=AHEAD))], SAMPLE) == ["s01"]
@@ -214,8 +214,8 @@ class TestTheViewerAgrees:
         gold = edited_gold(tmp_path / "gold", s02={"gold_leaf": "차43-1"})
         run = sample_run(tmp_path / "run", perfect_but())
         assert score(run, gold).verdicts.excluded == {"engine_mismatch": ["s02"]}
-        shown = build_report([run], gold=gold).index["clips"][1]
-        assert (shown["excluded"], shown["runs"][0]["outcome"]) == ("engine_mismatch", None)
+        shown = viewed([run], gold=gold)["clips"][1]
+        assert (shown["excluded"], shown["runs"][0].get("outcome")) == ("engine_mismatch", None)
 
     def test_two_wrong_answers_are_no_disagreement(self, tmp_path):
         direction = ("q_travel_direction_relation", None)
@@ -223,12 +223,12 @@ class TestTheViewerAgrees:
         b = sample_run(tmp_path / "b", perfect_but(s01=AHEAD, s02={direction: "opposite"}))
         assert compare(a, b, gold=GOLD).pairs[0].disagreements == {"items": ["s01"], "verdicts": ["s01"]}
         for gold, expected in ((GOLD, ["s01"]), (None, ["s01", "s02"])):
-            clips = build_report([a, b], gold=gold).index["clips"]
+            clips = viewed([a, b], gold=gold)["clips"]
             assert [clip["id"] for clip in clips if "disagree" in clip["flags"]] == expected
 
     def test_a_failed_call_is_no_answer(self, tmp_path):
         run = write_run(tmp_path / "run", {"a": Clip([Turn("q", "provider_fail")], outcome="failed")})
-        assert build_report([run]).index["clips"][0]["runs"][0]["answers"] == 0
+        assert viewed([run])["clips"][0]["runs"][0]["answers"] == 0
 
 
 class TestTyposInGold:

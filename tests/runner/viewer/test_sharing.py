@@ -16,17 +16,25 @@ from cliphive.contracts.base import digest
 from cliphive.contracts.errors import SetupError
 from cliphive.contracts.records import FailureRecord
 from cliphive.runner.testing import ScriptedServer
-from cliphive.runner.viewer import build_report, write_page
+from cliphive.runner.viewer import write_page
 from cliphive.runner.viewer.paths import PathHider
 from cliphive.serve import video
 
 from tests.support.clips import make_clip
 from tests.support.runs import START, Clip, Turn, write_run
-from tests.support.viewing import PLACE, embedded, make_telltale, serving, with_videos
+from tests.support.viewing import PLACE, build_report, embedded, make_telltale, serving, with_videos
 
 
 def run_over(folder, **videos):
     return with_videos(write_run(folder, {name: Clip([Turn("q", "x")]) for name in videos}), videos)
+
+
+def with_media(run):
+    """A report that has named all its media."""
+    report = build_report([run])
+    for id in report.ids:
+        report.clip(id)
+    return report
 
 
 def listing(folder):
@@ -50,6 +58,7 @@ def ask(command):
 @pytest.mark.parametrize("way", ["embedded", "beside", "served"])
 def test_no_way_of_showing_a_video_has_its_sound_or_tags(tmp_path, way):
     report = build_report([run_over(tmp_path / "run", a=make_telltale(tmp_path / "a.mp4"))])
+    report.clip("a")
     (name,) = report.media.videos
     if way == "served":
         with serving(report) as url:
@@ -84,7 +93,7 @@ def test_a_video_is_converted_once_even_if_the_cache_is_over_its_bound(tmp_path,
         os.utime(cache / name, (0, 0))
     for name in ("first.html", "second.html"):
         write_page(build_report([run]), tmp_path / name)
-    with serving(report := build_report([run])) as url:
+    with serving(report := with_media(run)) as url:
         served = {n: httpx.get(f"{url}media/{n}", trust_env=False).content for n in report.media.videos}
     assert converted == ["a"]
     assert embedded(tmp_path / "first.html") == embedded(tmp_path / "second.html") == served
@@ -176,7 +185,7 @@ def test_clips_that_a_file_names_by_their_paths_stay_apart(tmp_path):
     (tmp_path / "answers.csv").write_text(f"clip,question,prediction\n{rows}")
     report = build_report([tmp_path / "answers.csv"])
     write_page(report, tmp_path / "page.html")
-    assert [clip["id"] for clip in report.index["clips"]] == ["b.mp4", "a.mp4 (1)", "a.mp4 (2)"]
+    assert report.ids == ["b.mp4", "a.mp4 (1)", "a.mp4 (2)"]
     assert "kim" not in (tmp_path / "page.html").read_text("utf-8")
 
 
@@ -237,7 +246,7 @@ def test_a_file_of_the_users_is_never_replaced(tmp_path, mine):
 @pytest.mark.parametrize("linked", ["frames", "folder"])
 def test_no_frame_is_taken_from_outside_the_run(ask, linked):
     run = ask()
-    earlier = build_report([run])
+    earlier = with_media(run)
     outside = (run / "media").rename("outside").absolute()
     if linked == "folder":
         (run / "media").symlink_to(outside)
@@ -269,8 +278,15 @@ def test_a_link_to_the_run_itself_is_the_users_choice(ask):
 
 
 def test_the_server_gives_nothing_without_its_own_token(ask):
-    report = build_report([ask()])
-    routes = ["", *(f"media/{name}" for name in (*report.media.frames, *report.media.videos))]
+    report = with_media(ask())
+    routes = [
+        "",
+        "update",
+        "clip?id=clip00",
+        "timeline",
+        "find?text=a",
+        *(f"media/{name}" for name in (*report.media.frames, *report.media.videos)),
+    ]
     with serving(report) as url, serving(report) as other, httpx.Client(trust_env=False) as client:
         origin, token, _ = url.rsplit("/", 2)
         assert {client.get(url + route).status_code for route in routes} == {200}
