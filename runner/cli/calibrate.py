@@ -15,16 +15,17 @@ from ..scoring.facts import Facts
 from ..scoring.judge import Judge
 from ..scoring.shortlist import examples, stated_condition
 from ..scoring.sources import grid_folders
+from .scoring_flags import Columns, Gold, Ids
 
 
 def calibrate(
     source: Path,
     *,
     out: Path,
-    gold: Path | None = None,
-    ids: str | None = None,
+    gold: Gold = None,
+    ids: Ids = None,
     engine: str | None = None,
-    columns: str | None = None,
+    columns: Columns = None,
 ) -> None:
     """Learn each question's habits and the model's overconfidence from gold, for --calibration.
 
@@ -34,14 +35,8 @@ def calibrate(
         A run folder, or a file of answers.
     out
         The file to write, as TOML or JSON. Only an earlier calibration is replaced.
-    gold
-        The right answers. Default: those that the run was given.
-    ids
-        Only these clips: ids separated by commas, or a file that lists them.
     engine
         For a file of answers: the rulebook, URL or 'sample' whose questions it answers.
-    columns
-        What your files call each field: a preset's name, or a file with the mapping.
     """
     check_free(out)
     if grid_folders(source):

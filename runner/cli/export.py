@@ -16,6 +16,7 @@ from ..scoring.coverage import check_overlap
 from ..scoring.judge import NO_GOLD, Judge
 from ..scoring.shortlist import export_shortlists, stated_condition
 from ..scoring.sources import named_sources
+from .scoring_flags import Columns, Engine, Ids
 
 
 def export(
@@ -23,9 +24,9 @@ def export(
     table: tables.TableName = "answers",
     format: Literal["jsonl", "csv"] = "jsonl",
     gold: Path | None = None,
-    ids: str | None = None,
-    engine: str | None = None,
-    columns: str | None = None,
+    ids: Ids = None,
+    engine: Engine = None,
+    columns: Columns = None,
     shortlist: bool = False,
     calibration: Path | None = None,
 ) -> None:
@@ -41,12 +42,6 @@ def export(
         JSON lines, or CSV for a spreadsheet.
     gold
         Add the right answers, and how each row was judged.
-    ids
-        Only these clips: ids separated by commas, or a file that lists them.
-    engine
-        Take verdicts from this rulebook, URL or 'sample'. Default: those that the run recorded.
-    columns
-        What your files call each field: a preset's name, or a file with the mapping.
     shortlist
         Rank the verdicts table's shortlists even with an --engine URL, at thousands of engine calls.
     calibration

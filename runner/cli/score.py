@@ -5,9 +5,7 @@ import sys
 from collections.abc import Generator, Iterable, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated
 
-from cyclopts import Parameter
 from rich.console import Console
 
 from ...contracts.errors import SetupError
@@ -19,8 +17,7 @@ from ..scoring.report import score_blocks, warnings
 from ..scoring.sources import find_sources
 from ..scoring.study import score_study
 from ..scoring.study_report import study_blocks
-
-Flag = Annotated[bool, Parameter(negative="", show_default=False)]
+from .scoring_flags import By, Columns, Engine, Flag, Gold, Ids, Json, Markdown, Shortlist
 
 
 @contextmanager
@@ -68,15 +65,15 @@ def show(
 @uncollected()
 def score(
     *sources: Path,
-    gold: Path | None = None,
-    json: Flag = False,
-    markdown: Flag = False,
+    gold: Gold = None,
+    json: Json = False,
+    markdown: Markdown = False,
     details: Flag = False,
-    ids: str | None = None,
-    by: str | None = None,
-    shortlist: Flag = False,
-    columns: str | None = None,
-    engine: str | None = None,
+    ids: Ids = None,
+    by: By = None,
+    shortlist: Shortlist = False,
+    columns: Columns = None,
+    engine: Engine = None,
     control: Path | None = None,
 ) -> None:
     """Score answers against gold, offline, and say why clips were lost.
@@ -85,24 +82,8 @@ def score(
     ----------
     sources
         Run folders, grids, folders of rounds or files of answers. Several give one table, against the first.
-    gold
-        The right answers. Default: those that the run was given.
-    json
-        Print every measure as JSON.
-    markdown
-        Print the whole report as Markdown.
     details
         Show every question, confusion and lost clip.
-    ids
-        Only these clips: ids separated by commas, or a file that lists them.
-    by
-        Cut the figures by group, question, party, chart or a tag: gold's value of it, else the model's.
-    shortlist
-        Also score ranked shortlists of charts, each calibrated on the other clips' gold.
-    columns
-        What your files call each field: a preset's name, or a file with the mapping.
-    engine
-        Take verdicts from this rulebook, URL or 'sample'. Default: those that the run recorded.
     control
         The run that gates compare against. Default: the experiment's.
     """
