@@ -1,7 +1,7 @@
 """The rule engine: it takes all answers so far and names the next question."""
 
 from collections.abc import Sequence
-from typing import Annotated, Any, Literal, Protocol
+from typing import Annotated, Any, Literal, Protocol, Self
 
 from msgspec import Meta
 
@@ -17,6 +17,10 @@ class Submission(Value, frozen=True):
     question: str
     party: Party | None = None
     value: str
+
+    @classmethod
+    def of(cls, item: Item, value: str) -> Self:
+        return cls(question=item.question, party=item.party, value=value)
 
 
 class Verdict(Value, frozen=True, omit_defaults=True):

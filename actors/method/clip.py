@@ -22,7 +22,7 @@ from ..tasks import open_nursery
 from . import validation
 from .asking import Asker
 from .further import Further
-from .interview import Interview
+from .interview import Interview, failed
 from .memory import BYTES_PER_WORD, Chunk, Showing, Writing
 from .notes import Kept, fit_notes, read_kept, room_for_notes, spread
 from .parse_scene import read_scene
@@ -331,6 +331,4 @@ async def run_strategy(clip: Clip) -> None:
 
 
 async def _withheld(cause: str, item: Item) -> Answer:
-    return Answer(
-        question=item.question, party=item.party, status="provider_fail", reason=cause, withheld=True
-    )
+    return replace(failed(item, cause), withheld=True)

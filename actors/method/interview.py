@@ -133,7 +133,7 @@ class Interview:
             if self.errors:
                 await self._record(turn, answer, before)
                 return
-            submissions.append(Submission(question=item.question, party=item.party, value=answer.submitted))
+            submissions.append(Submission.of(item, answer.submitted))
             try:
                 self.verdict = verdict = after = await engine.evaluate(tuple(submissions))
             except CliphiveError:
@@ -218,5 +218,5 @@ class Interview:
         )
 
 
-def failed(item: Item, error: ClipError) -> Answer:
-    return Answer(question=item.question, party=item.party, status="provider_fail", reason=str(error))
+def failed(item: Item, cause: ClipError | str) -> Answer:
+    return Answer(question=item.question, party=item.party, status="provider_fail", reason=str(cause))

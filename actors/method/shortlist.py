@@ -46,7 +46,7 @@ class _Node(NamedTuple):
     @property
     def submissions(self) -> list[Submission]:
         pairs = zip(self.items, self.path, strict=True)
-        return [Submission(question=item.question, party=item.party, value=value) for item, value in pairs]
+        return [Submission.of(item, value) for item, value in pairs]
 
 
 _Groups = dict[tuple[Item, tuple[str, ...]], list[_Node]]

@@ -188,9 +188,7 @@ async def _check_same_verdicts(reader: RunReader, stored: StoredRun, engine: Eng
         if clip.answered and clip.end and (then := clip.end.verdict):
             answers = (await run_blocking(reader.load, stored, clip.id)).answers
             try:
-                now = await engine.evaluate(
-                    [Submission(question=a.question, party=a.party, value=a.submitted) for a in answers]
-                )
+                now = await engine.evaluate([Submission.of(a.item, a.submitted) for a in answers])
             except EngineError as error:
                 raise SetupError(str(error)) from error
             if (now.state, now.chart, now.ratio) != (then.state, then.chart, then.ratio):

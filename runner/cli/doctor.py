@@ -216,7 +216,7 @@ async def _find_confirmation(engine: Engine) -> Verdict | None:
             return verdict
         if item := verdict.next:
             trials += (
-                (*answers, Submission(question=item.question, party=item.party, value=option.code))
+                (*answers, Submission.of(item, option.code))
                 for option in reversed(questions[item.question].options)
             )
     return None

@@ -68,7 +68,7 @@ async def _connect(transport: Transport, mapping: EngineMapping) -> Engine:
     if (first := wire.verdict(reply).next) is None:
         raise reply.error("next", "asks no first question: it has nothing at")
     engine = _HttpEngine(transport, mapping, wire, version)
-    await engine.evaluate([Submission(question=first.question, party=first.party, value="unknown")])
+    await engine.evaluate([Submission.of(first, "unknown")])
     return engine
 
 

@@ -61,7 +61,7 @@ class DecisionTree:
                 unanswered.append(item)
             sent[item] = value
             if (known := self.memo.get(path := tuple(sent.values()))) is None:
-                given = [Submission(question=i.question, party=i.party, value=v) for i, v in sent.items()]
+                given = [Submission.of(i, v) for i, v in sent.items()]
                 known = self.memo.put(path, self.evaluate(given))
             steps[item] = verdict = known
         return Walk(steps, verdict, tuple(unanswered))
