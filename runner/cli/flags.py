@@ -51,7 +51,7 @@ def _flags() -> Iterator[inspect.Parameter]:
         if choices := _choices(kind):
             text += f" One of: {', '.join(choices)}."
         if isinstance(field.default, str | int | float) and not isinstance(field.default, bool):
-            text += f" Default: {field.default}."
+            text += f" Default: `{field.default}`."  # the help is Markdown, which would swallow a `*`
         parameter = cyclopts.Parameter(
             help=text,
             group=_GROUPS["Method" if field.name in Method.__struct_fields__ else title],

@@ -220,6 +220,7 @@ def test_version_and_help(command):
     assert command("--version").out.startswith("cliphive 0.")
     flags = command("run", "--help").out
     assert all(flag in flags for flag in ("--serve-cmd", "--no-canary", "--spend-cap", "--strategy"))
+    assert "*lane*" in flags  # a default that is copied from the help must work
 
 
 def test_init_writes_an_experiment_that_runs_and_never_overwrites(command, server):
