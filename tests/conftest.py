@@ -5,8 +5,7 @@ import re
 
 import pytest
 
-from .support.cli import place
-from .support.commands import command
+from .support.cli import command, place
 
 __all__ = ["command", "place"]
 

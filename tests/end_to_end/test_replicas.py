@@ -15,8 +15,7 @@ from cliphive.runner.folder.read import all_records, money_of
 from cliphive.runner.testing import Fault, ScriptedServer
 from cliphive.serve.hosts.attached import AttachedHost
 
-from tests.support.fake_pods import FakePods
-from tests.support.launching import QUESTIONS, Project
+from tests.support.renting import fake_account
 from tests.support.waiting import wait_for
 
 ASKED = "What falls"
@@ -187,41 +186,42 @@ async def test_a_service_takes_several_addresses_or_hosts(place, start):
 
 
 @pytest.fixture
-def pods(tmp_path, start):
-    """The fake API, the project, and the command for three pods."""
-    with FakePods(upstream=start(model="org/model", delay=0.2).url) as fake:
-        project = Project(tmp_path, fake.environment, clips=6)
+def pods(place, tmp_path, start, monkeypatch):
+    """The fake API, and the command for three pods."""
+    with fake_account(monkeypatch, tmp_path, upstream=start(model="org/model", delay=0.2).url) as fake:
+        place.furnish(clips=6)
         (tmp_path / "pod.toml").write_text(
             '[runpod]\npoll_seconds = 0.2\ndelete_seconds = 1\ngpus = ["NVIDIA L40S"]\n'
         )
-        where = ["--host=runpod", "--model=org/model", "--replicas=3", "--out", project.run, "--no-canary"]
-        yield fake, project, ["run", "pod.toml", *project.inputs, *where]
+        where = ["--host=runpod", "--model=org/model", "--replicas=3", "--no-canary"]
+        yield fake, place.command("pod.toml", *where)
         assert fake.left == []
+        wait_for(lambda: not place.processes())
 
 
-def test_pods_share_one_cap_and_one_that_is_not_free_stops_no_other(pods):
-    fake, project, run = pods
-    assert "does not allow 3 pods" in " ".join(project.cliphive(*run, "--spend-cap=0.6", status=2).split())
+def test_pods_share_one_cap_and_one_that_is_not_free_stops_no_other(place, pods):
+    fake, run = pods
+    assert "does not allow 3 pods" in " ".join(place.spawn(*run, "--spend-cap=0.6").finish(2).split())
     assert fake.made == []
 
     fake.faults["create"] = [400]
-    output = project.cliphive(*run, "--spend-cap=3", "--concurrency=1")
-    assert (len(fake.made), len(project.answers())) == (2, 6 * QUESTIONS)
+    output = place.spawn(*run, "--spend-cap=3", "--concurrency=1").finish(0)
+    assert (len(fake.made), len(place.answers())) == (2, place.items)
     assert "go on without this one" in output
     assert len({pod.request["env"]["VLLM_API_KEY"] for pod in fake.made}) == 2
 
 
-def test_the_rent_of_all_pods_counts_and_each_that_cannot_be_deleted_is_named(pods):
-    fake, project, run = pods
+def test_the_rent_of_all_pods_counts_and_each_that_cannot_be_deleted_is_named(place, pods):
+    fake, run = pods
     fake.failing["delete"] = 500
     began = time.time()
-    output = project.cliphive(*run, "--concurrency=1", status=5)
+    output = place.spawn(*run, "--concurrency=1").finish(5)
     assert [pod.id in output for pod in fake.made] == [True] * 3
-    at = {getattr(record, "name", ""): record.at.timestamp() for record in all_records(project.run)}
-    pod_seconds = money_of(project.run).total / 1.10 * 3600  # a pod with its disk costs $1.10 an hour
+    at = {getattr(record, "name", ""): record.at.timestamp() for record in all_records(place.out)}
+    pod_seconds = money_of(place.out).total / 1.10 * 3600  # a pod with its disk costs $1.10 an hour
     assert 2.9 * (at["closed"] - at["server_ready"]) < pod_seconds < 3.1 * (time.time() - began)
     del fake.failing["delete"]
-    wait_for(lambda: project.cliphive("reap") and not fake.left)
+    wait_for(lambda: place.spawn("reap").finish(0) and not fake.left)
 
 
 @pytest.mark.llama

@@ -1,7 +1,7 @@
 """The real command on a few tiny clips, and the processes it leaves.
 
-Ask for the ``place`` fixture. ``place.run(...)`` calls the command line in this process, which saves its
-start-up; ``place.start(...)`` gives it a process of its own, for signals and limits.
+The ``command`` fixture runs it in this process, which saves its start-up. The ``place`` fixture does too, in
+``cliphive`` and ``run``; its ``spawn`` and ``start`` give it a process of its own, for signals and limits.
 """
 
 import io
@@ -12,20 +12,55 @@ import shlex
 import signal
 import subprocess
 import sys
-from contextlib import redirect_stderr, redirect_stdout, suppress
+from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
+from dataclasses import dataclass
 from unittest import mock
 
 import psutil
 import pytest
 
 from cliphive.runner.cli import app
-from cliphive.runner.folder.read import all_records
+from cliphive.runner.folder.read import MANIFEST, all_records, read_run
 
 from .clips import make_clips
 from .stubborn import is_running
 from .waiting import PATIENCE, wait_for
 
 _MARK = "CLIPHIVE_TEST_PLACE"
+_QUESTIONS = [
+    {"question_id": "weather", "text": "What is falling?", "values": ["rain", "snow"]},
+    {"question_id": "light", "text": "Is it day or night?", "values": ["day", "night"]},
+]
+
+
+def _exit_status(arguments):
+    with mock.patch("sys.argv", ["cliphive", *map(str, arguments)]):
+        return app.exit_status()
+
+
+@dataclass
+class Outcome:
+    status: int
+    out: str
+    err: str
+
+    @property
+    def rows(self):
+        return [json.loads(line) for line in self.out.splitlines()]
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch, capfd):
+    """Runs ``cliphive ARGS`` in a folder that has ``clips/`` (two clips) and ``questions.json``."""
+    monkeypatch.chdir(tmp_path)
+    make_clips(tmp_path / "clips", 2)
+    (tmp_path / "questions.json").write_text(json.dumps({"questions": _QUESTIONS}))
+
+    def run(*arguments):
+        capfd.readouterr()
+        return Outcome(_exit_status(arguments), *capfd.readouterr())
+
+    return run
 
 
 class Started(subprocess.Popen):
@@ -61,9 +96,9 @@ class Started(subprocess.Popen):
 class Place:
     """The working folder of one test. ``out`` is its run folder."""
 
-    def __init__(self, folder):
-        self.folder, self.out = folder, folder / "run"
-        self.inputs = ["--out=run"]
+    def __init__(self, folder, out):
+        self.folder, self.out = folder, folder / out
+        self.inputs = [f"--out={out}"]
         self.items = 0
         self._started = []
 
@@ -75,7 +110,8 @@ class Place:
             for n in range(questions)
         ]
         (self.folder / "questions.json").write_text(json.dumps({"questions": entries}))
-        self.inputs = ["--clips=clips", "--questions=questions.json", f"--strategy={strategy}", "--out=run"]
+        files = ["--clips=clips", "--questions=questions.json"]
+        self.inputs = [*files, f"--strategy={strategy}", f"--out={self.out.name}"]
         self.items = clips * questions
 
     def command(self, *flags, verb="run"):
@@ -87,9 +123,8 @@ class Place:
     def cliphive(self, *arguments, status=0):
         """Any command, in this process. Returns standard output and standard error."""
         out, err = io.StringIO(), io.StringIO()
-        argv = ["cliphive", *map(str, arguments)]
-        with mock.patch("sys.argv", argv), redirect_stdout(out), redirect_stderr(err):
-            ended = app.exit_status()
+        with redirect_stdout(out), redirect_stderr(err):
+            ended = _exit_status(arguments)
         assert ended == status, out.getvalue() + err.getvalue()
         return out.getvalue(), err.getvalue()
 
@@ -99,10 +134,14 @@ class Place:
         assert not self.processes()
         return output
 
-    def start(self, *flags, verb="run", **options):
+    def spawn(self, *arguments, **options):
+        """Any command, in a process of its own."""
         log = self.folder / f"output-{len(self._started)}.txt"
-        self._started.append(Started(self.command(*flags, verb=verb), log, **options))
+        self._started.append(Started(arguments, log, **options))
         return self._started[-1]
+
+    def start(self, *flags, verb="run", **options):
+        return self.spawn(*self.command(*flags, verb=verb), **options)
 
     def serve_cmd(self, *, before="", **script):
         """The flag that starts a scripted server. ``before`` is shell text that comes first."""
@@ -131,6 +170,12 @@ class Place:
         rows = (row for row in self.rows(run) if row["status"] == "observed")
         return {(row["clip"], row["question"], row["party"]): row["value"] for row in rows}
 
+    def answers(self, run=None):
+        """Each recorded answer's value, also before the run has a folder."""
+        run = run or self.out
+        clips = read_run(run).clips.values() if (run / MANIFEST).exists() else ()
+        return {(clip.id, answer.item): answer.value for clip in clips for answer in clip.answers}
+
     def status(self):
         return json.loads(self.cliphive("status", "run", "--json")[0])
 
@@ -154,16 +199,22 @@ class Place:
         assert not left
 
 
-@pytest.fixture
-def place(tmp_path, monkeypatch):
+@contextmanager
+def open_place(folder, monkeypatch, out="run"):
     """Fails the test if it leaves a process, or ends a bystander that is named like its server."""
-    monkeypatch.chdir(tmp_path)
+    monkeypatch.chdir(folder)
     name = f"{sys.executable} -m cliphive.runner.testing"
     with (
         subprocess.Popen([name], executable="cat", stdin=subprocess.PIPE) as bystander,
-        mock.patch.dict(os.environ, {_MARK: str(tmp_path)}),
+        mock.patch.dict(os.environ, {_MARK: str(folder)}),
     ):
-        here = Place(tmp_path)
+        here = Place(folder, out)
         yield here
         here.close()
         assert bystander.poll() is None
+
+
+@pytest.fixture
+def place(tmp_path, monkeypatch):
+    with open_place(tmp_path, monkeypatch) as here:
+        yield here
