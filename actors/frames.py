@@ -15,7 +15,7 @@ from ..contracts.media import Media, MediaSpec
 from ..contracts.model import Attachment
 from ..contracts.profile import Profile
 from ..contracts.records import MediaRecord
-from ..serve.blocking import in_thread
+from ..serve.blocking import in_thread, on_kept_thread
 from ..serve.waits import time_limit
 from .clock import ClipClock
 from .lines import PriorityLimiter
@@ -42,7 +42,7 @@ class Decoder:
             async with self.threads.holding(self.priority):
                 with clock.counting("served"), _naming_the_file_limit():
                     async with time_limit(self.timeout):
-                        return await in_thread(work)
+                        return await in_thread(lambda: on_kept_thread(work))
         raise UnreadableClip(
             f"Reading {path} did not end within {self.timeout:g} s. Check its disk, re-encode the file, "
             "or raise --stall.",

@@ -1,6 +1,7 @@
 """Finds what a resume must replay: replies, and the other records that decide which calls are made."""
 
 import hashlib
+import mmap
 import sqlite3
 import threading
 from collections.abc import Iterator
@@ -72,7 +73,9 @@ class ReplyIndex:
         self._lenders: dict[Path, str] = {}
         self._refusals: dict[tuple[int, str], _Place] = {}
         """Those on which no reply rests so far."""
-        self._filter, self._filter_lock = bytearray(_FILTER_BITS // 8), threading.Lock()
+        # Mapped, so that it goes back to the system. On the heap, each sharer's would leave a hole.
+        self._filter = mmap.mmap(-1, _FILTER_BITS // 8, flags=mmap.MAP_PRIVATE)
+        self._filter_lock = threading.Lock()
         self._db = sqlite3.connect("", check_same_thread=False)
         self._db.executescript(
             "PRAGMA journal_mode = OFF; PRAGMA cache_size = -512;"

@@ -4,6 +4,7 @@ A network disk or an unread pipe can hold a thread for ever, and a thread cannot
 here can be cancelled, and leaves a stuck thread behind after a short grace period.
 """
 
+import os
 import queue
 import threading
 from collections.abc import AsyncGenerator, Callable
@@ -101,3 +102,35 @@ class Worker:
     def _work(self) -> None:
         while job := self._jobs.get():
             job()
+            del job  # or what it refers to would stay until the next
+
+
+_kept: list[Worker] = []
+"""The idle ones."""
+os.register_at_fork(after_in_child=_kept.clear)
+
+
+def on_kept_thread(function: Callable[[], T]) -> T:
+    """Call a function that needs much memory, on one of as few threads as possible. Blocking.
+
+    glibc gives threads separate heaps, and each heap keeps much of the most that it ever held. So such work
+    would leave its peak behind once for each of the threads that take turns in ``in_thread``.
+    A thread that is busy or stuck is never waited for: another is started.
+    """
+    try:
+        worker = _kept.pop()
+    except IndexError:
+        worker = Worker("kept")
+    done = Future[T]()
+
+    def job() -> None:
+        try:
+            done.set_result(function())
+        except BaseException as error:
+            done.set_exception(error)
+
+    worker.submit(job)
+    try:
+        return done.result()
+    finally:
+        _kept.append(worker)
