@@ -27,7 +27,9 @@ _ADDRESS = re.compile(
     """,
     re.VERBOSE | re.IGNORECASE,
 )
-_FOLDERS = re.compile(r"""(?<=['"])/[^'"\n]*/|(?<![\w./])~?/(?:[^\s/]+/)+""")
+_FOLDER = r"""(?:[^\s/]+|(?!\s)(?:(?![:;]\s)[^/()\n]|\([^/()\n]*\))+(?<![\s~'"=]))/"""
+"""A name may have spaces, so all up to the next slash is taken for one, unless it plainly ends before."""
+_FOLDERS = re.compile(rf"""(?<=")/[^"\n]*/|(?<=')/[^'\n]*/(?:{_FOLDER})*|(?<![\w./])~?/(?:{_FOLDER})+""")
 
 
 class ClipResult(Value, frozen=True):
@@ -76,7 +78,7 @@ class ClipResult(Value, frozen=True):
 
 
 def _without_places(error: str) -> str:
-    return _FOLDERS.sub("", _ADDRESS.sub("[address]", error))
+    return _FOLDERS.sub("", _ADDRESS.sub("[address]", error.replace("file://", "")))
 
 
 class _Words:

@@ -257,6 +257,11 @@ async def test_a_clip_that_turns_out_unreadable_shows_no_folder(server, load, cl
     ("error", "shown"),
     [
         ("No such file: '/srv/my app/key.txt'", "No such file: 'key.txt'"),
+        ("Cannot read /srv/acme claims/Smith, J. (old)/7.mp4 now.", "Cannot read 7.mp4 now."),
+        ("Copy /my claims/a.mp4 to ~/old claims/b.mp4.", "Copy a.mp4 to b.mp4."),
+        ("No '/srv/O'Brien claims/a.mp4' or file:///srv/my app/b.", "No 'a.mp4' or b."),
+        ("/srv/my app/a.mp4 is lost (Input/output error).", "a.mp4 is lost (Input/output error)."),
+        ("/srv/my app/a.mp4 is full; free 3 / 4 and/or more.", "a.mp4 is full; free 3 / 4 and/or more."),
         ("The server at https://gpu.test:8000/v1 is down.", "The server at [address] is down."),
         ("No route to 10.0.0.3:8000, nor to 10.0.0.4.", "No route to [address], nor to [address]."),
         ("Tried gpu-2.test:80 and [fd00::1]:8000.", "Tried [address] and [address]."),
