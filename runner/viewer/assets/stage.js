@@ -2,7 +2,6 @@
 // It owns these parts of the address: `t`, `frames` (whose) and `frame` (the enlarged one, from 1).
 
 import { go, place, remember } from "./address.js";
-import { addressParts } from "./address-parts.js";
 import { fill, h } from "./dom.js";
 import { player } from "./player.js";
 import { drawBoxes, sightingsAt } from "./stage-boxes.js";
@@ -20,7 +19,7 @@ export function stage(clip, shown) {
   const screen = h(".screen");
   const sent = strip({ choose, enlarge, seek });
   const showEnlarged = enlarged(step, seek);
-  const timePart = addressParts("t");
+  let knownT = place().t;
   /** @type {Source[]} */
   let sources = [];
   /** @type {Source | undefined} */
@@ -46,7 +45,10 @@ export function stage(clip, shown) {
   /** @param {number} time */
   function moved(time) {
     now = time;
-    if (!reel?.isPlaying()) timePart.write({ t: +now.toFixed(3) });
+    if (!reel?.isPlaying()) {
+      knownT = String(+now.toFixed(3));
+      remember({ t: knownT });
+    }
     mark();
   }
 
@@ -120,7 +122,9 @@ export function stage(clip, shown) {
     [clip, shown] = [latest, runs];
     sources = sourcesOf(clip, shown);
     show();
-    if (timePart.changed() && (place().t || !reel?.isPlaying())) seek(addressedTime());
+    if (place().t === knownT) return;
+    knownT = place().t;
+    if (knownT || !reel?.isPlaying()) seek(addressedTime());
   };
 
   update(clip, shown);

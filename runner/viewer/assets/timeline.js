@@ -1,10 +1,10 @@
 // A run's calls over time, a lane for each clip.
 // It owns these parts of the address: `from` and `to` (seconds) and `lane` (a clip's id).
 
-import { address, go, place } from "./address.js";
-import { addressParts } from "./address-parts.js";
+import { address, go, place, remember, toClip } from "./address.js";
 import { known, loadTimeline } from "./data.js";
 import { fill, h } from "./dom.js";
+import { onLeave } from "./keys.js";
 import { listenToKeys, listenToPointer, tools } from "./timeline-input.js";
 import { Plot } from "./timeline-plot.js";
 import { describe, describeLane, figures, happenings, legend } from "./timeline-words.js";
@@ -17,7 +17,8 @@ const HINT = "Point at a bar or tap it to read it. Drag to pan; Ctrl and the whe
  * @returns {Promise<{ element: HTMLElement, update: () => Promise<void> }>}
  */
 export async function timelinePage(run) {
-  const parts = addressParts("from", "to", "lane");
+  const ownParts = () => JSON.stringify([place().from, place().to, place().lane]);
+  let knownParts = "";
   const plot = new Plot(changed);
   const [summary, stop, reading] = [h(".figures"), h("div"), h("span", { role: "status" })];
   const link = h("a", { onclick: follow }, "Open the clip");
@@ -36,7 +37,7 @@ export async function timelinePage(run) {
     const text = spot ? ` · ${spot.bar ? describe(spot.bar) : describeLane(spot.lane)}` : HINT;
     if (reading.textContent !== `${spot?.lane.name ?? ""}${text}`) fill(reading, spot && h("b", spot.lane.name), text);
     link.hidden = spot !== plot.chosen || spot?.lane.clip == null;
-    link.href = address({ clip: spot?.lane.clip, view: null });
+    link.href = address(toClip(spot?.lane.clip ?? ""));
   }
 
   function changed() {
@@ -44,14 +45,13 @@ export async function timelinePage(run) {
     if (!element.isConnected) return;
     const [from, to] = plot.range?.map((time) => +time.toFixed(4)) ?? [];
     const lane = plot.lanes.find((each) => each === plot.chosen?.lane) ?? plot.lanes[0];
-    parts.write({ from, to, lane: (plot.chosen || plot.element.scrollTop > 0) ? lane?.clip : null });
+    remember({ from, to, lane: (plot.chosen || plot.element.scrollTop > 0) ? lane?.clip : null });
+    knownParts = ownParts();
   }
 
   function open() {
     const clip = plot.chosen?.lane.clip;
-    if (clip == null) return;
-    parts.flush();
-    go({ clip, view: null });
+    if (clip != null) go(toClip(clip));
   }
 
   /** @param {MouseEvent} event */
@@ -68,14 +68,16 @@ export async function timelinePage(run) {
   }
 
   function restore() {
+    if (ownParts() === knownParts) return;
+    knownParts = ownParts();
     const { from = 0, to = Infinity, lane } = place();
     const span = Number(to) - Number(from);
     plot.restore(Number(from), span > 0 ? span : Infinity, plot.layout.lanes.find(({ clip }) => clip === lane));
+    say();
   }
 
   let revision = -1;
   async function update() {
-    const isFirst = revision < 0;
     if (revision !== known.revision) {
       const asked = known.revision;
       plot.load(await loadTimeline(run));
@@ -85,10 +87,12 @@ export async function timelinePage(run) {
       fill(stop, last && h("p.notice", describe(last)));
       listEvents();
     }
-    if (parts.changed() || isFirst) restore();
+    restore();
     say();
   }
 
+  addEventListener("hashchange", restore);
+  onLeave(() => removeEventListener("hashchange", restore));
   await update();
   return { element, update };
 }
