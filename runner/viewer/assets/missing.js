@@ -18,16 +18,21 @@ export async function whyMissing(file) {
   return "Its file is damaged.";
 }
 
+/** @type {Map<string, string>} By file, so that drawing a page again does not try it again. */
+const reasons = new Map();
+
 /**
  * A frame's image. If that does not load, the reason takes its place.
  * @param {string} file
  * @param {string} alt
+ * @returns {HTMLElement}
  */
 export function image(file, alt) {
-  const explain = async () => {
-    const why = await whyMissing(file);
-    element.replaceWith(h("span.no-image", { title: why }, why));
+  /** @param {{ currentTarget: Element }} event */
+  const onerror = async ({ currentTarget }) => {
+    reasons.set(file, await whyMissing(file));
+    currentTarget.replaceWith(image(file, alt));
   };
-  const element = h("img", { loading: "lazy", alt, onerror: explain, src: mediaUrl(file) });
-  return element;
+  const why = reasons.get(file);
+  return why ? h("span.no-image", { title: why }, why) : h("img", { loading: "lazy", alt, onerror, src: mediaUrl(file) });
 }
