@@ -19,7 +19,7 @@ from msgspec import inspect as types
 
 TOOLS = Path(__file__).resolve().parent
 ASSETS = TOOLS.parent / "runner/viewer/assets"
-PAYLOADS = ["cliphive.runner.viewer.payloads"]
+PAYLOADS = ["cliphive.runner.viewer.payloads", "cliphive.runner.labelling.payloads"]
 PACKAGES = {"typescript": "7.1.2", "@biomejs/biome": "2.6.12"}
 INSTALLED = Path(sys.prefix, "node", "-".join(PACKAGES.values()))
 STRICT = "--allowJs --checkJs --noEmit --strict --noUncheckedIndexedAccess --target es2023 --module preserve"

@@ -26,6 +26,7 @@ _VERBS = {
         "init": "Write an experiment for your own clips.",
         "doctor": "Check an experiment with no GPU.",
         "prompt": "Show exactly what one call would send.",
+        "label": "Make or correct gold in a browser, led by the engine.",
         "schema": "Print the JSON Schema of experiments, rulebooks or records.",
     },
     "Study": {

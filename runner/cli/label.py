@@ -1,0 +1,114 @@
+"""``cliphive label``."""
+
+from functools import partial
+from pathlib import Path
+
+from anyio.from_thread import start_blocking_portal
+
+from ...contracts.errors import SetupError
+from ...serve.engine import DecisionTree, EmbeddedEngine
+from ...serve.names import slug
+from ..batch.default_folder import RUNS
+from ..experiment import Experiment
+from ..folder.read import runs_in
+from ..inputs import Known, load_columns
+from ..labelling.editor import Editor
+from ..labelling.routes import label_routes
+from ..labelling.store import Store
+from ..labelling.tour import Tour
+from ..prepare import Files, clip_paths, open_questions
+from ..viewer.media import MediaFiles
+from ..viewer.page import render
+from ..viewer.server import open_site
+
+
+def label(
+    experiment: str | None = None,
+    /,
+    *,
+    clips: str | None = None,
+    questions: str | None = None,
+    gold: str | None = None,
+    labeler: str | None = None,
+    ids: str | None = None,
+    tags: str | None = None,
+    engine: str | None = None,
+    language: str | None = None,
+    columns: str | None = None,
+    port: int = 0,
+) -> None:
+    """Label clips by keyboard in a browser. Only the questions that matter are asked, and no model starts.
+
+    Parameters
+    ----------
+    experiment
+        As for `run`, or a run folder. A run's answer is shown once you have given yours.
+    clips
+        Folder of videos, searched at any depth, or one video.
+    questions
+        Questions file, or a rulebook with charts.
+    gold
+        The gold to add to, which is made if it is new. Default: the experiment's.
+    labeler
+        The name that your labels are kept under. Default: your login name.
+    ids
+        Only these clips: ids separated by commas, or a file that lists them.
+    tags
+        Questions file asked beside those.
+    engine
+        A rulebook, an engine's URL, or 'sample' (the default).
+    language
+        That of a rulebook's questions, such as en or ko.
+    columns
+        What your files call each field: a preset's name, or a file with the mapping.
+    port
+        The loopback port to serve on. 0 takes a free one.
+    """
+    chosen = Experiment.load(
+        experiment,
+        clips=clips,
+        questions=questions,
+        gold=gold,
+        ids=ids,
+        tags=tags,
+        engine=engine,
+        language=language,
+        columns=columns,
+    )
+    if chosen.gold is None:
+        raise SetupError("Labels need a place. Give --gold: a new folder, or the gold that you have.")
+    if chosen.clips is None:
+        raise SetupError(
+            "No clips are given. Give --clips FOLDER, or try: cliphive label probe12 --gold gold."
+        )
+    files, media = Files(), MediaFiles()
+    with start_blocking_portal("asyncio") as portal:  # the server's threads ask an engine through it
+        paths = portal.call(clip_paths, chosen, files)
+        with portal.wrap_async_context_manager(open_questions(chosen, paths, files)) as asked:
+            ledger, leader = asked.ledger, asked.engine
+            tree = DecisionTree(ledger, partial(portal.call, leader.evaluate)) if leader else None
+            known = Known(
+                paths,
+                (*ledger.questions, *asked.tags.questions),
+                folder=Path(chosen.clips),
+                charts=tree.charts if tree else (),
+            )
+            mapping = load_columns(chosen.columns) if isinstance(chosen.columns, str) else chosen.columns
+            store = Store(Path(chosen.gold), mapping, known, labeler)
+            titles = leader.explain([]).titles if isinstance(leader, EmbeddedEngine) else {}
+            editor = Editor(store, tree, {tag.id for tag in asked.tags.questions}, titles, chosen.language)
+            tour = Tour(paths, ledger.observation_rules, _runs_of(chosen), media.add_video)
+            routes = label_routes(lambda: editor, tour.sheet)
+            with open_site(render("Label", "label.js"), routes, media, port) as (server, url):
+                store.make()
+                print(f"Serving at {url} until Ctrl-C.", flush=True)
+                print(f"Labels are saved at once in {store.folder}, as {store.labeler}'s.", flush=True)
+                server.serve_forever()
+    raise KeyboardInterrupt  # which the server caught
+
+
+def _runs_of(experiment: Experiment) -> list[Path]:
+    """Those in its ``out``, or else in its default folders, the latest first."""
+    found = RUNS.absolute().glob(f"{slug(experiment.name)}-{'[0-9a-f]' * 6}")
+    folders = [Path(experiment.out)] if experiment.out else sorted(found, key=lambda it: -it.lstat().st_mtime)
+    return [run for folder in folders for run in runs_in(folder)]

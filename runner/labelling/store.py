@@ -1,0 +1,214 @@
+"""Gold as it stands on disk, and one labeler's changes to it. All of this is blocking, and for one thread."""
+
+import getpass
+import itertools
+import os
+import re
+from collections.abc import Callable, Generator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from functools import cached_property
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from ...contracts.base import digest
+from ...contracts.errors import SetupError, StorageError
+from ...contracts.gold import ClipGold, Columns
+from ...serve.derived import stamp
+from ...serve.locks import locking
+from ..experiment import BUILTIN
+from ..inputs import Known
+from ..inputs.gold_folder import gold_files, is_label_file, labels_folder
+from ..inputs.kept_gold import kept_base
+from ..inputs.label_files import (
+    Change,
+    Label,
+    LabelFile,
+    Signed,
+    by_clip,
+    read_label_file,
+    standing,
+    subject,
+    with_label,
+)
+
+_LOCK_PATIENCE = 10.0
+
+
+class Stale(SetupError):
+    """The clip's gold is not what the page saw."""
+
+
+@dataclass(frozen=True)
+class Labelled:
+    """One clip's gold, and the labels among it that were made in a browser."""
+
+    gold: ClipGold
+    files: dict[Path, LabelFile]
+    labels: dict[object, Signed]
+
+    @cached_property
+    def version(self) -> str:
+        return digest(self.gold, list(self.files.values()))
+
+    @property
+    def history(self) -> list[tuple[str, Change]]:
+        """Each change with its labeler, the latest first."""
+        changes = ((file.labeler, change) for file in self.files.values() for change in file.history)
+        return sorted(changes, key=lambda each: each[1].at, reverse=True)
+
+
+class Store:
+    """It never writes to a file that it did not make. Methods raise ``SetupError``."""
+
+    def __init__(self, gold: Path, columns: Columns, known: Known, labeler: str | None = None) -> None:
+        self.gold, self.known, self._columns = gold, known, columns
+        self.labeler = (_login_name() if labeler is None else labeler).strip()
+        if not (0 < len(self.labeler) <= 60 and self.labeler.isprintable()):
+            raise SetupError("--labeler needs a name of 1 to 60 printable characters, as in --labeler kim.")
+        self._stamps: dict[Path, str] = {}
+        self._base: dict[str, ClipGold] = {}
+        self._files: dict[Path, LabelFile] = {}
+        self._by_clip: dict[str, dict[Path, LabelFile]] = {}
+        self._clips: dict[str, Labelled] = {}
+
+    @property
+    def folder(self) -> Path:
+        return labels_folder(self.gold)
+
+    def refusal(self) -> str:
+        """Why no label can be kept; empty if one can."""
+        folder, copy = self.folder, "Copy it, and give the copy as --gold."
+        if Path(os.path.realpath(self.gold)).is_relative_to(BUILTIN.resolve()):
+            return f"The built-in gold in {self.gold} is never changed. {copy}"
+        if os.path.exists(self.gold) and not (self.gold.is_dir() or self.gold.is_file()):  # noqa: PTH110
+            return f"{self.gold} is a pipe or a device, so no label can be kept with it. {copy}"
+        nearest = next(filter(os.path.exists, (folder, *folder.absolute().parents)))
+        return "" if os.access(nearest, os.W_OK) else f"Labels go into {nearest}, which is read-only. {copy}"
+
+    def make(self) -> None:
+        """Make the gold, or its folder for labels."""
+        if self.gold.suffix[1:].isalpha() and not os.path.exists(self.gold):  # noqa: PTH110
+            raise SetupError(f"{self.gold} does not exist. New gold is a folder: name it with no extension.")
+        self.refresh()  # gold that cannot be read is left as it is
+        with self._locked():
+            pass
+
+    def refresh(self) -> None:
+        """Catch up with the disk, reading only what has changed."""
+        try:
+            stamps = {path: stamp(path.stat()) for _, path in gold_files(self.gold)}
+        except OSError as error:
+            raise SetupError(f"{error.filename} cannot be read ({error.strerror}). Restore it.") from error
+        if not (changed := {path for path, _ in stamps.items() ^ self._stamps.items()}):
+            return
+        if not all(map(is_label_file, changed)):
+            self._base, self._clips = kept_base(self.gold, self._columns, self.known).clips, {}
+        self._files = {
+            path: read_label_file(path) if path in changed else self._files[path]
+            for path in filter(is_label_file, stamps)
+        }
+        self._by_clip, self._stamps = by_clip(self._files, self.known), stamps
+
+    def clip(self, clip: str) -> Labelled:
+        """As of the last ``refresh``. It is the same object until the clip's gold changes."""
+        files = self._by_clip.get(clip, {})
+        if clip not in self._clips or self._clips[clip].files != files:
+            gold, labels = self._base.get(clip, ClipGold()), standing(files.values())
+            for *_, label in labels.values():
+                gold = with_label(gold, clip, label, self.known)
+            self._clips[clip] = Labelled(gold, files, labels)
+        return self._clips[clip]
+
+    def own(self, clip: str) -> tuple[Path | None, LabelFile]:
+        """The labeler's file for the clip, which may not exist yet."""
+        for path, file in self.clip(clip).files.items():
+            if (file.video_id, file.labeler) == (clip, self.labeler) and path.parent == self.folder:
+                return path, file
+        return None, LabelFile(video_id=clip, labeler=self.labeler)
+
+    def change(
+        self, clip: str, version: str, make: Callable[[ClipGold], Sequence[tuple[Label, Label]]]
+    ) -> None:
+        """``make`` gives each new label, and what gold said before it."""
+        with self._editing(clip, version) as now:
+            labels, was = zip(*make(now.gold), strict=True)
+            # Later than every other change, even if that machine's clock was ahead.
+            at = max([datetime.now(UTC), *(each.at + timedelta(microseconds=1) for _, each in now.history)])
+            path, file = self.own(clip)
+            history = (*file.history, Change(at=at, labels=labels, was=was))
+            self._save(path, file.holding((*file.labels(), *labels), history))
+
+    def undo(self, clip: str, version: str) -> None:
+        """Take back the labeler's last change to the clip. It stays in the history."""
+        with self._editing(clip, version):
+            path, file = self.own(clip)
+            if not (changes := [each for each in file.history if not each.undone_at]):
+                raise SetupError(f"{self.labeler} has no change to undo in this clip.")
+            *earlier, last = changes
+            subjects = set(map(subject, last.labels))
+            labels = [label for label in file.labels() if subject(label) not in subjects]
+            labels += (label for each in earlier for label in each.labels if subject(label) in subjects)
+            undone = replace(last, undone_at=datetime.now(UTC))
+            self._save(path, file.holding(labels, (undone if it is last else it for it in file.history)))
+
+    @contextmanager
+    def _editing(self, clip: str, version: str) -> Generator[Labelled]:
+        with self._locked():
+            self.refresh()
+            if (now := self.clip(clip)).version != version:
+                raise Stale(
+                    "This clip's gold was changed elsewhere after you saw it, so nothing was saved. "
+                    "The page now shows it as it stands."
+                )
+            yield now
+            self.refresh()
+
+    @contextmanager
+    def _locked(self) -> Generator[None]:
+        if refusal := self.refusal():
+            raise SetupError(refusal)
+        folder = self.folder
+        try:
+            with locking(folder / ".lock", _LOCK_PATIENCE) as held:
+                if not held:
+                    raise SetupError(f"Another command will not let go of {folder}. End it, and try again.")
+                yield
+        except (OSError, StorageError) as error:
+            cause = getattr(error.__cause__ or error, "strerror", error)
+            raise SetupError(
+                f"Nothing was saved in {folder} ({cause}). Free some space or fix the permissions."
+            ) from error
+
+    def _save(self, path: Path | None, file: LabelFile) -> None:
+        """On disk when it returns. Whenever the process dies, the file is whole."""
+        folder = self.folder
+        # The name is only for people: the file itself says whose it is, and about which clip.
+        name = re.sub(r"^\.|[^\w.-]", "_", f"{file.video_id}__{file.labeler}")
+        name = name.encode()[-200:].decode(errors="ignore").lstrip(".")
+        names = (folder / f"{name}{f'-{n}' if n > 1 else ''}.json" for n in itertools.count(1))
+        path, draft = path or next(each for each in names if not os.path.lexists(each)), folder / ".draft"
+        draft.unlink(missing_ok=True)  # it may be another user's
+        draft.write_bytes(msgspec.json.format(msgspec.json.encode(file), indent=1) + b"\n")
+        _sync(draft)
+        draft.replace(path)
+        with suppress(OSError):  # some file systems cannot do this for a folder
+            _sync(folder)
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _login_name() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # as in a container
+        return "labeler"

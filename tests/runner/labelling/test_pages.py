@@ -1,0 +1,184 @@
+"""Labelling and correcting in real Chromium, against the real commands."""
+
+import json
+import re
+import signal
+
+import httpx
+import pytest
+
+from cliphive.runner.experiment import BUILTIN
+from cliphive.runner.inputs import load_gold
+from cliphive.runner.testing import ScriptedServer
+
+from ...support.browser import InChromium
+from ...support.engines import served
+from ...support.samples import TRUTH
+
+MARKUP = '=1+1 </script><img src=x onerror="document.title=1"> 비'
+
+
+def start(place, *arguments):
+    started = place.spawn(*arguments)
+    return started, started.until(lambda: re.search(r"Serving at (\S+) until Ctrl-C", started.output))[1]
+
+
+def expect(locator):
+    from playwright.sync_api import expect
+
+    return expect(locator)
+
+
+def press(page, *keys):
+    for key in keys:
+        page.keyboard.press(key)
+
+
+def shows(page, text, where=".label-card"):
+    expect(page.locator(where).first).to_contain_text(text)
+
+
+def opened(page, url):
+    page.goto(url)
+    page.wait_for_selector(".label-card h2")
+
+
+def said(gold, clip):
+    return {row.question: row.value or row.status for row in load_gold(gold).clips[clip].answers}
+
+
+def files_in(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def drop_refusals(problems, count):
+    assert sum("status of 4" in each for each in problems) == len(problems) == count
+    problems.clear()
+
+
+@pytest.fixture
+def run(place):
+    """Two clips and two questions, to each of which a model has said ``snow``."""
+    place.furnish(clips=2, questions=2)
+    with ScriptedServer(reply=lambda _: {"status": "observed", "value": "snow"}) as server:
+        place.cliphive("run", *place.inputs[:3], f"--base-url={server.url}", "--no-canary")
+    return next((place.folder / "runs").iterdir())
+
+
+def accuracy(place, run, gold="gold"):
+    return re.search(r"^correct +(\S+)", place.cliphive("score", run, "--gold", gold)[0], re.MULTILINE)[1]
+
+
+class TestLabel(InChromium):
+    def test_labels_survive_a_kill_and_score_uses_them_and_a_restart_goes_on(self, page, place, run):
+        command = "label", "--clips=clips", "--questions=questions.json", "--gold=gold", "--labeler=kim"
+        started, url = start(place, *command)
+        opened(page, url)
+        sheet = httpx.get(f"{url}labels?clip=clip00").json()
+        assert [line["model"] for line in sheet["asked"]] == [None, None]
+        press(page, "[", ".", ".", "]", "c", "1")
+        shows(page, "The model said snow", ".label-message")
+        sheet = httpx.get(f"{url}labels?clip=clip00").json()
+        assert [line["model"] for line in sheet["asked"]] == ["snow", None]
+        press(page, "r")
+        page.keyboard.insert_text(MARKUP)
+        press(page, "Enter", "2", "Enter")
+        shows(page, "clip 2 of 2", "#top")
+        shows(page, "1 labelled", "#top")
+        page.dispatch_event("body", "keydown", {"code": "Digit1", "key": "1", "repeat": True})
+        page.dispatch_event("body", "keydown", {"code": "KeyO", "key": "ㅐ"})
+        shows(page, "Saved q0: occluded", ".label-message")
+        started.send_signal(signal.SIGKILL)
+        started.wait()
+
+        clip = load_gold(place.folder / "gold").clips["clip00"]
+        assert (clip.remark, clip.answers[0].evidence.start) == (MARKUP, 0)
+        assert clip.scene.contact_t == clip.answers[0].evidence.end > 0
+        assert accuracy(place, run) == "1/3"
+
+        started, url = start(place, *command)
+        opened(page, url)
+        shows(page, "clip01", "#top")
+        shows(page, "part 1")
+        press(page, "z")
+        shows(page, "part 0")
+        assert accuracy(place, run) == "1/2"
+        press(page, "p")
+        expect(page.get_by_label("Remark")).to_have_value(MARKUP)
+        shows(page, MARKUP, ".label-history")
+        assert page.locator("img").count() == 0
+        started.send_signal(signal.SIGINT)
+        started.finish(130)
+
+    def test_an_engine_over_http_leads_to_the_chart_and_leads_again_after_a_change(self, page, place):
+        with served() as engine:
+            started, url = start(
+                place, "label", f"--clips={BUILTIN}/clips", f"--engine={engine}", "--gold=gold"
+            )
+            opened(page, url)
+            while "chart" not in page.inner_text(".label-card h2"):
+                heading = page.inner_text(".label-card p")
+                party = "self" if "my vehicle" in heading else "other" if "about" in heading else None
+                codes = page.locator(".label-choice b").all_inner_texts()
+                press(page, str(codes.index(TRUTH["s01"][heading.split()[0], party]) + 1))
+                expect(page.locator(".label-card p").first).not_to_have_text(heading)
+            shows(page, "The answers give 차41-1, 100:0")
+            press(page, "Enter", "Enter")
+            shows(page, "clip 2 of 12", "#top")
+            clip = load_gold(gold := place.folder / "gold").clips["s01"]
+            assert (clip.chart, clip.fault_share, len(clip.answers) < len(TRUTH["s01"])) == (
+                "차41-1",
+                100,
+                True,
+            )
+
+            page.go_back()
+            shows(page, "This clip is labelled")
+            press(page, *["ArrowUp"] * len(clip.answers), "2")
+            shows(page, "out of the engine's scope")
+            shows(page, "0 labelled", "#top")
+            assert load_gold(gold).clips["s01"].chart is None
+            press(page, "e", "ArrowDown", "ArrowDown", "Tab", "3", "0", "Enter")
+            shows(page, "Gold has 차42-1, 30:70")
+            assert load_gold(gold).clips["s01"].reviewed
+            started.kill()
+            started.wait()
+
+    def test_only_a_tab_that_is_up_to_date_changes_anything(self, page, browser, place, problems):
+        place.furnish(clips=1, questions=3)
+        (place.folder / "clips" / "empty.mp4").touch()
+        started, url = start(place, "label", *place.inputs[:2], "--gold=gold")
+        opened(page, url)
+        with browser.new_page() as other:
+            opened(other, url)
+            press(other, "2")
+            shows(other, "part 1")
+        before = files_in(gold := place.folder / "gold")
+        page.evaluate("() => [1, 2].map(() => dispatchEvent(new KeyboardEvent('keydown', {code: 'Digit1'})))")
+        shows(page, "changed elsewhere", ".label-message")
+        shows(page, "snow", ".label-line")
+        drop_refusals(problems, 1)
+
+        origin, version = url.rsplit("/", 2)[0], httpx.get(f"{url}labels?clip=clip00").json()["version"]
+        undo = {"clip": "clip00", "version": version}
+        change = undo | {"label": {"type": "remark", "remark": "x"}}
+        for route, body in (("labels/change", change), ("labels/undo", undo)):
+            for address, headers in (
+                (f"{origin}/", {"Origin": origin}),
+                (f"{origin}/{'0' * 32}/", {"Origin": origin}),
+                (url, {"Origin": "http://elsewhere.example"}),
+                (url, {"Origin": origin, "Content-Type": "text/plain"}),
+                (url, {}),
+            ):
+                assert httpx.post(address + route, json=body, headers=headers).status_code == 403
+        early = change | {"label": {"type": "contact", "contact_t": -1}}
+        for body in ("{", json.dumps(early)):
+            headers = {"Origin": origin, "Content-Type": "application/json"}
+            assert httpx.post(f"{url}labels/change", content=body, headers=headers).status_code == 400
+        assert files_in(gold) == before
+
+        press(page, "1", "n")
+        shows(page, "empty.mp4 cannot be played", ".label-side")
+        assert said(gold, "clip00") == {"q0": "rain"}
+        started.kill()
+        started.wait()
