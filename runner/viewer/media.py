@@ -6,13 +6,18 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import IO
 
+from msgspec.structs import replace
+
 from ...contracts.base import digest
+from ...contracts.errors import UnreadableClip
 from ...contracts.media import ClipInfo
 from .payloads import Video
-from .videos import open_video, video_key
+from .videos import frame_times, is_unchanged, open_video, video_key
 
 OUR_NAME = re.compile(r"cliphive-[0-9a-f]{32}\.(jpg|mp4|part)")
 """Tells our files from the user's, in the folder beside a page."""
+_ROUNDING = 0.0006
+"""Seconds. Many files keep times to the millisecond."""
 
 
 class MediaFiles:
@@ -29,15 +34,28 @@ class MediaFiles:
         return name if name in self.frames else None
 
     def add_video(self, places: Sequence[ClipInfo]) -> Video:
-        """One clip, from the first of these files that is still there with the size that the run saw."""
-        found = next((clip for clip in places if _size(Path(clip.path)) == clip.size), None)
-        name = found and f"cliphive-{video_key(found)}.mp4"
-        if name and found:
-            self.videos.setdefault(name, found)
+        """One clip, from the first of these files that is still the one that the run saw."""
+        found = next(filter(is_unchanged, places), None)
         clip = found or places[0]
-        return Video(
-            file=name, duration=clip.duration, frames=clip.frames, width=clip.width, height=clip.height
+        absent = Video(
+            file=None,
+            problem="moved" if all(_size(Path(each.path)) is None for each in places) else "changed",
+            duration=clip.duration,
+            frames=clip.frames,
+            times=(),
+            width=clip.width,
+            height=clip.height,
         )
+        if found is None:
+            return absent
+        try:
+            times = frame_times(found)
+        except UnreadableClip:
+            return replace(absent, problem="damaged")
+        name = f"cliphive-{video_key(found)}.mp4"
+        self.videos[name] = found
+        is_even = all(abs(time - n * clip.duration / len(times)) < _ROUNDING for n, time in enumerate(times))
+        return replace(absent, file=name, problem=None, frames=len(times), times=() if is_even else times)
 
     def open(self, name: str) -> IO[bytes] | None:
         """A file that browsers can show, for the caller to close. Raises ``OSError``."""

@@ -163,9 +163,12 @@ class Update(Value, frozen=True):
 
 class Video(Value, frozen=True):
     file: str | None
-    """``None`` when the clip has moved or changed."""
+    problem: Literal["moved", "changed", "damaged"] | None
+    """Why there is no ``file``."""
     duration: float
     frames: int
+    times: tuple[float, ...]
+    """When each frame begins. Empty if they divide the duration evenly."""
     width: int
     height: int
 
@@ -253,9 +256,11 @@ class Bar(Value, frozen=True, array_like=True, gc=False):
     length: float
     after: float
     """Seconds of pause before the next attempt."""
-    kind: Literal["call", "failure", "event"]
+    kind: Literal["call", "abandoned", "failure", "event", "stop"]
     clip: str | None
     label: str
+    cause: str
+    """Of a failure or a stop."""
 
 
 class Timeline(Value, frozen=True):

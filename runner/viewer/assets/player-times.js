@@ -7,8 +7,8 @@ export const ROUNDING = 0.0051;
  * When each frame begins.
  * @param {Payload.Video} video
  */
-export const frameTimes = ({ duration, frames }) =>
-  Array.from({ length: frames }, (_, frame) => (frame * duration) / frames);
+export const frameTimes = ({ duration, frames, times }) =>
+  times.length ? times : Array.from({ length: frames }, (_, frame) => (frame * duration) / frames);
 
 /**
  * The number of the frame that is on screen at that time.

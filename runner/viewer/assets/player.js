@@ -11,7 +11,11 @@ import { seconds } from "./words.js";
 const SKIP_SECONDS = 0.5;
 /** Seconds. A browser that is sent to the very start of a frame may show the one before. */
 const INTO_FRAME = 0.002;
-const MOVED = "Its file has moved or changed since the run.";
+const PROBLEMS = {
+  moved: "Its file has moved since the run.",
+  changed: "Its file has changed or been damaged since the run.",
+  damaged: "Its file is damaged.",
+};
 
 /**
  * @typedef {object} Player
@@ -139,7 +143,7 @@ export function player(clip, start = 0, { moved, failed } = {}) {
   });
   video.muted = true;
   if (clip.file) video.src = mediaUrl(clip.file);
-  else fail(MOVED);
+  else fail(PROBLEMS[clip.problem ?? "moved"]);
   onLeave(close);
   bar.show(frame, time());
   return { element, overlay, time, isPlaying: () => isPlaying, seek, close };
