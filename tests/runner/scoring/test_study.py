@@ -217,7 +217,7 @@ def test_a_cell_that_shares_nothing_costs_the_others_nothing():
 
 
 def test_only_the_base_and_one_cell_are_held(monkeypatch):
-    held, most, read = [], [], Judge.read
+    held, most, read = [], [], Judge.facts_of
 
     def watched(*arguments, **options):
         gc.collect()
@@ -225,7 +225,7 @@ def test_only_the_base_and_one_cell_are_held(monkeypatch):
         held.append(weakref.ref(facts := read(*arguments, **options)))
         return facts
 
-    monkeypatch.setattr(Judge, "read", watched)
+    monkeypatch.setattr(Judge, "facts_of", watched)
     study(*(run_with(f"grid/{seed}", seed=seed) for seed in range(4)), by="group")
     assert most == [0, 1, 1, 1]
 
