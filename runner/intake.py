@@ -21,6 +21,7 @@ from ..contracts.errors import Draining, QueueFull, SetupError, UnreadableClip
 from ..contracts.events import ClipAdded
 from ..contracts.media import ClipInfo
 from ..serve.blocking import entering
+from ..serve.heap import trim_heap
 from ..serve.hosts.local.files import cache_folder
 from ..serve.spool import Spool
 from .experiment import Experiment
@@ -142,6 +143,7 @@ class Intake:
 def _measure(path: Path, clip_id: str) -> ClipInfo:
     from ..serve.video import probe
 
+    trim_heap()  # here, since it runs in a thread and only while clips come
     return probe(path, clip_id)
 
 
