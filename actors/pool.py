@@ -56,6 +56,8 @@ class Pool:
         self.begun = anyio.Event()
         """Set once a server has been ready."""
         self.latest_error: CliphiveError = ServerLost()
+        self.cap_error: RunStopped | None = None
+        """Set once the spend cap has refused a call."""
         self._not_ended: list[NotEnded] = []
         self._warned_of: set[int] = set()
         self._changed = anyio.Event()
@@ -176,6 +178,10 @@ class Pool:
         return others_go_on
 
     # What runs and their calls ask
+
+    @property
+    def is_for_service(self) -> bool:
+        return any(each.watches_idle for each in self.supervisors)
 
     @property
     def servers_up(self) -> int:

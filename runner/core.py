@@ -1,6 +1,8 @@
 """What a ``Runner`` works with, kept off it so that a user's editor offers only what the manual teaches."""
 
 import copy
+from collections.abc import Generator
+from contextlib import contextmanager
 from pathlib import Path
 
 import anyio
@@ -9,7 +11,7 @@ from anyio.abc import TaskGroup
 from ..actors.calls import RunContext
 from ..actors.method.plan import Plan
 from ..actors.pool import Pool
-from ..contracts.errors import CLOSED, CliphiveError, Draining, RunStopped, ServerNotReady
+from ..contracts.errors import CLOSED, CliphiveError, Draining, RunStopped, ServerNotReady, SpendCapReached
 from .experiment import Experiment
 from .folder.totals import Totals
 from .intake import DRAINING, Intake
@@ -72,6 +74,22 @@ class Core:
             cause = str(self.pool.latest_error) or "Try again shortly."
             raise ServerNotReady(f"The model server is not ready yet. {cause}")
         await self.wait_begun()
+
+    @contextmanager
+    def serving_caller(self) -> Generator[None]:
+        """Notes a used-up cap, and keeps the server's log, which may quote any request, from a caller."""
+        try:
+            yield
+        except SpendCapReached as error:
+            self.pool.cap_error = copy.copy(error)
+            raise
+        except RunStopped as error:
+            first_line, _, log = str(error).partition("\n")
+            if not (log and self.pool.is_for_service):
+                raise
+            brief = copy.copy(error)
+            brief.args = (first_line.removesuffix(" Its log ends:"),)
+            raise brief from error
 
     def check_open(self) -> None:
         """Raises ``RunStopped`` if it takes no more clips."""

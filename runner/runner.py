@@ -1,5 +1,6 @@
 """The ``Runner``, for the library and the command line alike."""
 
+import copy
 import dataclasses
 import inspect
 import math
@@ -73,15 +74,18 @@ class Runner:
 
     @property
     def ready(self) -> bool:
-        """Whether a clip would be served now: a server takes calls, and the runner is not draining."""
+        """Whether a clip would be served now: a server takes calls, the cap has room, and no drain began."""
         core = self._core
-        return not (core.is_closed or core.intake.is_closed) and core.has_begun and core.pool.takes_calls
+        is_open = core.has_begun and not (core.is_closed or core.intake.is_closed)
+        return is_open and core.pool.takes_calls and core.pool.cap_error is None
 
     async def wait_ready(self) -> None:
         """Wait until it is ``ready``, however long that takes. Raises if it never can be."""
         await self._core.wait_begun()
         while not self.ready:
             self._core.check_open()
+            if cap_error := self._core.pool.cap_error:
+                raise copy.copy(cap_error)
             await self._core.pool.wait_change()
 
     async def analyze(
@@ -123,7 +127,8 @@ class Runner:
         by the iterator. Leaving cancels the clip. The block holds no nursery, so a generator may yield
         inside it.
         """
-        await self._core.check_begun()
+        with self._core.serving_caller():
+            await self._core.check_begun()
         # Unbounded, so that a slow reader holds no room on the server; one clip has few records.
         send, receive = anyio.create_memory_object_stream[Record](math.inf)
         task, taken_in = CallerTask[ClipResult](), anyio.Event()
@@ -205,7 +210,8 @@ class Runner:
         return await run_canary(context, self._core.plan, context.condition, clip, listener)
 
     async def _run_for_caller(self, use: _Use[T], job: Job, on_record: Listener | None) -> T:
-        await self._core.check_begun()
+        with self._core.serving_caller():
+            await self._core.check_begun()
         task = CallerTask[T]()
         listener = _guarded(on_record, task.fail)
         async with task.running(self._core.nursery, partial(self._take, task, use, job, listener)):
@@ -213,8 +219,9 @@ class Runner:
 
     async def _take(self, task: CallerTask[T], use: _Use[T], job: Job, listener: Listener) -> T:
         context = self._core.context.at(job.priority)
-        async with self._core.intake.taking(context, task, job, listener) as info:
-            return await use(context, info, listener)
+        with self._core.serving_caller():
+            async with self._core.intake.taking(context, task, job, listener) as info:
+                return await use(context, info, listener)
 
 
 def core_of(runner: Runner) -> Core:

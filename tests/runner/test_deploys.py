@@ -8,7 +8,14 @@ from contextlib import AsyncExitStack
 import anyio
 import pytest
 
-from cliphive.contracts.errors import Draining, RunStopped, ServerNotReady, SetupError, SpendCapReached
+from cliphive.contracts.errors import (
+    CostUnknown,
+    Draining,
+    RunStopped,
+    ServerNotReady,
+    SetupError,
+    SpendCapReached,
+)
 from cliphive.runner import open_runner, read_run, score
 from cliphive.runner.cli.export import export
 from cliphive.runner.cli.status import status
@@ -112,6 +119,14 @@ async def test_an_own_server_that_fails_to_start_is_started_again(load, tmp_path
     assert (mark.read_text().count("\n"), running_servers(tmp_path)) == (3, [])
 
 
+async def test_a_failed_start_shows_callers_nothing_of_the_servers_log(load, clips, caplog):
+    async with open_runner(load(serve_cmd="echo in /home/smith {port}; exit 1"), wait=False) as runner:
+        await until(lambda: "smith" in caplog.text)
+        with pytest.raises(ServerNotReady, match="exited with status 1") as caught:
+            await runner.analyze(clips[0])
+    assert ("smith" in str(caught.value), "smith" in str(caught.value.__cause__)) == (False, True)
+
+
 @on_both
 async def test_what_waiting_cannot_mend_is_raised(load):
     with ScriptedServer(api_key="another") as server:
@@ -165,6 +180,9 @@ async def test_one_cap_holds_for_all_workers_conditions_and_sharers(load, clips,
         with pytest.raises(SpendCapReached):
             for number in range(100):
                 await runner.analyze(clips[0], clip_id=f"{name}-{number}")
+        assert (runner.ready, runner.statistics().server_up) == (False, True)
+        with pytest.raises(SpendCapReached):
+            await runner.wait_ready()
 
     with ScriptedServer(faults=[Fault(body=body)]) as server:
         settings = {"base_url": server.url, "out": tmp_path / "out", "spend_cap": 0.6}
@@ -175,9 +193,17 @@ async def test_one_cap_holds_for_all_workers_conditions_and_sharers(load, clips,
             open_runner(load(questions=QUESTIONS[:1], out=tmp_path / "out"), share=one) as sharer,
             anyio.create_task_group() as tasks,
         ):
+            assert one.ready and sharer.ready
             for number, runner in enumerate([one, two, three, sharer] * 2):
                 tasks.start_soon(spend_all, runner, number)
     assert 40 <= len(server.requests) <= 60
+
+
+async def test_a_runner_whose_cap_cannot_be_kept_is_not_ready(server, load, clips):
+    async with open_runner(load(base_url=server.url, spend_cap=1)) as runner:
+        with pytest.raises(CostUnknown):
+            await runner.analyze(clips[0])
+        assert not runner.ready
 
 
 async def test_a_changed_condition_gets_a_folder_and_a_roll_back_finds_its_own(

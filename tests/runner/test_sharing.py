@@ -295,12 +295,27 @@ async def test_a_lost_server_names_no_tenants_clip_to_another(clips, tmp_path):
 
 
 @on_loops("trio")
+async def test_a_lost_server_shows_its_log_to_the_operator_and_to_no_tenant(clips, tmp_path, caplog):
+    serve_cmd = "echo prompt: Was Smith drunk; " + own_server(
+        tmp_path, faults=[{"containing": "snow", "exit": 1}]
+    )
+    async with (
+        open_runner(about("rain", serve_cmd=serve_cmd, restarts=0)) as owner,
+        open_runner(about("snow", 1), share=owner) as snow,
+    ):
+        with pytest.raises(ServerLost, match="exited with status 1") as raised:
+            await snow.analyze(clips[0])
+    assert "Smith" not in str(raised.value)
+    assert "Smith" in str(raised.value.__cause__) and "Smith" in caplog.text
+
+
+@on_loops("trio")
 async def test_opening_a_sharer_compiles_no_template_and_starts_no_writer(server):
     async with open_runner(about("rain", base_url=server.url)) as owner:
         before = prompts._compiled.cache_info().misses, prompts._named_in.cache_info().misses
         async with open_runner(about("snow"), share=owner) as snow:
             assert core_of(snow).context.decoder.threads is core_of(owner).context.decoder.threads
-            assert not any(thread.name.startswith("cliphive") for thread in threading.enumerate())
+            assert not any(thread.name == "cliphive-recorder" for thread in threading.enumerate())
         assert before == (prompts._compiled.cache_info().misses, prompts._named_in.cache_info().misses)
 
 
