@@ -14,7 +14,7 @@ from ..folder.read import runs_in
 from ..inputs import Known, load_columns
 from ..labelling.editor import Editor
 from ..labelling.routes import label_routes
-from ..labelling.store import Store
+from ..labelling.store import Store, labeler_name
 from ..labelling.tour import Tour
 from ..prepare import Files, clip_paths, open_questions
 from ..viewer.media import MediaFiles
@@ -94,7 +94,7 @@ def label(
                 charts=tree.charts if tree else (),
             )
             mapping = load_columns(chosen.columns) if isinstance(chosen.columns, str) else chosen.columns
-            store = Store(Path(chosen.gold), mapping, known, labeler)
+            store = Store(Path(chosen.gold), mapping, known, labeler_name(labeler))
             titles = leader.explain([]).titles if isinstance(leader, EmbeddedEngine) else {}
             editor = Editor(store, tree, {tag.id for tag in asked.tags.questions}, titles, chosen.language)
             tour = Tour(paths, ledger.observation_rules, _runs_of(chosen), media.add_video)

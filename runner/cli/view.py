@@ -5,8 +5,15 @@ import sys
 import threading
 from pathlib import Path
 
-from ..inputs import load_columns
+from ...contracts.gold import Columns
+from ..inputs import Known, load_columns
+from ..inputs.gold_folder import gold_files
+from ..labelling.correcting import Correcting
+from ..labelling.editor import Editor
+from ..labelling.routes import label_routes
+from ..labelling.store import Store, labeler_name
 from ..viewer import EMBED_MB, Follower, Report, open_site, render, write_page
+from ..viewer.server import Routes
 
 _PATIENCE = 1.0
 """Seconds."""
@@ -16,6 +23,7 @@ def view(
     *runs: str,
     out: Path | None = None,
     gold: Path | None = None,
+    labeler: str | None = None,
     ids: str | None = None,
     columns: str | None = None,
     embed_mb: float = EMBED_MB,
@@ -30,7 +38,9 @@ def view(
     out
         Write an HTML file that opens offline, with no sound. Without it, the page is served until Ctrl-C.
     gold
-        The right answers. By default, the runs' own.
+        The right answers. By default, the runs' own. The served page can correct them.
+    labeler
+        The name that corrections are kept under. Default: your login name. With it, a new --gold is made.
     ids
         Only these clips: ids separated by commas, or a file that lists them.
     columns
@@ -40,6 +50,9 @@ def view(
     port
         The loopback port to serve on. 0 takes a free one.
     """
+    name = labeler_name(labeler)
+    if labeler and gold and not out and not any(gold_files(gold)):
+        Store(gold, Columns(), Known(), name).make()
     report = Report(runs, gold=gold, ids=ids, columns=load_columns(columns) if columns else None)
     printed: set[str] = set()
 
@@ -53,7 +66,8 @@ def view(
         print(f"Wrote {out}." + (f" Keep {folder} beside it: media is loaded from there." if folder else ""))
         return
     follower = Follower(report)
-    with open_site(render(report.title, "main.js"), follower.routes, report.media, port) as (server, url):
+    routes = {**follower.routes, **correction_routes(report, name)}
+    with open_site(render(report.title, "main.js"), routes, report.media, port) as (server, url):
         threading.Thread(target=server.serve_forever, daemon=True).start()
         # The address waits a moment for the runs, so that none is printed for those that are refused.
         announce = functools.cache(lambda: print(f"Serving at {url} until Ctrl-C.", flush=True))
@@ -64,3 +78,12 @@ def view(
         finally:
             late.cancel()
             server.shutdown()
+
+
+def correction_routes(report: Report, labeler: str) -> Routes:
+    correcting = Correcting(report.columns, labeler)
+
+    def editor() -> Editor:
+        return correcting.editor(report.gold if report.shows_gold else None, report.runs, report.charts)
+
+    return label_routes(editor, clip_of=report.name_of)

@@ -50,7 +50,6 @@ class Editor:
             clip=clip,
             version=now.version,
             labeler=self.store.labeler,
-            refusal=self.store.refusal(),
             asked=[line(item) for item in asked],
             others=[line(item) for each in questions.values() for item in each.items if item not in asked],
             verdict=verdict,

@@ -69,14 +69,18 @@ class Place(Value, frozen=True):
     rules: tuple[str, ...]
 
 
+class Refusal(Value, frozen=True):
+    """In place of a sheet."""
+
+    refusal: str
+
+
 class Sheet(Value, frozen=True):
     """One clip's gold, ready to be changed."""
 
     clip: str
     version: str
     labeler: str
-    refusal: str
-    """Why no label can be kept; empty if one can."""
     asked: list[Line]
     """The engine's questions up to the first with no answer, then the tags."""
     others: list[Line]

@@ -2,50 +2,52 @@
 
 import threading
 from collections.abc import Callable
-from functools import partial
 from typing import TypeVar
 
 import msgspec
-from werkzeug import Request, Response
+from msgspec.structs import replace
+from werkzeug import Request
 
 from ...contracts.errors import CliphiveError, SetupError
-from ...serve.listening import json_response
 from .editor import Editor
-from .payloads import Edit, Sheet, Undo
-from .store import Stale
+from .payloads import Edit, Refusal, Sheet, Undo
 
 Body = TypeVar("Body", bound=Undo)
 
 
 def label_routes(
-    current: Callable[[], Editor], sheet: Callable[[Editor, str], Sheet] = Editor.sheet
-) -> dict[str, Callable[[Request], Response]]:
-    """Each replies with the sheet of the clip, as it then stands."""
+    current: Callable[[], Editor],
+    sheet: Callable[[Editor, str], Sheet] = Editor.sheet,
+    clip_of: Callable[[str], str] = str,
+) -> dict[str, Callable[[Request], object]]:
+    """Each replies with the clip's sheet as it then stands. ``clip_of`` turns a page's id into gold's."""
     lock = threading.Lock()
 
-    def read(editor: Editor, request: Request) -> str:
-        editor.store.refresh()
-        return request.args.get("clip", "")
+    def reply(editor: Editor, id: str) -> Sheet:
+        made = sheet(editor, clip_of(id))
+        return replace(made, clip=id or made.clip)
 
-    def change(editor: Editor, request: Request) -> str:
-        edit = _body(request, Edit)
-        editor.change(edit.clip, edit.version, edit.label)
-        return edit.clip
-
-    def undo(editor: Editor, request: Request) -> str:
-        body = _body(request, Undo)
-        editor.store.undo(body.clip, body.version)
-        return body.clip
-
-    def respond(action: Callable[[Editor, Request], str], request: Request) -> Response:
+    def read(request: Request) -> Sheet | Refusal:
         try:
             with lock:
-                return json_response(200, sheet(editor := current(), action(editor, request)))
-        except CliphiveError as error:  # an engine over HTTP may fail too
-            return json_response(409 if isinstance(error, Stale) else 400, {"error": str(error)})
+                (editor := current()).store.refresh()
+                return reply(editor, request.args.get("clip", ""))
+        except CliphiveError as error:  # no failure, in a viewer that only has no gold
+            return Refusal(refusal=str(error))
 
-    actions = {"GET labels": read, "POST labels/change": change, "POST labels/undo": undo}
-    return {route: partial(respond, action) for route, action in actions.items()}
+    def change(request: Request) -> Sheet:
+        edit = _body(request, Edit)
+        with lock:
+            (editor := current()).change(clip_of(edit.clip), edit.version, edit.label)
+            return reply(editor, edit.clip)
+
+    def undo(request: Request) -> Sheet:
+        body = _body(request, Undo)
+        with lock:
+            (editor := current()).store.undo(clip_of(body.clip), body.version)
+            return reply(editor, body.clip)
+
+    return {"GET labels": read, "POST labels/change": change, "POST labels/undo": undo}
 
 
 def _body(request: Request, kind: type[Body]) -> Body:

@@ -38,10 +38,6 @@ from ..inputs.label_files import (
 _LOCK_PATIENCE = 10.0
 
 
-class Stale(SetupError):
-    """The clip's gold is not what the page saw."""
-
-
 @dataclass(frozen=True)
 class Labelled:
     """One clip's gold, and the labels among it that were made in a browser."""
@@ -64,11 +60,8 @@ class Labelled:
 class Store:
     """It never writes to a file that it did not make. Methods raise ``SetupError``."""
 
-    def __init__(self, gold: Path, columns: Columns, known: Known, labeler: str | None = None) -> None:
-        self.gold, self.known, self._columns = gold, known, columns
-        self.labeler = (_login_name() if labeler is None else labeler).strip()
-        if not (0 < len(self.labeler) <= 60 and self.labeler.isprintable()):
-            raise SetupError("--labeler needs a name of 1 to 60 printable characters, as in --labeler kim.")
+    def __init__(self, gold: Path, columns: Columns, known: Known, labeler: str) -> None:
+        self.gold, self.known, self.labeler, self._columns = gold, known, labeler, columns
         self._stamps: dict[Path, str] = {}
         self._base: dict[str, ClipGold] = {}
         self._files: dict[Path, LabelFile] = {}
@@ -79,21 +72,23 @@ class Store:
     def folder(self) -> Path:
         return labels_folder(self.gold)
 
-    def refusal(self) -> str:
-        """Why no label can be kept; empty if one can."""
-        folder, copy = self.folder, "Copy it, and give the copy as --gold."
+    def check_writable(self) -> None:
+        copy = "Copy it, and give the copy as --gold."
         if Path(os.path.realpath(self.gold)).is_relative_to(BUILTIN.resolve()):
-            return f"The built-in gold in {self.gold} is never changed. {copy}"
+            raise SetupError(
+                "The built-in gold is never changed. To label, give --gold FOLDER --labeler NAME."
+            )
         if os.path.exists(self.gold) and not (self.gold.is_dir() or self.gold.is_file()):  # noqa: PTH110
-            return f"{self.gold} is a pipe or a device, so no label can be kept with it. {copy}"
-        nearest = next(filter(os.path.exists, (folder, *folder.absolute().parents)))
-        return "" if os.access(nearest, os.W_OK) else f"Labels go into {nearest}, which is read-only. {copy}"
+            raise SetupError(f"{self.gold} is a pipe or a device, so no label can be kept with it. {copy}")
+        nearest = next(filter(os.path.exists, (self.folder, *self.folder.absolute().parents)))
+        if not os.access(nearest, os.W_OK):
+            raise SetupError(f"Labels go into {nearest}, which is read-only. {copy}")
 
     def make(self) -> None:
         """Make the gold, or its folder for labels."""
         if self.gold.suffix[1:].isalpha() and not os.path.exists(self.gold):  # noqa: PTH110
             raise SetupError(f"{self.gold} does not exist. New gold is a folder: name it with no extension.")
-        self.refresh()  # gold that cannot be read is left as it is
+        self.refresh()  # so that nothing is added to gold that cannot be read
         with self._locked():
             pass
 
@@ -160,7 +155,7 @@ class Store:
         with self._locked():
             self.refresh()
             if (now := self.clip(clip)).version != version:
-                raise Stale(
+                raise SetupError(
                     "This clip's gold was changed elsewhere after you saw it, so nothing was saved. "
                     "The page now shows it as it stands."
                 )
@@ -169,8 +164,7 @@ class Store:
 
     @contextmanager
     def _locked(self) -> Generator[None]:
-        if refusal := self.refusal():
-            raise SetupError(refusal)
+        self.check_writable()
         folder = self.folder
         try:
             with locking(folder / ".lock", _LOCK_PATIENCE) as held:
@@ -207,8 +201,12 @@ def _sync(path: Path) -> None:
         os.close(descriptor)
 
 
-def _login_name() -> str:
+def labeler_name(given: str | None) -> str:
+    """By default the login name."""
     try:
-        return getpass.getuser()
+        name = getpass.getuser() if given is None else given.strip()
     except (KeyError, OSError):  # as in a container
-        return "labeler"
+        name = "labeler"
+    if not (0 < len(name) <= 60 and name.isprintable()):
+        raise SetupError("--labeler needs a name of 1 to 60 printable characters, as in --labeler kim.")
+    return name

@@ -13,7 +13,7 @@ import msgspec
 from ...contracts.errors import SetupError
 from ...contracts.gold import Columns
 from ...contracts.records import Manifest
-from ..folder.read import RunReader, StoredClip
+from ..folder.read import RunReader, StoredClip, StoredRun
 from ..scoring.kept import Kept
 from ..scoring.sources import text_setting
 from .details import clip_details
@@ -86,6 +86,21 @@ class Report:
         """The one given, or else the first that a run names."""
         own = (text_setting(manifest, "gold") for manifest in self.manifests)
         return self._wanted.gold or next(map(Path, filter(None, own)), None)
+
+    @property
+    def shows_gold(self) -> bool:
+        """False too if the runs' own cannot be read."""
+        return any(column.facts.gold.version for column in self._now.shown.columns)
+
+    @property
+    def runs(self) -> list[StoredRun]:
+        return [column.facts.run for column in self._now.shown.columns if column.facts.run]
+
+    @property
+    def charts(self) -> list[str]:
+        """Those that the runs' engines offered."""
+        outlines = (each for run in self.runs for each in self._kept.reader(run.path).outlines.values())
+        return list(dict.fromkeys(chart for outline in outlines for chart in outline.charts))
 
     @property
     def ids(self) -> list[str]:

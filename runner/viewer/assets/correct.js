@@ -1,8 +1,8 @@
 // Correcting a clip's gold in the served viewer.
 
-import { get, isServed, refresh } from "./data.js";
+import { isServed, refresh } from "./data.js";
 import { fill, h } from "./dom.js";
-import { answerLabel, chartForm, historyList, save, toMillisecond, verdictText } from "./label-parts.js";
+import { answerLabel, chartForm, historyList, loadSheet, save, toMillisecond, verdictText } from "./label-parts.js";
 import { kept, patch } from "./patch.js";
 
 /**
@@ -63,12 +63,12 @@ function slot(name, content) {
 
 async function load() {
   const [mine, request] = [state, ++state.requests];
-  const { sheet, lacking } = await get("labels", { clip: mine.clip }).then(
-    (sheet) => ({ sheet, lacking: sheet.refusal }),
+  const loaded = await loadSheet(mine.clip).then(
+    (sheet) => ({ sheet, lacking: "" }),
     (error) => ({ sheet: null, lacking: error.message }),
   );
   if (request !== mine.requests || mine.isSaving) return;
-  Object.assign(mine, { sheet: lacking ? null : sheet, lacking });
+  Object.assign(mine, loaded);
   drawAll();
 }
 

@@ -4,6 +4,17 @@ import { get, post } from "./data.js";
 import { h } from "./dom.js";
 
 /**
+ * @param {string} clip
+ * @returns {Promise<Payload.Sheet>}
+ */
+export async function loadSheet(clip) {
+  /** @type {Payload.Sheet | Payload.Refusal} */
+  const reply = await get("labels", { clip });
+  if ("refusal" in reply) throw new Error(reply.refusal);
+  return reply;
+}
+
+/**
  * Saves a label, or with none undoes the last. Even if that is refused, it gives the gold as it stands.
  * @param {Payload.Sheet} seen
  * @param {object} [label]
@@ -16,7 +27,7 @@ export async function save(seen, label) {
     const undone = history.find((past) => past.labeler === labeler && !past.undone);
     return { sheet, told: label ? `Saved ${sheet.history[0].text}.` : `Undid ${undone?.text}.`, failed: false };
   } catch (error) {
-    const sheet = await get("labels", { clip }).catch(() => seen);
+    const sheet = await loadSheet(clip).catch(() => seen);
     return { sheet, told: /** @type {Error} */ (error).message, failed: true };
   }
 }

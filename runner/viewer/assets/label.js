@@ -1,7 +1,6 @@
 // The page of `cliphive label`: one clip's video, and one question at a time.
 
 import { address, place } from "./address.js";
-import { get } from "./data.js";
 import { fill, h, own, part } from "./dom.js";
 import { bind, leave } from "./keys.js";
 import {
@@ -10,6 +9,7 @@ import {
   chartLabel,
   chartText,
   historyList,
+  loadSheet,
   save,
   toMillisecond,
   verdictText,
@@ -137,7 +137,7 @@ async function proceed() {
  */
 async function open(clip, none = "") {
   if (clip === null) return say(none);
-  sheet = await get("labels", { clip });
+  sheet = /** @type {typeof sheet} */ (await loadSheet(clip));
   if (place().clip !== sheet.clip) history[clip ? "pushState" : "replaceState"](null, "", address({ clip: sheet.clip }));
   document.title = `${sheet.clip} · Label · cliphive`;
   leave();

@@ -17,7 +17,7 @@ from cliphive.runner.inputs import Known, kept_gold, load_gold, load_questions
 from cliphive.runner.inputs.engines import SAMPLE_RULEBOOK, load_engine
 from cliphive.runner.inputs.label_files import AnswerLabel, ChartLabel, ContactLabel, RemarkLabel
 from cliphive.runner.labelling.editor import Editor
-from cliphive.runner.labelling.store import Stale, Store
+from cliphive.runner.labelling.store import Store
 from cliphive.runner.scoring.judge import Judge
 from cliphive.serve.engine import DecisionTree
 
@@ -275,9 +275,9 @@ def test_a_change_to_gold_that_was_not_seen_is_refused(tmp_path):
         seen = one.sheet("006").version
         elsewhere()
         before = files_in(tmp_path)
-        with pytest.raises(Stale):
+        with pytest.raises(SetupError, match="changed elsewhere"):
             one.change("006", seen, RemarkLabel(remark="late"))
-        with pytest.raises(Stale):
+        with pytest.raises(SetupError, match="changed elsewhere"):
             one.store.undo("006", seen)
         assert files_in(tmp_path) == before
 
@@ -286,7 +286,7 @@ def test_writers_at_once_lose_no_change_that_they_were_told_was_saved(tmp_path):
     def write(number):
         editor, saved = plain(tmp_path), []
         while len(saved) < 4:
-            with suppress(Stale):
+            with suppress(SetupError):  # another came first
                 saved.append(give(editor, "006", RemarkLabel(remark=f"{number}.{len(saved)}")))
 
     with ThreadPoolExecutor(3) as pool:

@@ -7,13 +7,16 @@ import signal
 import httpx
 import pytest
 
+from cliphive.runner.cli.view import correction_routes
 from cliphive.runner.experiment import BUILTIN
 from cliphive.runner.inputs import load_gold
 from cliphive.runner.testing import ScriptedServer
+from cliphive.runner.viewer import Report
 
 from ...support.browser import InChromium
 from ...support.engines import served
-from ...support.samples import TRUTH
+from ...support.samples import GOLD, TRUTH, edited_gold, perfect_but, sample_run
+from ...support.viewing import serving, with_videos
 
 MARKUP = '=1+1 </script><img src=x onerror="document.title=1"> 비'
 
@@ -180,5 +183,80 @@ class TestLabel(InChromium):
         press(page, "1", "n")
         shows(page, "empty.mp4 cannot be played", ".label-side")
         assert said(gold, "clip00") == {"q0": "rain"}
+        started.kill()
+        started.wait()
+
+
+def viewer_of(place, *flags, **experiment):
+    """A run that is right but for the counterpart of ``s01``, with that clip's video."""
+    clips = {"s01": perfect_but(s01={("q_counterpart_type", None): "motorcycle"})["s01"]}
+    run = sample_run(place.folder / "run", clips, experiment=experiment)
+    with_videos(run, {"s01": BUILTIN / "clips" / "s01.mp4"})
+    return run, *start(place, "view", run, *flags)
+
+
+class TestViewer(InChromium):
+    def test_corrections_reach_the_page_and_score_and_survive_a_kill(self, page, browser, place, problems):
+        gold = edited_gold(place.folder / "gold")
+        before = files_in(gold)
+        run, started, url = viewer_of(place, "--labeler=lee", gold=str(gold))
+        right, total = map(int, accuracy(place, run).split("/"))
+        question = ".question:has-text('q_counterpart_type')"
+        with browser.new_page() as stale:
+            for tab in (stale, page):
+                tab.goto(f"{url}#clip=s01")
+                tab.locator(question).get_by_role("button", name="Correct").click()
+            page.get_by_role("button", name="motorcycle a motorcycle").click()
+            for tab in (page, stale):
+                shows(tab, "gold motorcycle", question)
+            stale.get_by_role("button", name="bicycle a bicycle").click()
+            shows(stale, "changed elsewhere", question)
+        expect(page.locator(question).get_by_role("button", name="Correct")).to_be_focused()
+
+        press(page, *["."] * 15)
+        page.get_by_role("button", name="Contact is at this frame").click()
+        shows(page, "Gold has 1 s", ".gold-card")
+        for chart in ("차43-2", "차43-3"):
+            page.get_by_role("button", name="Correct the chart").click()
+            page.select_option(".chart-form select", chart)
+            page.get_by_role("button", name="Save chart").click()
+            shows(page, chart, ".gold-card .chart")
+        page.get_by_role("button", name="Undo").click()
+        shows(page, "차43-2", ".gold-card .chart")
+        started.kill()
+        started.wait()
+        page.goto("about:blank")
+        problems[:] = [each for each in problems if "net::ERR" not in each]
+
+        clip = load_gold(gold).clips["s01"]
+        assert (clip.chart, clip.fault_share, clip.scene.contact_t) == ("차43-2", None, 1)
+        assert accuracy(place, run) == f"{right + 1}/{total}"
+        assert before.items() <= files_in(gold).items()
+        assert (gold / "cliphive-labels" / "s01__lee.json").exists()
+
+    @pytest.mark.parametrize("gold", [None, str(GOLD), "gone"], ids=["none", "built in", "gone"])
+    def test_with_no_gold_to_change_it_says_how_to_label(self, page, tmp_path, gold):
+        before = files_in(GOLD)
+        report = Report([sample_run(tmp_path / "run", perfect_but(), experiment={"gold": gold})])
+        with serving(report, correction_routes(report, "kim")) as url:
+            page.goto(f"{url}#clip=s01")
+            shows(page, "give --gold FOLDER --labeler NAME", ".gold-card")
+            assert page.locator(".correct button").count() == 0
+            body = {"clip": "s01", "version": "", "label": {"type": "remark", "remark": "x"}}
+            reply = httpx.post(f"{url}labels/change", json=body, headers={"Origin": url.rsplit("/", 2)[0]})
+            assert "give --gold" in reply.json()["error"]
+            page.goto("about:blank")
+        assert files_in(GOLD) == before
+
+    def test_a_labeler_may_begin_new_gold(self, page, place):
+        run, started, url = viewer_of(place, "--gold=new", "--labeler=kim")
+        page.goto(f"{url}#clip=s01")
+        page.get_by_role("button", name="Label", exact=True).first.click()
+        page.locator(".label-choice").first.click()
+        shows(page, "gold same", ".question:has(.correct button)")
+        assert accuracy(place, run, "new") == "1/1"
+        page.get_by_role("button", name="Undo").click()
+        expect(page.locator(".truth b")).to_have_count(0)
+        page.goto("about:blank")
         started.kill()
         started.wait()

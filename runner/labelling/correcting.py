@@ -1,0 +1,60 @@
+"""Correcting the gold of runs that are being viewed, against their own questions and charts."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from ...contracts.errors import SetupError
+from ...contracts.gold import Columns
+from ...serve.engine import DecisionTree
+from ...serve.settings import convert
+from ..folder.read import MANIFEST, RULEBOOK, StoredRun
+from ..inputs import Known, load_columns
+from ..inputs.engines import load_engine
+from ..scoring.sources import text_setting
+from .editor import Editor
+from .store import Store
+
+
+class Correcting:
+    def __init__(self, columns: Columns | None, labeler: str) -> None:
+        self._columns, self._labeler = columns, labeler
+        self._last: tuple[object, Editor] | None = None
+
+    def editor(self, gold: Path | None, runs: Sequence[StoredRun], charts: Sequence[str]) -> Editor:
+        """It is made anew when the runs gain clips or questions. Raises ``SetupError``."""
+        if not runs:
+            raise SetupError("Gold is corrected against a run's questions. View these answers beside a run.")
+        if gold is None:
+            raise SetupError("To label here, give --gold FOLDER --labeler NAME. A new folder is made.")
+        clips = [clip for run in runs for clip in run.clips]
+        key = gold, clips, charts, [(run.manifest.ledger, run.manifest.all_tags) for run in runs]
+        if self._last is None or self._last[0] != key:
+            self._last = key, self._new_editor(gold, runs, clips, charts)
+        self._last[1].store.check_writable()
+        return self._last[1]
+
+    def _new_editor(
+        self, gold: Path, runs: Sequence[StoredRun], clips: list[str], charts: Sequence[str]
+    ) -> Editor:
+        first, columns = runs[0].manifest, self._columns
+        if columns is None and (stored := first.experiment.get("columns")):
+            columns = load_columns(stored) if isinstance(stored, str) else convert(stored, Columns, MANIFEST)
+        language, folder = text_setting(first, "language") or "en", text_setting(first, "clips")
+        # An engine's URL is never called unasked, so only a rulebook says where the answers lead.
+        engine = load_engine(copy, language) if (copy := runs[0].path / RULEBOOK).is_file() else None
+        tree = DecisionTree(engine.snapshot, engine.decide) if engine else None
+        tags = [tag for run in runs for tag in run.manifest.all_tags]
+        known = Known(
+            clips,
+            [*(question for run in runs for question in run.manifest.ledger.questions), *tags],
+            folder=Path(folder) if folder else None,
+            charts=[*(tree.charts if tree else ()), *charts],
+        )
+        titles = engine.explain([]).titles if engine else {}
+        return Editor(
+            Store(gold, columns or Columns(), known, self._labeler),
+            tree,
+            {it.id for it in tags},
+            titles,
+            language,
+        )
