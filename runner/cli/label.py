@@ -101,8 +101,8 @@ def label(
             routes = label_routes(lambda: editor, tour.sheet)
             with open_site(render("Label", "label.js"), routes, media, port) as (server, url):
                 store.make()
-                print(f"Serving at {url} until Ctrl-C.", flush=True)
-                print(f"Labels are saved at once in {store.folder}, as {store.labeler}'s.", flush=True)
+                kept = f"Labels are saved at once in {store.folder}, as {store.labeler}'s."
+                print(f"Serving at {url} until Ctrl-C.\n{kept}", flush=True)
                 server.serve_forever()
     raise KeyboardInterrupt  # which the server caught
 

@@ -135,11 +135,13 @@ class Editor:
         """Whether gold's chart, or its having none, rested on the answer that has changed."""
         if self.tree is None:
             return False
-        old, new = (self.tree.walk(_said(gold)).verdict for gold in (before, after))
+        old, walk = self.tree.walk(_said(before)).verdict, self.tree.walk(_said(after))
+        is_other = outcome_of(old) != outcome_of(walk.verdict)
         if before.chart is None:
-            return before.reviewed and outcome_of(old) != outcome_of(new)
+            return before.reviewed and before.fault_share is None and is_other
         target = Target(before.chart, before.fault_share)
-        return not before.reviewed and target.is_lost(new) and not target.is_lost(old)
+        is_reopened = old.state == "confirmed" and is_other and bool(walk.unanswered)
+        return not (before.reviewed or target.is_lost(old)) and (target.is_lost(walk.verdict) or is_reopened)
 
     def _line(self, question: Question, item: Item, row: Row | None, by: str) -> Line:
         choices = {

@@ -102,7 +102,7 @@ function opener(slot, text, make) {
     state.outcome.slot = "";
     drawAll();
   };
-  return [h("button.label-button", { onclick, "aria-expanded": String(Boolean(open)) }, open ? "Cancel" : text), kept(open)];
+  return [h("button.label-button", { onclick }, open ? "Cancel" : text), kept(open)];
 }
 
 /**
@@ -135,14 +135,14 @@ export function corrections(clip, player) {
       const name = `answer ${question} ${party}`;
       return slot(name, (sheet) => {
         const line = sheet && [...sheet.asked, ...sheet.others].find((it) => it.question === question && it.party === party);
-        return line && opener(name, line.answer ? "Correct" : "Label", () => answerEditor(line, (label) => change(name, sheet, label)));
+        return line && opener(name, line.answer ? "Change" : "Label", () => answerEditor(line, (label) => change(name, sheet, label)));
       });
     },
     chart: () =>
       slot("chart", (sheet) => {
         if (!sheet || !Object.keys(sheet.charts).length) return null;
         return [
-          opener("chart", sheet.chart ? "Correct the chart" : "Give the chart", () => chartForm(sheet, (label) => change("chart", sheet, label))),
+          opener("chart", sheet.chart ? "Change the chart" : "Give the chart", () => chartForm(sheet, (label) => change("chart", sheet, label))),
           sheet.needs_chart && sheet.verdict && h("span", verdictText(sheet.verdict)),
         ];
       }),

@@ -130,6 +130,22 @@ def test_an_answer_that_loses_the_chart_withdraws_it_until_undone(tmp_path, ques
     assert load_gold(gold) == before
 
 
+def test_after_any_change_of_answer_a_chart_stands_only_if_the_engine_still_has_all_that_it_needs(tmp_path):
+    editor, reopened = led(tmp_path / "gold"), 0
+    list(answer_as_the_sample(editor, "s01"))
+    for line in give(editor, "s01", ChartLabel(chart="차41-1", fault_share=100)).asked[2:5]:
+        for choice in line.choices[:-3]:
+            sheet = answer(editor, "s01", line.question, choice.code, line.party)
+            walk = editor.tree.walk(
+                {r.item: r.value or r.status for r in editor.store.clip("s01").gold.answers}
+            )
+            if walk.unanswered and walk.verdict.state != "confirmed":
+                reopened += "차41-1" in walk.verdict.candidates
+                assert sheet.chart is None
+            undo(editor, "s01")
+    assert reopened
+
+
 def test_a_corrected_chart_stands_whatever_the_answers_give_and_has_no_other_charts_share(tmp_path):
     shutil.copytree(BUILTIN / "gold", gold := tmp_path / "gold")
     editor = led(gold)

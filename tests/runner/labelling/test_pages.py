@@ -205,19 +205,19 @@ class TestViewer(InChromium):
         with browser.new_page() as stale:
             for tab in (stale, page):
                 tab.goto(f"{url}#clip=s01")
-                tab.locator(question).get_by_role("button", name="Correct").click()
+                tab.locator(question).get_by_role("button", name="Change").click()
             page.get_by_role("button", name="motorcycle a motorcycle").click()
             for tab in (page, stale):
                 shows(tab, "gold motorcycle", question)
             stale.get_by_role("button", name="bicycle a bicycle").click()
             shows(stale, "changed elsewhere", question)
-        expect(page.locator(question).get_by_role("button", name="Correct")).to_be_focused()
+        expect(page.locator(question).get_by_role("button", name="Change")).to_be_focused()
 
         press(page, *["."] * 15)
         page.get_by_role("button", name="Contact is at this frame").click()
         shows(page, "Gold has 1 s", ".gold-card")
         for chart in ("차43-2", "차43-3"):
-            page.get_by_role("button", name="Correct the chart").click()
+            page.get_by_role("button", name="Change the chart").click()
             page.select_option(".chart-form select", chart)
             page.get_by_role("button", name="Save chart").click()
             shows(page, chart, ".gold-card .chart")
