@@ -34,5 +34,7 @@ export function image(file, alt) {
     currentTarget.replaceWith(image(file, alt));
   };
   const why = reasons.get(file);
-  return why ? h("span.no-image", { title: why }, why) : h("img", { loading: "lazy", alt, onerror, src: mediaUrl(file) });
+  return why
+    ? h("span.no-image", { title: why }, why)
+    : h("img", { loading: "lazy", alt, onerror, src: mediaUrl(file) });
 }

@@ -19,7 +19,9 @@ export function tracksOf(table, gold) {
   /** @type {(entity: Payload.Entity, name: string, kind: Track["kind"]) => Track} */
   const track = (entity, name, kind) => ({ name, kind, boxes: entity.boxes ?? [] });
   return [
-    ...(table?.entities ?? []).map((one) => track(one, one.id, one.id === table?.counterpart ? "counterpart" : "entity")),
+    ...(table?.entities ?? []).map((one) =>
+      track(one, one.id, one.id === table?.counterpart ? "counterpart" : "entity"),
+    ),
     ...(gold?.entities ?? []).map((one) => track(one, "gold", "gold")),
   ];
 }

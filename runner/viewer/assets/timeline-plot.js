@@ -55,7 +55,10 @@ export class Plot {
     /** @param {Lane | undefined} lane */
     const again = (lane) => lane && this.layout.lanes.find(({ clip }) => clip === lane.clip);
     const lane = again(old?.lane);
-    this.chosen = lane && { lane, bar: lane.bars.find((bar) => bar.start === old?.bar?.start && bar.label === old.bar.label) };
+    this.chosen = lane && {
+      lane,
+      bar: lane.bars.find((bar) => bar.start === old?.bar?.start && bar.label === old.bar.label),
+    };
     this.#longestName = this.layout.lanes.reduce((most, { name }) => Math.max(most, name.length), 8);
     this.#whole.style.height = `${HEAD + this.layout.height}px`;
     const shift = (again(top)?.top ?? 0) - (top?.top ?? 0);
@@ -138,7 +141,8 @@ export class Plot {
   #focus() {
     const [lanes, middle] = [this.lanes, this.from + this.span / 2];
     const lane = lanes.find((each) => each === this.chosen?.lane) ?? lanes[lanes.length >> 1];
-    const bar = (lane === this.chosen?.lane && this.chosen?.bar) || (lane && nearestBar(lane, middle, 0, this.scale).bar);
+    const bar =
+      (lane === this.chosen?.lane && this.chosen?.bar) || (lane && nearestBar(lane, middle, 0, this.scale).bar);
     const time = bar ? Math.max(bar.start, Math.min(middle, bar.end)) : middle;
     return Math.abs(time - middle) <= this.span / 2 ? time : middle;
   }

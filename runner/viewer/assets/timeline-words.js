@@ -33,8 +33,14 @@ export function figures({ bars, cuts, load, seconds: total }) {
     figure(calls.length, calls.length === 1 ? "request" : "requests"),
     figure(seconds(total), cuts.length ? "without idle gaps" : "in all"),
     figure(load.peak, "in flight at most"),
-    figure(median((bar) => bar.done - bar.sent), "median at the server"),
-    figure(median((bar) => bar.sent - bar.start), "median in our queue"),
+    figure(
+      median((bar) => bar.done - bar.sent),
+      "median at the server",
+    ),
+    figure(
+      median((bar) => bar.sent - bar.start),
+      "median in our queue",
+    ),
     figure(failures, failures === 1 ? "failure" : "failures"),
     abandoned > 0 && figure(abandoned, "abandoned"),
   ];
@@ -64,7 +70,10 @@ export const describeLane = ({ bars, start, end }) =>
 export const happenings = ({ marks, cuts }) =>
   [
     ...marks.map((bar) => ({ time: bar.start, text: describe(bar) })),
-    ...cuts.map(([time, idle]) => ({ time, text: `At ${seconds(time, 2)}: ${seconds(idle, 0)} of idle time left out` })),
+    ...cuts.map(([time, idle]) => ({
+      time,
+      text: `At ${seconds(time, 2)}: ${seconds(idle, 0)} of idle time left out`,
+    })),
   ]
     .sort((a, b) => a.time - b.time)
     .map(({ text }) => text);

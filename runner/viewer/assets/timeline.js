@@ -10,7 +10,8 @@ import { Plot } from "./timeline-plot.js";
 import { describe, describeLane, figures, happenings, legend } from "./timeline-words.js";
 import { count } from "./words.js";
 
-const HINT = "Point at a bar or tap it to read it. Drag to pan; Ctrl and the wheel zoom. In the lanes, the arrow keys choose, and Enter opens the clip.";
+const HINT =
+  "Point at a bar or tap it to read it. Drag to pan; Ctrl and the wheel zoom. In the lanes, the arrow keys choose, and Enter opens the clip.";
 
 /**
  * @param {number} run
@@ -45,7 +46,7 @@ export async function timelinePage(run) {
     if (!element.isConnected) return;
     const [from, to] = plot.range?.map((time) => +time.toFixed(4)) ?? [];
     const lane = plot.lanes.find((each) => each === plot.chosen?.lane) ?? plot.lanes[0];
-    remember({ from, to, lane: (plot.chosen || plot.element.scrollTop > 0) ? lane?.clip : null });
+    remember({ from, to, lane: plot.chosen || plot.element.scrollTop > 0 ? lane?.clip : null });
     knownParts = ownParts();
   }
 
@@ -72,7 +73,11 @@ export async function timelinePage(run) {
     knownParts = ownParts();
     const { from = 0, to = Infinity, lane } = place();
     const span = Number(to) - Number(from);
-    plot.restore(Number(from), span > 0 ? span : Infinity, plot.layout.lanes.find(({ clip }) => clip === lane));
+    plot.restore(
+      Number(from),
+      span > 0 ? span : Infinity,
+      plot.layout.lanes.find(({ clip }) => clip === lane),
+    );
     say();
   }
 
