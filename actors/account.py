@@ -57,9 +57,7 @@ def explained(result: ClipResult, plan: Plan, turns: Sequence[AnswerRecord]) -> 
 def _explain(engine: Engine | None, turns: Sequence[AnswerRecord], verdict: Verdict) -> Explanation:
     if isinstance(engine, EmbeddedEngine):
         answers = (turn.answer for turn in turns)
-        found = engine.explain(
-            [Submission(question=a.question, party=a.party, value=a.submitted) for a in answers]
-        )
+        found = engine.explain([Submission.of(a.item, a.submitted) for a in answers])
     else:
         found = _from_turns(turns, verdict)
     if verdict.state == "confirmed":

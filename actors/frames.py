@@ -1,7 +1,6 @@
 """One clip's media: decoded on first need, recorded, encoded once, and shared by its calls."""
 
 import copy
-import errno
 import time
 from collections.abc import Callable, Generator
 from contextlib import contextmanager
@@ -16,6 +15,7 @@ from ..contracts.model import Attachment
 from ..contracts.profile import Profile
 from ..contracts.records import MediaRecord
 from ..serve.blocking import in_thread, on_kept_thread
+from ..serve.files import is_out_of_files
 from ..serve.waits import time_limit
 from .clock import ClipClock
 from .lines import PriorityLimiter
@@ -55,15 +55,12 @@ def _naming_the_file_limit() -> Generator[None]:
     try:
         yield
     except (UnreadableClip, OSError) as error:
-        cause: BaseException | None = error
-        while cause is not None and getattr(cause, "errno", None) not in (errno.EMFILE, errno.ENFILE):
-            cause = cause.__cause__ or cause.__context__
-        if cause is None:
+        if not is_out_of_files(error):
             raise
         raise RunStopped(
             "Too many files are open to read a clip. Raise `ulimit -n` or lower --concurrency, then run the "
             "same command to resume."
-        ) from cause
+        ) from error
 
 
 class ClipFrames:

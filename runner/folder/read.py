@@ -20,7 +20,6 @@ from ...contracts.events import ClipAdded, JoltFound, typed
 from ...contracts.media import ClipInfo, Jolt
 from ...contracts.questions import Item, Ledger
 from ...contracts.records import (
-    FORMAT_VERSION,
     MANIFEST,
     AnswerRecord,
     CallRecord,
@@ -31,6 +30,7 @@ from ...contracts.records import (
     MediaRecord,
     Record,
     SceneRecord,
+    decode_manifest,
 )
 from ...contracts.sharing import Sharing
 from ...contracts.shortlist import Shortlist
@@ -241,32 +241,18 @@ def version_of(run: Path) -> str:
     return stamps([run / MANIFEST, run / RULEBOOK, *record_files(run)])
 
 
-class _Versioned(msgspec.Struct):
-    format_version: int
-
-
 def read_manifest(run: Path) -> Manifest:
     path = run / MANIFEST
     try:
         path.stat()  # so that a missing one is explained below
-        text = read_from_disk(path)
-        version = msgspec.json.decode(text, type=_Versioned).format_version
-        if version > FORMAT_VERSION:
-            raise SetupError(
-                f"{run} has format version {version}, and this cliphive reads up to {FORMAT_VERSION}. "
-                "Upgrade cliphive to open it."
-            )
-        manifest = msgspec.json.decode(text, type=Manifest)
-        if any(question.clip for question in manifest.ledger.questions):  # it may be a hash of them all
-            manifest.condition["ledger"] = manifest.ledger.key
-        return manifest
+        return decode_manifest(read_from_disk(path), run)
     except (FileNotFoundError, NotADirectoryError) as error:
         inner = runs_in(run)
         fix = (
             f"one of the runs in it, such as {inner[0]}" if inner else "the folder that `cliphive run` wrote"
         )
         raise SetupError(f"{run} is not a run folder: it has no {MANIFEST}. Give {fix}.") from error
-    except (OSError, msgspec.MsgspecError, ValueError, RecursionError) as error:
+    except (OSError, ValueError) as error:
         raise SetupError(f"{path} cannot be read ({error}). Restore it from a copy.") from error
 
 

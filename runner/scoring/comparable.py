@@ -42,9 +42,9 @@ def _check(a: _Run, b: _Run) -> Iterator[str]:
     if _language(a) != _language(b):
         both_ways = (ours, _translated(b, _language(a))), (_translated(a, _language(b)), theirs)
         views = [(one, other) for one, other in both_ways if one and other]
-    changed = {key[1]: "other options" for key in shared if _form(ours[key]) != _form(theirs[key])}
+    changed = {key[1]: "other options" for key in shared if ours[key].form != theirs[key].form}
     for key in shared if views else ():
-        if all(_wording(one[key]) != _wording(other[key]) for one, other in views):
+        if all(one[key].words != other[key].words for one, other in views):
             changed.setdefault(key[1], "reworded")
     if changed or not shared:
         what = some([f"{name} ({how})" for name, how in changed.items()]) or "they share none"
@@ -77,12 +77,3 @@ def _translated(run: _Run, language: str) -> dict[tuple[str | None, str], Questi
         if load_engine(copy, _language(run)).snapshot.version == run[1].ledger.version:
             return _by_id(load_engine(copy, language).snapshot)
     return {}
-
-
-def _form(question: Question) -> object:
-    """What is the same in every language. The order of the options changes no answer's meaning."""
-    return question.subject, question.start, question.end, {option.code for option in question.options}
-
-
-def _wording(question: Question) -> object:
-    return [question.wording(item.party) for item in question.items], set(question.options)
