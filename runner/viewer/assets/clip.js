@@ -6,7 +6,7 @@ import { known, loadClip } from "./data.js";
 import { h } from "./dom.js";
 import { enlargeAndScroll } from "./exchange.js";
 import { isReading } from "./filters.js";
-import { itemName, shownRuns, withRun } from "./items.js";
+import { shownRuns, withRun } from "./items.js";
 import { bind, onLeave } from "./keys.js";
 import { kept, redraw } from "./patch.js";
 import { reveal } from "./position.js";
@@ -19,7 +19,7 @@ import { stage as makeStage } from "./stage.js";
  * @property {Payload.Clip} clip
  * @property {number[]} shown
  * @property {ReturnType<typeof makeStage>} stage
- * @property {(kind: "chart" | "contact" | "status" | import("./items.js").Item) => Node | null} correct
+ * @property {import("./correct.js").Corrections} correct
  */
 
 /**
@@ -40,7 +40,7 @@ export function clipView(id) {
       if (hasLeft) return;
       page?.stage.update(clip, shown);
       const stage = page?.stage ?? makeStage(clip, shown);
-      page = { clip, shown, stage, correct: correctors(id, stage) };
+      page = { clip, shown, stage, correct: corrections(id, stage) };
       problem = "";
     } catch (error) {
       problem = /** @type {Error} */ (error).message;
@@ -78,23 +78,6 @@ export function clipView(id) {
       const cell = document.getElementById(place().turn ?? "");
       if (cell && !place().top) visit(cell);
     },
-  };
-}
-
-/**
- * Each control is made once for each version of the clip, so that drawing the page again leaves it alone.
- * @param {string} id
- * @param {Page["stage"]} stage
- * @returns {Page["correct"]}
- */
-function correctors(id, stage) {
-  const makers = corrections(id, stage);
-  /** @type {Map<string, HTMLElement | null>} */
-  const made = new Map();
-  return (kind) => {
-    const name = typeof kind === "string" ? `*${kind}` : itemName(kind);
-    if (!made.has(name)) made.set(name, typeof kind === "string" ? makers[kind]() : makers.answer(kind));
-    return kept(made.get(name));
   };
 }
 

@@ -3,7 +3,7 @@
 import { ELSEWHERE, link } from "./address.js";
 import { known } from "./data.js";
 import { h, own } from "./dom.js";
-import { chosenRun, isReading, NO_FILTER, runChips } from "./filters.js";
+import { CLIPS_AT, chosenRun, isReading, NO_FILTER, runChips } from "./filters.js";
 import { foldButton, isOpen } from "./folds.js";
 import { tone } from "./results.js";
 
@@ -56,7 +56,7 @@ function table(question, matrix) {
   const cell = (gold, got, n) => {
     if (!n) return h("td.muted", "·");
     const colour = agree(gold, got) ? "good" : ["good", "plain"].includes(tone(got)) ? "bad" : tone(got);
-    const clips = { ...ELSEWHERE, ...NO_FILTER, cell: JSON.stringify([question, gold, got]), at: "clips*0" };
+    const clips = { ...ELSEWHERE, ...NO_FILTER, cell: JSON.stringify([question, gold, got]), at: CLIPS_AT };
     const element = h(`td.heat.${colour}`, agree(gold, got) ? n : link(clips, { title: `${got} for ${gold}` }, n));
     element.style.setProperty("--heat", `${Math.round(14 + (36 * n) / most)}%`);
     return element;

@@ -17,6 +17,8 @@ export const FLAGS = [
   ["unfinished", "Unfinished"],
   ["excluded", "Excluded"],
 ];
+/** The position that shows the list's heading. */
+export const CLIPS_AT = "clips*-12";
 export const NO_FILTER = { filter: null, result: null, cell: null, page: null, hits: null };
 
 /** Whether the list is still growing, as it does while the clips are first read. */

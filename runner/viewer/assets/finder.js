@@ -13,7 +13,7 @@ import { count, dotted } from "./words.js";
 
 export const searchBox = h("input", {
   type: "search",
-  placeholder: "Clip, chart, question, answer or reply",
+  placeholder: "Search clips, charts, answers and replies",
   "aria-label": "Search",
   oninput: () => {
     remember({ search: searchBox.value, page: null, hits: null });
@@ -35,8 +35,12 @@ export function clipSection() {
   return h(
     `section.finder${search || listed.length < all ? ".narrowed" : ""}`,
     { "data-spot": "clips", tabindex: -1 },
-    h("h2", "Clips", h("span.muted", { id: "tally" }, sought() ? `${listed.length} by name or chart` : tally)),
-    h(".chips", { id: "filters" }, filterChips(), kept(searchBox)),
+    h(
+      ".row",
+      h("h2", "Clips", h("span.muted", tally, sought() && " by name, chart or fatal question")),
+      kept(searchBox),
+    ),
+    h(".chips", { id: "filters" }, filterChips()),
     listed.length > 0
       ? clipList(listed)
       : !sought() && !isReading() && h("p.card.empty", "No clip passes these filters."),

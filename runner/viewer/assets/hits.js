@@ -92,6 +92,7 @@ export const hitsIn = (clip, pattern) =>
         [
           ["value", answer.value],
           ["reason", answer.reason],
+          ["demoted value", answer.demoted_from],
           ["status", answer.status],
           ["question", answer.question],
         ],

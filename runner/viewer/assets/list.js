@@ -1,12 +1,13 @@
 // The table of clips, a page at a time.
 
 import { go, link, toClip, wholeNumber } from "./address.js";
-import { known, mediaUrl, wholeFile } from "./data.js";
+import { known, wholeFile } from "./data.js";
 import { h } from "./dom.js";
-import { allClips, cached } from "./filters.js";
+import { allClips, CLIPS_AT, cached } from "./filters.js";
 import { marked } from "./hits.js";
 import { MOST_SHOWN } from "./items.js";
-import { redraw } from "./patch.js";
+import { image } from "./missing.js";
+import { kept, redraw } from "./patch.js";
 import { blamesGold, resultBadge, reversal, runName, shortlisted, tone, words } from "./results.js";
 import { count, MISSING, percent, seconds } from "./words.js";
 
@@ -17,6 +18,20 @@ wholeFile.then(() => {
   hasMedia = true;
   redraw();
 });
+
+/** @type {Map<string, HTMLElement>} */
+const stills = new Map();
+
+/**
+ * @param {string} id
+ * @param {Payload.Still} still
+ */
+function stillOf(id, { file, time }) {
+  const key = `${file} ${id}`;
+  if (stills.size > 10 * PAGE_ROWS) stills.clear();
+  if (hasMedia && !stills.has(key)) stills.set(key, h("span.picture", image(file, `Frame at ${seconds(time)}`)));
+  return kept(stills.get(key)) ?? h("span.picture");
+}
 
 const columns = cached(() => ({
   hasFrames: allClips().some((row) => row.frame),
@@ -30,20 +45,14 @@ export function clipList(rows) {
   const page = Math.min(wholeNumber("page") || 1, pages);
   const { hasFrames, hasGold } = columns();
   const titles = [
-    "Clip",
-    hasFrames && "Frame nearest the contact",
-    hasGold && "Gold",
-    ...known.overview.runs.map((run) => run.label),
+    h("th.id", "Clip"),
+    hasFrames && h("th.still", "Frame nearest the contact"),
+    hasGold && h("th.gold", "Gold"),
+    known.overview.runs.map((run) => h("th", run.label)),
   ];
   const table = h(
     "table.list",
-    h(
-      "thead",
-      h(
-        "tr",
-        titles.map((title) => title !== false && h("th", title)),
-      ),
-    ),
+    h("thead", h("tr", titles)),
     h("tbody", rows.slice((page - 1) * PAGE_ROWS, page * PAGE_ROWS).map(clipRow)),
   );
   return [
@@ -63,9 +72,9 @@ function pageTurner(page, pages) {
   /** @param {number} to */
   const chip = (to) => {
     const options = { class: "chip", "data-key": to, "aria-label": `Page ${to}`, "aria-current": to === page };
-    return link({ page: to, at: "clips*0" }, options, to);
+    return link({ page: to, at: CLIPS_AT }, options, to);
   };
-  return pages > 1 && h(".chips.pages", h("span.small.muted", `Page, of ${PAGE_ROWS} clips`), offered.map(chip));
+  return pages > 1 && h(".chips.pages", h("span.small.muted", "Page"), offered.map(chip));
 }
 
 /** @param {Payload.ClipRow} row */
@@ -73,14 +82,11 @@ function clipRow({ id, frame, chart, excluded, runs }) {
   const { hasFrames, hasGold } = columns();
   /** @param {{ target: Element }} event */
   const onclick = ({ target }) => target.closest("a") || String(getSelection()) || go(toClip(id));
-  const still =
-    frame &&
-    h("img", { loading: "lazy", alt: `Frame at ${seconds(frame.time)}`, src: hasMedia && mediaUrl(frame.file) });
   return h(
     "tr",
     { "data-key": id, "data-spot": `clip.${id}`, onclick },
     h("th", link(toClip(id), { "data-clip": id }, marked(id))),
-    hasFrames && h("td.still", still),
+    hasFrames && h("td.still", frame && stillOf(id, frame)),
     hasGold &&
       h(
         "td.gold",
@@ -113,10 +119,10 @@ function standingOf(standing, run, gold) {
   const verdict = state === "confirmed" && h("span", marked(chart ?? ""), " ", ratio?.join(":"));
   const ranked = shortlist?.map(([each, share]) => h("span", shortlisted(each, gold), ` ${percent(share)}`));
   return [
-    sighting(standing),
     h(".row", resultBadge(standing, run), verdict, reversal(standing), score),
     fatal && h("span.lost", "lost at ", marked(fatal)),
     blamesGold(standing),
+    sighting(standing),
     ranked && h(".row.small.muted.ranked", "shortlist (not a verdict):", ranked.length ? ranked : "no chart"),
   ];
 }

@@ -7,13 +7,14 @@ import { h, part } from "./dom.js";
 import { searchBox } from "./finder.js";
 import { bind, leave } from "./keys.js";
 import { keepingFocus, patch } from "./patch.js";
-import { awaitPosition, restorePosition } from "./position.js";
+import { awaitPosition, measureCover, restorePosition } from "./position.js";
 import { toOverview, topBar } from "./top.js";
 import { confusion, overview, timedRun, timeline } from "./views.js";
 
 /** @type {{ key: string, view: import("./views.js").View } | undefined} */
 let current;
 let lastPlace = place();
+let isArriving = true;
 let frame = 0;
 
 /**
@@ -49,8 +50,12 @@ function draw() {
       view.draw(),
     );
   });
+  measureCover();
   view.drawn?.();
-  if (restorePosition(view.isComplete())) view.arrived?.();
+  restorePosition(view.isComplete());
+  if (!isArriving || !view.isComplete()) return;
+  isArriving = false;
+  view.arrived?.();
 }
 
 function startSearch() {
@@ -64,6 +69,7 @@ function startSearch() {
 
 part("main").tabIndex = -1;
 addEventListener("hashchange", () => {
+  isArriving = true;
   awaitPosition();
   draw();
 });

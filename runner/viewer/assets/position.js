@@ -8,16 +8,20 @@ const QUIET_MS = 100;
 const part = () => (place().clip ? "top" : "at");
 const spots = () => [...document.querySelectorAll("[data-spot]")];
 
+let cover = 0;
+
 /** Measures how much of the window's top is hidden by what sticks there, for scrolling to keep clear of. */
 export function measureCover() {
   const bottoms = [...document.querySelectorAll("#top, .screen, .toggles")].map((element) => {
     const style = getComputedStyle(element);
     return style.position === "sticky" ? Number.parseFloat(style.top) + element.getBoundingClientRect().height : 0;
   });
-  const cover = Math.max(...bottoms);
+  cover = Math.max(...bottoms);
   document.documentElement.style.setProperty("--cover", `${cover}px`);
-  return cover;
 }
+
+/** @param {Element} spot */
+const past = (spot) => Math.round(cover - spot.getBoundingClientRect().top);
 
 /** Whether the address names a position that the page does not have yet, and so must not be overwritten. */
 let isAwaited = true;
@@ -25,9 +29,7 @@ let timer = 0;
 
 function note() {
   clearTimeout(timer);
-  if (isAwaited) return;
-  const cover = measureCover();
-  const past = (/** @type {Element} */ spot) => Math.round(cover - spot.getBoundingClientRect().top);
+  if (isAwaited || spots().length === 0) return;
   const spot = scrollY > 0 && (spots().findLast((each) => past(each) >= 0) ?? spots()[0]);
   // With a turn and no position, an address leads to the turn.
   const atTop = place().turn ? "start" : null;
@@ -39,17 +41,16 @@ export const awaitPosition = () => {
 };
 
 /**
- * Scrolls to the address's position, if that is still to do. Returns true at the time that it does so.
- * @param {boolean} isComplete Nothing more is on its way to the page.
+ * Scrolls to the address's position, if that is still to do.
+ * @param {boolean} isComplete Nothing more is on its way to the page, so a position that it lacks is given up.
  */
 export function restorePosition(isComplete) {
-  if (!isAwaited) return false;
-  const [, name, past] = place()[part()]?.match(/^(.*)\*(-?\d+)$/s) ?? [];
+  if (!isAwaited) return;
+  const [, name, pixels] = place()[part()]?.match(/^(.*)\*(-?\d+)$/s) ?? [];
   const spot = spots().find((each) => each.getAttribute("data-spot") === name);
-  if (spot) scrollBy(0, spot.getBoundingClientRect().top + Number(past) - measureCover());
-  else if (!name) scrollTo(0, 0);
-  isAwaited = !isComplete;
-  return isComplete;
+  const toGo = () => (spot ? Number(pixels) - past(spot) : name ? Number.NaN : -scrollY);
+  if (toGo()) scrollBy(0, toGo());
+  isAwaited = !isComplete && !(Math.abs(toGo()) <= 1);
 }
 
 /**
@@ -57,7 +58,6 @@ export function restorePosition(isComplete) {
  * @param {(Element | null | undefined)[]} elements
  */
 export function reveal(...elements) {
-  measureCover();
   for (const element of elements) element?.scrollIntoView({ block: "nearest" });
 }
 

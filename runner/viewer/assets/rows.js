@@ -8,9 +8,10 @@ import { exchange, exchangeButton } from "./exchange.js";
 import { fold, isOpen } from "./folds.js";
 import { callTitle } from "./hits.js";
 import { callsAt, cellName, itemName, OTHERS, otherCallName, otherCalls, SCENE } from "./items.js";
+import { kept } from "./patch.js";
 import { blamesGold, isRunning, resultBadge, reversal, words } from "./results.js";
 import { shortlistCell } from "./shortlist.js";
-import { questionHead, turnCell } from "./turn.js";
+import { glance, questionHead, turnCell } from "./turn.js";
 import { count, dotted, fixed, seconds } from "./words.js";
 
 /** @typedef {import("./cell.js").At} At */
@@ -25,7 +26,7 @@ export function goldCard({ clip: { gold, same_file }, correct }) {
     gold.equivalent_charts.length > 0 && h("span.muted", `equivalent to ${gold.equivalent_charts.join(", ")}`),
     gold.excluded && h("span.badge.void", `excluded: ${gold.excluded}`),
   ].filter(Boolean);
-  const controls = [correct("chart"), correct("contact"), correct("status")].filter(Boolean);
+  const controls = [correct.chart(), correct.contact(), correct.status()].filter(Boolean).map(kept);
   const title = h(
     ".row",
     h("h3", gold.reviewed ? "Reviewed gold" : "Gold"),
@@ -41,8 +42,8 @@ export function goldCard({ clip: { gold, same_file }, correct }) {
 /** @param {Page} page */
 export function rows(page) {
   const { clip, shown } = page;
-  /** @type {(name: string, head: Child, build: (at: At) => Child) => Node} */
-  const row = (name, head, build) => {
+  /** @type {(name: string, head: Child, build: (at: At) => Child, brief?: Child) => Node} */
+  const row = (name, head, build, brief) => {
     const cells = shown.map((number) => {
       const [at, run] = [{ page, number, name: cellName(number, name) }, clip.runs[number]];
       return run ? build({ ...at, run }) : absent(at, "not in this run");
@@ -51,6 +52,7 @@ export function rows(page) {
       "section.item",
       { "data-key": name, "data-spot": name },
       head && h(".question.row", head),
+      brief,
       h(".cells", cells),
     );
   };
@@ -72,7 +74,7 @@ export function rows(page) {
     inAny((run) => run.scene) &&
       row(SCENE, [h("b", "Scene table"), scene && h("span.truth", "gold ", sceneFacts({ page }, scene))], sceneCell),
     [...askedItems(page)].map(([name, { run, item }]) =>
-      row(name, questionHead(page, run, item), (at) => answerCell(at, name)),
+      row(name, questionHead(page, run, item), (at) => answerCell(at, name), glance(page, name)),
     ),
     inAny((run) => otherCalls(run).length || run.failures.length) &&
       row(OTHERS, h("b", "Other calls and failures"), othersCell),

@@ -3,7 +3,7 @@
 import { link } from "./address.js";
 import { known } from "./data.js";
 import { h } from "./dom.js";
-import { allClips, cached, isReading, NO_FILTER } from "./filters.js";
+import { allClips, CLIPS_AT, cached, isReading, NO_FILTER } from "./filters.js";
 import { fold, foldButton, isOpen } from "./folds.js";
 import { MOST_SHOWN } from "./items.js";
 import { inRun, rank, resultOf, tone, words } from "./results.js";
@@ -97,7 +97,7 @@ const lacking = ({ missing, bounds }, run, noun) =>
   h(
     ".lacks",
     h("b", `${count(missing, noun)} ${words(inRun("missing", run))}`),
-    bounds && `, so ${range(bounds)} of all`,
+    bounds && `: ${range(bounds)} overall`,
   );
 
 /**
@@ -177,7 +177,7 @@ function stackedBar(counts, run, isOfClips, uncounted = 0) {
   const legend = parts.map(([name, n]) => {
     const entry = [h(`i.${tone(name)}`), `${words(inRun(name, run))} `, h("b", n.toLocaleString("en"))];
     return isOfClips && name !== "not_read_yet"
-      ? link({ ...NO_FILTER, run, result: name, at: "clips*0" }, { "data-key": name }, entry)
+      ? link({ ...NO_FILTER, run, result: name, at: CLIPS_AT }, { "data-key": name }, entry)
       : h("span", entry);
   });
   return [
@@ -193,24 +193,21 @@ function stackedBar(counts, run, isOfClips, uncounted = 0) {
  * @param {Tally} tally
  */
 function troubles({ state, stopped_by, failures, figures }, number, { clips, finished }) {
-  const progress = isReading() ? "" : `${finished.toLocaleString("en")} of ${count(clips, "clip")} finished.`;
+  const stop = stopped_by && h("p.stop", h("b", "Stopped: "), stopped_by);
   const failed = failures.map(({ kind, count: times, cause }) =>
-    h("p.failure", h("b", `${times} × ${words(kind)}`), `: ${cause}`),
+    h("p.failure", h("b", `${count(times, "failure")}, ${words(kind)}`), cause !== stopped_by && `: ${cause}`),
   );
   const warnings = figures?.warnings.map((warning) => h("p.warning", warning)) ?? [];
-  const times = failures.reduce((sum, failure) => sum + failure.count, 0);
-  const folded = times > 0 && fold(`failures.${number}`, count(times, "failure"), () => failed);
-  const stop = stopped_by && h("p.stop", h("b", "Stopped: "), stopped_by);
-  if (state === "incomplete")
-    return h(".troubles.notice", h("p", h("b", "Incomplete. "), progress), stop, failed, warnings);
-  if (state === "running") {
-    const later =
-      warnings.length > 0 &&
-      fold(`warnings.${number}`, `${count(warnings.length, "note")} on the scores so far`, () => warnings);
-    return h(".troubles", h("p", h("b", "Under way. "), progress), stop, folded, later);
-  }
-  return (
-    (folded || stop || warnings.length > 0) &&
-    h(".troubles", (stop || warnings.length > 0) && h(".notice", stop, warnings), folded)
+  const failureCount = count(
+    failures.reduce((sum, each) => sum + each.count, 0),
+    "failure",
   );
+  const folded = failed.length > 0 && fold(`failures.${number}`, failureCount, () => failed);
+  if (state === "running") {
+    const progress = !isReading() && `${finished.toLocaleString("en")} of ${count(clips, "clip")} finished.`;
+    const notes = warnings.length > 0 && fold(`notes.${number}`, "Notes on the scores so far", () => warnings);
+    return h(".troubles", h("p", h("b", "Under way. "), progress), stop, folded, notes);
+  }
+  const said = [stop, ...(state === "incomplete" ? failed : []), ...warnings].filter(Boolean);
+  return [said.length > 0 && h(".troubles.notice", said), state !== "incomplete" && folded && h(".troubles", folded)];
 }

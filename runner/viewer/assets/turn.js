@@ -7,11 +7,13 @@ import { h } from "./dom.js";
 import { exchange, exchangeButton, isEmpty } from "./exchange.js";
 import { fold } from "./folds.js";
 import { marked } from "./hits.js";
-import { callKeys, callsAt, itemName } from "./items.js";
-import { tone, words } from "./results.js";
+import { callKeys, callsAt, cellName, itemName } from "./items.js";
+import { kept } from "./patch.js";
+import { runName, tone, words } from "./results.js";
 import { count, dotted, percent, said, seconds } from "./words.js";
 
 const MOST_CANDIDATES = 12;
+const MOST_WITHOUT_GLANCE = 4;
 const MOST_PROBABILITIES = 4;
 
 /**
@@ -56,8 +58,25 @@ export function questionHead(page, run, item) {
           timeButton({ page }, gold.evidence),
         ),
     ),
-    page.correct(item),
+    kept(page.correct.answer(item)),
   ];
+}
+
+/** @param {Payload.Turn} turn */
+const colourOf = ({ answer, state }) => tone(state ?? answer.status);
+
+/**
+ * The answers alone, for a narrow screen where the cells take more than its height.
+ * @param {import("./clip.js").Page} page
+ * @param {string} name The item's.
+ */
+export function glance({ clip, shown }, name) {
+  const entries = shown.map((run) => {
+    const turn = clip.runs[run]?.turns.find(({ answer }) => itemName(answer) === name);
+    const answer = turn ? h(`span.badge.${colourOf(turn)}`, said(turn.answer)) : h("span.absent", "no answer");
+    return link({ turn: cellName(run, name), top: null }, {}, h("h3.whose", runName(run)), answer);
+  });
+  return shown.length > MOST_WITHOUT_GLANCE && h(".glance", entries);
 }
 
 /**
@@ -68,7 +87,7 @@ export function turnCell(at, { turn, answer, before = [], after, state, fatal })
   const { text, labelOf } = questionOf(at.page.clip, at.number, answer);
   const { votes = [], probabilities } = answer;
   const calls = callsAt(at.run, callKeys(answer));
-  const colour = state ? tone(state) : answer.value == null ? tone(answer.status) : "plain";
+  const colour = colourOf({ answer, state });
   const isLoose = votes.some((vote) => vote.parse === "loose");
   const likeliest = Object.entries(probabilities ?? {})
     .sort(([, a], [, b]) => b - a)
@@ -77,7 +96,7 @@ export function turnCell(at, { turn, answer, before = [], after, state, fatal })
   const label = labelOf(answer);
   const onvisit = () => choose(at, calls);
   const content = [
-    fatal && h(".flag", "Fatal: this answer lost the clip"),
+    fatal && h(".flag", "Fatal: it lost the clip"),
     h(
       ".row.said",
       h(
@@ -93,7 +112,7 @@ export function turnCell(at, { turn, answer, before = [], after, state, fatal })
     probabilities && h(".odds.small", likeliest.map(([name, share]) => `${name} ${percent(share)}`).join(", ")),
     answer.reason && h("p.reason", marked(answer.reason)),
     calls.length > 0 && calls.every(isEmpty) && h("p.finding", "The reply was empty."),
-    answer.demoted_from != null && h("p.finding", `The model said ${answer.demoted_from}.`),
+    answer.demoted_from != null && h("p.finding", "The model said ", marked(answer.demoted_from), "."),
     findings(answer.findings),
     after && candidates(at, before, after),
     h(
@@ -103,12 +122,15 @@ export function turnCell(at, { turn, answer, before = [], after, state, fatal })
         "span.small.muted",
         dotted(
           link({ turn: at.name, top: null }, { title: "Link to this turn" }, role),
-          calls.length > 0 && seconds(Math.max(...calls.map((call) => call.seconds))),
+          calls.length > 0 && seconds(calls.map((call) => call.seconds).sort((a, b) => b - a)[0]),
         ),
       ),
     ),
   ];
-  return [cell(at, { kind: fatal ? "fatal" : "", onvisit }, content), exchange(at, calls, { question: text, votes })];
+  return [
+    cell(at, { kind: fatal ? "fatal" : "", onvisit }, content),
+    exchange(at, calls, { question: text, votes: votes.length > 1 ? votes : [] }),
+  ];
 }
 
 /** @param {string[]} names */

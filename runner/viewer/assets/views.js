@@ -53,7 +53,7 @@ export function overview(left) {
       const link = links.find((each) => each.dataset.turn === left.turn) ?? links[0];
       clip = undefined;
       if (document.activeElement === searchBox) return reveal(searchBox);
-      link?.focus({ preventScroll: true });
+      if (row || document.activeElement?.matches("body, main")) link?.focus({ preventScroll: true });
       if (row) reveal(link?.closest("tr") ?? link);
     },
   };
