@@ -43,7 +43,8 @@ let state = blank("");
 function draw(name) {
   const { slots, sheet, outcome } = state;
   const { element, content } = slots.get(name) ?? {};
-  const message = outcome.slot === name && h(`p.label-message${outcome.failed ? ".problem" : ""}`, { role: "status" }, outcome.told);
+  const message =
+    outcome.slot === name && h(`p.label-message${outcome.failed ? ".problem" : ""}`, { role: "status" }, outcome.told);
   return element && content ? patch(element, content(sheet), message) : null;
 }
 
@@ -119,7 +120,8 @@ const answerEditor = (line, submit) =>
         h("span", h("b", code), " ", label),
       ),
     ),
-    line.answer && h("button.label-choice.abstains", { onclick: () => submit(answerLabel(line, null)) }, "Remove the answer"),
+    line.answer &&
+      h("button.label-choice.abstains", { onclick: () => submit(answerLabel(line, null)) }, "Remove the answer"),
   );
 
 /**
@@ -134,15 +136,23 @@ export function corrections(clip, player) {
     answer({ question, party = null }) {
       const name = `answer ${question} ${party}`;
       return slot(name, (sheet) => {
-        const line = sheet && [...sheet.asked, ...sheet.others].find((it) => it.question === question && it.party === party);
-        return line && opener(name, line.answer ? "Change" : "Label", () => answerEditor(line, (label) => change(name, sheet, label)));
+        const line =
+          sheet && [...sheet.asked, ...sheet.others].find((it) => it.question === question && it.party === party);
+        return (
+          line &&
+          opener(name, line.answer ? "Change" : "Label", () =>
+            answerEditor(line, (label) => change(name, sheet, label)),
+          )
+        );
       });
     },
     chart: () =>
       slot("chart", (sheet) => {
         if (!sheet || !Object.keys(sheet.charts).length) return null;
         return [
-          opener("chart", sheet.chart ? "Change the chart" : "Give the chart", () => chartForm(sheet, (label) => change("chart", sheet, label))),
+          opener("chart", sheet.chart ? "Change the chart" : "Give the chart", () =>
+            chartForm(sheet, (label) => change("chart", sheet, label)),
+          ),
           sheet.needs_chart && sheet.verdict && h("span", verdictText(sheet.verdict)),
         ];
       }),
@@ -159,7 +169,11 @@ export function corrections(clip, player) {
       slot("status", (sheet) => {
         if (!sheet) return h("span.muted", state.lacking);
         return [
-          h("button.label-button", { "aria-disabled": String(!sheet.can_undo), onclick: () => sheet.can_undo && change("status", sheet) }, "Undo"),
+          h(
+            "button.label-button",
+            { "aria-disabled": String(!sheet.can_undo), onclick: () => sheet.can_undo && change("status", sheet) },
+            "Undo",
+          ),
           h("span.muted", `Corrections are saved at once, as ${sheet.labeler}'s.`),
           sheet.history.length > 0 && kept(fill(state.history, h("summary", "Earlier labels"), historyList(sheet))),
         ];

@@ -118,7 +118,8 @@ async function markEvidence(side, time) {
   const line = lines()[at];
   if (!line) return;
   const { start = time, end = time } = marked ?? line.evidence ?? {};
-  const span = side === "start" ? { start: time, end: Math.max(end, time) } : { start: Math.min(start, time), end: time };
+  const span =
+    side === "start" ? { start: time, end: Math.max(end, time) } : { start: Math.min(start, time), end: time };
   if (line.answer === null) marked = span;
   else await change(answerLabel(line, line.answer, span));
 }
@@ -138,7 +139,8 @@ async function proceed() {
 async function open(clip, none = "") {
   if (clip === null) return say(none);
   sheet = /** @type {typeof sheet} */ (await loadSheet(clip));
-  if (place().clip !== sheet.clip) history[clip ? "pushState" : "replaceState"](null, "", address({ clip: sheet.clip }));
+  if (place().clip !== sheet.clip)
+    history[clip ? "pushState" : "replaceState"](null, "", address({ clip: sheet.clip }));
   document.title = `${sheet.clip} · Label · cliphive`;
   leave();
   bindKeys();
@@ -152,7 +154,16 @@ async function open(clip, none = "") {
       ".label-more",
       tools,
       remark,
-      rules.length > 0 && h("details", { open: "" }, h("summary", "Observation rules"), h("ul", rules.map((rule) => h("li", rule)))),
+      rules.length > 0 &&
+        h(
+          "details",
+          { open: "" },
+          h("summary", "Observation rules"),
+          h(
+            "ul",
+            rules.map((rule) => h("li", rule)),
+          ),
+        ),
       h("details", h("summary", "Earlier labels"), past),
     ),
   );
@@ -201,8 +212,14 @@ function bindKeys() {
     for (const kind of /\d/.test(key) ? ["Digit", "Numpad"] : ["Key"]) bind(kind + key, choose);
   }
   for (const [code, , , action] of COMMANDS) bind(code, handler(action));
-  bind("Backspace", handler(() => goTo(at - 1)));
-  bind("Shift+KeyC", handler(() => change({ type: "contact", contact_t: null })));
+  bind(
+    "Backspace",
+    handler(() => goTo(at - 1)),
+  );
+  bind(
+    "Shift+KeyC",
+    handler(() => change({ type: "contact", contact_t: null })),
+  );
   for (const code of ["Enter", "NumpadEnter"]) bind(code, handler(proceed));
   bind("KeyR", () => remark.focus());
   bind("KeyE", () => card.querySelector("select")?.focus());
@@ -232,17 +249,25 @@ function questionCard(line) {
       ),
     ),
     evidence &&
-      h("p", h("button.label-link", { onclick: () => video?.seek(evidence.start) }, `Evidence: ${spanText(evidence)}`), marked && " is saved with the answer."),
+      h(
+        "p",
+        h("button.label-link", { onclick: () => video?.seek(evidence.start) }, `Evidence: ${spanText(evidence)}`),
+        marked && " is saved with the answer.",
+      ),
   ];
 }
 
 function endCard() {
   const { verdict, needs_chart, place } = sheet;
-  const enter = (/** @type {string} */ text) => h("button.label-button.main", { onclick: handler(proceed) }, h("kbd", "Enter"), text);
+  const enter = (/** @type {string} */ text) =>
+    h("button.label-button.main", { onclick: handler(proceed) }, h("kbd", "Enter"), text);
   if (firstUnanswered() >= 0) return [h("h2", "Some questions have no answer yet."), h("p", enter("Go to the first"))];
   const isLast = place.labelled === place.clips;
   return [
-    h("h2", needs_chart ? "Confirm or correct the chart." : isLast ? "Every clip is labelled." : "This clip is labelled."),
+    h(
+      "h2",
+      needs_chart ? "Confirm or correct the chart." : isLast ? "Every clip is labelled." : "This clip is labelled.",
+    ),
     verdict && [
       h("p", verdictText(verdict), " ", verdict.title),
       (sheet.chart || !needs_chart) && h("p", `Gold has ${chartText(sheet.chart, sheet.fault_share)}.`),
@@ -288,17 +313,30 @@ function draw() {
   patch(card, line ? questionCard(line) : endCard());
   patch(
     list,
-      rows.slice(0, sheet.asked.length),
-      sheet.others.length > 0 && h("p.muted", "In gold too, though the engine does not ask for them now:"),
-      rows.slice(sheet.asked.length),
-      h("button.label-line", { "aria-current": !line && "step", onclick: handler(() => goTo(rows.length)) }, h("span", "End of the clip"), sheet.chart && h("b", chartText(sheet.chart, sheet.fault_share))),
+    rows.slice(0, sheet.asked.length),
+    sheet.others.length > 0 && h("p.muted", "In gold too, though the engine does not ask for them now:"),
+    rows.slice(sheet.asked.length),
+    h(
+      "button.label-line",
+      { "aria-current": !line && "step", onclick: handler(() => goTo(rows.length)) },
+      h("span", "End of the clip"),
+      sheet.chart && h("b", chartText(sheet.chart, sheet.fault_share)),
+    ),
     run && h("p.muted", `The model's answers are those of ${run}. Each is shown once you have given yours.`),
   );
   list.scrollTop = ([...list.querySelectorAll("button")][at]?.offsetTop ?? 0) - list.clientHeight / 2;
   patch(
     tools,
-    h("p", "Contact: ", contact === null ? h("span.muted", "not marked") : h("button.label-link", { onclick: () => video?.seek(contact) }, `${contact} s`)),
-    COMMANDS.map(([, key, text, action]) => h("button.label-button", { onclick: handler(action) }, h("kbd", key), text)),
+    h(
+      "p",
+      "Contact: ",
+      contact === null
+        ? h("span.muted", "not marked")
+        : h("button.label-link", { onclick: () => video?.seek(contact) }, `${contact} s`),
+    ),
+    COMMANDS.map(([, key, text, action]) =>
+      h("button.label-button", { onclick: handler(action) }, h("kbd", key), text),
+    ),
     h("p.muted.keys", h("kbd", "Space"), " plays; ", h("kbd", ","), " and ", h("kbd", "."), " step a frame."),
   );
   fill(past, sheet.history.length ? historyList(sheet) : h("p.muted", "None has been made here yet."));
@@ -325,10 +363,12 @@ remark.addEventListener("blur", () => {
 // Escape leaves the form of the chart as it was.
 card.addEventListener("keydown", (event) => event.key === "Escape" && inTurn(() => {}));
 // A control that kept the focus after a click would take the keys for itself.
-addEventListener("pointerup", () => setTimeout(() => {
-  const control = document.activeElement;
-  if (control instanceof HTMLElement && control.matches("button, summary, [type=range]")) control.blur();
-}));
+addEventListener("pointerup", () =>
+  setTimeout(() => {
+    const control = document.activeElement;
+    if (control instanceof HTMLElement && control.matches("button, summary, [type=range]")) control.blur();
+  }),
+);
 
 const openAddress = () => inTurn(() => open(place().clip ?? ""));
 fill(part("main"), message);
