@@ -22,6 +22,7 @@ const PROBLEMS = {
  * @property {HTMLElement} element
  * @property {HTMLElement} overlay It lies on the picture.
  * @property {() => number} time That of the frame on screen, in seconds.
+ * @property {() => number} until When the next frame begins.
  * @property {() => boolean} isPlaying
  * @property {(time: number) => void} seek
  * @property {() => void} close Only needed before the view leaves.
@@ -45,13 +46,15 @@ export function player(clip, start = 0, { moved, failed } = {}) {
   let frame = frameAt(times, start);
   let isPlaying = false;
   const time = () => times[frame] ?? 0;
-  const target = () => time() + Math.min(INTO_FRAME, ((times[frame + 1] ?? clip.duration) - time()) / 2);
+  const until = () => times[frame + 1] ?? clip.duration;
+  const target = () => time() + Math.min(INTO_FRAME, (until() - time()) / 2);
 
   const video = h("video", { playsinline: "", preload: "auto", onclick: toggle });
   const overlay = h("span.overlay");
   const note = h("p.note", { role: "status" }, outside(start, clip.duration));
   const bar = controls(video, times.length, { toggle, goTo, step: (by) => goTo(frame + by) });
-  const element = h(".player", h("span.picture", video, overlay), bar.element, note);
+  const picture = h("span.picture", { "aria-busy": "true" }, video, overlay);
+  const element = h(".player", picture, bar.element, note);
   element.style.setProperty("--ratio", String(clip.width / clip.height));
   const closed = new AbortController();
 
@@ -62,6 +65,7 @@ export function player(clip, start = 0, { moved, failed } = {}) {
 
   /** @param {number} wanted */
   function goTo(wanted) {
+    if (closed.signal.aborted) return;
     frame = Math.max(0, Math.min(wanted, last));
     isPlaying = false;
     video.pause();
@@ -134,6 +138,7 @@ export function player(clip, start = 0, { moved, failed } = {}) {
   /** @type {(event: string, listener: () => unknown) => void} */
   const on = (event, listener) => video.addEventListener(event, listener, { signal: closed.signal });
   on("loadedmetadata", () => Object.assign(video, { currentTime: target() }));
+  on("loadeddata", () => picture.removeAttribute("aria-busy"));
   on("play", follow);
   on("pause", settle);
   on("seeked", settle);
@@ -146,7 +151,7 @@ export function player(clip, start = 0, { moved, failed } = {}) {
   else fail(PROBLEMS[clip.problem ?? "moved"]);
   onLeave(close);
   bar.show(frame, time());
-  return { element, overlay, time, isPlaying: () => isPlaying, seek, close };
+  return { element, overlay, time, until, isPlaying: () => isPlaying, seek, close };
 }
 
 /**
@@ -154,8 +159,8 @@ export function player(clip, start = 0, { moved, failed } = {}) {
  * @param {MediaError | null} error
  */
 function whyFailed(file, error) {
-  if (error?.code === MediaError.MEDIA_ERR_DECODE && !isServed) return "Its file is damaged.";
-  // A page that is opened as a file cannot look into its folder. Only the message tells that the file was there.
-  const wasRead = !isServed && !isEmbedded(file) && error?.message.includes("DEMUXER");
-  return wasRead ? `Its file in ${mediaFolder} is damaged. Copy that folder again.` : whyMissing(file);
+  if (isServed || isEmbedded(file))
+    return error?.code === MediaError.MEDIA_ERR_DECODE ? PROBLEMS.damaged : whyMissing(file);
+  // A page that is opened as a file cannot look into its folder. Chromium's error has no text if the file is there.
+  return error?.message ? whyMissing(file) : `Its file in ${mediaFolder} is damaged. Copy that folder again.`;
 }

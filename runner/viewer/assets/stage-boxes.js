@@ -30,12 +30,13 @@ export function tracksOf(table, gold) {
  * Each entity's box at that moment, if it has one.
  * @param {Track[]} tracks
  * @param {number} time
+ * @param {number} until For a video's frame, when the next one begins.
  * @returns {Sighting[]}
  */
-export const sightingsAt = (tracks, time) =>
+export const sightingsAt = (tracks, time, until = time) =>
   tracks.flatMap((track) =>
     track.boxes
-      .filter((box) => Math.abs(box.t - time) < SAME_MOMENT)
+      .filter((box) => Math.abs(box.t - time) < SAME_MOMENT || (time < box.t && box.t < until - ROUNDING))
       .sort((a, b) => Math.abs(a.t - time) - Math.abs(b.t - time))
       .slice(0, 1)
       .map((box) => ({ track, box })),

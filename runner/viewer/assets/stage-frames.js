@@ -96,5 +96,5 @@ export function standIn(source, why, start, moved) {
   bind("Period", () => seek(times[nearest(times, now) + 1]));
   bind("Space", () => {});
   show();
-  return { element, overlay: h("span"), time, isPlaying: () => false, seek, close() {} };
+  return { element, overlay: h("span"), time, until: time, isPlaying: () => false, seek, close() {} };
 }

@@ -55,7 +55,7 @@ export function stage(clip, shown) {
   function mark() {
     if (!reel) return;
     sent.mark(reel.time());
-    fill(reel.overlay, drawBoxes(sightingsAt(source?.tracks ?? [], reel.time()), reel.time()));
+    fill(reel.overlay, drawBoxes(sightingsAt(source?.tracks ?? [], reel.time(), reel.until()), reel.time()));
   }
 
   /** @param {string} [failure] Why the video cannot be shown. */

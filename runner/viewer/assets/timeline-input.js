@@ -97,6 +97,18 @@ function stepLane(plot, by) {
 }
 
 /**
+ * Chooses the next attempt that failed or was abandoned, and after the last the first.
+ * @param {Plot} plot
+ */
+function nextUnanswered(plot) {
+  const spots = plot.layout.lanes.flatMap((lane) =>
+    lane.bars.filter(({ kind }) => kind === "failure" || kind === "abandoned").map((bar) => ({ lane, bar })),
+  );
+  const next = spots[(spots.findIndex(({ bar }) => bar === plot.chosen?.bar) + 1) % spots.length];
+  if (next) plot.choose(next);
+}
+
+/**
  * Keys that work while the lanes have the focus.
  * @param {Plot} plot
  * @param {() => void} open
@@ -152,6 +164,7 @@ export function tools(plot) {
     tool("Whole run", "Whole run", "0", () => plot.show(0, Infinity), "Digit0", "Numpad0"),
     tool("‹ Bar", "Previous bar", "←", () => stepBar(plot, -1)),
     tool("Bar ›", "Next bar", "→", () => stepBar(plot, 1)),
+    tool("Failed ›", "Next failed or abandoned attempt", "f", () => nextUnanswered(plot), "KeyF"),
     find,
   );
 }

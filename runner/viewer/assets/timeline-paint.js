@@ -4,7 +4,7 @@
 const AXIS = 22;
 export const HEAD = 78;
 const TICK_ROOM = 70;
-const COLOURS = { call: "plain", abandoned: "calm", failure: "bad", event: "odd", stop: "bad" };
+const COLOURS = { call: "plain", abandoned: "odd", failure: "bad", event: "calm", stop: "bad" };
 
 /**
  * @typedef {object} Sight
@@ -62,11 +62,17 @@ export function paint(canvas, { marks, cuts, load }, { from, scale, left, width,
     const thick = lane.row - 1;
     for (const bar of lane.bars) {
       const y = HEAD + lane.top - scrolled + bar.y;
-      if (bar === chosen?.bar) span("text", bar.start - 2 / scale, bar.end + 4 / scale, y - 2, thick + 4, 2);
       span("void", bar.start, bar.sent, y + thick / 3, thick / 3);
       span("warn", bar.done, bar.end, y, thick);
       span(COLOURS[bar.kind], bar.sent, bar.done, y, thick, bar.kind === "call" ? 1 : 2);
     }
+  }
+
+  if (chosen?.bar) {
+    const [start, end] = [chosen.bar.start - 2 / scale, chosen.bar.end + 4 / scale];
+    const [y, tall] = [HEAD + chosen.lane.top - scrolled + chosen.bar.y - 2, chosen.lane.row + 1];
+    for (const edge of [y, y + tall]) span("text", start, end, edge, 2);
+    for (const edge of [start, end]) span("text", edge, edge, y, tall + 2, 2);
   }
 
   box("card", 0, 0, width, HEAD);
@@ -81,7 +87,7 @@ export function paint(canvas, { marks, cuts, load }, { from, scale, left, width,
   for (const [column, level] of peaks(load.steps, from, scale, width - left).entries())
     box("plain", left + column, HEAD - 1, 1, (-(HEAD - AXIS - 4) * level) / load.peak);
   pen.globalAlpha = 1;
-  for (const [time] of cuts) span("odd", time, time, AXIS, HEAD - AXIS, 1.5);
+  for (const [time] of cuts) span(COLOURS.event, time, time, AXIS, HEAD - AXIS, 1.5);
   for (const { start, kind } of marks) span(COLOURS[kind], start, start, AXIS, kind === "stop" ? height : 10, 1.5);
   pen.textAlign = "right";
   for (const { start, kind } of marks)

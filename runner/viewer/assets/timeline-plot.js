@@ -12,6 +12,9 @@ const [RIGHT_MARGIN, LETTER] = [12, 7.5];
 /** @typedef {import("./timeline-lanes.js").Lane} Lane */
 /** @typedef {import("./timeline-lanes.js").Spot} Spot */
 
+/** @param {string} name Korean letters count double. */
+const letters = (name) => name.replace(/[\u1100-\uffff]/g, "..").length;
+
 export class Plot {
   layout = layOut({ bars: [], cuts: [], seconds: 0 });
   /** @type {Spot | undefined} */
@@ -59,7 +62,7 @@ export class Plot {
       lane,
       bar: lane.bars.find((bar) => bar.start === old?.bar?.start && bar.label === old.bar.label),
     };
-    this.#longestName = this.layout.lanes.reduce((most, { name }) => Math.max(most, name.length), 8);
+    this.#longestName = this.layout.lanes.reduce((most, { name }) => Math.max(most, letters(name)), 8);
     this.#whole.style.height = `${HEAD + this.layout.height}px`;
     const shift = (again(top)?.top ?? 0) - (top?.top ?? 0);
     if (shift) this.element.scrollTop += shift;

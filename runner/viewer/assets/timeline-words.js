@@ -8,10 +8,10 @@ import { count, seconds } from "./words.js";
 const LEGEND = {
   void: "waiting in our queue",
   plain: "at the server",
-  calm: "abandoned",
+  odd: "abandoned",
   bad: "failed attempt",
   warn: "pause before a retry",
-  odd: "event",
+  calm: "event",
 };
 
 export const legend = () =>

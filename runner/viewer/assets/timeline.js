@@ -87,9 +87,9 @@ export async function timelinePage(run) {
       const asked = known.revision;
       plot.load(await loadTimeline(run));
       revision = asked;
-      const last = plot.layout.marks.findLast(({ kind }) => kind === "stop");
+      const last = plot.layout.bars.findLast(({ kind }) => kind === "stop" || kind === "call");
       fill(summary, figures(plot.layout));
-      fill(stop, last && h("p.notice", describe(last)));
+      fill(stop, last?.kind === "stop" && h("p.notice", describe(last)));
       listEvents();
     }
     restore();
