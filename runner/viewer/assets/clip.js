@@ -1,6 +1,6 @@
 // A clip's page: the video beside the answers, kept up to date as the clip changes.
 
-import { link, place } from "./address.js";
+import { link, place, remember } from "./address.js";
 import { corrections } from "./correct.js";
 import { known, loadClip } from "./data.js";
 import { h } from "./dom.js";
@@ -8,7 +8,8 @@ import { enlargeAndScroll } from "./exchange.js";
 import { isReading } from "./filters.js";
 import { shownRuns, withRun } from "./items.js";
 import { bind, onLeave } from "./keys.js";
-import { kept, redraw } from "./patch.js";
+import { keepLoaded } from "./loading.js";
+import { kept } from "./patch.js";
 import { reveal } from "./position.js";
 import { goldCard, rows } from "./rows.js";
 import { stage as makeStage } from "./stage.js";
@@ -29,45 +30,27 @@ import { stage as makeStage } from "./stage.js";
 export function clipView(id) {
   /** @type {Page | undefined} */
   let page;
-  let [problem, isLoading, hasLeft, loadedFor] = ["", false, false, ""];
-  // A failure is tried again once the server is back.
-  const version = () => `${known.clips.get(id)?.revision} ${known.problem}`;
+  let hasLeft = false;
 
   async function load() {
-    [isLoading, loadedFor] = [true, version()];
-    try {
-      const [clip, shown] = [await loadClip(id), shownRuns()];
-      if (hasLeft) return;
-      page?.stage.update(clip, shown);
-      const stage = page?.stage ?? makeStage(clip, shown);
-      page = { clip, shown, stage, correct: corrections(id, stage) };
-      problem = "";
-    } catch (error) {
-      problem = /** @type {Error} */ (error).message;
-    }
-    isLoading = false;
-    redraw();
+    const [clip, shown] = [await loadClip(id), shownRuns()];
+    if (hasLeft) return;
+    page?.stage.update(clip, shown);
+    const stage = page?.stage ?? makeStage(clip, shown);
+    page = { clip, shown, stage, correct: corrections(id, stage) };
   }
+  const progress = keepLoaded(() => known.clips.get(id)?.revision, load);
 
-  function follow() {
-    if (!page || place().clip !== id) return;
-    page.shown = shownRuns();
-    page.stage.update(page.clip, page.shown);
-  }
-
-  addEventListener("hashchange", follow);
   onLeave(() => {
     hasLeft = true;
-    removeEventListener("hashchange", follow);
   });
   bind("KeyF", () => nextFatal(1));
   bind("Shift+KeyF", () => nextFatal(-1));
   return {
     draw() {
-      if (!isReading() && !known.clips.has(id)) return h("p.stale.notice", `This page has no clip ${id}.`);
-      if (!isLoading && !known.problem && loadedFor !== version()) load();
-      const notice = problem && !known.problem && h("p.stale.notice", problem);
-      if (!page) return notice || (!known.problem && h("p.loading", "Loading…"));
+      if (!isReading() && !known.clips.has(id)) return h("p.failed.notice", `This page has no clip ${id}.`);
+      const notice = progress();
+      if (!page) return notice;
       page.shown = shownRuns();
       const aside = h("aside", kept(page.stage.screen), goldCard(page), kept(page.stage.sent));
       return [notice, h(".clip", { "data-key": id }, aside, h(".turns", runToggles(page.shown), rows(page)))];
@@ -75,8 +58,12 @@ export function clipView(id) {
     isComplete: () => page !== undefined,
     drawn: enlargeAndScroll,
     arrived() {
+      page?.stage.update(page.clip, page.shown);
       const cell = document.getElementById(place().turn ?? "");
-      if (cell && !place().top) visit(cell);
+      if (!cell || !page) return;
+      // A run that is shown for this turn's sake stays when another turn is chosen.
+      remember({ runs: page.shown.length < known.overview.runs.length ? page.shown.join(",") : null });
+      if (!place().top) visit(cell);
     },
   };
 }

@@ -6,10 +6,10 @@ import { h } from "./dom.js";
 import { allClips, cached, chosenRun, FLAGS, filteredClips, isReading, NO_FILTER } from "./filters.js";
 import { marked, sought } from "./hits.js";
 import { clipList } from "./list.js";
-import { kept, redraw } from "./patch.js";
+import { drawNow, kept, redraw } from "./patch.js";
 import { inRun, runName, words } from "./results.js";
 import { findings, HITS_AT_A_TIME, namedClips } from "./search.js";
-import { count, dotted } from "./words.js";
+import { count, dotted, grouped } from "./words.js";
 
 export const searchBox = h("input", {
   type: "search",
@@ -17,7 +17,7 @@ export const searchBox = h("input", {
   "aria-label": "Search",
   oninput: () => {
     remember({ search: searchBox.value, page: null, hits: null });
-    redraw();
+    drawNow(); // so that Enter finds this text's results
   },
   onkeydown: (/** @type {KeyboardEvent} */ event) => {
     const first = document.querySelector("[data-clip]");
@@ -31,7 +31,7 @@ export function clipSection() {
   const { search = "" } = place();
   if (searchBox.value !== search) searchBox.value = search;
   const [listed, all] = [namedClips(), known.clips.size];
-  const tally = [listed.length < all && `${listed.length.toLocaleString("en")} of `, all.toLocaleString("en")];
+  const tally = [listed.length < all && `${grouped(listed.length)} of `, grouped(all)];
   return h(
     `section.finder${search || listed.length < all ? ".narrowed" : ""}`,
     { "data-spot": "clips", tabindex: -1 },
@@ -60,8 +60,10 @@ function filterChips() {
   return [
     chip("all", {}, !filter && !narrowed, "All"),
     FLAGS.map(([flag, label], i) => {
-      const [isOn, clips] = [flag === filter, flagCounts()[i]];
-      return (isOn || Boolean(clips)) && chip(flag, { filter: isOn ? null : flag }, isOn, [label, " ", h("b", clips)]);
+      const [isOn, clips] = [flag === filter, flagCounts()[i] ?? 0];
+      return (
+        (isOn || clips > 0) && chip(flag, { filter: isOn ? null : flag }, isOn, [label, " ", h("b", grouped(clips))])
+      );
     }),
     narrowed && chip("narrowed", {}, true, `${runName(chosenRun())}: ${narrowed} ×`),
   ];

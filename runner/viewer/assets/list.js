@@ -72,7 +72,10 @@ function pageTurner(page, pages) {
   /** @param {number} to */
   const chip = (to) => {
     const options = { class: "chip", "data-key": to, "aria-label": `Page ${to}`, "aria-current": to === page };
-    return link({ page: to, at: CLIPS_AT }, options, to);
+    return [
+      to > 1 && !offered.includes(to - 1) && h("span.gap.muted", "…"),
+      link({ page: to, at: CLIPS_AT }, options, to),
+    ];
   };
   return pages > 1 && h(".chips.pages", h("span.small.muted", "Page"), offered.map(chip));
 }

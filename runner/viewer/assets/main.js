@@ -73,6 +73,7 @@ addEventListener("hashchange", () => {
   awaitPosition();
   draw();
 });
+addEventListener("draw", draw);
 addEventListener("redraw", () => {
   frame ||= requestAnimationFrame(draw);
 });

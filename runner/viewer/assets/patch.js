@@ -22,6 +22,8 @@ export function kept(element) {
 /** Has the page drawn again before the next paint. */
 export const redraw = () => void dispatchEvent(new Event("redraw"));
 
+export const drawNow = () => void dispatchEvent(new Event("draw"));
+
 /**
  * Siblings are matched by `data-key`, or else in order among those of one tag and first class.
  * @param {Node} node

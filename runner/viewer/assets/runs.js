@@ -7,7 +7,7 @@ import { allClips, CLIPS_AT, cached, isReading, NO_FILTER } from "./filters.js";
 import { fold, foldButton, isOpen } from "./folds.js";
 import { MOST_SHOWN } from "./items.js";
 import { inRun, rank, resultOf, tone, words } from "./results.js";
-import { count, dotted, fixed, percent } from "./words.js";
+import { count, dotted, fixed, grouped, outOf, percent } from "./words.js";
 
 const FIRST_RUNS = 4;
 
@@ -108,21 +108,21 @@ const lacking = ({ missing, bounds }, run, noun) =>
 function clipFigures(figures, run, { results, clips, finished }) {
   const verdicts = figures?.verdicts;
   const hits = Object.entries(figures?.shortlist ?? {}).map(([top, found]) => [
-    `top ${top} in ${found.count} of ${found.total} (`,
+    `top ${top} in ${outOf(found)} (`,
     blind(found, top === "1" ? "chart" : "choice of charts"),
     ")",
   ]);
   return h(
     ".verdicts",
     verdicts?.match.total
-      ? h(".figure", h("b", `${verdicts.match.count} of ${verdicts.match.total}`), " verdicts match gold")
-      : h(".figure", h("b", `${finished} of ${clips}`), " clips finished"),
+      ? h(".figure", h("b", outOf(verdicts.match)), " verdicts match gold")
+      : h(".figure", h("b", outOf({ count: finished, total: clips })), " clips finished"),
     verdicts && [
       lacking(verdicts, run, "verdict"),
       facts(
         verdicts.match.total > 0 && blind(verdicts.match, "chart"),
         verdicts.exact_ratio.total > 0 &&
-          `exact ratio ${verdicts.exact_ratio.count} of ${verdicts.exact_ratio.total} · reversed ${verdicts.reversed.count}`,
+          `exact ratio ${outOf(verdicts.exact_ratio)} · reversed ${verdicts.reversed.count}`,
         verdicts.ratio_error !== null && `mean error ${fixed(verdicts.ratio_error)} points`,
       ),
     ],
@@ -146,11 +146,11 @@ function answerFigures(figures, run, { answers, clips, finished }) {
   return h(
     ".answers",
     accuracy.total
-      ? h(".figure", h("b", `${accuracy.count} of ${accuracy.total}`), " answers correct", !missing && [", ", rate])
-      : h(".figure", h("b", answers), " answers, none with gold"),
+      ? h(".figure", h("b", outOf(accuracy)), " answers correct", !missing && [", ", rate])
+      : h(".figure", h("b", grouped(answers)), " answers, none with gold"),
     lacking(figures, run, "labelled item"),
     accuracy.total > 0 && facts(missing > 0 && [rate, " of those answered"], blind(accuracy, "answer")),
-    tags.total > 0 && facts(`tags correct ${tags.count} of ${tags.total}`, blind(tags, "tag")),
+    tags.total > 0 && facts(`tags correct ${outOf(tags)}`, blind(tags, "tag")),
     stackedBar(counts, run, false, unknown),
   );
 }
@@ -175,7 +175,7 @@ function stackedBar(counts, run, isOfClips, uncounted = 0) {
       parts.reduce((sum, [, n]) => sum + n, 0),
     );
   const legend = parts.map(([name, n]) => {
-    const entry = [h(`i.${tone(name)}`), `${words(inRun(name, run))} `, h("b", n.toLocaleString("en"))];
+    const entry = [h(`i.${tone(name)}`), `${words(inRun(name, run))} `, h("b", grouped(n))];
     return isOfClips && name !== "not_read_yet"
       ? link({ ...NO_FILTER, run, result: name, at: CLIPS_AT }, { "data-key": name }, entry)
       : h("span", entry);
@@ -204,7 +204,7 @@ function troubles({ state, stopped_by, failures, figures }, number, { clips, fin
   );
   const folded = failed.length > 0 && fold(`failures.${number}`, failureCount, () => failed);
   if (state === "running") {
-    const progress = !isReading() && `${finished.toLocaleString("en")} of ${count(clips, "clip")} finished.`;
+    const progress = !isReading() && `${grouped(finished)} of ${count(clips, "clip")} finished.`;
     const notes = warnings.length > 0 && fold(`notes.${number}`, "Notes on the scores so far", () => warnings);
     return h(".troubles", h("p", h("b", "Under way. "), progress), stop, folded, notes);
   }

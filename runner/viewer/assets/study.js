@@ -4,7 +4,7 @@ import { link, wholeNumber } from "./address.js";
 import { known } from "./data.js";
 import { h, own } from "./dom.js";
 import { runName } from "./results.js";
-import { count, percent } from "./words.js";
+import { count, outOf, percent } from "./words.js";
 
 /** @type {Record<string, string>} */
 const TONES = { higher: "good", lower: "bad", unfair: "warn" };
@@ -50,9 +50,7 @@ function plot({ title, rows }) {
   /** @param {Payload.PlotRow} row @param {number} place */
   const effect = ({ run, rate, gap, claim }, place) => {
     const state = known.overview.runs[run]?.state;
-    const score = rate
-      ? `${rate.count} of ${rate.total}, ${percent(rate.rate)} · blind ${percent(rate.blind)}`
-      : "nothing to count";
+    const score = rate ? `${outOf(rate)}, ${percent(rate.rate)} · blind ${percent(rate.blind)}` : "nothing to count";
     const split = gap && `Right only here: ${gap.only_b}. Only in the base: ${gap.only_a}. Shared: ${gap.total}.`;
     return h(
       `.effect.${own(TONES, claim) ?? "calm"}`,

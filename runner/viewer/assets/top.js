@@ -8,7 +8,7 @@ import { allClips, isReading } from "./filters.js";
 import { bind } from "./keys.js";
 import { chosenClips } from "./search.js";
 import { hasTimeline } from "./views.js";
-import { count, dotted } from "./words.js";
+import { count, dotted, grouped } from "./words.js";
 
 /** From a clip's page, the overview opens at that clip's row. */
 export const toOverview = () => ({ ...ELSEWHERE, ...(place().clip ? { row: place().clip } : { at: null }) });
@@ -48,7 +48,7 @@ function freshness() {
     return badge("void", "Snapshot", "This file shows the runs and gold as they were when it was written.");
   if (known.problem) return badge("bad", "Out of date", known.problem);
   if (!isReading()) return badge("good", "Live", "This page follows the runs and the gold as they change.");
-  const progress = `${known.clips.size.toLocaleString("en")} of ${count(known.overview.clips, "clip")}`;
+  const progress = `${grouped(known.clips.size)} of ${count(known.overview.clips, "clip")}`;
   return badge(
     "plain",
     known.revision ? `Reading ${progress}` : "Reading",

@@ -41,23 +41,17 @@ function questionOf(clip, run, item) {
 export function questionHead(page, run, item) {
   const { text, isOwn, labelOf } = questionOf(page.clip, run, item);
   const gold = page.clip.gold.answers.find((row) => itemName(row) === itemName(item));
+  const truth = gold && [
+    "gold ",
+    h("b", said(gold)),
+    " ",
+    isOwn && labelOf(gold),
+    " ",
+    timeButton({ page }, gold.evidence),
+  ];
   return [
-    h("b", text),
-    h("code.muted", dotted(marked(item.question), item.party)),
-    h(
-      "span.truth",
-      gold &&
-        h(
-          "span",
-          { title: labelOf(gold) },
-          "gold ",
-          h("b", said(gold)),
-          " ",
-          isOwn && labelOf(gold),
-          " ",
-          timeButton({ page }, gold.evidence),
-        ),
-    ),
+    h(".wording", h("b", text), " ", h("code.muted", dotted(marked(item.question), item.party))),
+    h("span.truth", { title: gold && labelOf(gold) }, truth),
     kept(page.correct.answer(item)),
   ];
 }

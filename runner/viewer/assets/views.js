@@ -8,6 +8,7 @@ import { chosenRun, isReading, runChips } from "./filters.js";
 import { clipSection, searchBox } from "./finder.js";
 import { bind } from "./keys.js";
 import { PAGE_ROWS } from "./list.js";
+import { keepLoaded } from "./loading.js";
 import { kept, redraw } from "./patch.js";
 import { reveal } from "./position.js";
 import { runSection } from "./runs.js";
@@ -76,32 +77,23 @@ export const timedRun = () =>
 export function timeline(run) {
   /** @type {Awaited<ReturnType<typeof timelinePage>> | undefined} */
   let page;
-  let [problem, isLoading, revision] = ["", false, -1];
-  async function load() {
-    [isLoading, revision] = [true, known.revision];
-    try {
+  let arrivals = 0;
+  const progress = keepLoaded(
+    () => [known.revision, arrivals],
+    async () => {
       if (page) await page.update();
       else page = await timelinePage(run);
-      problem = "";
-    } catch (error) {
-      problem = /** @type {Error} */ (error).message;
-    }
-    isLoading = false;
-    redraw();
-  }
+    },
+  );
   return {
     draw() {
-      if (!isLoading && revision !== known.revision) load();
-      const content = [
-        problem && h("p.notice", problem),
-        page ? kept(page.element) : !problem && h("p.loading", "Loading…"),
-      ];
-      return h(
-        ".page",
-        h("section.timing", { "data-spot": "timeline" }, h("h2", "Timeline"), runChips(run, hasTimeline), content),
-      );
+      const content = [h("h2", "Timeline"), runChips(run, hasTimeline), progress(), kept(page?.element)];
+      return h(".page", h("section.timing", { "data-spot": "timeline" }, content));
     },
-    isComplete: () => Boolean(page || problem),
-    arrived: () => isLoading || load(),
+    isComplete: () => page !== undefined,
+    arrived() {
+      arrivals += 1; // the timeline reads its parts of the address again as it updates
+      redraw();
+    },
   };
 }

@@ -11,11 +11,17 @@ export const seconds = (value, digits = 1) => (value == null ? MISSING : `${valu
 /** @param {number | null | undefined} share */
 export const percent = (share) => (share == null ? MISSING : `${(100 * share).toFixed(0)}%`);
 
+/** @param {number} number */
+export const grouped = (number) => number.toLocaleString("en");
+
+/** @param {{ count: number, total: number }} share */
+export const outOf = ({ count, total }) => `${grouped(count)} of ${grouped(total)}`;
+
 /**
  * @param {number} number
  * @param {string} noun
  */
-export const count = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
+export const count = (number, noun) => `${grouped(number)} ${noun}${number === 1 ? "" : "s"}`;
 
 /** @param {{ value?: string | null, status: string }} answer */
 export const said = (answer) => answer.value ?? answer.status;

@@ -207,7 +207,7 @@ class TestClip(InChromium):
         row = page.locator('[data-spot="q1"]')
         together = row.locator(".cells" if width > 390 else ".glance")
         expect(together.locator(".whose")).to_have_text(NAMES)
-        assert all(map(in_sight, [row.locator(".question > b"), *together.locator(".whose, .badge").all()]))
+        assert all(map(in_sight, [row.locator(".wording b"), *together.locator(".whose, .badge").all()]))
         assert page.evaluate("document.documentElement.scrollWidth") == width
 
     def test_an_eighth_run_takes_the_sevenths_place(self, page, tmp_path):
@@ -217,6 +217,8 @@ class TestClip(InChromium):
         page.get_by_role("link", name="run-7").click()
         expect(page.locator(".head h3")).to_have_text([f"run-{seed}" for seed in (*range(6), 7)])
         page.goto(f"{url}#clip=0000&runs=0,1&turn=7.q2")
+        page.locator('[id="0.q1"]').get_by_text("Prompt and reply").click()
+        page.reload()
         expect(page.locator(".head h3")).to_have_text(["run-0", "run-1", "run-7"])
 
     @pytest.mark.parametrize("width", [1280, 390])

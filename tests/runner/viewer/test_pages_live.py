@@ -70,7 +70,7 @@ class TestLive(InChromium):
                 expect(other.get_by_label("Search")).to_have_value("막")
                 page.goto("about:blank")
 
-    def test_rows_and_clips_show_while_the_rest_are_read(self, page, tmp_path, monkeypatch):
+    def test_rows_and_clips_show_while_the_rest_are_read(self, page, browser, tmp_path, monkeypatch):
         run = write_run(tmp_path / "run", {f"c{n:03}": Clip([Turn("q", f"v{n}")]) for n in range(150)})
         read = threading.Event()
 
@@ -80,13 +80,18 @@ class TestLive(InChromium):
 
         monkeypatch.setattr("cliphive.runner.viewer.report.run_figures", slow_figures)
         monkeypatch.setattr("cliphive.runner.viewer.report._SHOW_EVERY", PATIENCE)
-        with served([run]) as url:
+        with served([run]) as url, browser.new_page() as other:
             page.goto(f"{url}#clip=c140")
             expect(page.locator(".answer")).to_have_text("v140")
             expect(page.locator(".freshness")).to_have_text("Reading 100 of 150 clips")
             page.goto(f"{url}#page=2&at=clip.c120*-40")
             expect(page.locator("#clips tbody tr")).to_have_count(100)
+            other.goto(f"{url}#at=clip.c050*-40")
+            before = top_of(early := other.get_by_role("link", name="c050")), other.evaluate("scrollY")
             read.set()
+            expect(other.locator(".answers")).to_be_attached()
+            assert other.evaluate("scrollY") > before[1]  # the scores have made the page above it longer
+            assert top_of(early) == pytest.approx(before[0], abs=2)
             expect(row := page.get_by_role("link", name="c120")).to_be_in_viewport()
             assert in_sight(row)
             assert top_of(row) < 110
@@ -107,6 +112,10 @@ class TestLive(InChromium):
             expect(page.get_by_role("alert")).to_contain_text("gold.csv")
             expect(page.locator(".state")).to_have_text("correct")
             assert len(loads) == 1
+            page.keyboard.press("ArrowRight")
+            expect(page.locator(".state")).to_have_text("unfounded")
+            page.go_back()
+            expect(page.locator(".state")).to_have_text("correct")
             gold.write_text("clip,question,value\na,q,unknown\n")
             expect(page.locator(".state")).to_have_text("unfounded")
             expect(page.locator(".freshness")).to_have_text("Live")
