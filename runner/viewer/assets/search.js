@@ -72,6 +72,7 @@ export function findings() {
  */
 async function sift(mine, rows) {
   const from = mine.sifted;
+  mine.isDone = false;
   const { ids, next } = await loadCandidates(mine.text, from);
   const [candidates, end] = [new Set(ids), Math.min(next ?? rows.length, rows.length)];
   for (const { id, revision } of rows.slice(from, end))

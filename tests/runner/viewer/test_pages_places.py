@@ -217,7 +217,7 @@ class TestPlaces(InChromium):
             window.writes = 0;
             history.replaceState = (...given) => (window.writes++, replace(...given));
             const box = document.querySelector("input");
-            for (let n = 0; n <= 300; n++) (box.value = n), box.dispatchEvent(new Event("input"));
+            for (let n = 0; n <= 120; n++) (box.value = `x${n}`), box.dispatchEvent(new Event("input"));
         }""")
-        expect(page).to_have_url(re.compile("search=300"))
-        assert page.evaluate("writes") < 30
+        expect(page).to_have_url(re.compile("search=x120"))
+        assert page.evaluate("writes") < 100  # Safari's limit in 30 seconds
