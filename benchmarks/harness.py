@@ -48,7 +48,7 @@ class BenchmarkError(Exception):
 
 
 @contextlib.contextmanager
-def _process(
+def started(
     command: Sequence[object], log: Path, environment: Mapping[str, str]
 ) -> Iterator[subprocess.Popen]:
     """In a process group of its own, all of which ends with the block."""
@@ -78,12 +78,17 @@ def _failure(what: str, log: Path) -> BenchmarkError:
     return BenchmarkError(f"{what}. Its output ends:\n{log.read_text(errors='replace')[-3000:]}")
 
 
+def homes(folder: Path) -> dict[str, str]:
+    """The environment in which a command keeps its caches below ``folder``."""
+    own = {f"XDG_{kind}_HOME": str(folder / kind.lower()) for kind in ("CACHE", "STATE", "DATA")}
+    return own | {"HF_HOME": str(folder / "hub")}
+
+
 def measure(command: Sequence[object], folder: Path) -> Sample:
     """Run a command from start to exit, with empty caches of its own below ``folder``."""
     log, used = folder / "output.log", folder / "used.json"
-    homes = {f"XDG_{kind}_HOME": str(folder / kind.lower()) for kind in ("CACHE", "STATE", "DATA")}
     metered = (sys.executable, "-IS", HERE / "meter.py", used, *command)
-    with _process(metered, log, homes | {"HF_HOME": str(folder / "hub")}) as process:
+    with started(metered, log, homes(folder)) as process:
         try:
             status = process.wait(LONGEST_RUN)
         except subprocess.TimeoutExpired:
@@ -107,7 +112,7 @@ def server(command: Sequence[object], environment: Mapping[str, str]) -> Iterato
     with socket.create_server(("127.0.0.1", 0)) as spare:
         port = spare.getsockname()[1]
     address, deadline = f"http://127.0.0.1:{port}", time.monotonic() + 900
-    with scratch() as folder, _process([*command, "--port", port], folder / "log", environment) as process:
+    with scratch() as folder, started([*command, "--port", port], folder / "log", environment) as process:
         while True:
             with contextlib.suppress(httpx.HTTPError):
                 ask("GET", f"{address}/v1/models")

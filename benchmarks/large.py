@@ -13,6 +13,7 @@ import re
 import shutil
 import sys
 from collections import defaultdict
+from collections.abc import Iterator
 from itertools import cycle, zip_longest
 from pathlib import Path
 
@@ -126,7 +127,11 @@ def _build(folder: Path, url: str, asked: int, questions: int) -> None:
     os.link(first, folder / "clips/last.mp4")
 
 
-def _measure(folder: Path, url: str, questions: int) -> bool:
+def run_to_its_end(shape: str, folder: Path, url: str) -> harness.Sample:
+    return _run(folder, url, SHAPES[shape][1], "--gold", "gold")
+
+
+def _measure(shape: str, folder: Path, url: str) -> bool:
     def show(name: str, used: harness.Sample) -> harness.Sample:
         print(f"  {name:<28}{used['cpu']:6.1f} CPU s{used['peak_mib']:7.0f} MiB", flush=True)
         return used
@@ -134,10 +139,9 @@ def _measure(folder: Path, url: str, questions: int) -> bool:
     def command(*words: str) -> harness.Sample:
         return show(" ".join(words), harness.measure([harness.CLIPHIVE, words[0], "run", *words[1:]], folder))
 
-    show("run, to its end", _run(folder, url, questions, "--gold", "gold"))
-    resumes = [
-        show(f"{nth} resume", _run(folder, url, questions, "--gold", "gold")) for nth in ("first", "second")
-    ]
+    print(f"{shape}:")
+    show("run, to its end", run_to_its_end(shape, folder, url))
+    resumes = [show(f"{nth} resume", run_to_its_end(shape, folder, url)) for nth in ("first", "second")]
     command("status")
     command("export")
     scores = [command("score", "--json")]
@@ -160,15 +164,18 @@ def _measure(folder: Path, url: str, questions: int) -> bool:
     )
 
 
-def main() -> int:
-    met = []
+def runs() -> Iterator[tuple[str, Path, str]]:
+    """Each shape, the folder that has its run, and the scripted server's address."""
     with harness.scratch() as scratch, ScriptedServer(reply=wordy_reply, keep_requests=False) as server:
         for shape, (asked, questions) in SHAPES.items():
             folder = Path(sys.argv[1] if sys.argv[1:] else scratch).absolute() / shape.replace(" ", "-")
             if not (folder / "clips/last.mp4").exists():
                 _build(folder, server.url, asked, questions)
-            print(f"{shape}:")
-            met.append(_measure(folder, server.url, questions))
+            yield shape, folder, server.url
+
+
+def main() -> int:
+    met = [_measure(*each) for each in runs()]
     print(f"Targets: score under {SCORE_MIB} MiB, and a resume under {RESUME_SECONDS} CPU s.")
     return not all(met)
 

@@ -43,12 +43,13 @@ def stamp(status: os.stat_result) -> str:
 
 
 def stamps(paths: Iterable[Path]) -> str:
-    """One for those of the paths that are files. A pipe has none, since it is read only once."""
+    """One for all the paths. What is no file, such as a pipe or a broken link, counts only by its name."""
     found = hashlib.sha256()
     for path in paths:
+        found.update(os.fsencode(f"{path}\0"))
         with suppress(OSError, ValueError):
             if stat.S_ISREG((status := path.stat()).st_mode):
-                found.update(os.fsencode(f"{path}\0{stamp(status)}\0"))
+                found.update(stamp(status).encode())
     return found.hexdigest()
 
 

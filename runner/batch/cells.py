@@ -13,7 +13,7 @@ from ...contracts.gold import Gold
 from ...serve.blocking import run_blocking
 from ...serve.names import did_you_mean, some
 from ..experiment import Experiment
-from ..folder.read import MANIFEST, read_manifest, read_run, runs_in
+from ..folder.read import MANIFEST, RunReader, read_manifest, runs_in
 from ..grid import ONE_AXIS, axes_of
 from ..hosts import server_key
 from ..prepare import Files, Inputs, Questions, clip_paths, gold_of, inputs_with, make_plan, open_questions
@@ -163,5 +163,5 @@ def next_round(folder: Path, experiment: Experiment, gold: Gold) -> tuple[dict[s
     overrides = {"out": str(following), "seed": experiment.seed + 1, "no_canary": True, "tags": None}
     # A round that has begun keeps its clips, whatever a resumed earlier one has put right since.
     if (following / MANIFEST).exists():
-        return dict(overrides), set(read_run(following, calls=False, answers=False).clips)
+        return dict(overrides), set(RunReader(following).read().clips)
     return dict(overrides), lost_clips(earlier, gold)

@@ -12,6 +12,7 @@ from ..batch.default_folder import RUNS
 from ..experiment import Experiment
 from ..folder.read import runs_in
 from ..inputs import Known, load_columns
+from ..inputs.kept_gold import kept_base
 from ..labelling.editor import Editor
 from ..labelling.routes import label_routes
 from ..labelling.store import Store, labeler_name
@@ -94,7 +95,8 @@ def label(
                 charts=tree.charts if tree else (),
             )
             mapping = load_columns(chosen.columns) if isinstance(chosen.columns, str) else chosen.columns
-            store = Store(Path(chosen.gold), mapping, known, labeler_name(labeler))
+            base = partial(kept_base, Path(chosen.gold), mapping, known)
+            store = Store(Path(chosen.gold), base, known, labeler_name(labeler))
             titles = leader.explain([]).titles if isinstance(leader, EmbeddedEngine) else {}
             editor = Editor(store, tree, {tag.id for tag in asked.tags.questions}, titles, chosen.language)
             tour = Tour(paths, ledger.observation_rules, _runs_of(chosen), media.add_video)

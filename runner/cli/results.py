@@ -225,7 +225,7 @@ def _score_blocks(folder: Path, gold: Gold, *, gates: bool) -> Iterable[layout.B
 
     if sources.grid_folders(folder):
         cells = sources.find_sources([folder])
-        with judge.Judge([cell.path for cell in cells], gold) as grid:
+        with judge.Judge(cells, gold) as grid:
             return study_report.study_blocks(study.score_study(cells, grid))
     return summary.summary_blocks(scores.score(folder, gold, explain=False), gates=gates)
 

@@ -97,7 +97,7 @@ def score(
             raise SetupError(
                 "A table of several runs has no gates, so --control does nothing. Score one run."
             )
-        with Judge([each.path for each in found], gold, mapping, engine, ids) as judge:
+        with Judge(found, gold, mapping, engine, ids) as judge:
             study = score_study(found, judge, by, shortlist=shortlist)
         blocks = study_blocks(study, details=details or markdown)
         show(study, blocks, study.warnings, study.fair_test, json=json, markdown=markdown)

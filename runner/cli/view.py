@@ -1,13 +1,14 @@
 """``cliphive view``."""
 
-import functools
 import sys
 import threading
+from functools import cache, partial
 from pathlib import Path
 
 from ...contracts.gold import Columns
 from ..inputs import Known, load_columns
 from ..inputs.gold_folder import gold_files
+from ..inputs.kept_gold import kept_base
 from ..labelling.correcting import Correcting
 from ..labelling.editor import Editor
 from ..labelling.routes import label_routes
@@ -52,7 +53,7 @@ def view(
     """
     name = labeler_name(labeler)
     if labeler and gold and not out and not any(gold_files(gold)):
-        Store(gold, Columns(), Known(), name).make()
+        Store(gold, partial(kept_base, gold, Columns(), Known()), Known(), name).make()
     report = Report(runs, gold=gold, ids=ids, columns=load_columns(columns) if columns else None)
     printed: set[str] = set()
 
@@ -70,7 +71,7 @@ def view(
     with open_site(render(report.title, "main.js"), routes, report.media, port) as (server, url):
         threading.Thread(target=server.serve_forever, daemon=True).start()
         # The address waits a moment for the runs, so that none is printed for those that are refused.
-        announce = functools.cache(lambda: print(f"Serving at {url} until Ctrl-C.", flush=True))
+        announce = cache(lambda: print(f"Serving at {url} until Ctrl-C.", flush=True))
         late = threading.Timer(_PATIENCE, announce)
         late.start()
         try:
@@ -81,9 +82,9 @@ def view(
 
 
 def correction_routes(report: Report, labeler: str) -> Routes:
-    correcting = Correcting(report.columns, labeler)
+    correcting = Correcting(labeler)
 
     def editor() -> Editor:
-        return correcting.editor(report.gold if report.shows_gold else None, report.runs, report.charts)
+        return correcting.editor(report.gold, report.gold_base, report.runs, report.charts)
 
     return label_routes(editor, clip_of=report.name_of)

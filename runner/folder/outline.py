@@ -15,12 +15,13 @@ from msgspec.structs import replace
 
 from ...actors.journal import open_records, read_line, read_records, whole_lines
 from ...contracts.errors import SetupError
-from ...contracts.events import Closed, Opened, typed
+from ...contracts.events import ClipStarted, Closed, Opened, typed
 from ...contracts.records import AnswerRecord, CallRecord, MediaRecord, Record, SceneRecord
+from ...contracts.scene import SceneTable
 from ...serve.derived import Derived, stamp
 from .money import Money
 
-Large = TypeVar("Large", bound=CallRecord | AnswerRecord | MediaRecord)
+Large = TypeVar("Large", bound=CallRecord | AnswerRecord | MediaRecord | SceneRecord)
 
 WORTH_KEEPING = 4 * 2**20
 """Fewer new bytes than this are read again by the next command."""
@@ -36,6 +37,7 @@ class Places:
 
     calls: bytearray = field(default_factory=bytearray)
     answers: bytearray = field(default_factory=bytearray)
+    """And scenes."""
     media: bytearray = field(default_factory=bytearray)
     purchases: bytearray = field(default_factory=bytearray)
     """The calls that were not borrowed."""
@@ -50,7 +52,10 @@ class Outline:
     stamp: str = ""
     """The file's, when it was last read to its end."""
     records: list[Record] = field(default_factory=list[Record])
-    """All but calls, answers and media. Tags are here too, since they decide whether a clip is finished."""
+    """All but calls, answers and media. Tags are here too, since they decide whether a clip is finished.
+
+    A scene table has only its contact time.
+    """
     places: dict[str, Places] = field(default_factory=dict[str, Places])
     frames: dict[str, MediaRecord] = field(default_factory=dict[str, MediaRecord])
     """By key, without their times and files."""
@@ -63,6 +68,12 @@ class Outline:
     spans: list[list[datetime]] = field(default_factory=list[list[datetime]])
     last_activity: datetime | None = None
     money: Money = field(default_factory=Money)
+    is_lean: bool = False
+
+    def make_lean(self) -> None:
+        """Drops what only a resume needs, for a reader that stays open."""
+        self.records = [record for record in self.records if not isinstance(typed(record), ClipStarted)]
+        self.frames, self.frames_shown, self.is_lean = {}, set(), True
 
     def add(self, record: Record, start: int) -> None:
         if isinstance(event := typed(record), Opened):
@@ -76,11 +87,18 @@ class Outline:
         self.money.add(record)
         if isinstance(record, CallRecord | MediaRecord | AnswerRecord) and not _is_tag(record):
             self._add_large(record, PLACE.pack(start))
+        elif isinstance(record, SceneRecord):
+            self._places_of(record.clip).answers += PLACE.pack(start)
+            table = record.table and SceneTable(contact_t=record.table.contact_t)
+            self.records.append(replace(record, table=table, findings=(), call=None) if table else record)
         else:
             self.records.append(record)
 
+    def _places_of(self, clip: str) -> Places:
+        return self.places.get(clip) or self.places.setdefault(clip, Places())
+
     def _add_large(self, record: CallRecord | MediaRecord | AnswerRecord, place: bytes) -> None:
-        places = self.places.get(record.clip) or self.places.setdefault(record.clip, Places())
+        places = self._places_of(record.clip)
         match record:
             case CallRecord():
                 places.calls += place
@@ -130,12 +148,12 @@ def outline_of(path: Path, earlier: Outline | None = None) -> Outline:
             outline.length += len(line)
             outline.checksum = zlib.crc32(line, outline.checksum)
     outline.stamp = now
-    if outline.length - known >= WORTH_KEEPING:
+    if outline.length - known >= WORTH_KEEPING and not outline.is_lean:
         kept.put(outline)
     return outline
 
 
-def fetch(clip: str, kind: type[Large], places: Sequence[tuple[Path, bytes]]) -> Iterator[Large]:
+def fetch(clip: str, kinds: tuple[type[Large], ...], places: Sequence[tuple[Path, bytes]]) -> Iterator[Large]:
     """The records at these places. Raises ``SetupError`` if something else lies there now."""
     for path, packed in places:
         with open_records(path) as file:
@@ -146,6 +164,6 @@ def fetch(clip: str, kind: type[Large], places: Sequence[tuple[Path, bytes]]) ->
                 except SetupError:
                     deque(read_records(path), maxlen=0)  # names the line, unless lines have only moved
                     record = None
-                if not isinstance(record, kind) or record.clip != clip:
+                if not isinstance(record, kinds) or record.clip != clip:
                     raise SetupError(f"{path} was changed while it was being read. Run the command again.")
                 yield record

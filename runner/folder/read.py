@@ -262,8 +262,8 @@ class RunReader:
     Each method raises ``SetupError`` for a damaged file.
     """
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, *, lean: bool = False) -> None:
+        self.path, self._is_lean = path, lean
         self.outlines: dict[Path, Outline] = {}
         """Of each record file, as of the last ``read``."""
         self.restarts = 0
@@ -274,7 +274,7 @@ class RunReader:
         self._keyed = lru_cache(maxsize=4)(_keyed)
 
     def read(self, manifest: Manifest | None = None) -> StoredRun:
-        """The run as it stands now. Its clips have their ends, scenes and tags; ``load`` gives the rest.
+        """The run as it stands now. Its clips have their ends, contacts and tags; ``load`` gives the rest.
 
         It is the same object while the folder is unchanged. Give the ``manifest`` if it was just read.
         """
@@ -286,6 +286,8 @@ class RunReader:
             version = manifest, {path: (it.length, it.checksum) for path, it in self.outlines.items()}
             if self._last is None or self._last[0] != version:
                 self._keyed.cache_clear()
+                for outline in self.outlines.values() if self._is_lean else ():
+                    outline.make_lean()
                 self._last = version, _assembled(self.path, manifest, self.outlines)
             return self._last[1]
 
@@ -301,13 +303,17 @@ class RunReader:
         clip = dataclasses.replace(
             outline,
             end=self._shared(outline.end),
-            scene=self._shared(outline.scene),
             latest={},
             beside=dict(outline.beside),
             calls=_OnDisk(self._keyed, name, CallRecord, *((path, bytes(it.calls)) for path, it in places)),
             media=_OnDisk(self._keyed, name, MediaRecord, *((path, bytes(it.media)) for path, it in places)),
         )
-        for record in fetch(name, AnswerRecord, [(path, bytes(it.answers)) for path, it in places]):
+        for record in fetch(
+            name, (AnswerRecord, SceneRecord), [(path, bytes(it.answers)) for path, it in places]
+        ):
+            if isinstance(record, SceneRecord):
+                clip.scene = self._shared(record)
+                continue
             for vote in record.answer.votes:
                 if vote.reason == record.answer.reason:
                     force_setattr(vote, "reason", record.answer.reason)
@@ -334,7 +340,7 @@ class _OnDisk(Mapping[str, Any]):
 
 def _keyed(clip: str, kind: type[Keyed], *places: tuple[Path, bytes]) -> dict[str, Keyed]:
     found: dict[str, Keyed] = {}
-    for record in fetch(clip, kind, places):
+    for record in fetch(clip, (kind,), places):
         found.setdefault(record.key, record)
     return found
 
@@ -372,8 +378,9 @@ def read_run(run: str | Path, *, calls: bool = True, answers: bool = True) -> St
     reader = RunReader(Path(run))
     stored = reader.read()
     stored.later = later_runs(stored.path)
-    for name, clip in stored.clips.items() if calls or answers else ():
+    for name, clip in stored.clips.items():
         whole = reader.load(stored, name)
+        clip.scene = whole.scene
         if calls:
             clip.calls = dict(whole.calls)
         if answers:

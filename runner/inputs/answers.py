@@ -149,7 +149,9 @@ def load_answers(
 ) -> Answers:
     """A row for each clip and item, spelled as in ``known`` and ``gold``. Raises ``SetupError``."""
     gold = gold or Gold(clips={}, version="")
-    truth = {(row.clip, row.question, row.party): row for clip in gold.clips.values() for row in clip.answers}
+    truth = {
+        (name, row.question, row.party): row for name, clip in gold.clips.items() for row in clip.answers
+    }
     known = _with_gold(known or Known(), gold)
     table = _opened(file, columns, known)
     _refuse_several_runs(table)

@@ -9,7 +9,8 @@ from msgspec.structs import replace
 
 from ...contracts.base import Value
 from ...contracts.gold import Columns, Gold, Row
-from ...serve.derived import Derived, stamp
+from ...contracts.sharing import Sharing
+from ...serve.derived import Derived, stamps
 from ...serve.files import read_bytes, reading_once
 from .gold import read_gold, with_labels
 from .gold_folder import gold_files, is_label_file
@@ -38,10 +39,11 @@ class _Packed(Value, frozen=True):
         bare = replace(gold, clips={name: replace(clip, answers=()) for name, clip in gold.clips.items()})
         return cls(gold=bare, labels=list(labels), places=places)
 
-    def unpacked(self) -> Gold:
-        clips = self.gold.clips
+    def unpacked(self, *, lean: bool) -> Gold:
+        clips, share = self.gold.clips, Sharing()
         for (name, clip), places in zip(clips.items(), self.places, strict=True):
-            clips[name] = replace(clip, answers=tuple([replace(self.labels[n], clip=name) for n in places]))
+            rows = (self.labels[n] if lean else replace(self.labels[n], clip=name) for n in places)
+            clips[name] = replace(share(clip), answers=tuple(rows))
         return self.gold
 
 
@@ -50,30 +52,30 @@ def kept_gold(path: Path, columns: Columns | None, known: Known) -> Gold:
     return with_labels(kept_base(path, columns or Columns(), known), path, known)
 
 
-def kept_base(path: Path, columns: Columns, known: Known) -> Gold:
-    """As ``read_gold``, so that a label made in the browser does not outdate it."""
+def base_version(path: Path) -> str:
+    """It changes with any file of the user's own, and not with a label made in the browser."""
+    return stamps(file for _, file in gold_files(path) if not is_label_file(file))
+
+
+def kept_base(path: Path, columns: Columns, known: Known, *, lean: bool = False) -> Gold:
+    """As ``read_gold``. In large ``lean`` gold, equal labels are one object, whose ``clip`` is empty."""
     is_folder = os.path.isdir(path)  # noqa: PTH112 (it never raises)
     try:
-        files = (
-            [
-                (os.fsencode(file), stamp(file.stat()))
-                for _, file in gold_files(path)
-                if not is_label_file(file)
-            ]
-            if is_folder
-            else hashlib.sha256(read_bytes(path)).hexdigest()
-        )
-    except OSError:  # such as a broken link, which the reader explains
+        files = base_version(path) if is_folder else hashlib.sha256(read_bytes(path)).hexdigest()
+    except OSError:  # which the reader explains
         return read_gold(path, columns, known)
     names = sorted(known.clips.real), sorted(known.charts.real), list(dict.fromkeys(known.questions))
     # As text, since the order of its patterns counts.
     kept = Derived("gold", path, _Packed, files, ascii(columns), names, os.fsencode(known.folder or ""))
     del files, names
     if packed := kept.get():
-        return packed.unpacked()
+        return packed.unpacked(lean=lean)
     with reading_once(None) if is_folder else nullcontext():  # the stamps are of what is on disk
         gold = read_gold(path, columns, known)
     size = sum(1 + len(clip.answers) for clip in gold.clips.values())
-    if size >= WORTH_KEEPING and not gold.legacy_encoding:  # reading that one comes with a warning
-        kept.put(_Packed.of(gold))
-    return gold
+    if size < WORTH_KEEPING or gold.legacy_encoding:  # reading that one comes with a warning
+        return gold
+    packed = _Packed.of(gold)
+    del gold
+    kept.put(packed)
+    return packed.unpacked(lean=lean)

@@ -1,14 +1,13 @@
 """Correcting the gold of runs that are being viewed, against their own questions and charts."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from ...contracts.errors import SetupError
-from ...contracts.gold import Columns
+from ...contracts.gold import Gold
 from ...serve.engine import DecisionTree
-from ...serve.settings import convert
-from ..folder.read import MANIFEST, RULEBOOK, StoredRun
-from ..inputs import Known, load_columns
+from ..folder.read import RULEBOOK, StoredRun
+from ..inputs import Known
 from ..inputs.engines import load_engine
 from ..scoring.sources import text_setting
 from .editor import Editor
@@ -16,16 +15,27 @@ from .store import Store
 
 
 class Correcting:
-    def __init__(self, columns: Columns | None, labeler: str) -> None:
-        self._columns, self._labeler = columns, labeler
+    def __init__(self, labeler: str) -> None:
+        self._labeler = labeler
+        self._base: Callable[[], Gold]
         self._last: tuple[object, Editor] | None = None
 
-    def editor(self, gold: Path | None, runs: Sequence[StoredRun], charts: Sequence[str]) -> Editor:
-        """It is made anew when the runs gain clips or questions. Raises ``SetupError``."""
+    def editor(
+        self,
+        gold: Path | None,
+        base: Callable[[], Gold] | None,
+        runs: Sequence[StoredRun],
+        charts: Sequence[str],
+    ) -> Editor:
+        """It is made anew when the runs gain clips or questions. ``base`` is as for a ``Store``.
+
+        Raises ``SetupError``.
+        """
         if not runs:
             raise SetupError("Gold is corrected against a run's questions. View these answers beside a run.")
-        if gold is None:
+        if gold is None or base is None:
             raise SetupError("To label here, give --gold FOLDER --labeler NAME. A new folder is made.")
+        self._base = base
         clips = [clip for run in runs for clip in run.clips]
         key = gold, clips, charts, [(run.manifest.ledger, run.manifest.all_tags) for run in runs]
         if self._last is None or self._last[0] != key:
@@ -36,9 +46,7 @@ class Correcting:
     def _new_editor(
         self, gold: Path, runs: Sequence[StoredRun], clips: list[str], charts: Sequence[str]
     ) -> Editor:
-        first, columns = runs[0].manifest, self._columns
-        if columns is None and (stored := first.experiment.get("columns")):
-            columns = load_columns(stored) if isinstance(stored, str) else convert(stored, Columns, MANIFEST)
+        first = runs[0].manifest
         language, folder = text_setting(first, "language") or "en", text_setting(first, "clips")
         # An engine's URL is never called unasked, so only a rulebook says where the answers lead.
         engine = load_engine(copy, language) if (copy := runs[0].path / RULEBOOK).is_file() else None
@@ -52,7 +60,7 @@ class Correcting:
         )
         titles = engine.explain([]).titles if engine else {}
         return Editor(
-            Store(gold, columns or Columns(), known, self._labeler),
+            Store(gold, lambda: self._base(), known, self._labeler),
             tree,
             {it.id for it in tags},
             titles,

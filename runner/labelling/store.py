@@ -16,13 +16,13 @@ from msgspec.structs import replace
 
 from ...contracts.base import digest
 from ...contracts.errors import SetupError, StorageError
-from ...contracts.gold import ClipGold, Columns
-from ...serve.derived import stamp
+from ...contracts.gold import ClipGold, Gold
+from ...serve.derived import stamps
 from ...serve.locks import locking
 from ..experiment import BUILTIN
 from ..inputs import Known
 from ..inputs.gold_folder import gold_files, is_label_file, labels_folder
-from ..inputs.kept_gold import kept_base
+from ..inputs.kept_gold import base_version
 from ..inputs.label_files import (
     Change,
     Label,
@@ -60,8 +60,10 @@ class Labelled:
 class Store:
     """It never writes to a file that it did not make. Methods raise ``SetupError``."""
 
-    def __init__(self, gold: Path, columns: Columns, known: Known, labeler: str) -> None:
-        self.gold, self.known, self.labeler, self._columns = gold, known, labeler, columns
+    def __init__(self, gold: Path, base: Callable[[], Gold], known: Known, labeler: str) -> None:
+        """``base`` reads what the user's own files say."""
+        self.gold, self.known, self.labeler, self._read_base = gold, known, labeler, base
+        self._base_version = stamps(())
         self._stamps: dict[Path, str] = {}
         self._base: dict[str, ClipGold] = {}
         self._files: dict[Path, LabelFile] = {}
@@ -94,19 +96,14 @@ class Store:
 
     def refresh(self) -> None:
         """Catch up with the disk, reading only what has changed."""
-        try:
-            stamps = {path: stamp(path.stat()) for _, path in gold_files(self.gold)}
-        except OSError as error:
-            raise SetupError(f"{error.filename} cannot be read ({error.strerror}). Restore it.") from error
-        if not (changed := {path for path, _ in stamps.items() ^ self._stamps.items()}):
-            return
-        if not all(map(is_label_file, changed)):
-            self._base, self._clips = kept_base(self.gold, self._columns, self.known).clips, {}
-        self._files = {
-            path: read_label_file(path) if path in changed else self._files[path]
-            for path in filter(is_label_file, stamps)
-        }
-        self._by_clip, self._stamps = by_clip(self._files, self.known), stamps
+        if (version := base_version(self.gold)) != self._base_version:
+            self._base, self._clips, self._base_version = self._read_base().clips, {}, version
+        now = {path: stamps([path]) for _, path in gold_files(self.gold) if is_label_file(path)}
+        if changed := {path for path, _ in now.items() ^ self._stamps.items()}:
+            self._files = {
+                path: read_label_file(path) if path in changed else self._files[path] for path in now
+            }
+            self._by_clip, self._stamps = by_clip(self._files, self.known), now
 
     def clip(self, clip: str) -> Labelled:
         """As of the last ``refresh``. It is the same object until the clip's gold changes."""

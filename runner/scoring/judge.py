@@ -16,7 +16,6 @@ from ...contracts.errors import SetupError
 from ...contracts.gold import ClipGold, Columns, Gold, Row
 from ...contracts.questions import Question
 from ...contracts.records import AnswerRecord, ClipRecord, Manifest
-from ...contracts.sharing import Sharing
 from ...contracts.words import counted, item_name
 from ...serve.engine import DecisionTree
 from ...serve.files import reading_once
@@ -32,7 +31,7 @@ from .blind import mark_blind
 from .facts import Facts, JudgedClip, share_of
 from .judging import Rules, judge_clip
 from .kept import Kept
-from .sources import source_path, text_setting
+from .sources import Source, source_path, text_setting
 
 NO_GOLD = Gold(clips={}, version="")
 _INPUTS = ("gold", "questions", "engine", "tags", "ids", "calibration")
@@ -63,7 +62,7 @@ class Judge:
 
     def __init__(
         self,
-        paths: Iterable[Path],
+        paths: Iterable[Path | Source],
         gold: str | Path | Gold | None = None,
         columns: str | Path | Columns | None = None,
         engine: str | Path | None = None,
@@ -75,11 +74,16 @@ class Judge:
         self.columns = columns if columns is None or isinstance(columns, Columns) else load_columns(columns)
         self._engine = None if engine is None else str(engine)
         self._ids = str(ids) if isinstance(ids, str | Path) else None if ids is None else list(ids)
-        self._paths = [source_path(path) for path in paths]
+        sources = [each if isinstance(each, Source) else Source(each) for each in paths]
+        self._paths = [source_path(each.path) for each in sources]
         # Several sources are held to one reading of gold, even if it is edited meanwhile.
         is_one_run = len(self._paths) == 1 and self._paths[0].is_dir()
         self._load_gold = kept.gold if kept else kept_gold if is_one_run else load_gold
-        self._manifests = {path: read_manifest(path) for path in self._paths if path.is_dir()}
+        self._manifests = {
+            path: each.manifest or read_manifest(path)
+            for path, each in zip(self._paths, sources, strict=True)
+            if path.is_dir()
+        }
         self.manifests = list(self._manifests.values())
         self._clips = dict.fromkeys(
             name for each in self.manifests for name in (*each.clips, *each.unreadable, *each.pending)
@@ -156,7 +160,6 @@ class Judge:
         if own is None and tree and tree.ledger.version == manifest.ledger.version:
             own = tree
         gold = self._read_gold(manifest, self._known(manifest, tree, names, offered))
-        Sharing()(tuple(clip.scene for clip in gold.clips.values()))  # in place
         # Only now, since reading gold takes much memory for a while.
         run = reader.read(manifest) if reader else _loaded(path, manifest)
         load = partial(reader.load, run) if reader else run.clips.__getitem__

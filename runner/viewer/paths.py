@@ -5,7 +5,6 @@ import re
 from collections.abc import Iterable
 from itertools import groupby
 from pathlib import PurePosixPath
-from typing import Any, cast
 
 import msgspec
 
@@ -16,6 +15,7 @@ _FOLDER = r"""(?:[^\s/\\'"]+|[\w()&+-]+(?: [\w()&+-]+){1,3})"""
 _WINDOWS = rf"(?<![\w\\])(?:[A-Za-z]:(?!//|\\n(?![\w ]*\\(?!n)))|\\{{2,}}[\w.$-]+)[\\/]+(?:{_FOLDER}[\\/]+)*"
 _HINT = re.compile(rb"(?:\W|\\\w+)/(?!\w+>)|:\\\\|\\{4}")
 """What the start of any path looks like in JSON."""
+_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"')
 
 
 class PathHider:
@@ -37,23 +37,18 @@ class PathHider:
             rf"{_WINDOWS}|(?:file:/*?|(?<=\\n)|(?<![\w.)\]/%°-])(?<!:(?=//))){start}(?:{_FOLDER}/)*"
         )
 
-    def hidden(self, data: Any) -> Any:
-        """The data itself if it can hold no path, which is quick to tell; else a copy without them."""
-        if not _HINT.search(msgspec.json.encode(data)):
-            return data
-        return self._hide(msgspec.to_builtins(data))
+    def encode(self, data: object) -> bytes:
+        """As JSON, with no path in any of its strings."""
+        encoded = msgspec.json.encode(data)
+        return _STRING.sub(self._hide, encoded) if _HINT.search(encoded) else encoded
 
     def text(self, text: str) -> str:
         return self._path.sub("", self._home.sub("~", text)) if "/" in text or "\\" in text else text
 
-    def _hide(self, data: object) -> object:
-        if isinstance(data, str):
-            return self.text(data)
-        if isinstance(data, dict):
-            return {self._hide(key): self._hide(each) for key, each in cast("dict[Any, Any]", data).items()}
-        if isinstance(data, list | tuple):
-            return [self._hide(each) for each in cast("Iterable[object]", data)]
-        return data
+    def _hide(self, string: re.Match[bytes]) -> bytes:
+        if b"/" not in string[0] and b"\\" not in string[0]:
+            return string[0]
+        return msgspec.json.encode(self.text(msgspec.json.decode(string[0], type=str)))
 
 
 def _any_of(texts: Iterable[str], depth: int = 40) -> str:

@@ -4,14 +4,14 @@ import os
 import threading
 import time
 import unicodedata
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
 
 from ...contracts.errors import SetupError
-from ...contracts.gold import Columns
+from ...contracts.gold import Columns, Gold
 from ...contracts.records import Manifest
 from ..folder.read import RunReader, StoredClip, StoredRun
 from ..scoring.kept import Kept
@@ -43,8 +43,7 @@ class _Reading:
     paths: PathHider
 
     def encode(self, payload: object) -> Json:
-        # Copied, since the encoder's own result keeps room to spare.
-        return Json(bytes(memoryview(msgspec.json.encode(self.paths.hidden(payload)))))
+        return Json(self.paths.encode(payload))
 
 
 class Report:
@@ -60,7 +59,7 @@ class Report:
     ) -> None:
         self._wanted, self._kept = Wanted(runs, gold, ids, columns), Kept()
         self.title = PathHider([]).text(" · ".join(self._wanted.titles.values()))
-        self.columns, self.media = columns, MediaFiles()
+        self.media = MediaFiles()
         self.notes: dict[str, None] = {}
         """For the user. They may name paths and clips that the page does not."""
         self.revision = 0
@@ -88,9 +87,9 @@ class Report:
         return self._wanted.gold or next(map(Path, filter(None, own)), None)
 
     @property
-    def shows_gold(self) -> bool:
-        """False too if the runs' own cannot be read."""
-        return any(column.facts.gold.version for column in self._now.shown.columns)
+    def gold_base(self) -> Callable[[], Gold] | None:
+        """Reads it without the browser's labels. ``None`` if the page shows no gold."""
+        return self._kept.base if self._now.shown.columns[0].facts.gold.version else None
 
     @property
     def runs(self) -> list[StoredRun]:
@@ -117,7 +116,7 @@ class Report:
         try:
             # Taken before the files are read, so that a change in the meantime is seen next time.
             self._versions = files = self._wanted.versions()
-            if self._kept.forget_changed_gold() or files != last:
+            if self._kept.gold_has_changed() or files != last:
                 self._kept.begin_again()
                 self._read(self._wanted.open(self._kept), files)
                 self._problem = ""

@@ -106,7 +106,7 @@ class Wanted:
             return shown
 
     def _open_under(self, gold: Path | Gold | None, sources: Sequence[Source], kept: Kept) -> Shown:
-        shown = Shown(Judge([source.path for source in sources], gold, self.columns, ids=self.ids, kept=kept))
+        shown = Shown(Judge(sources, gold, self.columns, ids=self.ids, kept=kept))
         left_out, not_answers = list[str](), list[str]()
         firsts = dict(open_sources(sources, shown.judge, left_out, not_answers))
         shown.columns += self._columns(firsts, shown.judge)

@@ -1,6 +1,7 @@
 """When each call waited, ran and was retried, and when the run stopped."""
 
 import math
+import sys
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
@@ -89,11 +90,11 @@ def _failures(run: StoredRun, ids: Mapping[str | None, str | None]) -> Iterator[
 
 
 def _name(item: Item) -> str:
-    return f"{item.question} ({item.party})" if item.party else item.question
+    return sys.intern(f"{item.question} ({item.party})" if item.party else item.question)
 
 
 def _without_idle_time(bars: list[Bar]) -> Timeline:
-    bars.sort(key=lambda bar: (bar.start, bar.label))
+    bars.sort(key=lambda bar: bar.start)
     origin = busy_until = bars[0].start if bars else 0.0
     cuts: list[tuple[float, float]] = []
     for place, bar in enumerate(bars):

@@ -17,6 +17,7 @@ from PIL import Image
 from cliphive.contracts.answers import Finding
 from cliphive.contracts.records import EventRecord, FailureRecord, MediaRecord
 from cliphive.contracts.scene import Box, Entity, SceneTable
+from cliphive.runner.cli.view import correction_routes
 from cliphive.runner.viewer import Follower, Report, open_site, render
 from cliphive.serve.video import probe
 
@@ -92,7 +93,9 @@ def serving(report, routes=None):
     follower, page = Follower(report), render(report.title, "main.js")
     following = threading.Thread(target=follower.follow)
     with (
-        open_site(page, {**follower.routes, **(routes or {})}, report.media) as (server, url),
+        open_site(
+            page, {**follower.routes, **(routes or correction_routes(report, "tester"))}, report.media
+        ) as (server, url),
         in_thread(server),
     ):
         following.start()

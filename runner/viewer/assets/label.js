@@ -353,7 +353,10 @@ remark.addEventListener("keydown", (event) => {
   remark.blur();
 });
 remark.addEventListener("blur", () => {
-  if (!remarkIsEdited) return void (remark.value = sheet.remark);
+  if (!remarkIsEdited) {
+    remark.value = sheet.remark;
+    return;
+  }
   const text = remark.value;
   inTurn(async () => {
     await change({ type: "remark", remark: text });

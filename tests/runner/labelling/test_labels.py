@@ -15,6 +15,7 @@ from cliphive.contracts.questions import Option, Question
 from cliphive.runner.experiment import BUILTIN
 from cliphive.runner.inputs import Known, kept_gold, load_gold, load_questions
 from cliphive.runner.inputs.engines import SAMPLE_RULEBOOK, load_engine
+from cliphive.runner.inputs.kept_gold import kept_base
 from cliphive.runner.inputs.label_files import AnswerLabel, ChartLabel, ContactLabel, RemarkLabel
 from cliphive.runner.labelling.editor import Editor
 from cliphive.runner.labelling.store import Store
@@ -28,10 +29,15 @@ QUESTIONS = [
 ]
 
 
+def store_of(gold, known, labeler, columns=None):
+    store = Store(gold, lambda: kept_base(gold, columns or Columns(), known), known, labeler)
+    store.make()
+    return store
+
+
 def plain(gold, labeler="kim", clips=("006", "007"), columns=None):
     """An editor for questions with no charts."""
-    store = Store(gold, columns or Columns(), Known(clips, QUESTIONS), labeler)
-    store.make()
+    store = store_of(gold, Known(clips, QUESTIONS), labeler, columns)
     return Editor(store, None, (), {}, "en")
 
 
@@ -40,10 +46,7 @@ def led(gold, language="en"):
     engine, tags = load_engine(SAMPLE_RULEBOOK, language), load_questions(BUILTIN / "probe12-tags.json")
     tree = DecisionTree(engine.snapshot, engine.decide)
     clips = [f"s{n:02}" for n in range(1, 13)]
-    store = Store(
-        gold, Columns(), Known(clips, tree.ledger.questions + tags.questions, charts=tree.charts), "kim"
-    )
-    store.make()
+    store = store_of(gold, Known(clips, tree.ledger.questions + tags.questions, charts=tree.charts), "kim")
     return Editor(store, tree, {tag.id for tag in tags.questions}, {}, language)
 
 

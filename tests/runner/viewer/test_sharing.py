@@ -177,7 +177,7 @@ def test_paths_leave_errors_and_settings(tmp_path):
 def test_a_path_is_cut_to_its_last_part_and_other_text_is_kept(text, left, monkeypatch):
     monkeypatch.setenv("HOME", "/home/kim")
     hider = PathHider({"clips": "/srv2/Kim's claims, 2026 (old)", "gold": ["/홈/김/gold.csv"]})
-    assert hider.hidden({"causes": [text]}) == {"causes": [left]}
+    assert json.loads(hider.encode({"causes": [text]})) == {"causes": [left]}
 
 
 def test_clips_that_a_file_names_by_their_paths_stay_apart(tmp_path):
