@@ -12,6 +12,7 @@ import pytest
 from cliphive.actors.journal import record_files
 from cliphive.contracts.errors import SetupError
 from cliphive.contracts.events import Stopped
+from cliphive.runner.folder.read import read_manifest
 from cliphive.runner.viewer import Report
 from cliphive.runner.viewer import report as report_module
 
@@ -59,14 +60,19 @@ def test_after_any_growth_or_edit(tmp_path, seed):
     chance = random.Random(seed)
     first, truth = random_run(tmp_path / "a", clips=6, questions=3, shards=2, seed=seed)
     runs = [first, shutil.copytree(first, tmp_path / "b")]
-    labels = [row for clip in truth.clips.values() for row in clip.answers]
+    codes = {
+        (each.id, option.code) for each in read_manifest(first).ledger.questions for option in each.options
+    }
+    labels = [
+        row for clip in truth.clips.values() for row in clip.answers if (row.question, row.value) in codes
+    ]
     rows = [f"{row.clip},{row.question},{row.value or row.status}" for row in labels]
     whole = {path: path.read_bytes() for run in runs for path in record_files(run)}
     gold = write_gold(tmp_path / "gold.csv", rows)
     page = Page(Report(runs, gold=gold))
     for _ in range(8):
         if chance.random() < 0.3:
-            write_gold(gold, chance.sample(rows, 12))
+            write_gold(gold, chance.sample(rows, len(rows) // 2))
         else:
             path, content = chance.choice(list(whole.items()))
             path.write_bytes(content[: chance.randrange(len(content))])
