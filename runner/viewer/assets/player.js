@@ -5,6 +5,7 @@ import { fill, h } from "./dom.js";
 import { onLeave } from "./keys.js";
 import { whyMissing } from "./missing.js";
 import { controls } from "./player-controls.js";
+import { still } from "./player-still.js";
 import { frameAt, frameTimes, outside } from "./player-times.js";
 import { seconds } from "./words.js";
 
@@ -53,7 +54,7 @@ export function player(clip, start = 0, { moved, failed } = {}) {
   const overlay = h("span.overlay");
   const note = h("p.note", { role: "status" }, outside(start, clip.duration));
   const bar = controls(video, times.length, { toggle, goTo, step: (by) => goTo(frame + by) });
-  const picture = h("span.picture", { "aria-busy": "true" }, video, overlay);
+  const picture = h("span.picture", { "aria-busy": "true" }, video, still(video), overlay);
   const element = h(".player", picture, bar.element, note);
   element.style.setProperty("--ratio", String(clip.width / clip.height));
   const closed = new AbortController();
@@ -108,7 +109,7 @@ export function player(clip, start = 0, { moved, failed } = {}) {
     if (video.ended) {
       [frame, isPlaying] = [last, false];
       show();
-    } else if (isPlaying || Math.abs(video.currentTime - target()) > 0.0001) goTo(frameAt(times, video.currentTime));
+    } else if (isPlaying || frameAt(times, video.currentTime) !== frame) goTo(frameAt(times, video.currentTime));
   }
 
   /** A browser gives up at the first damaged picture, but can begin again at a later keyframe. */

@@ -16,9 +16,10 @@ from cliphive.runner.testing import Fault, ScriptedServer
 from cliphive.runner.viewer import write_page
 from cliphive.runner.viewer.payloads import Bar
 
+from tests.runner.viewer.pages import served
 from tests.support.browser import InChromium
 from tests.support.runs import START, Clip, Turn, write_run
-from tests.support.viewing import as_seen, build_report, serving
+from tests.support.viewing import as_seen, build_report
 
 
 def bars_of(run, **options):
@@ -162,7 +163,7 @@ class TestTimeline(InChromium):
 
     def test_a_run_under_way_grows_and_the_place_is_kept(self, page, tmp_path):
         run = write_run(tmp_path / "run", {f"c{n:02}": Clip([Turn("q", "x", seconds=9)]) for n in range(60)})
-        with serving(build_report([run])) as url:
+        with served([run]) as url:
             page.goto(f"{url}#view=timeline&lane=c30&from=2&to=4")
             expect(page.locator(".names div").first).to_have_text("c30")
             page.locator(".lanes").press("ArrowRight")

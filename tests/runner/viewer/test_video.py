@@ -14,10 +14,11 @@ from cliphive.runner.viewer import write_page
 from cliphive.runner.viewer.videos import frame_times, open_video
 from cliphive.serve.video import probe
 
+from tests.runner.viewer.pages import served
 from tests.support.browser import InChromium
 from tests.support.clips import make_cameras, make_clip, picture, shown_time, trim_by_copy
 from tests.support.runs import Clip, Turn, write_run
-from tests.support.viewing import B_FRAMES, build_report, make_telltale, serving, with_videos
+from tests.support.viewing import B_FRAMES, build_report, make_telltale, with_videos
 
 UNEVEN = [round(time, 2) for time in np.cumsum([0, *[0.02, 0.1, 0.03, 0.25] * 5]).tolist()]
 TIMES = {
@@ -118,6 +119,7 @@ class TestPlayer(InChromium):
         open_clip(page, f"{url}#clip=29.97")
         page.keyboard.press(" ")
         page.wait_for_function("document.querySelector('video').currentTime > 0.2")
+        assert any(shown_time(page.locator("video").screenshot()) for _ in range(20))
         page.keyboard.press(" ")
         frame = int(page.locator(".readout").inner_text().split()[-1])
         assert frame >= 5
@@ -147,7 +149,7 @@ class TestPlayer(InChromium):
         }
         videos["tagged"] = make_telltale(tmp_path / "tagged.mkv")
         videos["late"] = make_clip(tmp_path / "late.ts", start=50, options=B_FRAMES)
-        with serving(build_report([run_of(tmp_path, videos)])) as url:
+        with served([run_of(tmp_path, videos)]) as url:
             page.goto(url)
             for name in videos:
                 page.goto(f"{url}#clip={quote(name)}&t=1.55")

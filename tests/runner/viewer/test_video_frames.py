@@ -12,10 +12,11 @@ from cliphive.contracts.scene import Box, Entity, SceneTable
 from cliphive.runner.folder.read import all_records
 from cliphive.runner.viewer import write_page
 
+from tests.runner.viewer.pages import served
 from tests.support.browser import InChromium
 from tests.support.clips import make_clip, picture, shown_time
 from tests.support.runs import START, Clip, Turn, write_run
-from tests.support.viewing import build_report, serving, with_videos
+from tests.support.viewing import build_report, with_videos
 
 LEFT_EDGES = {1.0: 100, 1.6: 200, 2.4: 300, 3.04: 400}
 """Of one car's boxes, by time. Frames were sent at 1, 2 and 3 s."""
@@ -126,6 +127,7 @@ class TestStage(InChromium):
 
     def test_the_address_keeps_the_enlarged_frame(self, page, url):
         page.goto(f"{url}#clip=c")
+        page.get_by_role("button", name="Prompt and reply").first.click()
         page.get_by_label("Whose frames").select_option(label="b · contact")
         page.locator(".frame").last.press("Enter")
         dialog = page.locator("dialog")
@@ -157,7 +159,7 @@ class TestStage(InChromium):
 
     def test_a_live_change_leaves_the_video_playing_and_the_focus_in_place(self, page, runs, tmp_path):
         run = shutil.copytree(runs[0], tmp_path / "a")
-        with serving(build_report([run])) as url:
+        with served([run]) as url:
             page.goto(f"{url}#clip=c&t=0")
             frame, video = page.locator(".frame").nth(1), page.locator("video").element_handle()
             frame.focus()
@@ -188,7 +190,7 @@ class TestStage(InChromium):
         problems[:] = [each for each in problems if "ERR_FILE_NOT_FOUND" not in str(each)]
 
     def test_a_stopped_server_is_not_taken_for_a_moved_clip(self, page, runs, problems):
-        with serving(build_report(runs)) as url:
+        with served(runs) as url:
             page.goto(f"{url}#clip=c")
             expect(page.locator("video")).to_have_js_property("readyState", 4)
         page.get_by_label("Whose frames").select_option(label="b · contact")
