@@ -22,7 +22,6 @@ export function still(video) {
   }
 
   video.addEventListener("seeked", copy);
-  video.addEventListener("ended", copy);
   video.addEventListener("play", () => Object.assign(canvas, { hidden: true }));
   watch();
   return canvas;

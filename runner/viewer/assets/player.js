@@ -66,12 +66,17 @@ export function player(clip, start = 0, { moved, failed } = {}) {
 
   /** @param {number} wanted */
   function goTo(wanted) {
+    fill(note);
+    restAt(wanted);
+  }
+
+  /** @param {number} wanted */
+  function restAt(wanted) {
     if (closed.signal.aborted) return;
     frame = Math.max(0, Math.min(wanted, last));
     isPlaying = false;
     video.pause();
     video.currentTime = target();
-    fill(note);
     show();
   }
 
@@ -106,10 +111,8 @@ export function player(clip, start = 0, { moved, failed } = {}) {
   /** The video ended, or the browser's own buttons stopped or moved it. The picture and the count must agree. */
   function settle() {
     if (!video.paused || video.error || !video.readyState || video.seeking) return;
-    if (video.ended) {
-      [frame, isPlaying] = [last, false];
-      show();
-    } else if (isPlaying || frameAt(times, video.currentTime) !== frame) goTo(frameAt(times, video.currentTime));
+    const reached = video.ended ? last : frameAt(times, video.currentTime);
+    if (isPlaying || reached !== frame) restAt(reached);
   }
 
   /** A browser gives up at the first damaged picture, but can begin again at a later keyframe. */

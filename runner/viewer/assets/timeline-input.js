@@ -144,7 +144,7 @@ export function tools(plot) {
     for (const code of codes) bind(code, action);
     return h("button", { "aria-label": name, title: `${name} (${keyName})`, onclick: action }, sign);
   };
-  const find = h("input", { type: "search", placeholder: "Find a clip's lane", "aria-label": "Find a clip's lane" });
+  const find = h("input", { type: "search", placeholder: "Find a clip", "aria-label": "Find a clip's lane" });
   find.addEventListener("input", () => {
     const folded = (/** @type {string} */ text) => text.normalize("NFC").trim().toLowerCase();
     const [sought, { lanes }] = [folded(find.value), plot.layout];

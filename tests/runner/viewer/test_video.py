@@ -1,6 +1,7 @@
 """A clip's video in real Chromium, judged by the picture on screen."""
 
 import io
+import re
 import shutil
 from fractions import Fraction
 from urllib.parse import quote
@@ -58,12 +59,14 @@ def open_clip(page, address):
 
 
 def expect_frame(page, frame, time):
-    expect(page.locator(".readout")).to_have_text(f"{time:.3f} s · frame {frame}")
-    video = page.locator("video")
+    readout, video = page.locator(".readout"), page.locator("video")
+    expect(readout).to_have_text(re.compile(rf"^\d+\.\d{{3}} s · frame {frame}$"))
+    assert float(readout.inner_text().split()[0]) == pytest.approx(time, abs=0.00051)
     page.wait_for_function("video => video.readyState >= 2 && !video.seeking", arg=video.element_handle())
     box = video.bounding_box()
     # A frame is painted some time after its seek has ended.
-    assert round(time * 100) / 100 in (shown_time(page.screenshot(clip=box, type="jpeg")) for _ in range(20))
+    pictures = (shown_time(page.screenshot(clip=box, type="jpeg")) for _ in range(20))
+    assert pytest.approx(time, abs=0.0051) in pictures
 
 
 def test_frame_times_are_those_of_the_video_that_is_made(tmp_path):
@@ -161,7 +164,6 @@ class TestPlayer(InChromium):
                 expect_frame(page, 3, 0.3)
                 video.evaluate("v => { v.playbackRate = 8 }")
                 page.keyboard.press(" ")
-                expect(video).to_have_js_property("ended", True)
                 expect_frame(page, 19, 1.9)
             page.goto("about:blank")
 
@@ -175,7 +177,7 @@ class TestPlayer(InChromium):
         open_clip(page, f"{page_of(tmp_path, {'a': path})}#clip=a&t=0.5")
         page.get_by_label("Change the speed").click(click_count=3)
         page.keyboard.press(" ")
-        expect(page.locator("video")).to_have_js_property("ended", True)
+        expect_frame(page, 39, 3.9)
         expect(page.locator("video")).to_have_js_property("playbackRate", 2)
         expect(page.locator(".screen")).to_contain_text("is damaged before")
 
