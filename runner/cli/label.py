@@ -14,13 +14,14 @@ from ..folder.read import runs_in
 from ..inputs import Known, load_columns
 from ..inputs.kept_gold import kept_base
 from ..labelling.editor import Editor
+from ..labelling.label_page import LabelPage
 from ..labelling.routes import label_routes
-from ..labelling.store import Store, labeler_name
-from ..labelling.tour import Tour
+from ..labelling.store import Store, labeler_name, make_labels_folder
 from ..prepare import Files, clip_paths, open_questions
 from ..viewer.media import MediaFiles
 from ..viewer.page import render
 from ..viewer.server import open_site
+from .scoring_flags import Columns, Ids
 
 
 def label(
@@ -31,11 +32,11 @@ def label(
     questions: str | None = None,
     gold: str | None = None,
     labeler: str | None = None,
-    ids: str | None = None,
+    ids: Ids = None,
     tags: str | None = None,
     engine: str | None = None,
     language: str | None = None,
-    columns: str | None = None,
+    columns: Columns = None,
     port: int = 0,
 ) -> None:
     """Label clips by keyboard in a browser. Only the questions that matter are asked, and no model starts.
@@ -52,16 +53,12 @@ def label(
         The gold to add to, which is made if it is new. Default: the experiment's.
     labeler
         The name that your labels are kept under. Default: your login name.
-    ids
-        Only these clips: ids separated by commas, or a file that lists them.
     tags
         Questions file asked beside those.
     engine
         A rulebook, an engine's URL, or 'sample' (the default).
     language
         That of a rulebook's questions, such as en or ko.
-    columns
-        What your files call each field: a preset's name, or a file with the mapping.
     port
         The loopback port to serve on. 0 takes a free one.
     """
@@ -99,10 +96,11 @@ def label(
             store = Store(Path(chosen.gold), base, known, labeler_name(labeler))
             titles = leader.explain([]).titles if isinstance(leader, EmbeddedEngine) else {}
             editor = Editor(store, tree, {tag.id for tag in asked.tags.questions}, titles, chosen.language)
-            tour = Tour(paths, ledger.observation_rules, _runs_of(chosen), media.add_video)
-            routes = label_routes(lambda: editor, tour.sheet)
+            page = LabelPage(paths, ledger.observation_rules, _runs_of(chosen), media.add_video)
+            routes = label_routes(lambda: editor, page.editable)
             with open_site(render("Label", "label.js"), routes, media, port) as (server, url):
-                store.make()
+                store.refresh()  # so that nothing is added to gold that cannot be read
+                make_labels_folder(store.gold)
                 kept = f"Labels are saved at once in {store.folder}, as {store.labeler}'s."
                 print(f"Serving at {url} until Ctrl-C.\n{kept}", flush=True)
                 server.serve_forever()

@@ -19,6 +19,7 @@ from .clip_ids import ClipMatcher, clip_key
 from .gold_folder import Rank, folder_tables, gold_files, is_label_file, labels_folder
 from .known import Known
 from .label_files import AnswerLabel, as_row, by_clip, read_label_file, standing, with_label
+from .label_spelling import GoldSpelling
 from .labels import check_ids, read_labels
 from .reviews import fact_columns, read_facts, refuse_mistyped_fields
 from .rows import Placed, item_table, or_skip, real_clips, unique_rows
@@ -68,8 +69,8 @@ def load_gold(path: Path, columns: Columns | None = None, known: Known | None = 
 
     Gold for other clips and questions is kept.
     """
-    path, known = Path(path), known or Known()
-    return with_labels(read_gold(path, columns or Columns(), known), path, known)
+    path, columns, known = Path(path), columns or Columns(), known or Known()
+    return with_labels(read_gold(path, columns, known), path, columns, known)
 
 
 def read_gold(path: Path, columns: Columns, known: Known) -> Gold:
@@ -99,25 +100,27 @@ def read_gold(path: Path, columns: Columns, known: Known) -> Gold:
     )
 
 
-def with_labels(gold: Gold, path: Path, known: Known) -> Gold:
+def with_labels(gold: Gold, path: Path, columns: Columns, known: Known) -> Gold:
     """Adds those that were made in the browser. Gold may be empty only while it is being labelled."""
     files = {file: read_label_file(file) for _, file in gold_files(path) if is_label_file(file)}
     if not (gold.clips or os.path.isdir(labels_folder(path)) or files):  # noqa: PTH112
-        raise SetupError(
-            f"{path} holds no gold. Give rows with a clip, a question and a value, or a chart; "
-            "or make it with `cliphive label`."
-        )
+        fix = "Give rows with a clip, a question and a value, or a chart; or make it with `cliphive label`."
+        raise SetupError(" ".join([f"{path} holds no gold.", *gold.notes, fix]))
     if not files:
         return gold
     clips, misfits = dict(gold.clips), 0
     # Where no list of clips tells how they are spelled, the rest of gold does.
-    for clip, own in by_clip(
-        files, known if known.clips.real and not known.hearsay else Known(clips)
-    ).items():
+    of_clips = by_clip(files, known if known.clips.real and not known.hearsay else Known(clips))
+    has_questions = known.questions and not known.hearsay
+    spelling = None if has_questions else GoldSpelling(gold, of_clips, columns.spelling)
+    for clip, own in of_clips.items():
         for *_, label in standing(own.values()).values():
-            clips[clip] = with_label(clips.get(clip, ClipGold()), clip, label, known)
-            if isinstance(label, AnswerLabel) and (label.value or label.status):
-                misfits += not as_row(label, clip, known.questions_of(clip).get(label.question_id))
+            fitted = label
+            if isinstance(label, AnswerLabel):
+                question = known.questions_of(clip).get(label.question_id)
+                misfits += bool(label.value or label.status) and not as_row(label, clip, question)
+                fitted = spelling.respell(clip, label) if spelling else label
+            clips[clip] = with_label(clips.get(clip, ClipGold()), clip, fitted, known)
     clips = {clip: clips[clip] for clip in sorted(clips) if clips[clip] != ClipGold()}
     note = (
         f"Labels that their question no longer takes, skipped: {misfits}. `cliphive label` asks them again."

@@ -49,7 +49,8 @@ class _Packed(Value, frozen=True):
 
 def kept_gold(path: Path, columns: Columns | None, known: Known) -> Gold:
     """As ``load_gold``. Give it a pipe only under ``reading_once``."""
-    return with_labels(kept_base(path, columns or Columns(), known), path, known)
+    columns = columns or Columns()
+    return with_labels(kept_base(path, columns, known), path, columns, known)
 
 
 def base_version(path: Path) -> str:

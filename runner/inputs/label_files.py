@@ -1,6 +1,7 @@
 """Labels made in the browser: a file for each clip and labeler, in the form of a gold folder's files.
 
-They outrank all other gold, label by label. Among labelers, the latest label stands.
+They outrank all other gold, label by label, but the engine's chart never outranks a reviewer's.
+Among labelers, the latest label stands.
 """
 
 import os
@@ -19,10 +20,11 @@ from ...contracts.errors import SetupError
 from ...contracts.gold import ClipGold, Row
 from ...contracts.questions import Party, Question
 from ...contracts.scene import SceneTable
-from ...serve.files import read_bytes
 from ...serve.names import value_key
 from .clip_ids import VIDEO_SUFFIXES
+from .documents import read_document
 from .known import Known
+from .spelling import find_option
 
 Seconds = Annotated[float, Meta(ge=0)]
 Percent = Annotated[int, Meta(ge=0, le=100)]
@@ -36,6 +38,9 @@ class AnswerLabel(Settings, frozen=True, tag="answer", omit_defaults=True):
     question_id: str
     party: Party | None = None
     value: str | None = None
+    value_text: str | None = None
+    value_number: Annotated[int, Meta(ge=1)] | None = None
+    """The option's label, and its place from 1, for gold that names options so. Only in a history."""
     status: Abstention | Literal["observed"] | None = None
     evidence_start: Seconds | None = None
     evidence_end: Seconds | None = None
@@ -70,6 +75,8 @@ class Change(Settings, frozen=True, omit_defaults=True):
     labels: tuple[Label, ...]
     was: tuple[Label, ...] = ()
     """What gold said of each before."""
+    replaced: tuple[Label, ...] = ()
+    """Those that the file itself held before, which an undo puts back."""
     undone_at: Annotated[datetime, Meta(tz=True)] | None = None
 
 
@@ -102,7 +109,9 @@ class LabelFile(Settings, frozen=True, omit_defaults=True):
         file = LabelFile(video_id=self.video_id, labeler=self.labeler, history=tuple(history))
         for label in {subject(label): label for label in labels}.values():
             if isinstance(label, AnswerLabel):
-                file = replace(file, answers=(*file.answers, label))
+                file = replace(
+                    file, answers=(*file.answers, replace(label, value_text=None, value_number=None))
+                )
             elif isinstance(label, ChartLabel):
                 review = label.chart if label.reviewed else UNSET
                 file = replace(file, gold_leaf=label.chart, review_leaf=review, fault_share=label.fault_share)
@@ -113,25 +122,25 @@ class LabelFile(Settings, frozen=True, omit_defaults=True):
 
 def read_label_file(path: Path) -> LabelFile:
     try:
-        return msgspec.json.decode(read_bytes(path).removeprefix(b"\xef\xbb\xbf"), type=LabelFile)
-    except (msgspec.MsgspecError, ValueError, RecursionError) as error:
+        return msgspec.convert(read_document(path), LabelFile, strict=False)
+    except msgspec.ValidationError as error:
         raise SetupError(
             f"{path} cannot be read as labels ({error}). Correct it, or move it away."
         ) from error
 
 
-class Signed(NamedTuple):
+class DatedLabel(NamedTuple):
     at: datetime
     labeler: str
     label: Label
 
 
-def standing(files: Iterable[LabelFile]) -> dict[object, Signed]:
+def standing(files: Iterable[LabelFile]) -> dict[object, DatedLabel]:
     """The latest label of each subject in one clip's files."""
-    found: list[Signed] = []
+    found: list[DatedLabel] = []
     for file in files:
         times = {subject(it): each.at for each in file.history if not each.undone_at for it in each.labels}
-        found += (Signed(times.get(subject(it), _LONG_AGO), file.labeler, it) for it in file.labels())
+        found += (DatedLabel(times.get(subject(it), _LONG_AGO), file.labeler, it) for it in file.labels())
     return {subject(each.label): each for each in sorted(found, key=lambda each: each[:2])}
 
 
@@ -157,7 +166,8 @@ def with_label(gold: ClipGold, clip: str, label: Label, known: Known) -> ClipGol
         name, party = value_key(label.question_id), label.party
         old = next((r for r in gold.answers if (value_key(r.question), r.party) == (name, party)), None)
         row = as_row(label, clip, known.questions_of(clip).get(label.question_id))
-        row = replace(row, question=old.question, group=old.group) if row and old else row
+        if row and old:
+            row = replace(row, question=old.question, group=old.group, asked_by=row.asked_by or old.asked_by)
         rows = [row if each is old else each for each in gold.answers] if old else [*gold.answers, row]
         return replace(gold, answers=tuple(filter(None, rows)))
     if isinstance(label, ContactLabel):
@@ -165,16 +175,23 @@ def with_label(gold: ClipGold, clip: str, label: Label, known: Known) -> ClipGol
         return replace(gold, scene=None if scene == SceneTable() else scene)
     if isinstance(label, RemarkLabel):
         return replace(gold, remark=label.remark)
+    if has_reviewed_chart(gold) and not label.reviewed:  # the review came after the label
+        return gold
+    chart = label.chart and (known.charts.find(label.chart, f"The labels of {clip}") or label.chart)
     excluded = None if gold.excluded in ("engine_mismatch", "unknown_chart") else gold.excluded
-    is_unknown = label.chart and known.charts.real and label.chart not in known.charts.real
+    is_unknown = chart and known.charts.real and chart not in known.charts.real
     return replace(
         gold,
-        chart=label.chart,
-        equivalent_charts=gold.equivalent_charts if label.chart == gold.chart else (),
+        chart=chart,
+        equivalent_charts=gold.equivalent_charts if chart == gold.chart else (),
         fault_share=label.fault_share,
         reviewed=label.reviewed,
         excluded=excluded or ("unknown_chart" if is_unknown else None),
     )
+
+
+def has_reviewed_chart(gold: ClipGold) -> bool:
+    return gold.reviewed and gold.chart is not None
 
 
 def as_row(label: AnswerLabel, clip: str, question: Question | None) -> Row | None:
@@ -182,7 +199,9 @@ def as_row(label: AnswerLabel, clip: str, question: Question | None) -> Row | No
     said, start = label.value or label.status, label.evidence_start
     is_value = bool(label.value)
     if question and question.options:
-        is_value = any(option.code == said for option in question.options)
+        option = None if said in ABSTENTIONS else find_option(label.value or "", question.options)
+        said = option.code if option else said
+        is_value = any(each.code == said for each in question.options)
         if question.text and (question.subject == "party") != bool(label.party):
             return None
     if not (is_value or said in ABSTENTIONS):

@@ -11,10 +11,12 @@ from ..inputs import Known
 from ..inputs.engines import load_engine
 from ..scoring.sources import text_setting
 from .editor import Editor
-from .store import Store
+from .store import Store, check_writable
 
 
 class Correcting:
+    """Keeps the viewer's editor from one request to the next."""
+
     def __init__(self, labeler: str) -> None:
         self._labeler = labeler
         self._base: Callable[[], Gold]
@@ -32,7 +34,10 @@ class Correcting:
         Raises ``SetupError``.
         """
         if not runs:
-            raise SetupError("Gold is corrected against a run's questions. View these answers beside a run.")
+            raise SetupError(
+                "A file of answers has no video and no options. To correct its gold, run `cliphive label "
+                "--clips FOLDER --questions FILE --gold GOLD`. This page follows."
+            )
         if gold is None or base is None:
             raise SetupError("To label here, give --gold FOLDER --labeler NAME. A new folder is made.")
         self._base = base
@@ -40,7 +45,7 @@ class Correcting:
         key = gold, clips, charts, [(run.manifest.ledger, run.manifest.all_tags) for run in runs]
         if self._last is None or self._last[0] != key:
             self._last = key, self._new_editor(gold, runs, clips, charts)
-        self._last[1].store.check_writable()
+        check_writable(gold)
         return self._last[1]
 
     def _new_editor(

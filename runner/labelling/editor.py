@@ -1,13 +1,10 @@
 """Which questions a clip still needs, and whether a change fits the questions and charts."""
 
-import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from functools import cache
 
 from msgspec.structs import replace
 
-from ...actors.method.prompts import TEMPLATES
 from ...contracts.answers import ABSTENTIONS, Span
 from ...contracts.engine import Verdict
 from ...contracts.errors import SetupError
@@ -16,13 +13,37 @@ from ...contracts.questions import Item, Question
 from ...contracts.words import item_name
 from ...serve.engine import DecisionTree
 from ...serve.names import shown, suggestion
-from ..inputs.label_files import AnswerLabel, ChartLabel, ContactLabel, Label, RemarkLabel, as_row, with_label
+from ..inputs.label_files import (
+    AnswerLabel,
+    ChartLabel,
+    ContactLabel,
+    Label,
+    RemarkLabel,
+    as_row,
+    has_reviewed_chart,
+    with_label,
+)
 from ..replay import outcome_of
 from ..scoring.facts import Target
-from .payloads import Choice, Line, Past, Sheet
-from .store import Store
+from .payloads import Choice, EditableAnswer, EditableGold, HistoryEntry
+from .store import Store, StoredGold
 
 _LONGEST_REMARK = 10_000
+_MEANINGS = {
+    "en": {
+        "unknown": "the video does not settle it",
+        "occluded": "something hides it",
+        "off_screen": "it happens outside the frame",
+        "not_applicable": "the question does not apply here",
+    },
+    "ko": {
+        "unknown": "영상으로는 판단할 수 없음",
+        "occluded": "다른 것에 가려짐",
+        "off_screen": "화면 밖에서 일어남",
+        "not_applicable": "이 경우에는 해당하지 않는 질문임",
+    },
+}
+"""Of the abstentions, in the words of the built-in prompts. A test keeps the two alike."""
 
 
 @dataclass(frozen=True)
@@ -35,23 +56,23 @@ class Editor:
     titles: Mapping[str, str]
     language: str
 
-    def sheet(self, clip: str) -> Sheet:
+    def editable(self, clip: str) -> EditableGold:
         questions, now = self._questions(clip), self.store.clip(clip)
         gold, rows = now.gold, {row.item: row for row in now.gold.answers}
-        asked, verdict = self._lead(clip, gold)
+        asked, verdict = self._asked(clip, gold)
 
-        def line(item: Item) -> Line:
-            signed = now.labels.get((item.question, item.party))
-            return self._line(
-                questions[item.question], item, rows.get(item), signed.labeler if signed else ""
+        def answer(item: Item) -> EditableAnswer:
+            label = now.labels.get((item.question, item.party))
+            return self._editable_answer(
+                questions[item.question], item, rows.get(item), label.labeler if label else ""
             )
 
-        return Sheet(
+        return EditableGold(
             clip=clip,
             version=now.version,
             labeler=self.store.labeler,
-            asked=[line(item) for item in asked],
-            others=[line(item) for each in questions.values() for item in each.items if item not in asked],
+            asked=[answer(item) for item in asked],
+            others=[answer(item) for each in questions.values() for item in each.items if item not in asked],
             verdict=verdict,
             charts={chart: self.titles.get(chart, "") for chart in self.store.known.charts.real},
             chart=gold.chart,
@@ -61,7 +82,9 @@ class Editor:
             contact_t=gold.scene and gold.scene.contact_t,
             remark=gold.remark,
             history=[
-                Past(at=it.at, labeler=who, text=_told(it.labels, it.was), undone=bool(it.undone_at))
+                HistoryEntry(
+                    at=it.at, labeler=who, text=_describe(it.labels, it.was), undone=bool(it.undone_at)
+                )
                 for who, it in now.history
             ],
             can_undo=any(not change.undone_at for change in self.store.own(clip)[1].history),
@@ -70,20 +93,22 @@ class Editor:
     def is_labelled(self, clip: str) -> bool:
         gold = self.store.clip(clip).gold
         answered = {row.item for row in gold.answers}
-        return answered.issuperset(self._lead(clip, gold)[0]) and not self._needs_chart(gold)
+        return answered.issuperset(self._asked(clip, gold)[0]) and not self._needs_chart(gold)
 
     def change(self, clip: str, version: str, label: Label) -> None:
-        self._questions(clip)
-        self.store.change(
-            clip, version, lambda gold: [(it, _was(it, gold)) for it in self._checked(clip, gold, label)]
-        )
+        questions = self._questions(clip)
+
+        def labels(now: StoredGold) -> list[tuple[Label, Label]]:
+            return [(it, _was(it, now.gold, questions)) for it in self._checked(clip, now, label)]
+
+        self.store.change(clip, version, labels)
 
     def _questions(self, clip: str) -> Mapping[str, Question]:
         if clip not in (clips := self.store.known.clips.real):
             raise SetupError(f"There is no clip {shown(clip)}. {suggestion(clip, clips)}")
         return self.store.known.questions_of(clip)
 
-    def _lead(self, clip: str, gold: ClipGold) -> tuple[dict[Item, None], Verdict | None]:
+    def _asked(self, clip: str, gold: ClipGold) -> tuple[dict[Item, None], Verdict | None]:
         """The items that matter so far, in order, and the verdict once the engine has them all."""
         questions = self.store.known.questions_of(clip).values()
         items = [it for each in questions if not self.tree or each.id in self.tags for it in each.items]
@@ -102,19 +127,22 @@ class Editor:
             return False
         return not (gold.chart and Target(gold.chart, None).survives(self.tree.walk(_said(gold)).verdict))
 
-    def _checked(self, clip: str, gold: ClipGold, label: Label) -> list[Label]:
+    def _checked(self, clip: str, now: StoredGold, label: Label) -> list[Label]:
         """The label as it is kept, and any that must change with it."""
+        gold, was_reviewed = now.gold, has_reviewed_chart(now.base)
         if isinstance(label, AnswerLabel):
             label = self._answer(clip, label)
             after = with_label(gold, clip, label, self.store.known)
-            return [label, ChartLabel()] if self._outdates_chart(gold, after) else [label]
+            withdraws = not was_reviewed and self._outdates_chart(gold, after)
+            return [label, ChartLabel()] if withdraws else [label]
         if isinstance(label, ChartLabel):
             if label.chart is not None and label.chart not in (charts := self.store.known.charts.real):
                 raise SetupError(f"There is no chart {shown(label.chart)}. {suggestion(label.chart, charts)}")
             verdict = self.tree and self.tree.walk(_said(gold)).verdict
             is_engines = bool(label.chart and verdict and verdict.chart == label.chart)
             is_engines &= not (verdict and Target(label.chart, label.fault_share).is_lost(verdict))
-            return [replace(label, reviewed=not is_engines or (gold.reviewed and gold.chart == label.chart))]
+            stays_reviewed = was_reviewed or (gold.reviewed and gold.chart == label.chart)
+            return [replace(label, reviewed=stays_reviewed or not is_engines)]
         if isinstance(label, RemarkLabel) and len(label.remark) > _LONGEST_REMARK:
             raise SetupError(f"A remark holds up to {_LONGEST_REMARK:,} characters. Shorten it.")
         return [label]
@@ -129,7 +157,7 @@ class Editor:
             raise SetupError(f"{shown(said)} is not a value of {question.id}. {suggestion(said, codes)}")
         if row and row.evidence and row.evidence.end < row.evidence.start:
             raise SetupError("The evidence ends before it starts. Mark its end again.")
-        return replace(_as_label(item, row), asked_by="tag" if question.id in self.tags else None)
+        return replace(_as_label(item, row, question), asked_by="tag" if question.id in self.tags else None)
 
     def _outdates_chart(self, before: ClipGold, after: ClipGold) -> bool:
         """Whether gold's chart, or its having none, rested on the answer that has changed."""
@@ -143,13 +171,13 @@ class Editor:
         is_reopened = old.state == "confirmed" and is_other and bool(walk.unanswered)
         return not (before.reviewed or target.is_lost(old)) and (target.is_lost(walk.verdict) or is_reopened)
 
-    def _line(self, question: Question, item: Item, row: Row | None, by: str) -> Line:
+    def _editable_answer(self, question: Question, item: Item, row: Row | None, by: str) -> EditableAnswer:
         choices = {
             each.code: Choice(code=each.code, label=each.label, abstains=False) for each in question.options
         }
-        for code, meaning in _meanings(self.language).items():
+        for code, meaning in _MEANINGS.get(self.language, _MEANINGS["en"]).items():
             choices.setdefault(code, Choice(code=code, label=meaning, abstains=True))
-        return Line(
+        return EditableAnswer(
             question=item.question,
             party=item.party,
             text=question.wording(item.party),
@@ -162,34 +190,31 @@ class Editor:
         )
 
 
-@cache
-def _meanings(language: str) -> dict[str, str]:
-    """What the built-in prompts say that each abstention means."""
-    path = TEMPLATES / language / "base.j2"
-    template = (path if path.is_file() else TEMPLATES / "en" / "base.j2").read_text("utf-8")
-    return dict(re.findall(f'^ +"({"|".join(ABSTENTIONS)})": "(.+)",$', template, re.MULTILINE))
-
-
 def _said(gold: ClipGold) -> dict[Item, str]:
     return {row.item: row.value or row.status for row in gold.answers}
 
 
-def _as_label(item: Item, row: Row | None) -> AnswerLabel:
+def _as_label(item: Item, row: Row | None, question: Question) -> AnswerLabel:
+    chosen = ((n, each.label) for n, each in enumerate(question.options, 1) if row and each.code == row.value)
+    number, text = next(chosen, (None, None))
     return AnswerLabel(
         question_id=item.question,
         party=item.party,
         value=row and row.value,
+        value_text=text or None,
+        value_number=number,
         status=next((each for each in ABSTENTIONS if row and each == row.status), None),
         evidence_start=row and row.evidence and max(row.evidence.start, 0),
         evidence_end=row and row.evidence and max(row.evidence.end, 0),
     )
 
 
-def _was(label: Label, gold: ClipGold) -> Label:
+def _was(label: Label, gold: ClipGold, questions: Mapping[str, Question]) -> Label:
     """What gold says of the same subject."""
     if isinstance(label, AnswerLabel):
         item = Item(question=label.question_id, party=label.party)
-        return _as_label(item, next((row for row in gold.answers if row.item == item), None))
+        row = next((row for row in gold.answers if row.item == item), None)
+        return _as_label(item, row, questions[item.question])
     if isinstance(label, ChartLabel):
         return ChartLabel(chart=gold.chart, fault_share=gold.fault_share, reviewed=gold.reviewed)
     if isinstance(label, ContactLabel):
@@ -198,7 +223,7 @@ def _was(label: Label, gold: ClipGold) -> Label:
     return RemarkLabel(remark=gold.remark)
 
 
-def _told(labels: tuple[Label, ...], was: tuple[Label, ...]) -> str:
+def _describe(labels: tuple[Label, ...], was: tuple[Label, ...]) -> str:
     """A change in words, such as ``weather: rain → snow``."""
     pairs = ((_words(old), _words(new)) for old, new in zip(was, labels, strict=False))
     return "; ".join(

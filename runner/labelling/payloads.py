@@ -12,7 +12,7 @@ from ..inputs.label_files import Label
 class Undo(Settings, frozen=True):
     clip: str
     version: str
-    """That of the sheet which the labeler saw."""
+    """That of the ``EditableGold`` which the labeler saw."""
 
 
 class Edit(Undo, frozen=True):
@@ -26,7 +26,7 @@ class Choice(Value, frozen=True):
     abstains: bool
 
 
-class Line(Value, frozen=True):
+class EditableAnswer(Value, frozen=True):
     """One item, in the words that a model gets, and gold's answer to it."""
 
     question: str
@@ -44,15 +44,15 @@ class Line(Value, frozen=True):
     """What a model said. Only sent once the labeler has answered."""
 
 
-class Past(Value, frozen=True):
+class HistoryEntry(Value, frozen=True):
     at: datetime
     labeler: str
     text: str
     undone: bool
 
 
-class Place(Value, frozen=True):
-    """Where a clip stands among those that ``cliphive label`` goes through."""
+class ClipInList(Value, frozen=True):
+    """What only ``cliphive label`` shows: where a clip stands in its list, and its video."""
 
     number: int
     clips: int
@@ -70,20 +70,20 @@ class Place(Value, frozen=True):
 
 
 class Refusal(Value, frozen=True):
-    """In place of a sheet."""
+    """Why gold cannot be changed here."""
 
     refusal: str
 
 
-class Sheet(Value, frozen=True):
+class EditableGold(Value, frozen=True):
     """One clip's gold, ready to be changed."""
 
     clip: str
     version: str
     labeler: str
-    asked: list[Line]
+    asked: list[EditableAnswer]
     """The engine's questions up to the first with no answer, then the tags."""
-    others: list[Line]
+    others: list[EditableAnswer]
     verdict: Verdict | None
     """Where the answers lead, once the engine has all that it asks for."""
     charts: dict[str, str]
@@ -95,6 +95,6 @@ class Sheet(Value, frozen=True):
     excluded: str | None
     contact_t: float | None
     remark: str
-    history: list[Past]
+    history: list[HistoryEntry]
     can_undo: bool
-    place: Place | None = None
+    in_list: ClipInList | None = None

@@ -10,24 +10,24 @@ from werkzeug import Request
 
 from ...contracts.errors import CliphiveError, SetupError
 from .editor import Editor
-from .payloads import Edit, Refusal, Sheet, Undo
+from .payloads import Edit, EditableGold, Refusal, Undo
 
 Body = TypeVar("Body", bound=Undo)
 
 
 def label_routes(
     current: Callable[[], Editor],
-    sheet: Callable[[Editor, str], Sheet] = Editor.sheet,
+    editable: Callable[[Editor, str], EditableGold] = Editor.editable,
     clip_of: Callable[[str], str] = str,
 ) -> dict[str, Callable[[Request], object]]:
-    """Each replies with the clip's sheet as it then stands. ``clip_of`` turns a page's id into gold's."""
+    """Each replies with the clip's gold as it then stands. ``clip_of`` turns a page's id into gold's."""
     lock = threading.Lock()
 
-    def reply(editor: Editor, id: str) -> Sheet:
-        made = sheet(editor, clip_of(id))
+    def reply(editor: Editor, id: str) -> EditableGold:
+        made = editable(editor, clip_of(id))
         return replace(made, clip=id or made.clip)
 
-    def read(request: Request) -> Sheet | Refusal:
+    def read(request: Request) -> EditableGold | Refusal:
         try:
             with lock:
                 (editor := current()).store.refresh()
@@ -35,13 +35,13 @@ def label_routes(
         except CliphiveError as error:  # no failure, in a viewer that only has no gold
             return Refusal(refusal=str(error))
 
-    def change(request: Request) -> Sheet:
+    def change(request: Request) -> EditableGold:
         edit = _body(request, Edit)
         with lock:
             (editor := current()).change(clip_of(edit.clip), edit.version, edit.label)
             return reply(editor, edit.clip)
 
-    def undo(request: Request) -> Sheet:
+    def undo(request: Request) -> EditableGold:
         body = _body(request, Undo)
         with lock:
             (editor := current()).store.undo(clip_of(body.clip), body.version)

@@ -4,6 +4,7 @@ import getpass
 import itertools
 import os
 import re
+import unicodedata
 from collections.abc import Callable, Generator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -25,9 +26,9 @@ from ..inputs.gold_folder import gold_files, is_label_file, labels_folder
 from ..inputs.kept_gold import base_version
 from ..inputs.label_files import (
     Change,
+    DatedLabel,
     Label,
     LabelFile,
-    Signed,
     by_clip,
     read_label_file,
     standing,
@@ -39,12 +40,14 @@ _LOCK_PATIENCE = 10.0
 
 
 @dataclass(frozen=True)
-class Labelled:
+class StoredGold:
     """One clip's gold, and the labels among it that were made in a browser."""
 
     gold: ClipGold
+    base: ClipGold
+    """What the user's own files say."""
     files: dict[Path, LabelFile]
-    labels: dict[object, Signed]
+    labels: dict[object, DatedLabel]
 
     @cached_property
     def version(self) -> str:
@@ -68,31 +71,11 @@ class Store:
         self._base: dict[str, ClipGold] = {}
         self._files: dict[Path, LabelFile] = {}
         self._by_clip: dict[str, dict[Path, LabelFile]] = {}
-        self._clips: dict[str, Labelled] = {}
+        self._clips: dict[str, StoredGold] = {}
 
     @property
     def folder(self) -> Path:
         return labels_folder(self.gold)
-
-    def check_writable(self) -> None:
-        copy = "Copy it, and give the copy as --gold."
-        if Path(os.path.realpath(self.gold)).is_relative_to(BUILTIN.resolve()):
-            raise SetupError(
-                "The built-in gold is never changed. To label, give --gold FOLDER --labeler NAME."
-            )
-        if os.path.exists(self.gold) and not (self.gold.is_dir() or self.gold.is_file()):  # noqa: PTH110
-            raise SetupError(f"{self.gold} is a pipe or a device, so no label can be kept with it. {copy}")
-        nearest = next(filter(os.path.exists, (self.folder, *self.folder.absolute().parents)))
-        if not os.access(nearest, os.W_OK):
-            raise SetupError(f"Labels go into {nearest}, which is read-only. {copy}")
-
-    def make(self) -> None:
-        """Make the gold, or its folder for labels."""
-        if self.gold.suffix[1:].isalpha() and not os.path.exists(self.gold):  # noqa: PTH110
-            raise SetupError(f"{self.gold} does not exist. New gold is a folder: name it with no extension.")
-        self.refresh()  # so that nothing is added to gold that cannot be read
-        with self._locked():
-            pass
 
     def refresh(self) -> None:
         """Catch up with the disk, reading only what has changed."""
@@ -105,14 +88,15 @@ class Store:
             }
             self._by_clip, self._stamps = by_clip(self._files, self.known), now
 
-    def clip(self, clip: str) -> Labelled:
+    def clip(self, clip: str) -> StoredGold:
         """As of the last ``refresh``. It is the same object until the clip's gold changes."""
         files = self._by_clip.get(clip, {})
         if clip not in self._clips or self._clips[clip].files != files:
-            gold, labels = self._base.get(clip, ClipGold()), standing(files.values())
+            gold = base = self._base.get(clip, ClipGold())
+            labels = standing(files.values())
             for *_, label in labels.values():
                 gold = with_label(gold, clip, label, self.known)
-            self._clips[clip] = Labelled(gold, files, labels)
+            self._clips[clip] = StoredGold(gold, base, files, labels)
         return self._clips[clip]
 
     def own(self, clip: str) -> tuple[Path | None, LabelFile]:
@@ -123,15 +107,17 @@ class Store:
         return None, LabelFile(video_id=clip, labeler=self.labeler)
 
     def change(
-        self, clip: str, version: str, make: Callable[[ClipGold], Sequence[tuple[Label, Label]]]
+        self, clip: str, version: str, make: Callable[[StoredGold], Sequence[tuple[Label, Label]]]
     ) -> None:
         """``make`` gives each new label, and what gold said before it."""
         with self._editing(clip, version) as now:
-            labels, was = zip(*make(now.gold), strict=True)
+            labels, was = zip(*make(now), strict=True)
             # Later than every other change, even if that machine's clock was ahead.
             at = max([datetime.now(UTC), *(each.at + timedelta(microseconds=1) for _, each in now.history)])
             path, file = self.own(clip)
-            history = (*file.history, Change(at=at, labels=labels, was=was))
+            subjects = set(map(subject, labels))
+            replaced = tuple(label for label in file.labels() if subject(label) in subjects)
+            history = (*file.history, Change(at=at, labels=labels, was=was, replaced=replaced))
             self._save(path, file.holding((*file.labels(), *labels), history))
 
     def undo(self, clip: str, version: str) -> None:
@@ -140,15 +126,14 @@ class Store:
             path, file = self.own(clip)
             if not (changes := [each for each in file.history if not each.undone_at]):
                 raise SetupError(f"{self.labeler} has no change to undo in this clip.")
-            *earlier, last = changes
+            last = changes[-1]
             subjects = set(map(subject, last.labels))
-            labels = [label for label in file.labels() if subject(label) not in subjects]
-            labels += (label for each in earlier for label in each.labels if subject(label) in subjects)
+            labels = [*(label for label in file.labels() if subject(label) not in subjects), *last.replaced]
             undone = replace(last, undone_at=datetime.now(UTC))
             self._save(path, file.holding(labels, (undone if it is last else it for it in file.history)))
 
     @contextmanager
-    def _editing(self, clip: str, version: str) -> Generator[Labelled]:
+    def _editing(self, clip: str, version: str) -> Generator[StoredGold]:
         with self._locked():
             self.refresh()
             if (now := self.clip(clip)).version != version:
@@ -161,7 +146,7 @@ class Store:
 
     @contextmanager
     def _locked(self) -> Generator[None]:
-        self.check_writable()
+        check_writable(self.gold)
         folder = self.folder
         try:
             with locking(folder / ".lock", _LOCK_PATIENCE) as held:
@@ -190,6 +175,31 @@ class Store:
             _sync(folder)
 
 
+def check_writable(gold: Path) -> None:
+    """Raises ``SetupError`` if no label could be kept with this gold."""
+    copy, folder = "Copy it, and give the copy as --gold.", labels_folder(gold)
+    if Path(os.path.realpath(gold)).is_relative_to(BUILTIN.resolve()):
+        raise SetupError("The built-in gold is never changed. To label, give --gold FOLDER --labeler NAME.")
+    if os.path.exists(gold) and not (gold.is_dir() or gold.is_file()):  # noqa: PTH110
+        raise SetupError(f"{gold} is a pipe or a device, so no label can be kept with it. {copy}")
+    nearest = next(filter(os.path.exists, (folder, *folder.absolute().parents)))
+    if not os.access(nearest, os.W_OK):
+        raise SetupError(f"Labels go into {nearest}, which is read-only. {copy}")
+
+
+def make_labels_folder(gold: Path) -> None:
+    """And the gold too, if that is new. Raises ``SetupError``."""
+    if gold.suffix[1:].isalpha() and not os.path.exists(gold):  # noqa: PTH110
+        raise SetupError(f"{gold} does not exist. New gold is a folder: name it with no extension.")
+    check_writable(gold)
+    try:
+        labels_folder(gold).mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise SetupError(
+            f"{labels_folder(gold)} cannot be made ({error.strerror}). Give another --gold."
+        ) from error
+
+
 def _sync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
@@ -204,6 +214,7 @@ def labeler_name(given: str | None) -> str:
         name = getpass.getuser() if given is None else given.strip()
     except (KeyError, OSError):  # as in a container
         name = "labeler"
+    name = unicodedata.normalize("NFC", name)  # as it is when read from a file
     if not (0 < len(name) <= 60 and name.isprintable()):
         raise SetupError("--labeler needs a name of 1 to 60 printable characters, as in --labeler kim.")
     return name

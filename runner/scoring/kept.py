@@ -36,7 +36,7 @@ class Kept:
 
     def begin_again(self) -> None:
         """Before each judge. Of the files, only pipes stay, since they cannot be read twice."""
-        self.files = {name: data for name, data in self.files.items() if not os.path.isfile(name)}  # noqa: PTH113
+        self.files = {name: data for name, data in self.files.items() if _is_pipe(name)}
         with self._lock:
             self._bases = {key: base for key, base in self._bases.items() if key in self._gold}
         self._gold, self._stamps = {}, {}
@@ -53,7 +53,7 @@ class Kept:
         if key not in self._gold:
             base = partial(self._base, key, path, columns or Columns(), known)
             self.base = self.base if self._gold else base
-            self._gold[key] = with_labels(base(), path, known)
+            self._gold[key] = with_labels(base(), path, columns or Columns(), known)
         return self._gold[key]
 
     def _base(self, key: object, path: Path, columns: Columns, known: Known) -> Gold:
@@ -62,6 +62,10 @@ class Kept:
             if key not in self._bases or self._bases[key][0] != version:
                 self._bases[key] = version, kept_base(path, columns, known, lean=True)
             return self._bases[key][1]
+
+
+def _is_pipe(name: str) -> bool:
+    return os.path.exists(name) and not os.path.isfile(name)  # noqa: PTH110, PTH113 (these never raise)
 
 
 def _stamp_of(gold: Path) -> str:

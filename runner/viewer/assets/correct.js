@@ -2,7 +2,7 @@
 
 import { isServed, refresh } from "./data.js";
 import { fill, h } from "./dom.js";
-import { answerLabel, chartForm, historyList, loadSheet, save, toMillisecond, verdictText } from "./label-parts.js";
+import { answerLabel, chartForm, historyList, loadGold, save, toMillisecond, verdictText } from "./label-parts.js";
 import { kept, patch } from "./patch.js";
 
 /**
@@ -12,7 +12,7 @@ import { kept, patch } from "./patch.js";
  * @property {() => HTMLElement | null} contact
  * @property {() => HTMLElement | null} status
  *
- * @typedef {(sheet: Payload.Sheet | null) => import("./dom.js").Child} Content
+ * @typedef {(gold: Payload.EditableGold | null) => import("./dom.js").Child} Content
  */
 
 /**
@@ -21,13 +21,13 @@ import { kept, patch } from "./patch.js";
  */
 const blank = (clip) => ({
   clip,
-  /** @type {Payload.Sheet | null} */
-  sheet: null,
-  /** Why there is no sheet. */
+  /** @type {Payload.EditableGold | null} */
+  gold: null,
+  /** Why gold cannot be changed. */
   lacking: "",
   /** @type {Map<string, { element: HTMLElement, content: Content }>} */
   slots: new Map(),
-  /** @type {{ slot: string, element: HTMLElement } | null} It keeps the sheet that it was opened on. */
+  /** @type {{ slot: string, element: HTMLElement } | null} It keeps the gold that it was opened on. */
   editor: null,
   /** What came of the last change, and the slot that says so. */
   outcome: { slot: "", told: "", failed: false },
@@ -41,11 +41,11 @@ let state = blank("");
 
 /** @param {string} name */
 function draw(name) {
-  const { slots, sheet, outcome } = state;
+  const { slots, gold, outcome } = state;
   const { element, content } = slots.get(name) ?? {};
   const message =
     outcome.slot === name && h(`p.label-message${outcome.failed ? ".problem" : ""}`, { role: "status" }, outcome.told);
-  return element && content ? patch(element, content(sheet), message) : null;
+  return element && content ? patch(element, content(gold), message) : null;
 }
 
 const drawAll = () => [...state.slots.keys()].map(draw);
@@ -64,9 +64,9 @@ function slot(name, content) {
 
 async function load() {
   const [mine, request] = [state, ++state.requests];
-  const loaded = await loadSheet(mine.clip).then(
-    (sheet) => ({ sheet, lacking: "" }),
-    (error) => ({ sheet: null, lacking: error.message }),
+  const loaded = await loadGold(mine.clip).then(
+    (gold) => ({ gold, lacking: "" }),
+    (error) => ({ gold: null, lacking: error.message }),
   );
   if (request !== mine.requests || mine.isSaving) return;
   Object.assign(mine, loaded);
@@ -75,16 +75,16 @@ async function load() {
 
 /**
  * @param {string} slot
- * @param {Payload.Sheet} seen
+ * @param {Payload.EditableGold} seen
  * @param {object} [label] With none, the last change is undone.
  */
 async function change(slot, seen, label) {
   const mine = state;
   if (mine.isSaving) return;
   mine.isSaving = true;
-  const { sheet, ...outcome } = await save(seen, label);
+  const { gold, ...outcome } = await save(seen, label);
   if (mine.editor?.slot === slot) mine.slots.get(slot)?.element.querySelector("button")?.focus();
-  Object.assign(mine, { sheet, outcome: { slot, ...outcome }, editor: null, isSaving: false });
+  Object.assign(mine, { gold, outcome: { slot, ...outcome }, editor: null, isSaving: false });
   mine.requests++;
   drawAll();
   refresh();
@@ -107,21 +107,21 @@ function opener(slot, text, make) {
 }
 
 /**
- * @param {Payload.Line} line
+ * @param {Payload.EditableAnswer} item
  * @param {(label: object) => unknown} submit
  */
-const answerEditor = (line, submit) =>
+const answerEditor = (item, submit) =>
   h(
     ".label-choices",
-    line.choices.map(({ code, label, abstains }) =>
+    item.choices.map(({ code, label, abstains }) =>
       h(
         `button.label-choice${abstains ? ".abstains" : ""}`,
-        { "aria-pressed": String(code === line.answer), onclick: () => submit(answerLabel(line, code)) },
+        { "aria-pressed": String(code === item.answer), onclick: () => submit(answerLabel(item, code)) },
         h("span", h("b", code), " ", label),
       ),
     ),
-    line.answer &&
-      h("button.label-choice.abstains", { onclick: () => submit(answerLabel(line, null)) }, "Remove the answer"),
+    item.answer &&
+      h("button.label-choice.abstains", { onclick: () => submit(answerLabel(item, null)) }, "Remove the answer"),
   );
 
 /**
@@ -135,47 +135,45 @@ export function corrections(clip, player) {
   return {
     answer({ question, party = null }) {
       const name = `answer ${question} ${party}`;
-      return slot(name, (sheet) => {
-        const line =
-          sheet && [...sheet.asked, ...sheet.others].find((it) => it.question === question && it.party === party);
+      return slot(name, (gold) => {
+        const item =
+          gold && [...gold.asked, ...gold.others].find((it) => it.question === question && it.party === party);
         return (
-          line &&
-          opener(name, line.answer ? "Change" : "Label", () =>
-            answerEditor(line, (label) => change(name, sheet, label)),
-          )
+          item &&
+          opener(name, item.answer ? "Change" : "Label", () => answerEditor(item, (label) => change(name, gold, label)))
         );
       });
     },
     chart: () =>
-      slot("chart", (sheet) => {
-        if (!sheet || !Object.keys(sheet.charts).length) return null;
+      slot("chart", (gold) => {
+        if (!gold || !Object.keys(gold.charts).length) return null;
         return [
-          opener("chart", sheet.chart ? "Change the chart" : "Give the chart", () =>
-            chartForm(sheet, (label) => change("chart", sheet, label)),
+          opener("chart", gold.chart ? "Change the chart" : "Give the chart", () =>
+            chartForm(gold, (label) => change("chart", gold, label)),
           ),
-          sheet.needs_chart && sheet.verdict && h("span", verdictText(sheet.verdict)),
+          gold.needs_chart && gold.verdict && h("span", verdictText(gold.verdict)),
         ];
       }),
     contact: () =>
-      slot("contact", (sheet) => {
-        if (!sheet) return null;
-        const onclick = () => change("contact", sheet, { type: "contact", contact_t: toMillisecond(player.time()) });
+      slot("contact", (gold) => {
+        if (!gold) return null;
+        const onclick = () => change("contact", gold, { type: "contact", contact_t: toMillisecond(player.time()) });
         return [
           h("button.label-button", { onclick }, "Contact is at this frame"),
-          sheet.contact_t !== null && h("span.muted", `Gold has ${sheet.contact_t} s.`),
+          gold.contact_t !== null && h("span.muted", `Gold has ${gold.contact_t} s.`),
         ];
       }),
     status: () =>
-      slot("status", (sheet) => {
-        if (!sheet) return h("span.muted", state.lacking);
+      slot("status", (gold) => {
+        if (!gold) return h("span.muted", state.lacking);
         return [
           h(
             "button.label-button",
-            { "aria-disabled": String(!sheet.can_undo), onclick: () => sheet.can_undo && change("status", sheet) },
+            { "aria-disabled": String(!gold.can_undo), onclick: () => gold.can_undo && change("status", gold) },
             "Undo",
           ),
-          h("span.muted", `Corrections are saved at once, as ${sheet.labeler}'s.`),
-          sheet.history.length > 0 && kept(fill(state.history, h("summary", "Earlier labels"), historyList(sheet))),
+          h("span.muted", `Corrections are saved at once, as ${gold.labeler}'s.`),
+          gold.history.length > 0 && kept(fill(state.history, h("summary", "Earlier labels"), historyList(gold))),
         ];
       }),
   };

@@ -3,12 +3,24 @@
 import { get, post } from "./data.js";
 import { h } from "./dom.js";
 
+// By the second click of a double click, another question's button may lie under the pointer.
+addEventListener(
+  "click",
+  (event) => {
+    if (event.detail < 2 || !(event.target instanceof Element)) return;
+    if (!event.target.closest(".label-work button, .correct button")) return;
+    event.preventDefault();
+    event.stopPropagation();
+  },
+  true,
+);
+
 /**
  * @param {string} clip
- * @returns {Promise<Payload.Sheet>}
+ * @returns {Promise<Payload.EditableGold>}
  */
-export async function loadSheet(clip) {
-  /** @type {Payload.Sheet | Payload.Refusal} */
+export async function loadGold(clip) {
+  /** @type {Payload.EditableGold | Payload.Refusal} */
   const reply = await get("labels", { clip });
   if ("refusal" in reply) throw new Error(reply.refusal);
   return reply;
@@ -16,30 +28,30 @@ export async function loadSheet(clip) {
 
 /**
  * Saves a label, or with none undoes the last. Even if that is refused, it gives the gold as it stands.
- * @param {Payload.Sheet} seen
+ * @param {Payload.EditableGold} seen
  * @param {object} [label]
- * @returns {Promise<{ sheet: Payload.Sheet, told: string, failed: boolean }>}
+ * @returns {Promise<{ gold: Payload.EditableGold, told: string, failed: boolean }>}
  */
 export async function save(seen, label) {
   const { clip, version, history, labeler } = seen;
   try {
-    const sheet = await post(label ? "labels/change" : "labels/undo", { clip, version, label });
-    const undone = history.find((past) => past.labeler === labeler && !past.undone);
-    return { sheet, told: label ? `Saved ${sheet.history[0].text}.` : `Undid ${undone?.text}.`, failed: false };
+    const gold = await post(label ? "labels/change" : "labels/undo", { clip, version, label });
+    const undone = history.find((entry) => entry.labeler === labeler && !entry.undone);
+    return { gold, told: label ? `Saved ${gold.history[0].text}.` : `Undid ${undone?.text}.`, failed: false };
   } catch (error) {
-    const sheet = await loadSheet(clip).catch(() => seen);
-    return { sheet, told: /** @type {Error} */ (error).message, failed: true };
+    const gold = await loadGold(clip).catch(() => seen);
+    return { gold, told: /** @type {Error} */ (error).message, failed: true };
   }
 }
 
 /**
- * @param {Payload.Line} line
+ * @param {Payload.EditableAnswer} item
  * @param {string | null} value An option, an abstention, or null to take the answer out of gold.
  */
-export const answerLabel = (line, value, evidence = line.evidence) => ({
+export const answerLabel = (item, value, evidence = item.evidence) => ({
   type: "answer",
-  question_id: line.question,
-  party: line.party,
+  question_id: item.question,
+  party: item.party,
   value,
   evidence_start: evidence && Math.max(evidence.start, 0),
   evidence_end: evidence && Math.max(evidence.end, 0),
@@ -47,6 +59,9 @@ export const answerLabel = (line, value, evidence = line.evidence) => ({
 
 /** @param {number} time */
 export const toMillisecond = (time) => Math.round(time * 1000) / 1000;
+
+/** @type {(a: Payload.EditableAnswer | undefined, b: Payload.EditableAnswer | undefined) => boolean} */
+export const isSameItem = (a, b) => a?.question === b?.question && a?.party === b?.party;
 
 /**
  * @param {string | null | undefined} chart
@@ -72,21 +87,21 @@ export function chartLabel(form) {
 }
 
 /**
- * It starts at the engine's chart while gold needs one, and else at gold's.
- * @param {Payload.Sheet} sheet
+ * It starts at the engine's chart if gold needs one and the engine has one, and else at gold's.
+ * @param {Payload.EditableGold} gold
  * @param {(label: object) => unknown} submit
  */
-export function chartForm(sheet, submit) {
-  const { verdict } = sheet;
-  const chosen = (sheet.needs_chart && verdict ? verdict.chart : sheet.chart) ?? "";
-  const options = Object.entries(sheet.charts).map(([value, title]) => h("option", { value }, `${value} ${title}`));
+export function chartForm(gold, submit) {
+  const { verdict } = gold;
+  const chosen = (gold.needs_chart ? verdict?.chart : null) ?? gold.chart ?? "";
+  const options = Object.entries(gold.charts).map(([value, title]) => h("option", { value }, `${value} ${title}`));
   const chart = h("select", { name: "chart" }, h("option", { value: "" }, "no chart"), options);
   const share = h("input", { name: "share", type: "number", min: 0, max: 100 });
   // One chart's share must not stay on as another's.
   const fitShare = () => {
-    const golds = chart.value === (sheet.chart ?? "") ? sheet.fault_share : null;
-    const engines = chart.value === verdict?.chart ? verdict.ratio?.[0] : null;
-    share.value = String(golds ?? engines ?? "");
+    const inGold = chart.value === (gold.chart ?? "") ? gold.fault_share : null;
+    const byEngine = chart.value === verdict?.chart ? verdict.ratio?.[0] : null;
+    share.value = String(inGold ?? byEngine ?? "");
   };
   chart.value = chosen;
   chart.addEventListener("change", fitShare);
@@ -104,12 +119,12 @@ export function chartForm(sheet, submit) {
   chart.addEventListener("keydown", (event) => {
     if (event.key !== "Enter") return;
     event.preventDefault();
-    form.requestSubmit();
+    if (!event.repeat) form.requestSubmit();
   });
   return form;
 }
 
-/** @param {Payload.Sheet} sheet */
+/** @param {Payload.EditableGold} gold */
 export const historyList = ({ history }) =>
   h(
     "ol.label-history",

@@ -1,50 +1,36 @@
-// The page of `cliphive label`: one clip's video, and one question at a time.
+// The page of `cliphive label`: where the labeler is, and what each key does.
 
 import { address, place } from "./address.js";
-import { fill, h, own, part } from "./dom.js";
+import { fill, h, part } from "./dom.js";
 import { bind, leave } from "./keys.js";
-import {
-  answerLabel,
-  chartForm,
-  chartLabel,
-  chartText,
-  historyList,
-  loadSheet,
-  save,
-  toMillisecond,
-  verdictText,
-} from "./label-parts.js";
-import { kept, patch } from "./patch.js";
+import { CHOICE_KEYS, endCard, itemRows, keyOf, observationRules, questionCard, topBar } from "./label-cards.js";
+import { answerLabel, chartLabel, historyList, isSameItem, loadGold, save, toMillisecond } from "./label-parts.js";
+import { remarkBox } from "./label-remark.js";
+import { patch } from "./patch.js";
 import { player } from "./player.js";
 
-/** The keys of a question's options in order. They are those that nothing else needs. */
-const OPTION_KEYS = [..."1234567890QWTYIASDGHKLVBM"];
-const ABSTENTION_KEYS = { unknown: "U", occluded: "O", off_screen: "F", not_applicable: "X" };
-const PARTIES = { self: "my vehicle (the camera car)", other: "the other vehicle" };
-
-/** @type {Payload.Sheet & { place: Payload.Place }} */
-let sheet;
+/** @type {import("./label-cards.js").Gold} */
+let gold;
 /** @type {ReturnType<typeof player> | null} */
 let video = null;
-/** The question on screen, as a place in `lines()`. One past the last is the clip's end. */
+/** The question on screen, as a place in `items()`. One past the last is the clip's end. */
 let at = 0;
 /** @type {Payload.Span | null} Evidence that was marked before its answer. */
 let marked = null;
-let remarkIsEdited = false;
 
 const card = h("section.label-card");
 const list = h(".label-lines");
 const tools = h(".label-tools");
 const message = h("p.label-message", { role: "status" });
-const past = h("div");
-const remark = h("textarea", { rows: 2, "aria-label": "Remark", placeholder: "Remark (R)" });
+const earlier = h("div");
+const remark = remarkBox((text, saved) => enqueue(() => change({ type: "remark", remark: text }).then(saved)));
 
-const lines = () => [...sheet.asked, ...sheet.others];
-const firstUnanswered = () => sheet.asked.findIndex((line) => line.answer === null);
-/** @param {number} found A place in `lines()`, or -1. */
-const orEnd = (found) => (found < 0 ? lines().length : found);
-/** @param {Payload.Line | undefined} wanted */
-const placeOf = (wanted) => lines().findIndex((it) => it.question === wanted?.question && it.party === wanted.party);
+const items = () => [...gold.asked, ...gold.others];
+const firstUnanswered = () => gold.asked.findIndex((item) => item.answer === null);
+/** @param {number} found A place in `items()`, or -1. */
+const orEnd = (found) => (found < 0 ? items().length : found);
+/** @param {Payload.EditableAnswer | undefined} wanted */
+const placeOf = (wanted) => items().findIndex((item) => isSameItem(item, wanted));
 
 /** @param {string} text */
 function say(text, isProblem = false) {
@@ -55,11 +41,11 @@ let queue = Promise.resolve();
 let problems = 0;
 
 /**
- * Actions take turns, so that a quick key meets the question after the one being saved.
+ * Actions run one after another, so that a quick key meets the question after the one being saved.
  * Those that wait behind a problem were meant for another screen, and are dropped.
  * @param {() => unknown} action
  */
-function inTurn(action) {
+function enqueue(action) {
   const before = problems;
   queue = queue.then(async () => {
     try {
@@ -68,45 +54,55 @@ function inTurn(action) {
       problems++;
       say(/** @type {Error} */ (error).message, true);
     }
-    if (sheet) draw();
+    if (gold) draw();
   });
 }
 
+/**
+ * The listener for an action on the clip on screen. It does nothing if another clip opens first.
+ * @param {(time: number) => unknown} action It gets the video's time when the key was pressed.
+ */
+const onThisClip = (action) => () => {
+  const [{ clip }, time] = [gold, toMillisecond(video?.time() ?? 0)];
+  enqueue(() => gold.clip === clip && action(time));
+};
+
 /** @param {number} to */
 function goTo(to) {
-  at = Math.min(Math.max(to, 0), lines().length);
+  at = Math.min(Math.max(to, 0), items().length);
   marked = null;
-  const span = lines()[at]?.part;
+  const span = items()[at]?.part;
   if (span) video?.seek(span.start);
 }
 
 /** @param {object} [label] With none, the last change is undone. */
 async function change(label) {
-  const line = lines()[at];
-  const saved = await save(sheet, label);
-  sheet = /** @type {typeof sheet} */ (saved.sheet);
-  at = orEnd(line && placeOf(line) < 0 ? firstUnanswered() : placeOf(line));
+  const item = items()[at];
+  const saved = await save(gold, label);
+  gold = /** @type {typeof gold} */ (saved.gold);
+  if (item && placeOf(item) < 0) goTo(orEnd(firstUnanswered()));
+  else at = orEnd(placeOf(item));
   if (saved.failed) throw new Error(saved.told);
   say(saved.told);
 }
 
 /** @param {string | null} code */
 async function answer(code) {
-  const line = lines()[at];
-  if (!line || (code === null && line.answer === null)) return;
-  await change(answerLabel(line, code, marked ?? line.evidence));
+  const item = items()[at];
+  if (!item || (code === null && item.answer === null)) return;
+  await change(answerLabel(item, code, marked ?? item.evidence));
   if (code === null) return;
-  const model = lines()[placeOf(line)]?.model;
+  const model = items()[placeOf(item)]?.model;
   if (model) message.append(` The model said ${model === code ? "the same" : model}.`);
   // Someone who goes over another's answers meets each of them.
-  const next = sheet.asked.findIndex((it, n) => n > at && (it.answer === null || it.by !== sheet.labeler));
-  goTo(orEnd(line.answer === null || next < 0 ? firstUnanswered() : next));
+  const next = gold.asked.findIndex((it, n) => n > at && (it.answer === null || it.by !== gold.labeler));
+  goTo(orEnd(item.answer === null || next < 0 ? firstUnanswered() : next));
 }
 
 async function undo() {
-  const before = lines();
+  const before = items();
   await change();
-  const changed = lines().findIndex((it, n) => it.answer !== before[n]?.answer);
+  const changed = items().findIndex((it) => it.answer !== (before.find((old) => isSameItem(old, it))?.answer ?? null));
   if (changed >= 0) goTo(changed);
 }
 
@@ -115,22 +111,23 @@ async function undo() {
  * @param {number} time
  */
 async function markEvidence(side, time) {
-  const line = lines()[at];
-  if (!line) return;
-  const { start = time, end = time } = marked ?? line.evidence ?? {};
+  const item = items()[at];
+  if (!item || !video) return;
+  const { start = time, end = time } = marked ?? item.evidence ?? {};
   const span =
     side === "start" ? { start: time, end: Math.max(end, time) } : { start: Math.min(start, time), end: time };
-  if (line.answer === null) marked = span;
-  else await change(answerLabel(line, line.answer, span));
+  if (item.answer === null) marked = span;
+  else await change(answerLabel(item, item.answer, span));
 }
 
-async function proceed() {
-  if (at < lines().length) return goTo(at + 1);
+const openNextUnlabelled = () => open(gold.in_list.next_unlabelled, "No other clip is left to label.");
+
+const proceed = onThisClip(() => {
+  if (at < items().length) return goTo(at + 1);
   if (firstUnanswered() >= 0) return goTo(firstUnanswered());
   const form = card.querySelector("form");
-  if (form && sheet.needs_chart) return change(chartLabel(form));
-  return open(sheet.place.next_unlabelled, "No other clip is left to label.");
-}
+  return form && gold.needs_chart ? change(chartLabel(form)) : openNextUnlabelled();
+});
 
 /**
  * @param {string | null} clip Empty for the clip where the labeler should go on.
@@ -138,192 +135,77 @@ async function proceed() {
  */
 async function open(clip, none = "") {
   if (clip === null) return say(none);
-  sheet = /** @type {typeof sheet} */ (await loadSheet(clip));
-  if (place().clip !== sheet.clip)
-    history[clip ? "pushState" : "replaceState"](null, "", address({ clip: sheet.clip }));
-  document.title = `${sheet.clip} · Label · cliphive`;
+  const loaded = /** @type {typeof gold} */ (await loadGold(clip));
+  if (remark.isUnsaved()) throw new Error("The remark is not saved. Press R, then Enter to save it or Esc to drop it.");
+  gold = loaded;
+  if (place().clip !== gold.clip) history[clip ? "pushState" : "replaceState"](null, "", address({ clip: gold.clip }));
+  document.title = `${gold.clip} · Label · cliphive`;
   leave();
   bindKeys();
-  remarkIsEdited = false;
-  const { rules, problem } = sheet.place;
-  video = sheet.place.video ? player(/** @type {Payload.Video} */ (sheet.place.video)) : null;
-  const aside = h(
-    ".label-side",
-    video?.element ?? h("p.label-message.problem", problem),
-    h(
-      ".label-more",
-      tools,
-      remark,
-      rules.length > 0 &&
-        h(
-          "details",
-          { open: "" },
-          h("summary", "Observation rules"),
-          h(
-            "ul",
-            rules.map((rule) => h("li", rule)),
-          ),
-        ),
-      h("details", h("summary", "Earlier labels"), past),
-    ),
-  );
+  const { rules, problem } = gold.in_list;
+  video = gold.in_list.video ? player(/** @type {Payload.Video} */ (gold.in_list.video)) : null;
+  const more = [tools, remark.element, observationRules(rules), h("details", h("summary", "Earlier labels"), earlier)];
+  const aside = h(".label-side", video?.element ?? h("p.label-message.problem", problem), h(".label-more", more));
   fill(part("main"), h(".labelling", aside, h(".label-work", message, card, list)));
   say("");
   goTo(orEnd(firstUnanswered()));
 }
 
+const back = onThisClip(() => goTo(at - 1));
+
 /**
- * Each is a key's code, its name, what it does, and the action, which gets the video's time.
- * @type {[string, string, string, (time: number) => unknown][]}
+ * Each is a key's code, its name, what it does, and its listener.
+ * @type {[string, string, string, () => void][]}
  */
 const COMMANDS = [
-  ["KeyC", "C", "Contact now", (time) => video && change({ type: "contact", contact_t: time })],
-  ["BracketLeft", "[", "Evidence from", (time) => video && markEvidence("start", time)],
-  ["BracketRight", "]", "Evidence to", (time) => video && markEvidence("end", time)],
-  ["KeyZ", "Z", "Undo", undo],
-  ["ArrowUp", "↑", "Back", () => goTo(at - 1)],
-  ["ArrowDown", "↓", "Forward", () => goTo(at + 1)],
-  ["Delete", "Del", "Remove answer", () => answer(null)],
-  ["KeyP", "P", "Previous clip", () => open(sheet.place.previous, "This is the first clip.")],
-  ["KeyN", "N", "Next clip", () => open(sheet.place.next, "This is the last clip.")],
-  ["KeyJ", "J", "Next unlabelled", () => open(sheet.place.next_unlabelled, "No other clip is left to label.")],
+  ["KeyC", "C", "Contact now", onThisClip((time) => video && change({ type: "contact", contact_t: time }))],
+  ["BracketLeft", "[", "Evidence from", onThisClip((time) => markEvidence("start", time))],
+  ["BracketRight", "]", "Evidence to", onThisClip((time) => markEvidence("end", time))],
+  ["KeyZ", "Z", "Undo", onThisClip(undo)],
+  ["ArrowUp", "↑", "Back", back],
+  ["ArrowDown", "↓", "Forward", onThisClip(() => goTo(at + 1))],
+  ["Delete", "Del", "Remove answer", onThisClip(() => answer(null))],
+  ["KeyP", "P", "Previous clip", () => enqueue(() => open(gold.in_list.previous, "This is the first clip."))],
+  ["KeyN", "N", "Next clip", () => enqueue(() => open(gold.in_list.next, "This is the last clip."))],
+  ["KeyJ", "J", "Next unlabelled", () => enqueue(openNextUnlabelled)],
 ];
 
-/** @param {(time: number) => unknown} action */
-const handler = (action) => () => {
-  // A key that is held down must not answer question after question.
-  if (window.event instanceof KeyboardEvent && window.event.repeat) return;
-  const time = toMillisecond(video?.time() ?? 0);
-  inTurn(() => action(time));
-};
-
-/**
- * @param {Payload.Choice} choice
- * @param {number} n
- */
-const keyOf = (choice, n) => (choice.abstains ? own(ABSTENTION_KEYS, choice.code) : OPTION_KEYS[n]);
-
 function bindKeys() {
-  for (const key of [...OPTION_KEYS, ...Object.values(ABSTENTION_KEYS)]) {
-    const choose = handler(() => {
-      const choice = lines()[at]?.choices.find((it, n) => keyOf(it, n) === key);
+  for (const key of CHOICE_KEYS) {
+    const choose = onThisClip(() => {
+      const choice = items()[at]?.choices.find((it, n) => keyOf(it, n) === key);
       return choice && answer(choice.code);
     });
-    for (const kind of /\d/.test(key) ? ["Digit", "Numpad"] : ["Key"]) bind(kind + key, choose);
+    for (const kind of /\d/.test(key) ? ["Digit", "Numpad"] : ["Key"]) bindOnce(kind + key, choose);
   }
-  for (const [code, , , action] of COMMANDS) bind(code, handler(action));
-  bind(
-    "Backspace",
-    handler(() => goTo(at - 1)),
-  );
-  bind(
-    "Shift+KeyC",
-    handler(() => change({ type: "contact", contact_t: null })),
-  );
-  for (const code of ["Enter", "NumpadEnter"]) bind(code, handler(proceed));
-  bind("KeyR", () => remark.focus());
-  bind("KeyE", () => card.querySelector("select")?.focus());
-}
+  for (const [code, , , listener] of COMMANDS) bindOnce(code, listener);
+  for (const code of ["Enter", "NumpadEnter"]) bindOnce(code, proceed);
+  const clearContact = onThisClip(() => change({ type: "contact", contact_t: null }));
+  bindOnce("Shift+KeyC", clearContact);
+  bindOnce("Backspace", back);
+  bindOnce("KeyR", () => remark.element.focus());
 
-/** @param {Payload.Span} span */
-const spanText = ({ start, end }) => (start === end ? `${start} s` : `${start}–${end} s`);
-
-/** @param {Payload.Line} line */
-function questionCard(line) {
-  const evidence = marked ?? line.evidence;
-  return [
-    h("p.muted", line.question, line.party && ` · about ${PARTIES[line.party]}`),
-    h("h2", line.text),
-    line.part && h("p", `Only from ${line.part.start} s to ${line.part.end ? `${line.part.end} s` : "the end"}.`),
-    line.note && h("p.muted", line.note),
-    h(
-      ".label-choices",
-      { "data-key": `${line.question} ${line.party}` },
-      line.choices.map((choice, n) =>
-        h(
-          `button.label-choice${choice.abstains ? ".abstains" : ""}`,
-          { "aria-pressed": String(choice.code === line.answer), onclick: handler(() => answer(choice.code)) },
-          h("kbd", keyOf(choice, n) ?? "·"),
-          h("span", h("b", choice.code), " ", choice.label),
-        ),
-      ),
-    ),
-    evidence &&
-      h(
-        "p",
-        h("button.label-link", { onclick: () => video?.seek(evidence.start) }, `Evidence: ${spanText(evidence)}`),
-        marked && " is saved with the answer.",
-      ),
-  ];
-}
-
-function endCard() {
-  const { verdict, needs_chart, place } = sheet;
-  const enter = (/** @type {string} */ text) =>
-    h("button.label-button.main", { onclick: handler(proceed) }, h("kbd", "Enter"), text);
-  if (firstUnanswered() >= 0) return [h("h2", "Some questions have no answer yet."), h("p", enter("Go to the first"))];
-  const isLast = place.labelled === place.clips;
-  return [
-    h(
-      "h2",
-      needs_chart ? "Confirm or correct the chart." : isLast ? "Every clip is labelled." : "This clip is labelled.",
-    ),
-    verdict && [
-      h("p", verdictText(verdict), " ", verdict.title),
-      (sheet.chart || !needs_chart) && h("p", `Gold has ${chartText(sheet.chart, sheet.fault_share)}.`),
-      sheet.excluded && h("p", `Its verdict is not scored: ${sheet.excluded}.`),
-      kept(chartForm(sheet, (label) => inTurn(() => change(label)))),
-      h("p.muted", needs_chart && [h("kbd", "Enter"), " saves it. "], h("kbd", "E"), " chooses another chart."),
-    ],
-    !needs_chart && !isLast && h("p", enter("Next unlabelled clip")),
-  ];
+  bindOnce("KeyE", () => card.querySelector("select")?.focus());
 }
 
 /**
- * @param {Payload.Line} line
- * @param {number} n
+ * A key that is held down must not answer question after question.
+ * @param {string} code
+ * @param {() => void} listener
  */
-const lineRow = (line, n) =>
-  h(
-    "button.label-line",
-    { "aria-current": n === at && "step", onclick: handler(() => goTo(n)) },
-    h("span", line.text, line.party && h("span.muted", ` (${line.party})`)),
-    h(
-      "span",
-      h("b", line.answer ?? "–"),
-      line.answer && line.by !== sheet.labeler && h("span.muted", line.by ? ` by ${line.by}` : " in gold"),
-      line.model && h(`span.label-model${line.model === line.answer ? "" : ".differs"}`, `model: ${line.model}`),
-    ),
-  );
+const bindOnce = (code, listener) =>
+  bind(code, () => (window.event instanceof KeyboardEvent && window.event.repeat) || listener());
 
 function draw() {
-  const { number, clips, labelled, run } = sheet.place;
-  const [line, rows, contact] = [lines()[at], lines().map(lineRow), sheet.contact_t];
-  patch(
-    part("top"),
-    h(
-      ".label-top",
-      h("h1", sheet.clip),
-      h("span.muted", `clip ${number} of ${clips}`),
-      h("progress", { value: labelled, max: clips, "aria-label": "Labelled clips" }),
-      h("span", `${labelled} labelled`),
-      h("span.muted.who", `as ${sheet.labeler}`),
-    ),
-  );
-  patch(card, line ? questionCard(line) : endCard());
-  patch(
-    list,
-    rows.slice(0, sheet.asked.length),
-    sheet.others.length > 0 && h("p.muted", "In gold too, though the engine does not ask for them now:"),
-    rows.slice(sheet.asked.length),
-    h(
-      "button.label-line",
-      { "aria-current": !line && "step", onclick: handler(() => goTo(rows.length)) },
-      h("span", "End of the clip"),
-      sheet.chart && h("b", chartText(sheet.chart, sheet.fault_share)),
-    ),
-    run && h("p.muted", `The model's answers are those of ${run}. Each is shown once you have given yours.`),
-  );
+  const [item, contact] = [items()[at], gold.contact_t];
+  const seek = (/** @type {number} */ time) => video?.seek(time);
+  // Unlike a key, a click is about the very question that was on screen.
+  const choose = (/** @type {string} */ code) => onThisClip(() => isSameItem(item, items()[at]) && answer(code))();
+  const saveChart = (/** @type {object} */ label) => onThisClip(() => change(label))();
+  patch(part("top"), topBar(gold));
+  patch(card, item ? questionCard(item, marked, { choose, seek }) : endCard(gold, { proceed, saveChart }));
+  const rows = itemRows(gold, at, (n) => onThisClip(() => goTo(n))());
+  patch(list, rows);
   list.scrollTop = ([...list.querySelectorAll("button")][at]?.offsetTop ?? 0) - list.clientHeight / 2;
   patch(
     tools,
@@ -332,39 +214,19 @@ function draw() {
       "Contact: ",
       contact === null
         ? h("span.muted", "not marked")
-        : h("button.label-link", { onclick: () => video?.seek(contact) }, `${contact} s`),
+        : h("button.label-link", { onclick: () => seek(contact) }, `${contact} s`),
     ),
-    COMMANDS.map(([, key, text, action]) =>
-      h("button.label-button", { onclick: handler(action) }, h("kbd", key), text),
-    ),
+    COMMANDS.map(([, key, text, onclick]) => h("button.label-button", { onclick }, h("kbd", key), text)),
     h("p.muted.keys", h("kbd", "Space"), " plays; ", h("kbd", ","), " and ", h("kbd", "."), " step a frame."),
   );
-  fill(past, sheet.history.length ? historyList(sheet) : h("p.muted", "None has been made here yet."));
-  if (!remarkIsEdited) remark.value = sheet.remark;
+  fill(earlier, gold.history.length ? historyList(gold) : h("p.muted", "None has been made here yet."));
+  remark.show(gold.remark);
 }
 
-remark.addEventListener("input", () => {
-  remarkIsEdited = true;
-});
-remark.addEventListener("keydown", (event) => {
-  if (event.isComposing || event.shiftKey || !["Enter", "Escape"].includes(event.key)) return;
-  event.preventDefault();
-  if (event.key === "Escape") remarkIsEdited = false;
-  remark.blur();
-});
-remark.addEventListener("blur", () => {
-  if (!remarkIsEdited) {
-    remark.value = sheet.remark;
-    return;
-  }
-  const text = remark.value;
-  inTurn(async () => {
-    await change({ type: "remark", remark: text });
-    remarkIsEdited = remark.value !== text;
-  });
-});
 // Escape leaves the form of the chart as it was.
-card.addEventListener("keydown", (event) => event.key === "Escape" && inTurn(() => {}));
+card.addEventListener("keydown", (event) => event.key === "Escape" && enqueue(() => {}));
+// Enter, held down on a button that has the focus, would click it again and again.
+addEventListener("keydown", (event) => event.repeat && event.key === "Enter" && event.preventDefault());
 // A control that kept the focus after a click would take the keys for itself.
 addEventListener("pointerup", () =>
   setTimeout(() => {
@@ -373,7 +235,10 @@ addEventListener("pointerup", () =>
   }),
 );
 
-const openAddress = () => inTurn(() => open(place().clip ?? ""));
+function openAddress() {
+  remark.element.blur(); // which saves it
+  enqueue(() => open(place().clip ?? ""));
+}
 fill(part("main"), message);
 addEventListener("hashchange", openAddress);
 openAddress();

@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import unicodedata
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
@@ -18,7 +19,7 @@ from cliphive.runner.inputs.engines import SAMPLE_RULEBOOK, load_engine
 from cliphive.runner.inputs.kept_gold import kept_base
 from cliphive.runner.inputs.label_files import AnswerLabel, ChartLabel, ContactLabel, RemarkLabel
 from cliphive.runner.labelling.editor import Editor
-from cliphive.runner.labelling.store import Store
+from cliphive.runner.labelling.store import Store, make_labels_folder
 from cliphive.runner.scoring.judge import Judge
 from cliphive.serve.engine import DecisionTree
 
@@ -31,7 +32,8 @@ QUESTIONS = [
 
 def store_of(gold, known, labeler, columns=None):
     store = Store(gold, lambda: kept_base(gold, columns or Columns(), known), known, labeler)
-    store.make()
+    store.refresh()
+    make_labels_folder(gold)
     return store
 
 
@@ -52,8 +54,8 @@ def led(gold, language="en"):
 
 def give(editor, clip, label):
     editor.store.refresh()
-    editor.change(clip, editor.sheet(clip).version, label)
-    return editor.sheet(clip)
+    editor.change(clip, editor.editable(clip).version, label)
+    return editor.editable(clip)
 
 
 def answer(editor, clip, question, value, party=None):
@@ -62,7 +64,7 @@ def answer(editor, clip, question, value, party=None):
 
 def undo(editor, clip):
     editor.store.refresh()
-    editor.store.undo(clip, editor.sheet(clip).version)
+    editor.store.undo(clip, editor.editable(clip).version)
 
 
 def said(gold, *arguments):
@@ -90,18 +92,18 @@ def answer_as_the_sample(editor, clip):
     truth = {
         (r.question, r.party): r.value or r.status for r in load_gold(BUILTIN / "gold").clips[clip].answers
     }
-    while line := next((line for line in editor.sheet(clip).asked if line.answer is None), None):
+    while line := next((line for line in editor.editable(clip).asked if line.answer is None), None):
         yield answer(editor, clip, line.question, truth[line.question, line.party], line.party)
 
 
 def test_the_engine_leads_to_the_chart_and_a_half_labelled_clip_has_no_verdict_to_meet(tmp_path):
     editor = led(gold := tmp_path / "gold")
-    assert [line.question for line in editor.sheet("s01").asked][:2] == [DIRECTION, "light"]
-    for sheet in answer_as_the_sample(editor, "s01"):  # noqa: B007
+    assert [line.question for line in editor.editable("s01").asked][:2] == [DIRECTION, "light"]
+    for shown in answer_as_the_sample(editor, "s01"):  # noqa: B007
         clip = judged(gold)
         assert (clip.excluded, clip.target.chart, editor.is_labelled("s01")) == (None, None, False)
-    assert (sheet.verdict.chart, sheet.needs_chart) == ("차41-1", True)
-    assert len(sheet.asked) < len(sheet.others)
+    assert (shown.verdict.chart, shown.needs_chart) == ("차41-1", True)
+    assert len(shown.asked) < len(shown.others)
     give(editor, "s01", ChartLabel(chart="차41-1", fault_share=100))
     clip = judged(gold)
     assert (clip.target.chart, clip.target.share, clip.gold.reviewed) == ("차41-1", 100, False)
@@ -118,17 +120,17 @@ def test_an_answer_that_loses_the_chart_withdraws_it_until_undone(tmp_path, ques
     shutil.copytree(BUILTIN / "gold", gold := tmp_path / "gold")
     before, editor = load_gold(gold), led(gold)
     assert answer(editor, "s01", "q_counterpart_type", "motorcycle").chart == "차41-1"
-    sheet = answer(editor, "s01", question, value)
+    shown = answer(editor, "s01", question, value)
     if question != DIRECTION:  # the engine now asks of the other party
-        sheet = next(iter(answer_as_the_sample(editor, "s01")), sheet)
+        shown = next(iter(answer_as_the_sample(editor, "s01")), shown)
     clip = judged(gold)
-    assert (sheet.needs_chart, clip.excluded, clip.gold.chart, clip.gold.fault_share) == (
+    assert (shown.needs_chart, clip.excluded, clip.gold.chart, clip.gold.fault_share) == (
         True,
         None,
         None,
         None,
     )
-    while editor.sheet("s01").can_undo:
+    while editor.editable("s01").can_undo:
         undo(editor, "s01")
     assert load_gold(gold) == before
 
@@ -138,13 +140,13 @@ def test_after_any_change_of_answer_a_chart_stands_only_if_the_engine_still_has_
     list(answer_as_the_sample(editor, "s01"))
     for line in give(editor, "s01", ChartLabel(chart="차41-1", fault_share=100)).asked[2:5]:
         for choice in line.choices[:-3]:
-            sheet = answer(editor, "s01", line.question, choice.code, line.party)
+            shown = answer(editor, "s01", line.question, choice.code, line.party)
             walk = editor.tree.walk(
                 {r.item: r.value or r.status for r in editor.store.clip("s01").gold.answers}
             )
             if walk.unanswered and walk.verdict.state != "confirmed":
                 reopened += "차41-1" in walk.verdict.candidates
-                assert sheet.chart is None
+                assert shown.chart is None
             undo(editor, "s01")
     assert reopened
 
@@ -159,6 +161,17 @@ def test_a_corrected_chart_stands_whatever_the_answers_give_and_has_no_other_cha
     assert editor.is_labelled("s01")
 
 
+def test_a_later_review_outranks_the_engines_chart_until_a_labeler_has_seen_it(tmp_path):
+    editor = led(gold := tmp_path / "gold")
+    list(answer_as_the_sample(editor, "s01"))
+    give(editor, "s01", confirmed := ChartLabel(chart="차41-1", fault_share=100))
+    review = [{"video_id": "s01", "review_leaf": "차43-2", "fault_share": 30}]
+    (gold / "gold_review_annotations.json").write_text(json.dumps(review))
+    assert (judged(gold).target.chart, judged(gold).target.share) == ("차43-2", 30)
+    give(editor, "s01", confirmed)
+    assert (judged(gold).target.chart, judged(gold).target.share) == ("차41-1", 100)
+
+
 def test_no_chart_finishes_a_clip_until_its_verdict_changes(tmp_path):
     editor = led(tmp_path / "gold")
     assert answer(editor, "s01", DIRECTION, "opposite").verdict.state == "out_of_scope"
@@ -171,7 +184,7 @@ def test_abstentions_mean_what_the_prompt_says(command, tmp_path, language):
     prompt = command(
         "prompt", "probe12", f"--language={language}", "--model=other", f"--question={DIRECTION}"
     )
-    line = led(tmp_path / "gold", language).sheet("s01").asked[0]
+    line = led(tmp_path / "gold", language).editable("s01").asked[0]
     assert sum(choice.abstains for choice in line.choices) == 4
     for text in (line.text, *(f"{choice.code}: {choice.label}" for choice in line.choices)):
         assert text in " ".join(prompt.out.split()), prompt.err
@@ -245,6 +258,32 @@ def test_gold_that_is_one_file_is_corrected_beside_it_whatever_its_columns(tmp_p
     }
 
 
+@pytest.mark.parametrize(
+    ("header", "row", "rain", "snow", "spelling"),
+    [
+        ("clip,question,{}", "{},weather,{}", "비", "눈", None),
+        ("clip,question,{}", "{},weather,{}", "A", "B", "letter"),
+        ("clip,question,{}", "{},weather,{}", "0", "1", "index"),
+        ("clip,question,option_a,option_b,{}", "{},weather,눈,비,{}", "B", "A", None),
+        ("clip,{}", "{},{}", "rain", "snow", None),
+    ],
+    ids=["texts", "letters", "indexes", "its own options", "no question ids"],
+)
+def test_a_file_of_answers_is_scored_against_a_label_however_gold_names_options(
+    tmp_path, header, row, rain, snow, spelling
+):
+    for name, values in (("gold", (rain, rain, snow)), ("prediction", (snow, rain, snow))):
+        rows = [row.format(f"00{n}", value) for n, value in enumerate(values)]
+        (tmp_path / f"{name}.csv").write_text("\n".join([header.format(name), *rows]), "utf-8")
+    options = Option(code="rain", label="비"), Option(code="snow", label="눈")
+    known = Known(["000", "001", "002"], [Question(id="weather", text="?", options=options)])
+    store = store_of(gold := tmp_path / "gold.csv", known, "kim", columns := Columns(spelling=spelling))
+    answer(Editor(store, None, (), {}, "en"), "000", "weather", "snow")
+    with Judge([answers := tmp_path / "prediction.csv"], gold, columns) as judge:
+        clips = judge.read(answers).clips.values()
+    assert [([each.state for each in clip.answers], clip.absent) for clip in clips] == [(["correct"], {})] * 3
+
+
 def test_a_correction_finds_its_clip_where_nothing_lists_the_clips(tmp_path):
     (gold := tmp_path / "gold.csv").write_text("clip,question,value\n006.mp4,Weather,rain\n")
     answer(plain(gold), "006", "weather", "snow")
@@ -260,9 +299,9 @@ def test_a_label_is_not_taken_for_that_of_a_namesake_in_another_folder(tmp_path)
 
 def test_the_latest_of_two_labelers_stands_and_each_undoes_only_their_own_even_after_a_restart(tmp_path):
     for labeler, value in (("kim", "rain"), ("lee", "snow"), ("kim", "occluded")):
-        sheet = answer(plain(tmp_path, labeler), "006", "weather", value)
+        shown = answer(plain(tmp_path, labeler), "006", "weather", value)
         assert said(tmp_path) == {("006", "weather"): value}
-    assert [(past.labeler, past.text) for past in sheet.history] == [
+    assert [(past.labeler, past.text) for past in shown.history] == [
         ("kim", "weather: snow → occluded"),
         ("lee", "weather: rain → snow"),
         ("kim", "weather: rain"),
@@ -270,7 +309,7 @@ def test_the_latest_of_two_labelers_stands_and_each_undoes_only_their_own_even_a
     for labeler, left in (("kim", ["snow"]), ("lee", ["rain"]), ("kim", [])):
         undo(editor := plain(tmp_path, labeler), "006")
         assert list(said(tmp_path).values()) == left
-    assert [past.undone for past in editor.sheet("006").history] == [True] * 3
+    assert [past.undone for past in editor.editable("006").history] == [True] * 3
     with pytest.raises(SetupError, match="no change to undo"):
         undo(editor, "006")
 
@@ -291,7 +330,7 @@ def test_a_change_to_gold_that_was_not_seen_is_refused(tmp_path):
         lambda: answer(other, "006", "light", "day"),
         lambda: gold.write_text("clip,question,value\n006,weather,snow\n"),
     ):
-        seen = one.sheet("006").version
+        seen = one.editable("006").version
         elsewhere()
         before = files_in(tmp_path)
         with pytest.raises(SetupError, match="changed elsewhere"):
@@ -310,7 +349,7 @@ def test_writers_at_once_lose_no_change_that_they_were_told_was_saved(tmp_path):
 
     with ThreadPoolExecutor(3) as pool:
         list(pool.map(write, range(3)))
-    texts = [past.text.rpartition(" ")[2] for past in plain(tmp_path).sheet("006").history]
+    texts = [past.text.rpartition(" ")[2] for past in plain(tmp_path).editable("006").history]
     assert sorted(texts) == [f"{number}.{n}" for number in range(3) for n in range(4)]
 
 
@@ -339,8 +378,8 @@ def test_any_clip_id_and_labeler_stay_themselves_inside_the_folder(tmp_path):
 
 
 def test_an_option_that_is_named_like_an_abstention_is_a_value(tmp_path):
-    sheet = answer(plain(tmp_path), "006", "light", "unknown")
-    assert [choice.abstains for choice in sheet.asked[1].choices] == [False, False, True, True, True]
+    shown = answer(plain(tmp_path), "006", "light", "unknown")
+    assert [choice.abstains for choice in shown.asked[1].choices] == [False, False, True, True, True]
     assert [(row.status, row.value) for row in load_gold(tmp_path).clips["006"].answers] == [
         ("observed", "unknown")
     ]
@@ -384,9 +423,29 @@ def test_a_label_file_may_be_edited_and_a_damaged_one_is_named_and_kept(tmp_path
     assert said(tmp_path) == {("006", "weather"): "rain"}
     path.write_text("{")
     for attempt in (lambda: load_gold(tmp_path), lambda: answer(editor, "006", "light", "day")):
-        with pytest.raises(SetupError, match=r"006__kim\.json cannot be read"):
+        with pytest.raises(SetupError, match=r"006__kim\.json.* not valid JSON"):
             attempt()
     assert path.read_text() == "{"
+
+
+def test_an_undo_puts_back_what_was_edited_or_deleted_by_hand(tmp_path):
+    answer(editor := plain(tmp_path), "006", "weather", "snow")
+    answer(editor, "006", "light", "day")
+    file = json.loads((path := tmp_path / "cliphive-labels" / "006__kim.json").read_text())
+    path.write_text(json.dumps(file | {"answers": [{"question_id": "weather", "value": "Rain"}]}))
+    for question in ("weather", "light"):
+        answer(editor, "006", question, "occluded")
+        undo(editor, "006")
+    assert said(tmp_path, None, editor.store.known) == {("006", "weather"): "rain"}
+
+
+@pytest.mark.parametrize(("form", "encoding"), [("NFD", "utf-8"), ("NFC", "utf-16")])
+def test_a_label_file_that_an_editor_saved_again_means_the_same(tmp_path, form, encoding):
+    give(editor := led(tmp_path), "s01", ChartLabel(chart="차43-2", fault_share=30))
+    before = load_gold(tmp_path, None, editor.store.known)
+    text = (path := tmp_path / "cliphive-labels" / "s01__kim.json").read_text("utf-8")
+    path.write_text(unicodedata.normalize(form, text).replace(": 30", ": 30.0"), encoding)
+    assert load_gold(tmp_path, None, editor.store.known) == before
 
 
 def test_a_label_is_synced_before_it_replaces_the_last_and_a_full_disk_loses_nothing(tmp_path, monkeypatch):

@@ -77,12 +77,12 @@ class TestLabel(InChromium):
         command = "label", "--clips=clips", "--questions=questions.json", "--gold=gold", "--labeler=kim"
         started, url = start(place, *command)
         opened(page, url)
-        sheet = httpx.get(f"{url}labels?clip=clip00").json()
-        assert [line["model"] for line in sheet["asked"]] == [None, None]
+        shown = httpx.get(f"{url}labels?clip=clip00").json()
+        assert [line["model"] for line in shown["asked"]] == [None, None]
         press(page, "[", ".", ".", "]", "c", "1")
         shows(page, "The model said snow", ".label-message")
-        sheet = httpx.get(f"{url}labels?clip=clip00").json()
-        assert [line["model"] for line in sheet["asked"]] == ["snow", None]
+        shown = httpx.get(f"{url}labels?clip=clip00").json()
+        assert [line["model"] for line in shown["asked"]] == ["snow", None]
         press(page, "r")
         page.keyboard.insert_text(MARKUP)
         press(page, "Enter", "2", "Enter")
@@ -114,6 +114,9 @@ class TestLabel(InChromium):
         started.finish(130)
 
     def test_an_engine_over_http_leads_to_the_chart_and_leads_again_after_a_change(self, page, place):
+        (place.folder / "gold").mkdir()
+        at_odds = {"gold_leaf": "차43-2", "answers": {"q_travel_direction_relation": "opposite"}}
+        (place.folder / "gold" / "s02.json").write_text(json.dumps(at_odds))
         with served() as engine:
             started, url = start(
                 place, "label", f"--clips={BUILTIN}/clips", f"--engine={engine}", "--gold=gold"
@@ -128,6 +131,7 @@ class TestLabel(InChromium):
             shows(page, "The answers give 차41-1, 100:0")
             press(page, "Enter", "Enter")
             shows(page, "clip 2 of 12", "#top")
+            expect(page.locator(".chart-form select")).to_have_value("차43-2")  # Enter must not lose it
             clip = load_gold(gold := place.folder / "gold").clips["s01"]
             assert (clip.chart, clip.fault_share, len(clip.answers) < len(TRUTH["s01"])) == (
                 "차41-1",
@@ -185,6 +189,36 @@ class TestLabel(InChromium):
         assert said(gold, "clip00") == {"q0": "rain"}
         started.kill()
         started.wait()
+
+    def test_a_hasty_hand_labels_nothing_that_it_has_not_seen(self, page, place, problems):
+        place.furnish(clips=2, questions=3)
+        started, url = start(place, "label", *place.inputs[:2], "--gold=gold")
+        opened(page, url)
+        keys = "codes => codes.map(code => dispatchEvent(new KeyboardEvent('keydown', {code})))"
+        for count in (1, 2):  # a double click, whose second half meets the next question
+            page.locator(".label-choice").nth(count - 1).dispatch_event("click", {"detail": count})
+            shows(page, "part 1")
+        page.evaluate("() => [...document.querySelectorAll('.label-choice')].map(each => each.click())")
+        shows(page, "part 2")
+        page.evaluate(keys, ["Period", "KeyN", "KeyC", "Digit2"])
+        shows(page, "clip 2 of 2", "#top")
+        page.evaluate(keys, ["KeyO"])
+        shows(page, "Saved q0: occluded", ".label-message")
+        assert said(gold := place.folder / "gold", "clip00") == {"q0": "rain", "q1": "rain"}
+        assert (said(gold, "clip01"), load_gold(gold).clips["clip01"].scene) == ({"q0": "occluded"}, None)
+
+        page.get_by_label("Remark").fill("x" * 10_001)
+        press(page, "Enter")
+        shows(page, "Shorten it", ".label-message")
+        drop_refusals(problems, 1)
+        press(page, "p")
+        shows(page, "The remark is not saved", ".label-message")
+        page.get_by_label("Remark").fill("kept")
+        page.evaluate("location.hash = 'clip=clip00'")
+        shows(page, "clip 1 of 2", "#top")
+        assert load_gold(gold).clips["clip01"].remark == "kept"
+        started.terminate()
+        started.finish(143)
 
 
 def viewer_of(place, *flags, **experiment):

@@ -1,4 +1,4 @@
-"""What ``cliphive label`` adds to a clip's sheet: progress, the video and a model's answers."""
+"""What the page of ``cliphive label`` shows beside a clip's gold: progress, video and a model's answers."""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -14,11 +14,11 @@ from ...serve import video
 from ..folder.read import RunReader
 from ..inputs.label_files import AnswerLabel
 from .editor import Editor
-from .payloads import Line, Place, Sheet
-from .store import Labelled
+from .payloads import ClipInList, EditableAnswer, EditableGold
+from .store import StoredGold
 
 
-class Tour:
+class LabelPage:
     """``runs`` are searched in order for a model's answers. ``offer`` gives the page a video."""
 
     def __init__(
@@ -31,10 +31,10 @@ class Tour:
         self._paths, self._rules, self._offer = clips, rules, offer
         self._readers = [RunReader(run) for run in runs]
         self._videos: dict[str, ClipInfo] = {}
-        self._finished: dict[str, tuple[Labelled, bool]] = {}
+        self._finished: dict[str, tuple[StoredGold, bool]] = {}
 
-    def sheet(self, editor: Editor, clip: str) -> Sheet:
-        """With no ``clip``, that of the clip where the labeler should go on."""
+    def editable(self, editor: Editor, clip: str) -> EditableGold:
+        """With no ``clip``, it is the one where the labeler should go on."""
         clips = list(self._paths)
         left = {name for name in clips if not self._is_labelled(editor, name)}
 
@@ -45,7 +45,7 @@ class Tour:
             touched = [(it.at, name) for name in clips for it in editor.store.own(name)[1].history[-1:]]
             last = max(touched)[1] if touched else clips[0]
             clip = first_left(clips.index(last)) or last
-        sheet, number, problem = editor.sheet(clip), clips.index(clip) + 1, ""
+        gold, number, problem = editor.editable(clip), clips.index(clip) + 1, ""
         try:
             self._videos[clip] = self._videos.get(clip) or video.probe(self._paths[clip], clip)
         except UnreadableClip as error:
@@ -58,16 +58,16 @@ class Tour:
             if isinstance(label, AnswerLabel) and (label.value or label.status)
         }
 
-        def revealed(line: Line) -> Line:
-            model = said.get(Item(question=line.question, party=line.party))
-            return replace(line, model=model) if (line.question, line.party) in answered else line
+        def revealed(item: EditableAnswer) -> EditableAnswer:
+            model = said.get(Item(question=item.question, party=item.party))
+            return replace(item, model=model) if (item.question, item.party) in answered else item
 
         left_elsewhere = first_left(number)
         return replace(
-            sheet,
-            asked=[revealed(line) for line in sheet.asked],
-            others=[revealed(line) for line in sheet.others if line.answer],
-            place=Place(
+            gold,
+            asked=[revealed(item) for item in gold.asked],
+            others=[revealed(item) for item in gold.others if item.answer],
+            in_list=ClipInList(
                 number=number,
                 clips=len(clips),
                 labelled=len(clips) - len(left),
