@@ -26,7 +26,7 @@ from .documents import read_document
 from .known import Known
 from .spelling import find_option
 
-Seconds = Annotated[float, Meta(ge=0)]
+Seconds = Annotated[float, Meta(ge=0, le=1e9)]
 Percent = Annotated[int, Meta(ge=0, le=100)]
 _SUFFIXES = {*VIDEO_SUFFIXES, *map(str.upper, VIDEO_SUFFIXES)}
 _LONG_AGO = datetime.min.replace(tzinfo=UTC)

@@ -35,6 +35,7 @@ const placeOf = (wanted) => items().findIndex((item) => isSameItem(item, wanted)
 /** @param {string} text */
 function say(text, isProblem = false) {
   fill(message, text).classList.toggle("problem", isProblem);
+  if (isProblem) message.scrollIntoView({ block: "center" });
 }
 
 let queue = Promise.resolve();

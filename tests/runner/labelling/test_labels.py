@@ -421,6 +421,9 @@ def test_a_label_file_may_be_edited_and_a_damaged_one_is_named_and_kept(tmp_path
     path = tmp_path / "cliphive-labels" / "006__kim.json"
     path.write_text(path.read_text().replace("snow", "rain", 1))
     assert said(tmp_path) == {("006", "weather"): "rain"}
+    path.write_text('{"video_id": "006", "labeler": "kim", "contact_t": Infinity}')
+    with pytest.raises(SetupError, match="contact_t"):
+        load_gold(tmp_path)
     path.write_text("{")
     for attempt in (lambda: load_gold(tmp_path), lambda: answer(editor, "006", "light", "day")):
         with pytest.raises(SetupError, match=r"006__kim\.json.* not valid JSON"):

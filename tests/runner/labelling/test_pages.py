@@ -207,9 +207,11 @@ class TestLabel(InChromium):
         assert said(gold := place.folder / "gold", "clip00") == {"q0": "rain", "q1": "rain"}
         assert (said(gold, "clip01"), load_gold(gold).clips["clip01"].scene) == ({"q0": "occluded"}, None)
 
+        page.set_viewport_size({"width": 390, "height": 300})
         page.get_by_label("Remark").fill("x" * 10_001)
         press(page, "Enter")
         shows(page, "Shorten it", ".label-message")
+        expect(page.locator(".label-message")).to_be_in_viewport()
         drop_refusals(problems, 1)
         press(page, "p")
         shows(page, "The remark is not saved", ".label-message")
