@@ -15,17 +15,24 @@ from .payloads import Call, Clip, ClipInRun, Frames, Turn
 from .sources import Column
 
 
-def clip_details(id: str, name: str, columns: Sequence[Column], media: MediaFiles) -> Clip:
+def clip_details(
+    id: str,
+    judged: Sequence[JudgedClip | None],
+    columns: Sequence[Column],
+    media: MediaFiles,
+    *,
+    videos: bool,
+) -> Clip:
     """``id`` is what the page calls the clip."""
-    judged = [column.opened.judge(name) if name in column.opened.clips else None for column in columns]
+    first = next(clip for clip in judged if clip)
+    name = first.id
     manifests = [column.facts.manifest for column in columns]
     files = [_as_shown(each.clips[name], each) if each and name in each.clips else None for each in manifests]
     texts: dict[str, int] = {}
     runs = [
-        clip and _in_run(clip, column.facts, _places(file, files), media, texts)
+        clip and _in_run(clip, column.facts, _places(file, files) if videos else [], media, texts)
         for clip, column, file in zip(judged, columns, files, strict=True)
     ]
-    first = next(clip for clip in judged if clip)
     return Clip(
         id=id,
         gold=replace(first.gold, excluded=first.excluded),

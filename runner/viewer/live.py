@@ -24,6 +24,7 @@ class Follower:
         self.routes: Routes = {
             "GET update": self._update,
             "GET clip": lambda request: report.clip(request.args.get("id", "")),
+            "GET answers": lambda request: report.clip(request.args.get("id", ""), videos=False),
             "GET timeline": lambda request: report.timeline(request.args.get("run", 0, int)),
             "GET find": lambda request: report.find(
                 request.args.get("text", ""), request.args.get("from", 0, int)

@@ -11,8 +11,9 @@ from msgspec.structs import replace
 from ...contracts.base import digest
 from ...contracts.errors import UnreadableClip
 from ...contracts.media import ClipInfo
+from ...serve import video
 from .payloads import Video
-from .videos import frame_times, is_unchanged, open_video, video_key
+from .videos import is_unchanged, open_video, video_key
 
 OUR_NAME = re.compile(r"cliphive-[0-9a-f]{32}\.(jpg|mp4|part)")
 """Tells our files from the user's, in the folder beside a page."""
@@ -49,7 +50,7 @@ class MediaFiles:
         if found is None:
             return absent
         try:
-            times = frame_times(found)
+            times = video.frame_times(found)
         except UnreadableClip:
             return replace(absent, problem="damaged")
         name = f"cliphive-{video_key(found)}.mp4"

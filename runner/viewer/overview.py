@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from ...contracts.base import group_by
-from ..folder.locks import live_record_files
 from ..folder.read import RunReader
 from ..folder.status import stopped_by
 from ..scoring.blind import questions_per_clip
@@ -26,7 +25,9 @@ from .sources import Column
 from .tally import Tally
 
 
-def run_summary(column: Column, reader: RunReader | None, figures: Figures | None) -> Run:
+def run_summary(
+    column: Column, reader: RunReader | None, figures: Figures | None, *, is_running: bool
+) -> Run:
     run, clips = column.facts.run, column.opened.clips
     manifest = run and run.manifest
     questions = (*manifest.ledger.questions, *manifest.tags.questions) if manifest else ()
@@ -37,8 +38,7 @@ def run_summary(column: Column, reader: RunReader | None, figures: Figures | Non
         label=column.label,
         condition=manifest.condition_id if manifest else "",
         axes=column.axes,
-        state=run
-        and ("running" if live_record_files(run.path) else "finished" if is_finished else "incomplete"),
+        state=run and ("running" if is_running else "finished" if is_finished else "incomplete"),
         stopped_by=stop and without_other_clips(stop, column),
         failures=[
             FailureCount(

@@ -241,10 +241,11 @@ class Clip(Value, frozen=True):
     """The parts of its prompts, which nearly all recur."""
 
 
-class Candidates(Value, frozen=True):
-    """Clips that hold a text, from one stretch of the list."""
+class Sifted(Value, frozen=True):
+    """One stretch of the list, searched for a text."""
 
-    ids: list[str]
+    without: list[str]
+    """The clips that surely lack it."""
     next: int | None
     """Where in the list to go on; ``None`` at its end."""
 

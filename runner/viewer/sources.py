@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from ...actors.journal import record_files
 from ...contracts.errors import SetupError
@@ -13,7 +13,7 @@ from ...contracts.gold import Columns, Gold
 from ...contracts.words import counted
 from ...serve.derived import stamps
 from ..folder.locks import live_record_files
-from ..folder.read import MANIFEST, RULEBOOK, version_of
+from ..folder.read import MANIFEST, RULEBOOK
 from ..scoring.comparable import check_comparable
 from ..scoring.facts import Facts
 from ..scoring.judge import NO_GOLD, Judge, Opened
@@ -62,6 +62,15 @@ class Shown:
     """What is said of the gold and answer files, which may quote any clip in them."""
 
 
+class Version(NamedTuple):
+    """It changes when its run or file does."""
+
+    basis: str
+    """Of what all its clips depend on: a run's manifest and rulebook, or the whole of a file."""
+    records: str = ""
+    is_running: bool = False
+
+
 class Wanted:
     """Each run is a folder, a grid, a folder of rounds or a file of answers, optionally as ``PATH:LABEL``."""
 
@@ -72,13 +81,11 @@ class Wanted:
         self.labels = dict(map(_labelled, map(str, runs)))
         self.titles = numbered({path: label or path.resolve().name for path, label in self.labels.items()})
 
-    def versions(self) -> dict[Path, object]:
-        """For each run, and each file that may hold answers, what changes when it does."""
+    def versions(self) -> dict[Path, Version]:
+        """Of each run, each file that may hold answers, and the file of ids."""
         beside = (file for path in self.labels if grid_folders(path) for file in files_beside(path))
-        return {
-            path: (version_of(path), live_record_files(path)) if path.is_dir() else stamps([path])
-            for path in (*self._runs_and_files(), *beside)
-        }
+        paths = (*self._runs_and_files(), *beside, *([Path(self.ids)] if self.ids else ()))
+        return {path: _version(path) for path in paths}
 
     def _runs_and_files(self) -> list[Path]:
         return [source_path(path) for path in named_sources(self.labels.items())]
@@ -148,6 +155,13 @@ def numbered(names: dict[T, str]) -> dict[T, str]:
             seen[name] += 1
             names[key] = f"{name} ({seen[name]})"
     return names
+
+
+def _version(path: Path) -> Version:
+    if not os.path.isdir(path):  # noqa: PTH112 (unlike Path.is_dir, it takes a list of ids of any length)
+        return Version(stamps([path]))
+    basis = stamps([path / MANIFEST, path / RULEBOOK])
+    return Version(basis, stamps(record_files(path)), bool(live_record_files(path)))
 
 
 def _labelled(run: str) -> tuple[Path, str]:

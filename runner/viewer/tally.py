@@ -9,12 +9,12 @@ from typing import Any, TypeVar
 from ...contracts.answers import Answer
 from ...contracts.gold import ClipGold, Row
 from ...contracts.records import AnswerRecord
-from ...serve.derived import stamps
-from ..folder.read import MANIFEST, RULEBOOK, RunReader
+from ..folder.read import RunReader
 from ..scoring.facts import Cause, JudgedAnswer, JudgedClip
 from ..scoring.judge import Opened, lacks_ratios
 from ..scoring.rates import Rate, ratio
 from ..scoring.reply_quality import cut_off
+from .sources import Version
 
 T = TypeVar("T")
 _UNLABELLED = ClipGold()
@@ -36,22 +36,23 @@ class Tally:
         self._shared: dict[object, Any] = {}
         self._basis: object = None
 
-    def begin(self, opened: Opened, reader: RunReader | None, file_version: object) -> None:
-        """Takes a new reading. ``reader`` is a run's, and ``file_version`` tells a file of answers' apart."""
+    def begin(self, opened: Opened, reader: RunReader | None, version: Version | None) -> bool:
+        """Takes a new reading. ``reader`` is a run's.
+
+        False if every clip must be counted anew, whatever ``is_current`` says of it.
+        """
         self._opened, self._reader, run = opened, reader, opened.facts.run
         self._failures = Counter(failure.clip for failure in (run.failures if run else ()))
         self._no_ratios = lacks_ratios(clip.end and clip.end.verdict for clip in opened.clips.values())
-        own_files = (
-            (stamps([reader.path / MANIFEST, reader.path / RULEBOOK]), reader.restarts)
-            if reader
-            else (file_version, opened.facts.gold.version)  # gold may tell how the file spells things
+        facts = opened.facts
+        basis = (
+            version and version.basis,
+            reader.restarts if reader else facts.gold.version,  # gold may tell how a file spells things
+            (facts.tag_ids, bool(facts.tree), bool(facts.gold.version), self._no_ratios),
         )
-        basis = own_files, opened.facts.tag_ids, bool(opened.facts.tree), self._no_ratios
-        if basis != self._basis:
-            self._counted = {}
-        self._basis = basis
-        for name in self._counted.keys() - opened.clips.keys():
-            del self._counted[name]
+        stands = basis == self._basis and self._counted.keys() <= opened.clips.keys()
+        self._basis, self._counted = basis, self._counted if stands else {}
+        return stands
 
     def is_current(self, name: str) -> bool:
         """Whether the clip is as it was when it was last counted."""

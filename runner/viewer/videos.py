@@ -6,7 +6,6 @@ import secrets
 import shutil
 import tempfile
 from contextlib import ExitStack, suppress
-from functools import lru_cache
 from pathlib import Path
 from typing import IO
 
@@ -14,18 +13,15 @@ from msgspec.structs import replace
 
 from ...contracts.base import digest
 from ...contracts.errors import UnreadableClip
-from ...contracts.media import Camera, ClipInfo
+from ...contracts.media import ClipInfo
 from ...serve import video
 from ...serve.hosts.local.files import cache_folder
 from ...serve.video.identity import file_hash
-from ...serve.video.source import open_source
 
 _RECIPE = "pictures-1"
 """Names how videos are made. It changes when that does, so that earlier ones are not taken for them."""
 _KEPT_BYTES = 2 * 2**30
 _KEPT = re.compile(r"[0-9a-f]{32}\.(mp4|[0-9a-f]{8}\.part)")
-_KEPT_WAITING = 0.2
-"""Seconds after which a conversion takes a frame from another camera than the first."""
 
 
 def video_key(clip: ClipInfo) -> str:
@@ -56,24 +52,6 @@ def open_video(clip: ClipInfo) -> IO[bytes] | None:
         file.seek(0)
         stack.pop_all()
     return file
-
-
-@lru_cache(maxsize=16)
-def frame_times(clip: ClipInfo) -> tuple[float, ...]:
-    """When each frame of the video begins, known without making it. Raises ``UnreadableClip``."""
-    cameras = [(number, camera) for number, camera in enumerate(clip.shown()) if not camera.fault]
-    moments = {(time, -number) for number, camera in cameras for time in _times_of(clip, camera)}
-    times: list[float] = []
-    for time, number in sorted(moments):
-        if number == 0 or time - (times[-1] if times else 0) > _KEPT_WAITING:
-            times.append(time)
-    return tuple(round(max(time, 0), 4) for time in times)
-
-
-def _times_of(clip: ClipInfo, camera: Camera) -> list[float]:
-    with open_source(Path(clip.path), camera.stream) as source:
-        times = [packet.pts * source.tick for packet in source.packets() if not packet.is_discard]
-    return [time - clip.start for time in times if time > max(camera.start, clip.start) - 0.0005]
 
 
 def trim_kept_videos(since: float) -> None:

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from .frames import decode
     from .jolt import find_jolt
     from .pictures import probe_media
-    from .playable import convert, copy_stream
+    from .playable import convert, copy_stream, frame_times
     from .sheet import contact_sheet
 
 __all__ = [
@@ -22,6 +22,7 @@ __all__ = [
     "copy_stream",
     "decode",
     "find_jolt",
+    "frame_times",
     "is_video",
     "probe",
     "probe_media",
@@ -34,6 +35,7 @@ _HOMES = {
     "copy_stream": "playable",
     "decode": "frames",
     "find_jolt": "jolt",
+    "frame_times": "playable",
     "is_video": "clips",
     "probe": "clips",
     "probe_media": "pictures",

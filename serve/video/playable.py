@@ -8,6 +8,7 @@ import heapq
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from fractions import Fraction
+from functools import lru_cache
 from pathlib import Path
 from typing import IO, Any, cast
 
@@ -79,6 +80,29 @@ def convert(clip: ClipInfo, target: IO[bytes]) -> None:
         encode(None)
 
 
+@lru_cache(maxsize=16)
+def frame_times(clip: ClipInfo) -> tuple[float, ...]:
+    """When each frame of the video begins, known without making it."""
+    cameras = [(number, camera) for number, camera in enumerate(clip.shown()) if not camera.fault]
+    moments = {(time, -number) for number, camera in cameras for time in _times_of(clip, camera)}
+    times: list[float] = []
+    for time, number in sorted(moments):
+        if _makes_a_frame(-number, time - (times[-1] if times else 0)):
+            times.append(time)
+    return tuple(round(max(time, 0), 4) for time in times)
+
+
+def _times_of(clip: ClipInfo, camera: Camera) -> list[float]:
+    with open_source(Path(clip.path), camera.stream) as source:
+        times = [packet.pts * source.tick for packet in source.packets() if not packet.is_discard]
+    return [time - clip.start for time in times if time > max(camera.start, clip.start) - 0.0005]
+
+
+def _makes_a_frame(camera: int, waited: float) -> bool:
+    """The first camera sets the pace, while it runs."""
+    return camera == 0 or waited > _KEPT_WAITING
+
+
 @contextmanager
 def _new_video(target: IO[bytes], clip: ClipInfo, width: int, height: int, tick: Fraction) -> Generator[Any]:
     """The one stream of a new file. It takes packets from its own encoder, or from elsewhere."""
@@ -119,7 +143,7 @@ def _upright_frames(clip: ClipInfo, width: int, height: int) -> Iterator[tuple[f
     streams = (pictures(number, camera) for number, camera in enumerate(cameras) if not camera.fault)
     for time, number, picture in heapq.merge(*streams, key=lambda each: each[:2]):
         latest[-number] = picture
-        if number == 0 or time - last > _KEPT_WAITING:  # the first camera sets the pace, while it runs
+        if _makes_a_frame(-number, time - last):
             shown = [
                 p if c.runs_at(clip.start + time) else Image.new("RGB", p.size)
                 for c, p in zip(cameras, latest, strict=True)

@@ -11,6 +11,13 @@ let busyUntil = 0;
 /** @type {{ hash: string, replaces: string } | null} */
 let unwritten = null;
 
+/** Back changes the address a moment before the page hears of it, and the view that is left must not write there. */
+let onScreen = location.hash;
+const arrived = () => {
+  onScreen = location.hash;
+};
+addEventListener("hashchange", arrived);
+
 const hash = () => (unwritten?.replaces === location.hash ? unwritten.hash : location.hash || "#");
 
 /** @returns {Record<string, string | undefined>} */
@@ -26,7 +33,10 @@ export function address(changes) {
 }
 
 function write() {
-  if (unwritten?.replaces === location.hash) history.replaceState(null, "", unwritten.hash);
+  if (unwritten?.replaces === location.hash) {
+    history.replaceState(null, "", unwritten.hash);
+    arrived();
+  }
   unwritten = null;
 }
 
@@ -35,7 +45,7 @@ function write() {
  * @param {Changes} changes
  */
 export function remember(changes) {
-  if (address(changes) === hash()) return;
+  if (location.hash !== onScreen || address(changes) === hash()) return;
   const isWaiting = unwritten !== null;
   unwritten = { hash: address(changes), replaces: location.hash };
   if (isWaiting) return;
@@ -53,6 +63,7 @@ export function go(changes) {
   write();
   // Setting `location.hash` instead would scroll and move the focus.
   if (address(changes) !== hash()) history.pushState(null, "", address(changes));
+  arrived();
   queueMicrotask(() => dispatchEvent(new HashChangeEvent("hashchange")));
 }
 

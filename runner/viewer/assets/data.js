@@ -132,19 +132,25 @@ async function block(id) {
 export const loadClip = (id) => (isServed ? get("clip", { id }) : block(`clip-${PLACES.get(id)}`));
 
 /**
+ * A clip that may lack its videos, which are slow to describe.
+ * @type {typeof loadClip}
+ */
+export const loadAnswers = (id) => (isServed ? get("answers", { id }) : loadClip(id));
+
+/**
  * @param {number} run
  * @returns {Promise<Payload.Timeline>}
  */
 export const loadTimeline = (run) => (isServed ? get("timeline", { run: String(run) }) : block(`timeline-${run}`));
 
 /**
- * Clips that may hold the text, from that place in the list on. In a file, any clip may.
+ * Clips that surely lack the text, from that place in the list on. In a file, any clip may have it.
  * @param {string} text
  * @param {number} from
- * @returns {Promise<Payload.Candidates>}
+ * @returns {Promise<Payload.Sifted>}
  */
-export const loadCandidates = async (text, from) =>
-  isServed ? get("find", { text, from: String(from) }) : { ids: [...known.clips.keys()].slice(from), next: null };
+export const loadSifted = async (text, from) =>
+  isServed ? get("find", { text, from: String(from) }) : { without: [], next: null };
 
 /** @param {string} name */
 export const isEmbedded = (name) => EMBEDDED.has(name);

@@ -43,7 +43,7 @@ export function clipSection() {
     h(".chips", { id: "filters" }, filterChips()),
     listed.length > 0
       ? clipList(listed)
-      : !sought() && !isReading() && h("p.card.empty", "No clip passes these filters."),
+      : !sought() && !isReading() && h("p.card.empty", all ? "No clip passes these filters." : "There are no clips."),
     hitList(),
   );
 }

@@ -1,7 +1,7 @@
 // Goes through the clips for the search's text, in the list's order and only as far as the page needs.
 
 import { wholeNumber } from "./address.js";
-import { known, loadCandidates, loadClip } from "./data.js";
+import { known, loadAnswers, loadSifted } from "./data.js";
 import { allClips, cached, filteredClips, filterKey } from "./filters.js";
 import { hitsIn, patternOf, sought } from "./hits.js";
 import { redraw } from "./patch.js";
@@ -15,7 +15,7 @@ const blank = (text) => ({
   text,
   /** @type {Map<string, { revision: number, hits: import("./hits.js").Hit[] }>} */
   seen: new Map(),
-  /** How many of the list's clips have been sifted for candidates. */
+  /** How many of the list's clips have been sifted by the server. */
   sifted: 0,
   /** What the pass under way is for. One that finds another task here stops. */
   task: "",
@@ -71,13 +71,13 @@ export function findings() {
  * @param {Payload.ClipRow[]} rows
  */
 async function sift(mine, rows) {
-  const from = mine.sifted;
   mine.isDone = false;
-  const { ids, next } = await loadCandidates(mine.text, from);
-  const [candidates, end] = [new Set(ids), Math.min(next ?? rows.length, rows.length)];
-  for (const { id, revision } of rows.slice(from, end))
-    if (!candidates.has(id) && !mine.seen.has(id)) mine.seen.set(id, { revision, hits: [] });
-  mine.sifted = Math.max(mine.sifted, end);
+  const { without, next } = await loadSifted(mine.text, mine.sifted);
+  // By their ids, since the server's list may already differ from the page's.
+  const lacking = new Set(without);
+  for (const { id, revision } of rows)
+    if (lacking.has(id) && !mine.seen.has(id)) mine.seen.set(id, { revision, hits: [] });
+  mine.sifted = Math.max(mine.sifted, Math.min(next ?? rows.length, rows.length));
 }
 
 /**
@@ -96,7 +96,7 @@ async function pass(mine, task) {
       while (mine.sifted <= at && mine.task === task) await sift(mine, rows);
       if (mine.task === task && mine.seen.get(row.id)?.revision !== row.revision) {
         mine.isDone &&= mine.seen.has(row.id);
-        mine.seen.set(row.id, { revision: row.revision, hits: hitsIn(await loadClip(row.id), pattern) });
+        mine.seen.set(row.id, { revision: row.revision, hits: hitsIn(await loadAnswers(row.id), pattern) });
       }
       found += mine.seen.get(row.id)?.hits.length ?? 0;
       if (performance.now() - breathed < BREATH_MS) continue;

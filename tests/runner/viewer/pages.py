@@ -1,6 +1,5 @@
 """What the tests of the viewer's pages share."""
 
-from cliphive.runner.cli.view import correction_routes
 from cliphive.runner.viewer import Report, write_page
 
 from tests.support.viewing import serving
@@ -19,9 +18,7 @@ def as_file(folder, runs, **options):
 
 
 def served(runs, **options):
-    """Gives the address of their page, served with all that ``cliphive view`` offers."""
-    report = Report(runs, **options)
-    return serving(report, correction_routes(report, "tester"))
+    return serving(Report(runs, **options))
 
 
 def in_sight(locator):

@@ -79,6 +79,10 @@ class TestOverview(InChromium):
         green, bar = (page.locator(f".answers {part}").bounding_box() for part in (".bar .good", ".bar"))
         assert green["width"] < 0.7 * bar["width"]
 
+    def test_a_run_with_no_clips_says_so(self, page, tmp_path):
+        page.goto(as_file(tmp_path, [write_run(tmp_path / "run", {})]))
+        expect(page.locator(".empty")).to_have_text("There are no clips.")
+
     def test_filters_narrow_the_list_and_the_keys(self, page, url):
         page.goto(url)
         listed = page.locator("#clips tbody th")
@@ -186,10 +190,14 @@ class TestClip(InChromium):
             Turn("blank", "format_error", raw=" \n"),
         ]
         run = write_run(tmp_path / "run", {"c": Clip(turns)})
-        url = as_file(tmp_path, [run])
+        (gold := tmp_path / "gold.csv").write_text("clip,question,value\nc,over,x\n")
+        url = as_file(tmp_path, [run], gold=gold)
         text = (tmp_path / "view.html").read_text("utf-8")
-        (tmp_path / "view.html").write_text(text.replace('"seconds":1.0', '"seconds":null'), "utf-8")
-        page.goto(f"{url}#clip=c")
+        nulled = re.sub(r'"(seconds|rate|ci95)":(1\.0|\[.*?\])', r'"\1":null', text)  # as NaN is written
+        (tmp_path / "view.html").write_text(nulled, "utf-8")
+        page.goto(url)
+        expect(page.locator(".run")).to_contain_text("answers correct, – (– to –)")
+        page.keyboard.press("ArrowRight")
         said = ["runs past the clip's end (10.0 s)", "past the clip's end (10.0 s)"]
         expect(page.locator(".beyond")).to_have_text(said)
         expect(page.locator('[id="0.rounded"] .foot')).to_contain_text("turn 1 · –")

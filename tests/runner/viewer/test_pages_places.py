@@ -14,6 +14,7 @@ from cliphive.contracts.records import AnswerRecord, CallRecord, SceneRecord
 from tests.runner.viewer.pages import as_file, in_sight, served, top_of
 from tests.support.browser import InChromium
 from tests.support.runs import START, Clip, Turn, ledger_of, write_run
+from tests.support.waiting import wait_for
 
 FILLER = "Nothing happens.\n" * 80
 WRONG = ("c003", "c120")
@@ -54,7 +55,7 @@ def folder(tmp_path_factory):
                 clips[clip].turns[0].said = "snow"
             clips["c120"].records = records
             clips["c120"].turns[6:11] = [
-                Turn("5", "sleet"),
+                Turn("5", "sleet", reason="Unlike /data/kim/old.mp4"),
                 Turn("6", "off_screen"),
                 Turn("7", "rain", reason=unicodedata.normalize("NFD", "상대 차량 (B)")),
                 Turn("8", "rain", reasoning=f"{FILLER}Perhaps a TRAM.{FILLER}"),
@@ -85,6 +86,7 @@ class TestPlaces(InChromium):
         page.goto(f"{request.getfixturevalue(way)}#runs=0,1")
         for text, field, turn in (
             ("SLEET", "value", "2.5"),
+            ("unlike old.mp4", "reason", "2.5"),
             ("off_screen", "status", "2.6"),
             ("차량 (b", "reason", "2.7"),
             ("tram", "reasoning", "2.8"),
@@ -115,11 +117,23 @@ class TestPlaces(InChromium):
         before = top_of(hit)
         page.keyboard.press("Enter")
         expect(page.locator("h1")).to_have_text("c010")
-        page.go_back()
-        page.reload()
-        expect(page.locator(".hit")).to_have_count(60)
+        for step in (page.go_back, page.reload):
+            step()
+            expect(page.locator(".hit")).to_have_count(60)
         expect(hit).to_be_in_viewport()
         assert top_of(hit) == pytest.approx(before, abs=2)
+
+    def test_a_search_misses_no_clip_when_the_servers_list_is_ahead_of_the_pages(self, page, tmp_path):
+        write_run(tmp_path / "grid/one", {"z": Clip([Turn("q", "x", reason="A heron.")])})
+        with served([tmp_path / "grid"]) as url:
+            page.goto(url)
+            expect(page.locator(".figure")).to_have_count(2)
+            page.route("**/update?*", lambda _: None)
+            write_run(tmp_path / "grid/two", {f"a{n}": Clip([Turn("q", "heron")]) for n in range(20)})
+            wait_for(lambda: page.request.get(f"{url}update").json()["overview"]["clips"] == 21)
+            page.get_by_label("Search").fill("heron")
+            expect(page.locator(".hit b")).to_have_text("z")
+            page.goto("about:blank")
 
     def test_search_and_filters_apply_together_in_either_order(self, page, url):
         page.goto(url)
@@ -146,7 +160,9 @@ class TestPlaces(InChromium):
         row = page.get_by_role("link", name="c115")
         before = top_of(row)
         row.click()
-        expect(page.locator("h1")).to_have_text("c115")
+        expect(page.locator(".answer")).to_have_count(3)
+        # The clip's page notes its position after Back has changed the address, and before that is drawn.
+        page.evaluate("addEventListener('popstate', () => dispatchEvent(new Event('pointerdown')))")
         for step in (page.go_back, page.reload):
             step()
             expect(row).to_be_in_viewport()

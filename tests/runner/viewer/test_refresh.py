@@ -1,10 +1,15 @@
 """A report that has caught up with its files is the report that a new command would make."""
 
+import errno
 import json
 import os
 import random
 import shutil
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
+from unittest.mock import Mock
 
 import httpx
 import pytest
@@ -13,11 +18,13 @@ from cliphive.actors.journal import record_files
 from cliphive.contracts.errors import SetupError
 from cliphive.contracts.events import Stopped
 from cliphive.runner.folder.read import read_manifest
-from cliphive.runner.viewer import Report
+from cliphive.runner.viewer import Report, media, sources
 from cliphive.runner.viewer import report as report_module
+from cliphive.serve.locks import locking
 
 from tests.support.runs import Clip, Turn, random_run, write_run
 from tests.support.viewing import as_seen, build_report, serving, viewed
+from tests.support.waiting import PATIENCE
 
 
 class Page:
@@ -125,6 +132,109 @@ def test_a_file_that_breaks_is_named_until_it_is_mended(tmp_path, broken):
     path.write_bytes(content)
     page.catch_up()
     assert (page.problem, page.agrees_with(before)) == ("", True)
+
+
+def test_a_clip_that_leaves_one_column_leaves_its_row(tmp_path):
+    runs = [said(tmp_path / "run", a="x", b="x"), write_gold(tmp_path / "api.csv", ["a,q,x", "b,q,x"])]
+    runs.append(said(tmp_path / "other", a="x", b="x"))
+    page = Page(Report(runs))
+    write_gold(runs[1], ["a,q,x"])
+    page.catch_up()
+    assert page.agrees_with(viewed(runs))
+    shutil.rmtree(runs[2])
+    said(runs[2], b="x")
+    page.catch_up()
+    assert page.agrees_with(viewed(runs))
+
+
+def test_gold_that_comes_or_goes_changes_what_runs_disagree_on(tmp_path):
+    own = {"gold": str(tmp_path / "gold.csv")}
+    runs = [
+        write_run(tmp_path / value, {name: Clip([Turn("q", value)]) for name in "ab"}, experiment=own)
+        for value in "xy"
+    ]
+    page = Page(Report(runs))
+    write_gold(tmp_path / "gold.csv", ["a,q,unknown"])
+    page.catch_up()
+    assert page.agrees_with(viewed(runs))
+    (tmp_path / "gold.csv").unlink()
+    page.catch_up()
+    assert page.agrees_with(viewed(runs))
+
+
+def test_a_file_of_ids_is_followed(tmp_path):
+    (ids := tmp_path / "ids.txt").write_text("a\nb\n")
+    page = Page(Report([said(tmp_path / "run", a="x", b="x")], ids=str(ids)))
+    ids.write_text("b\n")
+    page.catch_up()
+    assert list(page.rows) == ["b"]
+
+
+@pytest.mark.parametrize(
+    "error", [OSError(errno.ESTALE, "Stale file handle"), SetupError("Stale file handle")]
+)
+def test_a_read_that_fails_once_is_tried_again(tmp_path, monkeypatch, error):
+    run, gold = said(tmp_path / "run", a="x", b="x"), write_gold(tmp_path / "gold.csv", ["a,q,x"])
+    page = Page(Report([run], gold=gold))
+    write_gold(gold, ["a,q,unknown"])
+    with monkeypatch.context() as patch:
+        patch.setattr(report_module, "run_figures", Mock(side_effect=error))
+        page.catch_up()
+    assert "Stale file handle" in page.problem
+    page.catch_up()
+    assert (page.problem, page.agrees_with(viewed([run], gold=gold))) == ("", True)
+
+
+def test_a_run_that_learns_its_model_while_it_is_opened_is_no_error(tmp_path, monkeypatch):
+    run, find = write_run(tmp_path / "run", {"a": Clip(outcome=None)}, model="unknown"), sources.find_sources
+
+    def find_and_go_on(*given):
+        found = find(*given)
+        monkeypatch.setattr(sources, "find_sources", find)
+        shutil.copytree(said(tmp_path / "later", a="x"), run, dirs_exist_ok=True)
+        return found
+
+    monkeypatch.setattr(sources, "find_sources", find_and_go_on)
+    assert viewed([run])["clips"][0]["runs"][0]["answers"] == 1
+
+
+def test_a_deleted_run_is_said_with_no_path_and_followed_again(tmp_path):
+    page = Page(report := Report([run := said(tmp_path / "run", a="x")]))
+    shutil.rmtree(run)
+    page.catch_up()
+    assert page.problem.startswith("run does not exist")
+    for ask in (lambda: report.clip("a"), lambda: report.timeline(0), lambda: report.find("x", 0)):
+        with pytest.raises(SetupError, match=r"^0\.jsonl cannot be read"):
+            ask()
+    said(run, a="y")
+    page.catch_up()
+    assert (page.problem, page.agrees_with(viewed([run]))) == ("", True)
+
+
+def test_a_run_that_ends_while_it_is_read_is_not_said_to_have_broken_off(tmp_path, monkeypatch):
+    run = write_run(tmp_path / "run", {"a": Clip([Turn("q", "x")], outcome=None)})
+    report, make = Report([run]), report_module.clip_row
+    with ExitStack() as runner:
+        runner.enter_context(locking(record_files(run)[0], 0))
+        monkeypatch.setattr(report_module, "clip_row", lambda *given: runner.close() or make(*given))
+        page = Page(report)
+    assert page.overview["runs"][0]["state"] == "running"
+    page.catch_up()
+    assert page.overview["runs"][0]["state"] == "incomplete"
+
+
+def test_a_slow_video_holds_up_no_update_and_no_search(tmp_path, monkeypatch):
+    run, gold = said(tmp_path / "run", a="x"), write_gold(tmp_path / "gold.csv", ["a,q,x"])
+    page, hashing, done = Page(Report([run], gold=gold)), threading.Event(), threading.Event()
+    monkeypatch.setattr(media, "is_unchanged", lambda _: hashing.set() or not done.wait(PATIENCE))
+    with ThreadPoolExecutor(1) as pool:
+        slow = pool.submit(page.report.clip, "a")
+        assert hashing.wait(PATIENCE)
+        write_gold(gold, ["a,q,unknown"])
+        assert page.catch_up() == ["a"]
+        assert as_seen(page.report.clip("a", videos=False))["runs"][0]["turns"][0]["state"] == "unfounded"
+        assert not slow.done()
+        done.set()
 
 
 def test_gold_from_a_pipe_lasts(tmp_path):

@@ -11,6 +11,7 @@ import msgspec
 import pytest
 
 from cliphive.contracts.errors import SetupError
+from cliphive.runner import score
 from cliphive.runner.viewer import write_page
 from cliphive.runner.viewer.payloads import Timeline
 
@@ -56,6 +57,16 @@ def test_a_run_opens_without_its_own_gold_but_not_without_the_gold_asked_for(tmp
     assert "Shown without gold" in next(iter(build_report([run]).notes))
     with pytest.raises(SetupError, match="gone does not exist"):
         build_report([run], gold=tmp_path / "gone")
+
+
+def test_a_file_of_answers_alone_is_scored_with_the_clips_that_it_lacks(tmp_path):
+    (answers := tmp_path / "api.csv").write_text("clip,question,value\n밤 1,q,x\n", "utf-8")
+    (gold := tmp_path / "gold.csv").write_text("clip,question,value\n밤 1,q,x\nother,q,x\n", "utf-8")
+    shown, scored = viewed([answers], gold=gold), score(answers, gold)
+    figures = shown["runs"][0]["figures"]
+    assert [clip["id"] for clip in shown["clips"]] == ["밤 1"]
+    assert (figures["accuracy"]["count"], figures["missing"], scored.items.missing) == (1, 1, 1)
+    assert figures["warnings"] == list(scored.warnings)
 
 
 def test_the_timeline_joins_samples_and_cuts_idle_time(report):

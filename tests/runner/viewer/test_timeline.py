@@ -39,6 +39,19 @@ def test_a_call_that_its_clips_deadline_ends_is_drawn(place):
     assert (hung.clip, hung.label, hung.length > 0) == ("clip00", "q0", True)
 
 
+def test_a_call_that_hangs_is_drawn_up_to_a_sigterm(place):
+    place.furnish(clips=1, questions=1)
+    with ScriptedServer(faults=[Fault(containing="part 0", hang=True)]) as server:
+        running = place.start(f"--base-url={server.url}", "--no-canary")
+        running.until(lambda: any("part 0" in each.text for each in server.requests))
+        running.send_signal(signal.SIGTERM)
+        running.finish(143)
+    bars = {bar.kind: bar for bar in bars_of(place.out)}
+    hung = bars["abandoned"]
+    assert (hung.clip, hung.label) == ("clip00", "q0")
+    assert hung.start < hung.start + hung.before + hung.length <= bars["stop"].start + 0.001
+
+
 def test_a_stop_ends_a_pause_and_names_no_clip_that_is_left_out(tmp_path):
     item = Item(question="q", party="other")
     failed = FailureRecord(

@@ -12,8 +12,8 @@ import pytest
 from playwright.sync_api import expect
 
 from cliphive.runner.viewer import write_page
-from cliphive.runner.viewer.videos import frame_times, open_video
-from cliphive.serve.video import probe
+from cliphive.runner.viewer.videos import open_video
+from cliphive.serve.video import frame_times, probe
 
 from tests.runner.viewer.pages import served
 from tests.support.browser import InChromium
