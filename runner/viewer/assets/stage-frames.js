@@ -42,18 +42,17 @@ export const sourcesOf = (clip, shown) =>
   });
 
 /**
- * One frame, with its boxes or else with those given.
+ * One frame, with its boxes.
  * @param {Source} source
  * @param {number} frame
- * @param {import("./stage-boxes.js").Sighting[]} [sightings]
  */
-export function picture({ sent, times, tracks }, frame, sightings = []) {
+export function picture({ sent, times, tracks }, frame) {
   const [time, file] = [times[frame] ?? 0, sent?.files[frame]];
   return h(
     "span.picture",
     { style: { aspectRatio: ratioOf(sent) } },
     file ? image(file, `Frame at ${seconds(time, 2)}`) : h("span.no-image", "not kept"),
-    drawBoxes(sightings.length ? sightings : sightingsAt(tracks, time), time),
+    drawBoxes(sightingsAt(tracks, time), time),
   );
 }
 
@@ -78,7 +77,7 @@ export function standIn(source, why, start, moved) {
 
   function show() {
     if (source && times.length) {
-      const frame = picture(source, nearest(times, now), sightingsAt(source.tracks, now));
+      const frame = picture(source, nearest(times, now));
       fill(shown, frame, h(".controls", h("span.readout", `The frame sent at ${seconds(time(), 3)}`)));
     }
     fill(note, outside(now, source?.video?.duration ?? Infinity));

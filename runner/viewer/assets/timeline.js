@@ -15,7 +15,7 @@ const HINT =
 
 /**
  * @param {number} run
- * @returns {Promise<{ element: HTMLElement, update: () => Promise<void> }>}
+ * @returns {Promise<{ element: HTMLElement, lanes: HTMLElement, update: () => Promise<void> }>}
  */
 export async function timelinePage(run) {
   const ownParts = () => JSON.stringify([place().from, place().to, place().lane]);
@@ -99,5 +99,5 @@ export async function timelinePage(run) {
   addEventListener("hashchange", restore);
   onLeave(() => removeEventListener("hashchange", restore));
   await update();
-  return { element, update };
+  return { element, lanes: plot.element, update };
 }

@@ -25,6 +25,8 @@ import { timelinePage } from "./timeline.js";
  * @property {() => void} [arrived] It follows each change of address, once the page is complete.
  */
 
+const hasNoFocus = () => document.activeElement?.matches("body, main");
+
 /**
  * The address's `row` is the clip that the reader is coming back from.
  * @param {Record<string, string | undefined>} left The address before this one.
@@ -54,7 +56,7 @@ export function overview(left) {
       const link = links.find((each) => each.dataset.turn === left.turn) ?? links[0];
       clip = undefined;
       if (document.activeElement === searchBox) return reveal(searchBox);
-      if (row || document.activeElement?.matches("body, main")) link?.focus({ preventScroll: true });
+      if (row || hasNoFocus()) link?.focus({ preventScroll: true });
       if (row) reveal(link?.closest("tr") ?? link);
     },
   };
@@ -94,6 +96,7 @@ export function timeline(run) {
     arrived() {
       arrivals += 1; // the timeline reads its parts of the address again as it updates
       redraw();
+      if (place().lane && hasNoFocus()) page?.lanes.focus({ preventScroll: true });
     },
   };
 }

@@ -8,6 +8,7 @@ from urllib.parse import quote
 import pytest
 from playwright.sync_api import expect
 
+from cliphive.runner import score
 from cliphive.runner.testing import Fault, ScriptedServer
 
 from tests.runner.viewer.pages import as_file, in_sight
@@ -55,29 +56,27 @@ class TestOverview(InChromium):
             brightness[scheme] = sum(map(int, re.findall(r"\d+", colour)[:3]))
         assert brightness["dark"] < 200 < 600 < brightness["light"]
 
-    @pytest.mark.parametrize("labelled", [3, 1])
-    def test_a_run_stopped_by_a_402_says_why_and_what_is_missing(self, page, place, labelled):
+    def test_a_run_stopped_by_a_402_says_why_and_what_is_missing(self, page, place):
         """With one label, all that gold has is answered, and the bar is still not full."""
         place.furnish(clips=1)
-        rows = [f"clip00,q{n},rain" for n in range(labelled)]
-        (gold := place.folder / "gold.csv").write_text("\n".join(["clip,question,value", *rows]))
         broke = Fault(containing="part 2", delay=0.3, status=402, body={"error": {"message": "No credit"}})
         with ScriptedServer(
             reply=lambda _: {"status": "observed", "value": "rain"}, faults=[broke]
         ) as server:
             place.run(f"--base-url={server.url}", "--no-canary", status=3)
-        page.goto(as_file(place.folder, [place.out], gold=gold))
-        expect(page.locator(".run .badge")).to_have_text("incomplete")
-        expect(page.locator(".stop")).to_contain_text("402 (No credit)")
-        expect(page.locator(".failure")).to_contain_text("1 failure")
-        warning = page.locator(".warning").first.inner_text()
-        assert "0 of 1" in warning
-        assert warning in " ".join("".join(place.cliphive("score", "run", "--gold", gold)).split())
-        if labelled == 3:
-            expect(page.locator(".answers .figure")).to_have_text("2 of 2 answers correct")
-            expect(page.locator(".lacks")).to_have_text("1 labelled item missing: 67% to 100% overall")
-        green, bar = (page.locator(f".answers {part}").bounding_box() for part in (".bar .good", ".bar"))
-        assert green["width"] < 0.7 * bar["width"]
+        for labelled in (1, 3):
+            rows = [f"clip00,q{n},rain" for n in range(labelled)]
+            (gold := place.folder / "gold.csv").write_text("\n".join(["clip,question,value", *rows]))
+            page.goto(as_file(place.folder, [place.out], gold=gold))
+            green, bar = (page.locator(f".answers {part}").bounding_box() for part in (".bar .good", ".bar"))
+            assert green["width"] < 0.7 * bar["width"]
+            expect(page.locator(".run .badge")).to_have_text("incomplete")
+            expect(page.locator(".stop")).to_contain_text("402 (No credit)")
+            expect(page.locator(".failure")).to_contain_text("1 failure")
+            expect(page.locator(".warning").first).to_contain_text("0 of 1")
+        assert page.locator(".warning").all_inner_texts() == list(score(place.out, gold).warnings)
+        expect(page.locator(".answers .figure")).to_have_text("2 of 2 answers correct")
+        expect(page.locator(".lacks")).to_have_text("1 labelled item missing: 67% to 100% overall")
 
     def test_a_run_with_no_clips_says_so(self, page, tmp_path):
         page.goto(as_file(tmp_path, [write_run(tmp_path / "run", {})]))

@@ -153,6 +153,7 @@ class TestTimeline(InChromium):
             step()
             expect(names.filter(has_text="298")).to_have_attribute("aria-current", "true")
             expect_range(page, 15, 35)
+            expect(page.locator(".lanes")).to_be_focused()
 
     def test_the_mouse_zooms_pans_and_opens(self, page, url):
         page.goto(f"{url}&lane=front-camera-100")

@@ -1,5 +1,6 @@
 """The frames sent, their boxes, and whose video is shown, in real Chromium."""
 
+import re
 import shutil
 
 import msgspec
@@ -153,7 +154,9 @@ class TestStage(InChromium):
         assert shown_time(screen.locator("img").screenshot()) == 2
         assert left_edges(screen) == []
         page.get_by_role("button", name="1.60 s").click()
-        expect(screen.locator(".box")).to_have_text("vehicle_B at 1.60 s")
+        expect(page).to_have_url(re.compile(r"t=1\.6"))
+        expect(screen).to_contain_text("The frame sent at 2.000 s")
+        assert left_edges(screen) == []
         page.goto(f"{url}#clip=gone&t=11")
         expect(screen).to_contain_text("11 s is past the clip's end, at 10 s.")
 
