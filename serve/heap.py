@@ -8,7 +8,7 @@ import ctypes
 import math
 import time
 
-EVERY = 2.0
+EVERY = 0.5
 """Seconds. It takes a few milliseconds."""
 
 _malloc_trim = getattr(ctypes.CDLL(None), "malloc_trim", None)

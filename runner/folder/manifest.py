@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cache
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -197,10 +198,15 @@ def update_manifest(
             gates_hash=digest(experiment.gates),
             rulebook_hash=update_rulebook(run, old, rulebook, ledger),
             server=server or (old.server if old else ServerInfo()),
-            packages={name: metadata.version(name) for name in ("cliphive", "av", "openai", "msgspec")},
+            packages={name: _version(name) for name in ("cliphive", "av", "openai", "msgspec")},
         )
         write_atomically(run / MANIFEST, msgspec.json.format(msgspec.json.encode(manifest)) + b"\n")
     return manifest
+
+
+@cache  # it parses the package's whole description, and a service may open a folder for each request
+def _version(package: str) -> str:
+    return metadata.version(package)
 
 
 def _with_other_clips(ledger: Ledger, earlier: Ledger) -> Ledger:
