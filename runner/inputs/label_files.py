@@ -137,11 +137,14 @@ class DatedLabel(NamedTuple):
 
 def standing(files: Iterable[LabelFile]) -> dict[object, DatedLabel]:
     """The latest label of each subject in one clip's files."""
-    found: list[DatedLabel] = []
+    files, found = list(files), list[DatedLabel]()
+    # A copy of a file, such as a sync tool makes, does not know what was undone since.
+    undone = {(each.at, file.labeler) for file in files for each in file.history if each.undone_at}
     for file in files:
         times = {subject(it): each.at for each in file.history if not each.undone_at for it in each.labels}
         found += (DatedLabel(times.get(subject(it), _LONG_AGO), file.labeler, it) for it in file.labels())
-    return {subject(each.label): each for each in sorted(found, key=lambda each: each[:2])}
+    in_order = sorted(found, key=lambda each: each[:2])
+    return {subject(each.label): each for each in in_order if each[:2] not in undone}
 
 
 def by_clip(files: Mapping[Path, LabelFile], known: Known) -> dict[str, dict[Path, LabelFile]]:

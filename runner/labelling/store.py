@@ -101,10 +101,14 @@ class Store:
 
     def own(self, clip: str) -> tuple[Path | None, LabelFile]:
         """The labeler's file for the clip, which may not exist yet."""
-        for path, file in self.clip(clip).files.items():
-            if (file.video_id, file.labeler) == (clip, self.labeler) and path.parent == self.folder:
-                return path, file
-        return None, LabelFile(video_id=clip, labeler=self.labeler)
+        files = self.clip(clip).files.items()
+        own = (
+            it
+            for it in files
+            if (it[1].video_id, it[1].labeler, it[0].parent) == (clip, self.labeler, self.folder)
+        )
+        new = None, LabelFile(video_id=clip, labeler=self.labeler)
+        return max(own, key=lambda it: len(it[1].history), default=new)  # any other is an older copy
 
     def change(
         self, clip: str, version: str, make: Callable[[StoredGold], Sequence[tuple[Label, Label]]]

@@ -431,6 +431,15 @@ def test_a_label_file_may_be_edited_and_a_damaged_one_is_named_and_kept(tmp_path
     assert path.read_text() == "{"
 
 
+def test_a_copy_of_a_label_file_keeps_nothing_that_was_undone(tmp_path):
+    answer(editor := plain(tmp_path), "006", "weather", "snow")
+    shutil.copy(editor.store.folder / "006__kim.json", editor.store.folder / "006__kim copy.json")
+    answer(editor, "006", "weather", "rain")
+    for left in (["snow"], []):
+        undo(editor, "006")
+        assert list(said(tmp_path).values()) == left
+
+
 def test_an_undo_puts_back_what_was_edited_or_deleted_by_hand(tmp_path):
     answer(editor := plain(tmp_path), "006", "weather", "snow")
     answer(editor, "006", "light", "day")
