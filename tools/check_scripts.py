@@ -96,7 +96,7 @@ def main() -> int:
     lint = [programs / "biome", "check", f"--config-path={TOOLS}", "--error-on-warnings", *fix, *files]
     with tempfile.TemporaryDirectory() as folder:
         (payloads := Path(folder, "payloads.d.ts")).write_text(declarations())
-        scripts = [each for file in files for each in (file, *file.glob("*")) if each.suffix == ".js"]
+        scripts = [each for file in files for each in (file, *file.rglob("*")) if each.suffix == ".js"]
         check = [programs / "tsc", *STRICT.split(), payloads, *scripts]
         return max(subprocess.run(command, cwd=TOOLS).returncode for command in (lint, check))
 

@@ -1,6 +1,7 @@
 """The HTML of a page, with its styles and scripts inside it."""
 
 import base64
+import os
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -11,7 +12,7 @@ import msgspec
 from .payloads import Setup
 
 _ASSETS = Path(__file__).with_name("assets")
-_IMPORT = re.compile(r'(?<=from ")\./(?=[\w-]+\.js";)')
+_IMPORT = re.compile(r'(?<=from ")\.[\w./-]+\.js(?=";)')
 
 
 def render(title: str, entry: str) -> str:
@@ -21,12 +22,12 @@ def render(title: str, entry: str) -> str:
 
 def render_with(title: str, entry: str, setup: object, blocks: Iterable[tuple[str, str]]) -> Iterator[str]:
     """The page in pieces. Each of ``blocks`` is an id, and text with no ``<`` for the scripts to read."""
-    modules = {f"assets/{path.name}": _inline(path) for path in sorted(_ASSETS.glob("*.js"))}
+    modules = {_name(path): _inline(path) for path in sorted(_ASSETS.rglob("*.js"))}
     templates = jinja2.Environment(loader=jinja2.FileSystemLoader(_ASSETS), autoescape=True)
     return templates.get_template("page.html").generate(
         title=title,
         entry=entry,
-        styles=[path.read_text("utf-8") for path in sorted(_ASSETS.glob("*.css"))],
+        styles=[path.read_text("utf-8") for path in sorted(_ASSETS.rglob("*.css"))],
         modules=as_text({"imports": modules}),
         setup=as_text(setup),
         blocks=blocks,
@@ -38,10 +39,15 @@ def as_text(data: object) -> str:
     return msgspec.json.encode(data).decode().replace("<", "\\u003c")
 
 
+def _name(module: Path) -> str:
+    return os.path.relpath(module, _ASSETS.parent)
+
+
 def _inline(module: Path) -> str:
     """A page that is opened as a file may import no other file, so each module becomes a data address.
 
     Such a module has no folder for ``./`` to mean, so it finds the others by the import map's names.
     """
-    source = _IMPORT.sub("assets/", module.read_text("utf-8")) + f"\n//# sourceURL={module.name}"
+    source = _IMPORT.sub(lambda found: _name(module.parent / found[0]), module.read_text("utf-8"))
+    source += f"\n//# sourceURL={_name(module)}"
     return f"data:text/javascript;charset=utf-8;base64,{base64.b64encode(source.encode()).decode()}"

@@ -1,15 +1,15 @@
 // The page of `cliphive label`: where the labeler is, and what each key does.
 
-import { address, place } from "./address.js";
-import { fill, h, part } from "./dom.js";
-import { bind, leave } from "./keys.js";
-import { CHOICE_KEYS, endCard, itemRows, keyOf, observationRules, questionCard, topBar } from "./label-cards.js";
-import { answerLabel, chartLabel, historyList, isSameItem, loadGold, save, toMillisecond } from "./label-parts.js";
-import { remarkBox } from "./label-remark.js";
-import { patch } from "./patch.js";
-import { player } from "./player.js";
+import { address, place } from "./base/address.js";
+import { fill, h, part } from "./base/dom.js";
+import { bind, leave } from "./base/keys.js";
+import { patch } from "./base/patch.js";
+import { CHOICE_KEYS, endCard, itemRows, keyOf, observationRules, questionCard, topBar } from "./labels/cards.js";
+import { answerLabel, chartLabel, historyList, isSameItem, loadGold, save, toMillisecond } from "./labels/parts.js";
+import { remarkBox } from "./labels/remark.js";
+import { player } from "./video/player.js";
 
-/** @type {import("./label-cards.js").Gold} */
+/** @type {import("./labels/cards.js").Gold} */
 let gold;
 /** @type {ReturnType<typeof player> | null} */
 let video = null;

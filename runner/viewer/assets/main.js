@@ -1,13 +1,13 @@
 // The viewer's entry. It draws what the address names, and again whenever that or the data changes.
 
-import { go, place } from "./address.js";
-import { clipView } from "./clip.js";
-import { follow, known } from "./data.js";
-import { h, part } from "./dom.js";
-import { searchBox } from "./finder.js";
-import { bind, leave } from "./keys.js";
-import { keepingFocus, patch } from "./patch.js";
-import { awaitPosition, measureCover, restorePosition } from "./position.js";
+import { go, place } from "./base/address.js";
+import { follow, known } from "./base/data.js";
+import { h, part } from "./base/dom.js";
+import { bind, leave } from "./base/keys.js";
+import { keepingFocus, patch } from "./base/patch.js";
+import { awaitPosition, measureCover, restorePosition } from "./base/position.js";
+import { clipView } from "./clip/clip.js";
+import { searchBox } from "./search/finder.js";
 import { toOverview, topBar } from "./top.js";
 import { confusion, overview, timedRun, timeline } from "./views.js";
 

@@ -1,14 +1,14 @@
 // The bar at the top: the views, the way from clip to clip, and how fresh the page is.
 
-import { ELSEWHERE, go, link, place, toClip } from "./address.js";
-import { hasConfusion } from "./confusion.js";
-import { isServed, known } from "./data.js";
-import { h } from "./dom.js";
-import { allClips, isReading } from "./filters.js";
-import { bind } from "./keys.js";
-import { chosenClips } from "./search.js";
+import { ELSEWHERE, go, link, place, toClip } from "./base/address.js";
+import { isServed, known } from "./base/data.js";
+import { h } from "./base/dom.js";
+import { bind } from "./base/keys.js";
+import { count, dotted, grouped } from "./base/words.js";
+import { hasConfusion } from "./overview/confusion.js";
+import { allClips, isReading } from "./overview/filters.js";
+import { chosenClips } from "./search/search.js";
 import { hasTimeline } from "./views.js";
-import { count, dotted, grouped } from "./words.js";
 
 /** From a clip's page, the overview opens at that clip's row. */
 export const toOverview = () => ({ ...ELSEWHERE, ...(place().clip ? { row: place().clip } : { at: null }) });

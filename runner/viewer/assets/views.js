@@ -1,25 +1,25 @@
 // The pages other than a clip's: the overview, the confusion matrices and the timeline.
 
-import { go, place, remember, toClip } from "./address.js";
-import { confusionPage } from "./confusion.js";
-import { known } from "./data.js";
-import { h } from "./dom.js";
-import { chosenRun, isReading, runChips } from "./filters.js";
-import { clipSection, searchBox } from "./finder.js";
-import { bind } from "./keys.js";
-import { PAGE_ROWS } from "./list.js";
-import { keepLoaded } from "./loading.js";
-import { kept, redraw } from "./patch.js";
-import { reveal } from "./position.js";
-import { runSection } from "./runs.js";
-import { chosenClips, findings, namedClips } from "./search.js";
-import { studySection } from "./study.js";
-import { timelinePage } from "./timeline.js";
+import { go, place, remember, toClip } from "./base/address.js";
+import { known } from "./base/data.js";
+import { h } from "./base/dom.js";
+import { bind } from "./base/keys.js";
+import { keepLoaded } from "./base/loading.js";
+import { kept, redraw } from "./base/patch.js";
+import { reveal } from "./base/position.js";
+import { confusionPage } from "./overview/confusion.js";
+import { chosenRun, isReading, runChips } from "./overview/filters.js";
+import { PAGE_ROWS } from "./overview/list.js";
+import { runSection } from "./overview/runs.js";
+import { studySection } from "./overview/study.js";
+import { clipSection, searchBox } from "./search/finder.js";
+import { chosenClips, findings, namedClips } from "./search/search.js";
+import { timelinePage } from "./timeline/timeline.js";
 
 /**
  * What is on screen. One lasts until the address names another.
  * @typedef {object} View
- * @property {() => import("./dom.js").Child} draw
+ * @property {() => import("./base/dom.js").Child} draw
  * @property {() => boolean} isComplete Nothing that could move the page is still on its way.
  * @property {() => void} [drawn] It follows each drawing.
  * @property {() => void} [arrived] It follows each change of address, once the page is complete.
