@@ -1,84 +1,71 @@
-"""How soon a large viewer is usable: `python -m benchmarks.viewer`.
+"""`cliphive view` on the runs of `benchmarks.large`: `python -m benchmarks.viewer [FOLDER]`.
 
-The run is synthetic: 1,000 clips of 20 questions, with 8 frames a clip in the folder beside the page.
-Each figure is the median wall time from a new tab's navigation, after the page and its folder were moved.
+Times are from the command's start to what Chromium shows. The memory is the server's peak, once the page
+has also opened the last clip and the timeline, and searched every reply for a word that none has.
 """
 
-import io
-import json
-import statistics
+import re
+import shutil
 import sys
-import tempfile
 import time
 from pathlib import Path
 
-import msgspec
-from PIL import Image
-
-from cliphive.contracts.records import MediaRecord
-from cliphive.runner.viewer import build_report, write_page
-
-from .scoring import build
+from . import harness, large
 from tests.support.browser import open_chromium
 
-CLIPS = 1000
-FRAMES = 8
-TRIES = 3
-TARGET = 3.0
+FIRST_PAGE_SECONDS, PEAK_MIB = 5, 250
 
-_PLACES = {
-    "overview": ("", "document.querySelector('#clips tbody tr')"),
-    "last_clip": (f"clip={CLIPS - 1:04}", "document.querySelector('.frame img')?.naturalWidth"),
-    "timeline": ("view=timeline", "document.querySelector('canvas[style]')"),
+_AT_FIRST = {
+    "first clips": "#clips tbody tr",
+    "with gold": "#clips >> text=correct",
+    "scores": "text=answers correct",
+}
+_LATER = {
+    "last clip": ("clip=last", "text=Prompt and reply"),
+    "timeline": ("view=timeline", "canvas"),
+    "search": ("search=zebra", "text=no hits"),
 }
 
 
-def add_frames(run: Path) -> None:
-    jpeg = io.BytesIO()
-    Image.linear_gradient("L").resize((640, 360)).save(jpeg, "JPEG")
-    records = [
-        MediaRecord(
-            clip=f"{clip:04}",
-            key=str(clip),
-            window="whole",
-            wanted=FRAMES,
-            times=tuple(range(FRAMES)),
-            width=640,
-            height=360,
-            files=tuple(f"{clip}-{frame}.jpg" for frame in range(FRAMES)),
-            seconds=0,
-        )
-        for clip in range(CLIPS)
-    ]
-    (run / "media").mkdir()
-    for name in (name for record in records for name in record.files):
-        (run / "media" / name).write_bytes(jpeg.getvalue())
-    with (run / "records/0.jsonl").open("ab") as file:
-        file.write(msgspec.json.Encoder().encode_lines(records))
+def _measure(folder: Path, browser) -> tuple[dict[str, float], float]:
+    """Seconds for each step, and MiB."""
+    page, log = browser.new_page(), folder / "view.log"
+    page.set_default_timeout(600_000)
+    began = time.perf_counter()
+    with harness.started([harness.CLIPHIVE, "view", "run"], log, harness.homes(folder)) as process:
+        while not (url := re.search(r"http://\S+/(?= )", log.read_text())):
+            if process.poll() is not None:
+                raise harness.BenchmarkError(log.read_text())
+            time.sleep(0.02)
+        page.goto(url[0])
+        seconds = {}
+        for name, selector in _AT_FIRST.items():
+            page.wait_for_selector(selector)
+            seconds[name] = time.perf_counter() - began
+        for name, (place, selector) in _LATER.items():
+            began = time.perf_counter()
+            page.goto(f"{url[0]}#{place}")
+            page.wait_for_selector(selector)
+            seconds[name] = time.perf_counter() - began
+        peak = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())
+        page.close()
+    return seconds, int(peak[1]) / 1024
 
 
 def main() -> int:
-    with tempfile.TemporaryDirectory() as scratch, open_chromium() as browser:
-        folder = Path(scratch)
-        run, gold = build(folder, CLIPS)
-        add_frames(run)
-        start = time.process_time()
-        write_page(build_report([run], gold=gold), folder / "built/view.html", embed_mb=0)
-        building = time.process_time() - start
-        file = (folder / "built").rename(folder / "moved") / "view.html"
-        tries: dict[str, list[float]] = {name: [] for name in _PLACES}
-        for name, (place, usable) in list(_PLACES.items()) * TRIES:
-            page = browser.new_page()
-            start = time.perf_counter()
-            page.goto(f"{file.as_uri()}#{place}", wait_until="commit")
-            page.wait_for_function(usable)
-            tries[name].append(time.perf_counter() - start)
-            page.close()
-        seconds = {name: round(statistics.median(times), 2) for name, times in tries.items()}
-        megabytes = round(file.stat().st_size / 1e6, 1)
-        figures = {"seconds": seconds, "page_mb": megabytes, "build_cpu_seconds": round(building, 1)}
-        print(json.dumps(figures), flush=True)  # Removing the frames can take a while.
-    return int(max(seconds.values()) > TARGET)
+    met = []
+    with open_chromium() as browser:
+        for shape, folder, url in large.runs():
+            large.run_to_its_end(shape, folder, url)
+            print(f"{shape}:")
+            for name in ("after its run", "with nothing kept"):
+                seconds, mib = _measure(folder, browser)
+                steps = ", ".join(f"{step} {each:.1f} s" for step, each in seconds.items())
+                print(f"  {name}: {steps}; {mib:.0f} MiB", flush=True)
+                met.append(seconds["first clips"] <= FIRST_PAGE_SECONDS and mib < PEAK_MIB)
+                shutil.rmtree(folder / "cache/cliphive/derived")
+    print(f"Targets: the first page within {FIRST_PAGE_SECONDS} s, and under {PEAK_MIB} MiB.")
+    return not all(met)
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ from ...contracts.base import digest
 from ...contracts.errors import SetupError
 from ...contracts.gold import Columns, Gold
 from ...serve.derived import stamps
+from ...serve.heap import trim_heap
 from ..folder.read import RunReader
 from ..inputs import Known
 from ..inputs.gold import with_labels
@@ -61,6 +62,7 @@ class Kept:
             version = base_version(path)
             if key not in self._bases or self._bases[key][0] != version:
                 self._bases[key] = version, kept_base(path, columns, known, lean=True)
+                trim_heap()
             return self._bases[key][1]
 
 

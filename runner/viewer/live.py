@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from werkzeug import Request
 
+from ...serve.heap import trim_heap
 from .report import Report
 from .server import Routes
 
@@ -50,6 +51,7 @@ class Follower:
             self._state.notify_all()
 
     def _update(self, request: Request) -> object:
+        trim_heap()  # of what earlier requests used, each in a thread of its own
         since = request.args.get("since", 0, int)
         if not self._report.is_loading:
             with self._state:

@@ -4,11 +4,13 @@ import threading
 import time
 from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
 
 from ...contracts.errors import SetupError
 from ...contracts.gold import Columns, Gold
 from ...contracts.records import Manifest
+from ...serve.heap import trim_heap
 from ..folder.read import RunReader, StoredRun
 from ..scoring.facts import Facts
 from ..scoring.kept import Kept
@@ -22,7 +24,7 @@ from .payloads import Figures, Overview, Plot, Sifted
 from .reading import Json, Reading, reading_of
 from .rows import clip_row
 from .search import sift
-from .sources import Column, Version, Wanted
+from .sources import Column, Shown, Version, Wanted
 from .tally import Tally
 from .timeline import timeline
 
@@ -71,6 +73,8 @@ class Report:
     @property
     def gold_base(self) -> Callable[[], Gold] | None:
         """Reads it without the browser's labels. ``None`` if the page shows no gold."""
+        if self._now.shown.awaits_gold:
+            raise SetupError("The gold is still being read.")
         return self._kept.base if self._now.shown.columns[0].facts.gold.version else None
 
     @property
@@ -116,10 +120,9 @@ class Report:
     def clip(self, id: str, *, videos: bool = True) -> Json:
         """To describe a video, its whole file must be read."""
         with self._for_the_page() as now:
-            name, columns = now.name_of(id), now.shown.columns
             with self._judging:
-                judged = [each.opened.judge(name) if name in each.opened.clips else None for each in columns]
-            return now.encode(clip_details(id, judged, columns, self.media, videos=videos))
+                judged = now.shown.judged(now.name_of(id))
+            return now.encode(clip_details(id, judged, now.shown.columns, self.media, videos=videos))
 
     def timeline(self, place: int) -> Json:
         with self._for_the_page() as now:
@@ -156,11 +159,20 @@ class Report:
         last, self._versions = self._versions, self._wanted.versions()
         if self._problem or self._versions != last or self._kept.gold_has_changed():
             self._kept.begin_again()
-            self._read(reading_of(self._wanted.open(self._kept), self._wanted))
+            preview = self._preview if self._reading is None else None
+            self._read(reading_of(self._wanted.open(self._kept, preview), self._wanted))
             self._problem = ""
+            trim_heap()
+
+    def _preview(self, shown: Shown) -> None:
+        early, columns, rows = reading_of(shown, self._wanted), shown.columns, Rows()
+        revision = self._listing.revision + 1
+        for id, name in islice(early.names.items(), _FIRST_ROWS):
+            rows[id] = revision, early.encode(clip_row(id, revision, shown.judged(name), columns, self.media))
+        self._show(early, rows, [None] * len(columns), None)
 
     def _read(self, new: Reading) -> None:
-        shown, columns, is_first = new.shown, new.shown.columns, self._reading is None
+        shown, columns, is_first = new.shown, new.shown.columns, self.is_loading
         self.notes |= dict.fromkeys(shown.notes)
         # Until the end, so that a failure leaves no tally that is ahead of the listing.
         earlier, self._tallies = self._tallies, {}

@@ -2,8 +2,10 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import accumulate
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -14,8 +16,9 @@ from ...contracts.words import counted
 from ...serve.derived import stamps
 from ..folder.locks import live_record_files
 from ..folder.read import MANIFEST, RULEBOOK
+from ..inputs.gold_folder import gold_files
 from ..scoring.comparable import check_comparable
-from ..scoring.facts import Facts
+from ..scoring.facts import Facts, JudgedClip
 from ..scoring.judge import NO_GOLD, Judge, Opened
 from ..scoring.kept import Kept
 from ..scoring.naming import name_sources
@@ -33,6 +36,7 @@ from ..scoring.study import open_sources
 from .media import leads_out
 
 T = TypeVar("T")
+_LARGE_GOLD_BYTES = 300_000
 
 
 @dataclass(frozen=True)
@@ -55,11 +59,15 @@ class Shown:
     """It opens only rulebooks, never an engine's URL, so it holds nothing that must be closed."""
     columns: list[Column] = field(default_factory=list[Column])
     can_pair: bool = True
+    awaits_gold: bool = False
     notes: list[str] = field(default_factory=list[str])
     """For the user. They may name paths and clips that the page must not."""
     page_notes: list[str] = field(default_factory=list[str])
     private: set[str] = field(default_factory=set[str])
     """What is said of the gold and answer files, which may quote any clip in them."""
+
+    def judged(self, name: str) -> list[JudgedClip | None]:
+        return [each.opened.judge(name) if name in each.opened.clips else None for each in self.columns]
 
 
 class Version(NamedTuple):
@@ -90,8 +98,11 @@ class Wanted:
     def _runs_and_files(self) -> list[Path]:
         return [source_path(path) for path in named_sources(self.labels.items())]
 
-    def open(self, kept: Kept) -> Shown:
-        """Gold defaults to the runs' own. Raises ``SetupError``."""
+    def open(self, kept: Kept, preview: Callable[[Shown], object] | None = None) -> Shown:
+        """Gold defaults to the runs' own. Raises ``SetupError``.
+
+        Large gold can take a minute to read, so ``preview`` is then given the runs without it first.
+        """
         for run in filter(Path.is_dir, self._runs_and_files()):
             for path in (run / MANIFEST, run / RULEBOOK, *record_files(run)):
                 _refuse_link(run, path)
@@ -100,10 +111,15 @@ class Wanted:
         for source in sources:
             if source.found_in:
                 _refuse_link(source.found_in, source.path)
+        own = (text_setting(source.manifest, "gold") for source in sources)
+        if (gold := self.gold or next(filter(None, own), None)) is None:
+            return self._open_under(NO_GOLD, sources, kept)
+        if preview and all(source.manifest for source in sources) and _is_large(Path(gold)):
+            early = self._open_under(NO_GOLD, sources, kept)
+            early.awaits_gold, early.page_notes = True, ["The gold is still being read."]
+            preview(early)
         if self.gold is not None:
             return self._open_under(self.gold, sources, kept)
-        if not any(text_setting(source.manifest, "gold") for source in sources):
-            return self._open_under(NO_GOLD, sources, kept)
         try:
             return self._open_under(None, sources, kept)
         except SetupError as error:  # a run copied from another machine is worth viewing without its gold
@@ -162,6 +178,13 @@ def _version(path: Path) -> Version:
         return Version(stamps([path]))
     basis = stamps([path / MANIFEST, path / RULEBOOK])
     return Version(basis, stamps(record_files(path)), bool(live_record_files(path)))
+
+
+def _is_large(gold: Path) -> bool:
+    with suppress(OSError, SetupError):  # which reading it explains
+        sizes = accumulate(file.stat().st_size for _, file in gold_files(gold))
+        return any(size > _LARGE_GOLD_BYTES for size in sizes)
+    return False
 
 
 def _labelled(run: str) -> tuple[Path, str]:

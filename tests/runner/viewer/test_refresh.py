@@ -18,6 +18,7 @@ from cliphive.actors.journal import record_files
 from cliphive.contracts.errors import SetupError
 from cliphive.contracts.events import Stopped
 from cliphive.runner.folder.read import read_manifest
+from cliphive.runner.inputs.kept_gold import kept_base
 from cliphive.runner.viewer import Report, media, sources
 from cliphive.runner.viewer import report as report_module
 from cliphive.serve.locks import locking
@@ -262,6 +263,28 @@ def test_rows_come_before_any_figure(tmp_path, monkeypatch):
     assert ([row["id"] for row in early["rows"]], early["overview"]["clips"]) == (["a", "b"], 3)
     assert early["overview"]["runs"][0]["figures"] is None
     assert [row["id"] for row in as_seen(report.update(early["revision"]))["rows"]] == ["c"]
+
+
+def test_the_first_rows_do_not_wait_for_large_gold(tmp_path, monkeypatch):
+    run, gold = said(tmp_path / "run", a="x"), write_gold(tmp_path / "gold.csv", ["a,q,x"])
+    fresh, report, seen = viewed([run], gold=gold), Report([run], gold=gold), []
+    monkeypatch.setattr("cliphive.runner.viewer.sources._LARGE_GOLD_BYTES", 0)
+
+    def read_gold(*given, **options):
+        seen.append(as_seen(report.update(0)))
+        with pytest.raises(SetupError, match="still being read"):
+            _ = report.gold_base
+        return kept_base(*given, **options)
+
+    monkeypatch.setattr("cliphive.runner.scoring.kept.kept_base", read_gold)
+    assert Page(report).agrees_with(fresh)
+    (early,) = seen
+    assert (early["overview"]["notes"], early["overview"]["runs"][0]["figures"]) == (
+        ["The gold is still being read."],
+        None,
+    )
+    assert [row["runs"][0]["total"] for row in early["rows"]] == [0]
+    assert [row["runs"][0]["total"] for row in as_seen(report.update(early["revision"]))["rows"]] == [1]
 
 
 def test_a_stop_names_no_clip_that_was_left_out(tmp_path):
