@@ -20,9 +20,9 @@ def record_files(run: Path) -> list[Path]:
     return sorted(path for path in (run / "records").glob("*.jsonl") if not path.name.startswith("."))
 
 
-def open_records(path: Path) -> BinaryIO:
+def open_records(path: Path, buffer: int = -1) -> BinaryIO:
     try:
-        return path.open("rb")
+        return path.open("rb", buffer)
     except OSError as error:
         raise SetupError(f"{path} cannot be read ({error.strerror}). Check its permissions.") from error
 

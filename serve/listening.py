@@ -25,7 +25,9 @@ def listen(host: str, port: int, respond: Callable[[Request], Response]) -> tupl
 
 
 def json_response(status: int, body: object) -> Response:
-    return Response(msgspec.json.encode(body), status, mimetype="application/json")
+    """Bytes are JSON already."""
+    content = body if isinstance(body, bytes) else msgspec.json.encode(body)
+    return Response(content, status, mimetype="application/json")
 
 
 class CheckedHandler(BaseHTTPRequestHandler):

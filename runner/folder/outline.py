@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from ...actors.journal import open_records, read_line, read_records, whole_lines
 from ...contracts.errors import SetupError
 from ...contracts.events import ClipStarted, Closed, Opened, typed
-from ...contracts.records import AnswerRecord, CallRecord, MediaRecord, Record, SceneRecord
+from ...contracts.records import AnswerRecord, CallRecord, EventRecord, MediaRecord, Record, SceneRecord
 from ...contracts.scene import SceneTable
 from ...serve.derived import Derived, stamp
 from .money import Money
@@ -79,13 +79,14 @@ class Outline:
         if isinstance(event := typed(record), Opened):
             self.condition = event.condition
             self.spans.append([record.at, record.at])
-        elif self.condition not in (None, *self.worked_under) and is_work(record):
-            self.worked_under.append(self.condition or "")
+        elif self.condition is not None and self.condition not in self.worked_under and is_work(record):
+            self.worked_under.append(self.condition)
         if self.spans and (record.clip or isinstance(event, Closed)):
             self.spans[-1][1] = max(self.spans[-1][1], record.at)
         self.last_activity = max(record.at, self.last_activity or record.at)
-        self.money.add(record)
-        if isinstance(record, CallRecord | MediaRecord | AnswerRecord) and not _is_tag(record):
+        if isinstance(record, (CallRecord, EventRecord)):
+            self.money.add(record)
+        if isinstance(record, (CallRecord, MediaRecord, AnswerRecord)) and not _is_tag(record):
             self._add_large(record, PLACE.pack(start))
         elif isinstance(record, SceneRecord):
             self._places_of(record.clip).answers += PLACE.pack(start)
@@ -132,7 +133,7 @@ def outline_of(path: Path, earlier: Outline | None = None) -> Outline:
     Raises ``SetupError`` for a damaged file.
     """
     kept = Derived("outline", path, Outline)
-    with open_records(path) as file:
+    with open_records(path, 2**18) as file:
         now, outline = stamp(os.fstat(file.fileno())), earlier or kept.get() or Outline()
         if outline.stamp == now:
             return outline

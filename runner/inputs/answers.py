@@ -169,7 +169,7 @@ def load_answers(
     texts = [each.entry.text("prediction") for each in placed]
     said = reader.read(texts, decide_spelling(reader.cells(texts), "prediction_spelling"))
     rows = [
-        each._replace(row=_row(each, text, one)) for each, text, one in zip(placed, texts, said, strict=True)
+        replace(each, row=_row(each, text, one)) for each, text, one in zip(placed, texts, said, strict=True)
     ]
     _refuse_blank(rows, texts)
     if wide and gold.guessed_questions and not table.columns.prediction:
@@ -217,7 +217,7 @@ def _as_only_question(placed: Placed, truth: dict[tuple[str, str, str | None], R
     """Gold with one answer a clip need not say to which question."""
     row = placed.row
     if placed.question is None and (row.clip, ONLY_QUESTION, row.party) in truth:
-        return placed._replace(row=replace(row, question=ONLY_QUESTION))
+        return replace(placed, row=replace(row, question=ONLY_QUESTION))
     return placed
 
 
@@ -377,7 +377,7 @@ def _by_label(text: str, label: Row, placed: Placed) -> bool:
 
 
 def _row(placed: Placed, text: str, said: _Said) -> Row:
-    row, entry, question, _ = placed
+    row, entry, question = placed.row, placed.entry, placed.question
     status, value = said
     stated = stated_status(entry, text)
     if stated and stated != "observed":
@@ -452,7 +452,8 @@ def _refuse_unlisted(
             raise each.entry.error(
                 f"{shown(text)} may be another way to name one of {listed(codes)}. {or_else}"
             )
-    for (row, entry, *_), label, each in zip(rows, reader.labels, reader.placed, strict=True):
+    for read, label, each in zip(rows, reader.labels, reader.placed, strict=True):
+        row, entry = read.row, read.entry
         if label and gold.guessed_abstentions and not each.options:
             unsettled = not (table.columns.prediction_spelling or entry.text("status"))
             differ = row.status != label.status and {row.status, label.status} <= set(ABSTENTIONS)

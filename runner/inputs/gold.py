@@ -180,7 +180,7 @@ def _add(table: Table, rank: Rank, real: dict[str, str], read: _Read) -> None:
     for each in labels:
         read.guessed_abstentions |= not (each.row.value or each.options or each.entry.text("status"))
         place = read.place(table, each.entry.where) if each.is_stranger else file
-        read.layer(each.row.clip, rank).rows.append(each._replace(row=read.shared(each.row), entry=place))
+        read.layer(each.row.clip, rank).rows.append(replace(each, row=read.shared(each.row), entry=place))
     read.by_column |= bool(wide)
     read.legacy_encoding |= bool(table.legacy_encoding)
 

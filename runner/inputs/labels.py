@@ -43,7 +43,7 @@ def read_labels(items: Table, notes: list[str]) -> list[Placed]:
     for each, text in zip(placed, texts, strict=True):
         try:
             if row := _label(each, text, spelling):
-                labels.append(each._replace(row=replace(row, evidence=evidence_of(each.entry))))
+                labels.append(replace(each, row=replace(row, evidence=evidence_of(each.entry))))
         except _OffLedger as error:
             if items.columns.off_ledger == "refuse":
                 raise each.entry.error(str(error)) from None
@@ -103,7 +103,7 @@ def _refuse_rivals(items: Table, placed: Sequence[Placed]) -> None:
 
 
 def _label(placed: Placed, text: str, spelling: Spelling) -> Row | None:
-    row, entry, question, own = placed
+    row, entry, question, own = placed.row, placed.entry, placed.question, placed.own_options
     status = stated_status(entry, text)
     if status not in (None, "observed") and text and status_word(text) != status and as_text(status) != text:
         raise entry.error(

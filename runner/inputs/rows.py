@@ -6,9 +6,10 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from itertools import islice
-from typing import NamedTuple, get_args
+from typing import get_args
 
 from ...contracts.answers import AskedBy, Span, Status
+from ...contracts.base import Value
 from ...contracts.gold import Row
 from ...contracts.questions import Item, Option, Party, Question
 from ...serve.names import (
@@ -54,7 +55,7 @@ _IN_PLACE_OF_A_VALUE: dict[str, Status] = {
 }
 
 
-class Placed(NamedTuple):
+class Placed(Value, frozen=True, gc=False):
     """A row, with the entry that it came from."""
 
     row: Row
@@ -156,7 +157,7 @@ def place_rows(items: Table, field: str) -> list[Placed]:
             group=group_of(entry) or (question.group if question else ""),
             asked_by=_ASKERS.get(entry.text("asked_by").casefold()),
         )
-        placed.append(Placed(row, entry, question, own))
+        placed.append(Placed(row=row, entry=entry, question=question, own_options=own))
     return placed
 
 
@@ -255,7 +256,7 @@ def refuse_mistyped_ids(placed: Sequence[Placed], known: Known) -> None:
     near = {
         name: known.ids.near_miss(name) for name in list({each.row.question: 0 for each in strangers})[:200]
     }
-    for row, entry, *_ in strangers:
+    for row, entry in ((each.row, each.entry) for each in strangers):
         meant = near.get(row.question)
         if (
             meant

@@ -19,6 +19,7 @@ from ...serve.names import some
 from .beside import Beside
 from .media import MediaFiles
 from .page import as_text, render_with
+from .reading import Json
 from .report import Report
 from .videos import trim_kept_videos
 
@@ -41,7 +42,7 @@ def _render(
 def _packed(report: Report) -> Iterator[tuple[str, str]]:
     """A small page stays searchable as text. The rest of a large one is deflated, so that it opens sooner."""
     clips = ((f"clip-{place}", report.clip(id)) for place, id in enumerate(report.ids))
-    timelines = ((f"timeline-{place}", report.timeline(place)) for place in report.timelines)
+    timelines = ((f"timeline-{place}", Json(report.timeline(place))) for place in report.timelines)
     room = _PLAIN_CHARACTERS
     for name, block in chain(clips, timelines):
         text = as_text(block)

@@ -15,7 +15,8 @@ _FOLDER = r"""(?:[^\s/\\'"]+|[\w()&+-]+(?: [\w()&+-]+){1,3})"""
 _WINDOWS = rf"(?<![\w\\])(?:[A-Za-z]:(?!//|\\n(?![\w ]*\\(?!n)))|\\{{2,}}[\w.$-]+)[\\/]+(?:{_FOLDER}[\\/]+)*"
 _HINT = re.compile(rb"(?:\W|\\\w+)/(?!\w+>)|:\\\\|\\{4}")
 """What the start of any path looks like in JSON."""
-_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"')
+_SLASHED = re.compile(rb'((?:[^"]++|"[^"\\/]*+")*+)("(?:[^"\\]++|\\.)*+"|\Z)')
+"""JSON up to its next string with a slash or a backslash, and that string."""
 
 
 class PathHider:
@@ -40,15 +41,14 @@ class PathHider:
     def encode(self, data: object) -> bytes:
         """As JSON, with no path in any of its strings."""
         encoded = msgspec.json.encode(data)
-        return _STRING.sub(self._hide, encoded) if _HINT.search(encoded) else encoded
+        return _SLASHED.sub(self._hide, encoded) if _HINT.search(encoded) else encoded
 
     def text(self, text: str) -> str:
         return self._path.sub("", self._home.sub("~", text)) if "/" in text or "\\" in text else text
 
-    def _hide(self, string: re.Match[bytes]) -> bytes:
-        if b"/" not in string[0] and b"\\" not in string[0]:
-            return string[0]
-        return msgspec.json.encode(self.text(msgspec.json.decode(string[0], type=str)))
+    def _hide(self, found: re.Match[bytes]) -> bytes:
+        before, string = found.groups()
+        return before + (string and msgspec.json.encode(self.text(msgspec.json.decode(string, type=str))))
 
 
 def _any_of(texts: Iterable[str], depth: int = 40) -> str:

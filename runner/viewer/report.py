@@ -124,13 +124,14 @@ class Report:
                 judged = now.shown.judged(now.name_of(id))
             return now.encode(clip_details(id, judged, now.shown.columns, self.media, videos=videos))
 
-    def timeline(self, place: int) -> Json:
+    def timeline(self, place: int) -> bytes:
+        """As JSON. It can be large, so it is not copied into a ``Json``."""
         with self._for_the_page() as now:
             column = dict(enumerate(now.shown.columns)).get(place)
             if not (column and column.facts.run):
                 raise SetupError("That column is no run, so it has no timeline.")
             own = ((id, name) for id, name in now.names.items() if name in column.opened.clips)
-            return now.encode(timeline(column, ((id, column.opened.load(name)) for id, name in own)))
+            return now.paths.encode(timeline(column, ((id, column.opened.load(name)) for id, name in own)))
 
     def find(self, text: str, start: int) -> Sifted:
         with self._for_the_page() as now:

@@ -1,6 +1,7 @@
 """The timeline: what a stopped run leaves for it, and moving about it in real Chromium."""
 
 import io
+import json
 import signal
 from datetime import timedelta
 
@@ -19,11 +20,11 @@ from cliphive.runner.viewer.payloads import Bar
 from tests.runner.viewer.pages import served
 from tests.support.browser import InChromium
 from tests.support.runs import START, Clip, Turn, write_run
-from tests.support.viewing import as_seen, build_report
+from tests.support.viewing import build_report
 
 
 def bars_of(run, **options):
-    bars = as_seen(build_report([run], **options).timeline(0))["bars"]
+    bars = json.loads(build_report([run], **options).timeline(0))["bars"]
     return [Bar(**dict(zip(Bar.__struct_fields__, bar, strict=True))) for bar in bars]
 
 
