@@ -16,7 +16,7 @@ from ...contracts.questions import Question
 from ...contracts.sharing import Sharing
 from ...serve.names import shown, suggestion, value_key
 from .clip_ids import ClipMatcher, clip_key
-from .gold_folder import Rank, folder_tables, gold_files, is_label_file, labels_folder
+from .gold_folder import Rank, folder_tables, label_files, labels_folder
 from .known import Known
 from .label_files import AnswerLabel, as_row, by_clip, read_label_file, standing, with_label
 from .label_spelling import GoldSpelling
@@ -102,7 +102,7 @@ def read_gold(path: Path, columns: Columns, known: Known) -> Gold:
 
 def with_labels(gold: Gold, path: Path, columns: Columns, known: Known) -> Gold:
     """Adds those that were made in the browser. Gold may be empty only while it is being labelled."""
-    files = {file: read_label_file(file) for _, file in gold_files(path) if is_label_file(file)}
+    files = {file: read_label_file(file) for file in label_files(path)}
     if not (gold.clips or os.path.isdir(labels_folder(path)) or files):  # noqa: PTH112
         fix = "Give rows with a clip, a question and a value, or a chart; or make it with `cliphive label`."
         raise SetupError(" ".join([f"{path} holds no gold.", *gold.notes, fix]))

@@ -67,7 +67,12 @@ def labels_folder(gold: Path) -> Path:
 
 
 def is_label_file(path: Path) -> bool:
-    return path.suffix == ".json" and path.parent.name.endswith(_LABELS)
+    folder, name = os.path.split(path)  # quicker than ``Path.parent``, for gold of many files
+    return folder.endswith(_LABELS) and name.endswith(".json")
+
+
+def label_files(gold: Path) -> list[Path]:
+    return [file for _, file in gold_files(gold, skip_others=True) if is_label_file(file)]
 
 
 def _rank(path: Path) -> Rank:
@@ -76,18 +81,23 @@ def _rank(path: Path) -> Rank:
     return {_OVERLAY: Rank.OVERLAY, "batch.csv": Rank.BATCH}.get(path.name.casefold(), Rank.BASE)
 
 
-def _below(folder: Path, root: Path) -> Iterator[tuple[Path, Path]]:
-    for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
+def _below(folder: Path, root: Path, skip_others: bool = False) -> Iterator[tuple[Path, Path]]:
+    has_labels = folder.name.endswith(_LABELS)
+    wanted = (entry for entry in os.scandir(folder) if has_labels or not skip_others or entry.is_dir())
+    for entry in sorted(wanted, key=lambda entry: entry.name):
         if is_hidden(entry.name):
             continue
         if entry.is_dir(follow_symlinks=entry.name.endswith(_LABELS)):
-            yield from _below(folder / entry.name, root)
+            yield from _below(folder / entry.name, root, skip_others)
         elif (path := folder / entry.name).suffix.lower() in _SUFFIXES and not entry.is_dir():
             yield (folder if folder.name in _PARTS else root), path
 
 
-def gold_files(folder: Path) -> Iterator[tuple[Path, Path]]:
-    """Each file, with the folder that clip ids are relative to. Gold that is one file has its labels too."""
+def gold_files(folder: Path, *, skip_others: bool = False) -> Iterator[tuple[Path, Path]]:
+    """Each file, with the folder that clip ids are relative to. Gold that is one file has its labels too.
+
+    ``skip_others`` saves time for a caller that wants only the label files.
+    """
     try:
         if not folder.is_dir():
             yield from [(folder.parent, folder)] if folder.is_file() else ()
@@ -97,7 +107,7 @@ def gold_files(folder: Path) -> Iterator[tuple[Path, Path]]:
         if not {"gold", "gold_reviewed"} & {part.name for part in parts}:
             parts = [folder]
         for root in parts:
-            yield from _below(root, root)
+            yield from _below(root, root, skip_others)
         if parts != [folder]:
             beside = [folder / "batch.csv", folder / _OVERLAY, folder / "stage0_gold.csv"]
         else:

@@ -43,7 +43,7 @@ class _Packed(Value, frozen=True):
         clips, share = self.gold.clips, Sharing()
         for (name, clip), places in zip(clips.items(), self.places, strict=True):
             rows = (self.labels[n] if lean else replace(self.labels[n], clip=name) for n in places)
-            clips[name] = replace(share(clip), answers=tuple(rows))
+            clips[name] = replace(share(clip) if lean else clip, answers=tuple(rows))
         return self.gold
 
 

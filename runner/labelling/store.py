@@ -22,7 +22,7 @@ from ...serve.derived import stamps
 from ...serve.locks import locking
 from ..experiment import BUILTIN
 from ..inputs import Known
-from ..inputs.gold_folder import gold_files, is_label_file, labels_folder
+from ..inputs.gold_folder import label_files, labels_folder
 from ..inputs.kept_gold import base_version
 from ..inputs.label_files import (
     Change,
@@ -81,7 +81,7 @@ class Store:
         """Catch up with the disk, reading only what has changed."""
         if (version := base_version(self.gold)) != self._base_version:
             self._base, self._clips, self._base_version = self._read_base().clips, {}, version
-        now = {path: stamps([path]) for _, path in gold_files(self.gold) if is_label_file(path)}
+        now = {path: stamps([path]) for path in label_files(self.gold)}
         if changed := {path for path, _ in now.items() ^ self._stamps.items()}:
             self._files = {
                 path: read_label_file(path) if path in changed else self._files[path] for path in now

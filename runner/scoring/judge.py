@@ -16,6 +16,7 @@ from ...contracts.errors import SetupError
 from ...contracts.gold import ClipGold, Columns, Gold, Row
 from ...contracts.questions import Question
 from ...contracts.records import AnswerRecord, ClipRecord, Manifest
+from ...contracts.sharing import Sharing
 from ...contracts.words import counted, item_name
 from ...serve.engine import DecisionTree
 from ...serve.files import reading_once
@@ -160,6 +161,8 @@ class Judge:
         if own is None and tree and tree.ledger.version == manifest.ledger.version:
             own = tree
         gold = self._read_gold(manifest, self._known(manifest, tree, names, offered))
+        if not self._kept:  # whose gold is shared already
+            Sharing()(tuple(clip.scene for clip in gold.clips.values()))  # in place
         # Only now, since reading gold takes much memory for a while.
         run = reader.read(manifest) if reader else _loaded(path, manifest)
         load = partial(reader.load, run) if reader else run.clips.__getitem__
