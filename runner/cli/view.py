@@ -50,6 +50,7 @@ def view(
     report = Report(runs, gold=gold, ids=ids, columns=load_columns(columns) if columns else None)
     if out is None:
         if labeler and gold and not any(gold_files(gold)):
+            report.check_runs()  # or a mistyped name would leave an empty gold behind
             make_labels_folder(gold)
         _serve(report, name, port)
         return

@@ -161,8 +161,10 @@ class Editor:
 
     def _outdates_chart(self, before: ClipGold, after: ClipGold) -> bool:
         """Whether gold's chart, or its having none, rested on the answer that has changed."""
-        if self.tree is None:
-            return False
+        if self.tree is None:  # an engine that cannot be asked may have needed any answer but a tag
+            changed = {item.question for item, _ in _said(before).items() - _said(after).items()}
+            may_rest = before.chart and not before.reviewed and self.store.known.charts.real
+            return bool(may_rest and changed.difference(self.tags))
         old, walk = self.tree.walk(_said(before)).verdict, self.tree.walk(_said(after))
         is_other = outcome_of(old) != outcome_of(walk.verdict)
         if before.chart is None:

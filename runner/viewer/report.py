@@ -14,7 +14,7 @@ from ...serve.heap import trim_heap
 from ..folder.read import RunReader, StoredRun
 from ..scoring.facts import Facts
 from ..scoring.kept import Kept
-from ..scoring.sources import text_setting
+from ..scoring.sources import find_sources, text_setting
 from .details import clip_details
 from .listing import Listing, Rows
 from .media import MediaFiles
@@ -95,6 +95,10 @@ class Report:
     def timelines(self) -> list[int]:
         """The places of the columns that have one."""
         return [n for n, column in enumerate(self._now.shown.columns) if column.facts.run]
+
+    def check_runs(self) -> None:
+        """Raises ``SetupError`` for a path that is no run and no file."""
+        find_sources(self._wanted.labels, self._wanted.columns)
 
     def refresh(self) -> None:
         """Catch up with the files. An error is raised the first time, and later shown in the page."""

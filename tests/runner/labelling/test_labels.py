@@ -23,6 +23,8 @@ from cliphive.runner.labelling.store import Store, make_labels_folder
 from cliphive.runner.scoring.judge import Judge
 from cliphive.serve.engine import DecisionTree
 
+from ...support.samples import edited_gold
+
 DIRECTION = "q_travel_direction_relation"
 QUESTIONS = [
     Question(id="weather", text="What falls?", options=(Option(code="rain"), Option(code="snow"))),
@@ -149,6 +151,18 @@ def test_after_any_change_of_answer_a_chart_stands_only_if_the_engine_still_has_
                 assert shown.chart is None
             undo(editor, "s01")
     assert reopened
+
+
+def test_with_an_engine_that_cannot_be_asked_any_changed_answer_withdraws_the_chart(tmp_path):
+    sample = led(edited_gold(tmp_path / "gold", s02={"review_leaf": "차43-2"}))
+    editor = Editor(sample.store, None, sample.tags, {}, "en")
+    assert answer(editor, "s01", "light", "night").chart == "차41-1"  # a tag
+    assert answer(editor, "s01", DIRECTION, "same").chart == "차41-1"  # as it was
+    assert answer(editor, "s01", DIRECTION, "opposite").chart is None
+    assert judged(tmp_path / "gold").target.chart is None
+    undo(editor, "s01")
+    assert editor.editable("s01").chart == "차41-1"
+    assert answer(editor, "s02", DIRECTION, "opposite").chart == "차43-2"
 
 
 def test_a_corrected_chart_stands_whatever_the_answers_give_and_has_no_other_charts_share(tmp_path):
@@ -489,6 +503,8 @@ def test_the_command_refuses_gold_that_it_cannot_add_to(command, tmp_path, monke
     }.items():
         outcome = command("label", *arguments)
         assert (outcome.status, message in outcome.err) == (2, True), outcome.err
+    for run in ("nosuch", BUILTIN):
+        assert command("view", run, "--gold=new", "--labeler=kim").status == 2
     monkeypatch.setattr(os, "access", lambda path, mode: mode != os.W_OK)  # root may write anywhere
     assert "is read-only" in command("label", "probe12", "--gold=new").err
     assert files_in(BUILTIN) == before
