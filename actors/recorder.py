@@ -23,7 +23,7 @@ from ..contracts.errors import CLOSED, RunStopped, StorageError
 from ..contracts.events import Event
 from ..contracts.records import Record
 from ..serve.blocking import Worker, in_thread
-from ..serve.files import storage_errors, write_atomically
+from ..serve.files import storage_errors, sync_to_disk, write_atomically
 from .index import ReplyIndex
 from .journal import whole_length
 
@@ -110,7 +110,7 @@ class FileRecorder(Recorder):
             self._length = whole_length(path)
             self._file.truncate(self._length)  # a torn line would swallow the next record
         with suppress(OSError):  # some file systems cannot
-            _sync_folder(path.parent)
+            sync_to_disk(path.parent)
         self._writer = Worker("recorder")
 
     def close(self) -> None:
@@ -250,7 +250,7 @@ class FileRecorder(Recorder):
 
 @contextmanager
 def recording_to(path: Path) -> Generator[Recorder]:
-    """For a last word, once the runner's own recorder is closed. Blocking."""
+    """For records that come after the runner's own recorder is closed. Blocking."""
     with closing(FileRecorder(path)) as recorder:
         yield recorder
 
@@ -260,12 +260,3 @@ def _encode(record: Record) -> bytes:
         return msgspec.json.encode(record)
     except UnicodeEncodeError:  # a file name that is not UTF-8, quoted in an error
         return json.dumps(msgspec.to_builtins(record), ensure_ascii=False).encode(errors="replace")
-
-
-def _sync_folder(folder: Path) -> None:
-    """Until its folder is on disk, a new file may not survive a power cut."""
-    number = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(number)
-    finally:
-        os.close(number)

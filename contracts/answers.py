@@ -45,6 +45,11 @@ class Reading(Value, frozen=True, omit_defaults=True, gc=False):
     """The key of the call that it was read from."""
 
     @property
+    def said(self) -> str:
+        """The value, or else the status."""
+        return self.status if self.value is None else self.value
+
+    @property
     def is_usable(self) -> bool:
         """Whether it gives a value or an abstention, and so casts a vote."""
         return self.parse in ("clean", "loose")
@@ -78,6 +83,11 @@ class Answer(Value, frozen=True, omit_defaults=True, gc=False):
     withheld: bool = False
     """It is a ``provider_fail`` because the provider kept the reply back. That is final."""
     asked_by: AskedBy = "engine"
+
+    @property
+    def said(self) -> str:
+        """The value, or else the status."""
+        return self.status if self.value is None else self.value
 
     @property
     def is_final(self) -> bool:

@@ -27,6 +27,11 @@ class Row(Value, frozen=True, gc=False):
     demoted_from: str | None = None
 
     @property
+    def said(self) -> str:
+        """The value, or else the status."""
+        return self.status if self.value is None else self.value
+
+    @property
     def item(self) -> Item:
         return item_of(self.question, self.party)
 

@@ -39,7 +39,8 @@ def ratio_text(ratio: tuple[int, int] | None) -> str:
 
 def amount(usd: float) -> str:
     """With as many places as it takes not to look like nothing."""
-    return f"${usd:,.2f}" if usd >= 0.1 else f"${usd:.4f}" if usd >= 0.001 else f"${usd:.7f}"
+    places = 2 if usd >= 0.1 or not usd else 4 if usd >= 0.001 else 7
+    return f"${usd:,.{places}f}"
 
 
 def dollars_spent(billed: float | None, estimated: float) -> str:

@@ -205,7 +205,7 @@ def find_experiment(source: str) -> Path:
     for path in (Path(source).expanduser(), *(folder / f"{source}.toml" for folder in folders)):
         if is_readable_file(path) and path != BUILTIN / "rulebook.toml":
             return path.absolute()
-    if os.path.isdir(folder := Path(source).expanduser()) and (run := run_at(folder)):  # noqa: PTH112
+    if os.path.isdir(folder := Path(source).expanduser()) and (run := run_at(folder)):
         return run
     if Path(source).is_dir():
         raise SetupError(

@@ -21,8 +21,8 @@ from ..contracts.errors import Draining, QueueFull, SetupError, UnreadableClip
 from ..contracts.events import ClipAdded
 from ..contracts.media import ClipInfo
 from ..serve.blocking import entering
+from ..serve.cache_folder import cache_folder
 from ..serve.heap import trim_heap
-from ..serve.hosts.local.files import cache_folder
 from ..serve.spool import Spool
 from .experiment import Experiment
 

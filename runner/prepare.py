@@ -24,7 +24,7 @@ from ..contracts.base import digest
 from ..contracts.condition import Condition
 from ..contracts.engine import Engine
 from ..contracts.errors import SetupError
-from ..contracts.gold import Columns, Gold
+from ..contracts.gold import Gold
 from ..contracts.media import BEFORE_JOLT
 from ..contracts.method import Method
 from ..contracts.model import ServerInfo
@@ -36,7 +36,7 @@ from ..contracts.shortlist import Calibration
 from ..serve.files import read_bytes, read_text, reading_once
 from ..serve.model.profiles import as_served, check_profile, choose_profile, load_profiles, profile_overrides
 from .experiment import Experiment
-from .folder.read import MANIFEST, read_run
+from .folder.read import is_run, read_run
 from .hosts import known_model, launch_flags
 from .inputs import Known, find_clips, load_columns, load_gold, load_questions, load_tags
 from .inputs.calibration import check_calibration, load_calibration
@@ -163,7 +163,7 @@ async def open_questions(
                     open_engine(source, experiment.engine_mapping, experiment.language)
                 )
         if engine is None:
-            columns = await files.load(_columns, experiment)
+            columns = await files.load(load_columns, experiment.columns)
             ledger = await own.load(lambda: load_questions(Path(source), columns, _known(experiment, clips)))
         else:
             ledger = await engine.ledger()
@@ -270,11 +270,8 @@ async def gold_of(
     charts = (await questions.engine.evaluate([])).candidates if questions.engine else ()
     asked = (*questions.ledger.questions, *questions.tags.questions)
     known = await files.load(lambda: Known(clips, asked, folder=_clip_folder(experiment), charts=charts))
-    return await files.load(kept_gold, Path(experiment.gold), await files.load(_columns, experiment), known)
-
-
-def _columns(experiment: Experiment) -> Columns:
-    return load_columns(experiment.columns) if isinstance(experiment.columns, str) else experiment.columns
+    columns = await files.load(load_columns, experiment.columns)
+    return await files.load(kept_gold, Path(experiment.gold), columns, known)
 
 
 def _clip_folder(experiment: Experiment) -> Path | None:
@@ -289,7 +286,7 @@ async def _tags(experiment: Experiment, files: Files, clips: Collection[str], le
     if experiment.tags is None:
         return NO_TAGS
     own, source = files.holding(experiment.tags, "tags")
-    columns = await files.load(_columns, experiment)
+    columns = await files.load(load_columns, experiment.columns)
     return await own.load(lambda: load_tags(Path(source), ledger, columns, _known(experiment, clips)))
 
 
@@ -298,11 +295,11 @@ def _given_scenes(experiment: Experiment, clips: Collection[str]) -> Scenes | No
         return None
     source = Path(experiment.stage0_from)
     scenes: Scenes
-    if (source / MANIFEST).exists():
+    if is_run(source):
         stored = read_run(source, calls=False).clips.values()
         scenes = {clip.id: clip.scene.table for clip in stored if clip.scene is not None}
     else:
-        gold = load_gold(source, _columns(experiment), _known(experiment, clips))
+        gold = load_gold(source, load_columns(experiment.columns), _known(experiment, clips))
         scenes = {clip: known.scene for clip, known in gold.clips.items() if known.scene is not None}
     if not scenes:
         raise SetupError(f"{source} holds no scene table. Give --stage0-from a staged run, or Stage 0 gold.")

@@ -1,6 +1,6 @@
 """Reading settings as they are typed in a file, flags or keywords, and laying flags over a file."""
 
-# ruff: noqa: PTH100, PTH111, PTH118
+# ruff: noqa: PTH100, PTH118
 
 import logging
 import os

@@ -12,15 +12,14 @@ import zlib
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache
-from itertools import accumulate
 from pathlib import Path
 from typing import Generic, TypeVar
 
 import msgspec
-import platformdirs
 
 from ..contracts.base import digest
 from ..contracts.errors import StorageError
+from .cache_folder import cache_folder, evict
 from .files import write_atomically
 
 T = TypeVar("T")
@@ -58,13 +57,13 @@ class Derived(Generic[T]):
 
     def __init__(self, name: str, path: Path, kind: type[T], *inputs: object) -> None:
         about = digest(os.fsencode(path.absolute()))
-        self._file = platformdirs.user_cache_path("cliphive") / "derived" / f"{about}.{name}"
+        self._file = cache_folder() / "derived" / f"{about}.{name}"
         self._kind, self._inputs = kind, digest(inputs)
 
     def get(self) -> T | None:
         with suppress(OSError, msgspec.MsgspecError, ValueError):
             data = memoryview(self._file.read_bytes())
-            if bytes(data[:32]) == self._seal(data[32:]):
+            if bytes(data[:32]) == self._checksum(data[32:]):
                 return msgspec.json.decode(data[32:], type=self._kind)
         return None
 
@@ -72,13 +71,10 @@ class Derived(Generic[T]):
         with suppress(OSError, StorageError, ValueError):  # the last, for a name that is not UTF-8
             body, folder = msgspec.json.encode(value), self._file.parent
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            write_atomically(self._file, self._seal(body) + body)
-            entries = sorted(os.scandir(folder), key=lambda entry: -entry.stat().st_mtime_ns)
-            for entry, total in zip(entries, accumulate(e.stat().st_size for e in entries), strict=True):
-                if total > MAX_BYTES:
-                    Path(entry).unlink()
+            write_atomically(self._file, self._checksum(body) + body)
+            evict(folder, r"[0-9a-f]{32}\.\S+", MAX_BYTES)
 
-    def _seal(self, body: bytes | memoryview) -> bytes:
+    def _checksum(self, body: bytes | memoryview) -> bytes:
         return digest(_code(), self._inputs, zlib.crc32(body)).encode()
 
 

@@ -94,7 +94,7 @@ def sources() -> Sources:
 
 
 def _read_dotenv() -> dict[str, str]:
-    if not (os.path.isfile(_DOTENV) and _DOTENV.stat().st_size):  # noqa: PTH113 (it never raises)
+    if not (os.path.isfile(_DOTENV) and _DOTENV.stat().st_size):
         return {}
     from dotenv.main import DotEnv
     from dotenv.variables import parse_variables

@@ -1,4 +1,4 @@
-"""Reading a user's file as text, and writing a file safely."""
+"""Reading a user's file as text, and writing a file safely. All of this is blocking."""
 
 import errno
 import logging
@@ -9,10 +9,10 @@ import unicodedata
 from collections.abc import Generator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 from ..contracts.errors import SetupError, StorageError
 
@@ -63,7 +63,7 @@ def reading_once(files: dict[str, bytes] | None) -> Generator[None]:
 def is_readable_file(path: str | Path) -> bool:
     """Whether it is a file or a pipe, or was one when it was read. It never raises."""
     name = os.path.abspath(path)  # noqa: PTH100
-    return name in (_files.get() or ()) or (os.path.exists(name) and not os.path.isdir(name))  # noqa: PTH110, PTH112
+    return name in (_files.get() or ()) or (os.path.exists(name) and not os.path.isdir(name))
 
 
 def read_bytes(path: Path) -> bytes:
@@ -143,17 +143,37 @@ def is_out_of_files(error: BaseException) -> bool:
 
 
 def write_atomically(path: Path, content: bytes) -> None:
-    """Readers see the old content or the new, whenever the writer dies."""
-    draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
+    """Its folder is made if need be. Raises ``StorageError``."""
     with storage_errors(path):
-        try:
-            try:
-                draft.write_bytes(content)
-            except FileNotFoundError:
-                path.parent.mkdir(parents=True, exist_ok=True)
-                draft.write_bytes(content)
-            draft.replace(path)
-        except BaseException:
-            with suppress(OSError):
-                draft.unlink()
-            raise
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(path) as file:
+            file.write(content)
+
+
+@contextmanager
+def replacing(path: Path, *, sync: bool = False, mode: int = 0o666) -> Generator[BinaryIO]:
+    """A draft that becomes ``path``, so readers see the old content or the new, whenever the writer dies.
+
+    With ``sync``, that holds after a power cut too. Raises ``OSError``.
+    """
+    draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
+    try:
+        with open(draft, "xb", opener=partial(os.open, mode=mode)) as file:
+            yield file
+            if sync:
+                file.flush()
+                os.fsync(file.fileno())
+        draft.replace(path)
+    except BaseException:
+        with suppress(OSError):
+            draft.unlink()
+        raise
+
+
+def sync_to_disk(path: Path) -> None:
+    """A file or a folder. Until its folder is on disk, a new file may not survive a power cut."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -210,7 +210,7 @@ def _is_plain(name: str, value: str) -> bool:
         return False
     if len(value) < SHORTEST or _MODEL_NAME.search(name) or _CHOICE_NAME.search(name):
         return True
-    if os.path.isfile(value):  # noqa: PTH113 (it never raises)
+    if os.path.isfile(value):
         return True
     return bool(_PLAIN_VALUE.fullmatch(value) or _REFERENCE.fullmatch(value)) or (
         value.startswith(("/", "~/", "./", "../", "$HOME/")) or _names_a_file(value)
@@ -220,4 +220,4 @@ def _is_plain(name: str, value: str) -> bool:
 def _names_a_file(value: str) -> bool:
     """A key may have slashes too, so the file has to exist. Of a list such as ``PATH``, the first counts."""
     first = value.partition(os.pathsep)[0]
-    return len(first) > 1 and "/" in first and os.path.exists(os.path.expanduser(first))  # noqa: PTH110, PTH111
+    return len(first) > 1 and "/" in first and os.path.exists(os.path.expanduser(first))

@@ -63,7 +63,6 @@ class LimiterStatistics(Value, frozen=True):
     kv_limit: int | None
     prefill_limit: int | None
     media_limit: int
-    push_backs: int
     preemptions: int
     waited: dict[Bottleneck, float]
     """Seconds for which each budget held back the work that was next in line."""

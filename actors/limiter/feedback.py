@@ -41,7 +41,6 @@ class Limits:
         self._kv_scale = KV_HEADROOM
         step = budget.batched_tokens or (SMALLEST_STEP if budget.kv_tokens else None)
         self.prefill = step and budget.part(step * PREFILL_STEPS)
-        self.push_backs = 0
         self.preemptions = 0
         self.pressed = False
         """Set by the limiter when a call waits for a sequence: only a limit that binds is worth raising."""
@@ -73,7 +72,6 @@ class Limits:
         Halving would take five rounds of refusals to get from 32 to a server that takes one call, and a
         call has only so many attempts. This gets there within the first round.
         """
-        self.push_backs += 1
         self._proven = self._accepted = max(1, min(self._accepted, others))
         if not others:
             self._patience = LEAST_PATIENCE  # Not about concurrency at all.

@@ -137,7 +137,6 @@ class Limiter:
             kv_limit=_total(each.kv_tokens for each in limits),
             prefill_limit=_total(each.prefill for each in limits),
             media_limit=state.media_limit,
-            push_backs=sum(server.limits.push_backs for server in servers),
             preemptions=sum(server.limits.preemptions for server in servers),
             waited=state.waits(),
         )

@@ -17,6 +17,7 @@ from ...contracts.engine import Engine, Submission, Verdict
 from ...contracts.errors import ClipError, CliphiveError, EngineError, UnreadableClip
 from ...contracts.questions import Item
 from ...contracts.records import AnswerRecord
+from ...contracts.words import item_name
 from ..tasks import open_nursery
 from .asking import Asker
 from .validation import Draft
@@ -142,7 +143,7 @@ class Interview:
             await self._record(turn, answer, before, after)
 
     def _refuse_runaway(self, item: Item) -> None:
-        name = f"{item.question} ({item.party})" if item.party else item.question
+        name = item_name(item.question, item.party)
         if item.question not in self._asker.questions:
             raise EngineError(f"The engine asked {name}, which its ledger lacks; check the engine.")
         if any(answer.item == item for answer in self.answers):

@@ -36,7 +36,7 @@ def evidence_of(answer: Answer | None, question: Question) -> Evidence | None:
     """What the model said, uncorrected; ``None`` if that favours no value."""
     if answer is None or answer.demoted_from or answer.status not in ("observed", *ABSTENTIONS):
         return None
-    cast = Counter(vote.value or vote.status for vote in answer.votes if vote.is_usable)
+    cast = Counter(vote.said for vote in answer.votes if vote.is_usable)
     shares: Mapping[str, float]
     source: Source
     if answer.probabilities:

@@ -87,7 +87,7 @@ def averaged(item: Item, question: Question, reads: Sequence[Read], *, forced: b
         unusable = [each for each in readings if not each.is_usable]
         chosen = next((each for each in unusable if each.parse == "withheld"), unusable[0])
     else:
-        shares = [odds or {reading.value or reading.status: 1.0} for reading, odds in usable]
+        shares = [odds or {reading.said: 1.0} for reading, odds in usable]
         names = dict.fromkeys(name for each in shares for name in each)
         mean = {name: math.fsum(each.get(name, 0.0) for each in shares) / len(shares) for name in names}
         chosen = likeliest(mean, question, forced=forced)

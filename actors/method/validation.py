@@ -8,6 +8,7 @@ from ...contracts.answers import ABSTENTIONS, Answer, Finding
 from ...contracts.base import Value
 from ...contracts.questions import Option, Question
 from ...contracts.scene import Box, SceneTable
+from ...contracts.words import item_name
 from ...serve.names import index_cache
 from .parse_answer import mentioned
 from .rules import Action, Rules
@@ -159,8 +160,7 @@ def _against_earlier(answer: Answer, earlier: Sequence[Answer], rules: Rules) ->
         if answer.question in (conflict.one.question, conflict.other.question):
             for other in earlier:
                 if conflict.between(answer, other):
-                    party = f" ({other.party})" if other.party else ""
-                    return f"{other.question}{party} was submitted as {other.value}"
+                    return f"{item_name(other.question, other.party)} was submitted as {other.value}"
     return ""
 
 
@@ -168,5 +168,5 @@ def _order_sensitive(draft: Draft) -> str:
     """A reply that cannot be read disagrees with nothing."""
     again = draft.reversed
     if again and again.status in ("observed", *ABSTENTIONS) and again.value != draft.answer.value:
-        return f"with the options reversed it is {again.value or again.status}"
+        return f"with the options reversed it is {again.said}"
     return ""

@@ -13,7 +13,7 @@ from ...contracts.gold import Gold
 from ...serve.blocking import run_blocking
 from ...serve.names import did_you_mean, some
 from ..experiment import Experiment
-from ..folder.read import MANIFEST, RunReader, read_manifest, runs_in
+from ..folder.read import RunReader, is_run, read_manifest, runs_in
 from ..grid import ONE_AXIS, axes_of
 from ..hosts import server_key
 from ..prepare import Files, Inputs, Questions, clip_paths, gold_of, inputs_with, make_plan, open_questions
@@ -136,7 +136,7 @@ def _lost_by(run: Path, experiment: Experiment, gold: Gold | None, clips: Sequen
         raise SetupError("--rerun-lost picks the clips that gold shows wrong, so it needs --gold.")
     if experiment.out and Path(experiment.out).resolve() == run.resolve():
         raise SetupError(f"A rerun of {run} needs a folder of its own. Give a new --out.")
-    runs = [run] if (run / MANIFEST).exists() else runs_in(run)
+    runs = [run] if is_run(run) else runs_in(run)
     if any(each != run and not (each.parent == run and each.name.startswith("round-")) for each in runs):
         raise SetupError(f"{run} holds several runs. Give --rerun-lost one of them, such as {runs[0]}.")
     read_manifest(runs[0] if runs else run)  # says why it is no run
@@ -162,6 +162,6 @@ def next_round(folder: Path, experiment: Experiment, gold: Gold) -> tuple[dict[s
     *earlier, following = (folder.with_name(f"round-{each + 1}") for each in range(number + 1))
     overrides = {"out": str(following), "seed": experiment.seed + 1, "no_canary": True, "tags": None}
     # A round that has begun keeps its clips, whatever a resumed earlier one has put right since.
-    if (following / MANIFEST).exists():
+    if is_run(following):
         return dict(overrides), set(RunReader(following).read().clips)
     return dict(overrides), lost_clips(earlier, gold)

@@ -15,7 +15,7 @@ from ...serve.names import slug
 from ...serve.video.identity import file_hash
 from ..experiment import Experiment
 from ..folder.manifest import condition_changes
-from ..folder.read import MANIFEST, read_manifest, runs_in
+from ..folder.read import is_run, read_manifest, runs_in
 from ..hosts import attached_provider, describe_attached
 from ..prepare import Inputs, expected_plan, make_plan
 from ..private import public
@@ -24,19 +24,23 @@ from .cells import LoadedCell
 RUNS = Path("runs")
 
 
+def default_folders(experiment: Experiment) -> list[Path]:
+    """Those that were made under its name, the latest first."""
+    found = RUNS.absolute().glob(f"{slug(experiment.name)}-{'[0-9a-f]' * 6}")
+    return sorted(found, key=lambda folder: -folder.lstat().st_mtime)
+
+
 async def default_folder(experiment: Experiment, cells: list[LoadedCell]) -> Path:
     """The latest under ``./runs`` with these conditions and clips, or else a new one."""
-    name = slug(experiment.name)
-    earlier = RUNS.glob(f"{name}-{'[0-9a-f]' * 6}")
-    for folder in await run_blocking(lambda: sorted(earlier, key=lambda each: -each.stat().st_mtime)):
+    for folder in await run_blocking(default_folders, experiment):
         if await _holds(folder, cells):
-            return folder.absolute()
+            return folder
     # A new name comes from the settings alone, so that slices which start together choose the same.
     conditions = [condition_of(make_plan(cell.inputs)) for cell in cells]
     settings = [await run_blocking(_other_settings, cell.inputs) for cell in cells]
     mark = digest(conditions, settings, experiment.clips, sorted(cells[0].paths) if experiment.ids else None)
     for attempt in itertools.count():
-        folder = RUNS / f"{name}-{digest(mark, attempt)[:6]}"
+        folder = RUNS / f"{slug(experiment.name)}-{digest(mark, attempt)[:6]}"
         if not await run_blocking(runs_in, folder) or await _holds(folder, cells):
             return folder.absolute()
     raise AssertionError("unreachable")
@@ -55,7 +59,7 @@ async def other_model(experiment: Experiment, earlier: Manifest) -> str | None:
 
 
 async def _holds(folder: Path, cells: list[LoadedCell]) -> bool:
-    begun = await run_blocking(lambda: [cell for cell in cells if (folder / cell.label / MANIFEST).exists()])
+    begun = await run_blocking(lambda: [cell for cell in cells if is_run(folder / cell.label)])
     try:
         for cell in begun:
             earlier = await run_blocking(read_manifest, folder / cell.label)

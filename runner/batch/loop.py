@@ -32,7 +32,7 @@ from ..folder.locks import holding_records
 from ..folder.manifest import ClipList, update_manifest
 from ..folder.money import Money
 from ..folder.order import note_order
-from ..folder.read import MANIFEST, money_of, runs_in
+from ..folder.read import is_run, money_of, runs_in
 from ..hosts import server_key
 from ..opening import start_runner
 from ..prepare import make_plan
@@ -255,7 +255,7 @@ def _unfinished(run: Run) -> bool:
 
 def note_stop(folder: Path, slice: tuple[int, int], message: str) -> None:
     """Leave a reason in a run folder that is closed, for whoever did not see the terminal. Blocking."""
-    if (folder / MANIFEST).exists():
+    if is_run(folder):
         with (
             suppress(CliphiveError),
             holding_records(folder, slice) as path,

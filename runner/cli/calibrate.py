@@ -15,7 +15,7 @@ from ..scoring.facts import Facts
 from ..scoring.judge import Judge
 from ..scoring.shortlist import examples, stated_condition
 from ..scoring.sources import grid_folders
-from .scoring_flags import Columns, Gold, Ids
+from .common_flags import Columns, Gold, Ids
 
 
 def calibrate(

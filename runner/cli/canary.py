@@ -3,8 +3,9 @@
 from typing import Any
 
 from ..experiment import Experiment
+from .common_flags import Flag
 from .flags import with_settings
-from .run import Passed, Switch, execute
+from .run import Passed, execute
 
 
 @with_settings
@@ -12,8 +13,8 @@ def canary(
     experiment: str | None = None,
     /,
     *,
-    dry_run: Switch = False,
-    detach: Switch = False,
+    dry_run: Flag = False,
+    detach: Flag = False,
     passed: Passed = None,
     **settings: Any,
 ) -> int:

@@ -1,10 +1,8 @@
 """``cliphive cancel``."""
 
 from pathlib import Path
-from typing import Annotated
 
 import anyio
-from cyclopts import Parameter
 
 from ...contracts.errors import CliphiveError, NotEnded, SetupError
 from ...contracts.words import plain
@@ -13,9 +11,10 @@ from ...serve.hosts import leases
 from ...serve.hosts.warm import end_warm
 from ..slurm.jobs import cancel_run, submissions
 from ..warm import refund
+from .common_flags import Flag
 
 
-def cancel(run: Path | None = None, /, *, warm: Annotated[bool, Parameter(negative=())] = False) -> None:
+def cancel(run: Path | None = None, /, *, warm: Flag = False) -> None:
     """Cancel a run's Slurm jobs and wait until they have ended. What they saved resumes.
 
     Parameters

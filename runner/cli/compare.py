@@ -6,8 +6,8 @@ from ...contracts.errors import SetupError
 from ..scoring import comparison
 from ..scoring.comparison_report import comparison_blocks
 from ..scoring.sources import grid_folders
+from .common_flags import By, Columns, Engine, Flag, Gold, Ids, Json, Markdown, Shortlist
 from .score import check_form, score, show, uncollected
-from .scoring_flags import By, Columns, Engine, Flag, Gold, Ids, Json, Markdown, Shortlist
 
 
 @uncollected()

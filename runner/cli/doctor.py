@@ -20,6 +20,7 @@ from ...serve.hosts.local import LocalHost
 from ...serve.hosts.warm import warm_notice
 from ...serve.model import open_model
 from ...serve.model.tokens import has_formula
+from ...serve.names import some
 from ...serve.secrets import hide_address
 from ..batch.runs import measure_clips, open_batch
 from ..canary.checks import Check
@@ -144,9 +145,7 @@ class Doctor:
             raise SetupError(
                 f"{self._experiment.gold} is about none of these clips. Check the clip ids in it."
             )
-        without = (
-            f"; none for {', '.join(missing[:8])}{', ...' if len(missing) > 8 else ''}" if missing else ""
-        )
+        without = f"; none for {some(missing)}" if missing else ""
         return f"{len(gold.clips)} clips, version {gold.version[:12]}{without}"
 
     async def _destination(self) -> str:

@@ -25,14 +25,9 @@ def serve(rulebook: str = "sample", *, port: int = 0, bind: str = "127.0.0.1", l
     if (path := rulebook_path(rulebook)) is None:
         raise SetupError("An engine at a URL is served already. Give a rulebook file, or `sample`.")
     engine = load_engine(path, language)
-    signal.signal(signal.SIGTERM, _exit_on_signal)
     server, url = engine_server(engine, bind, port)
     with server:
         print(url, flush=True)
         print(f"Serving {path}, data_version {engine.snapshot.version}. Ctrl-C ends it.", file=sys.stderr)
         server.serve_forever()
     return 128 + signal.SIGINT
-
-
-def _exit_on_signal(number: int, _frame: object) -> None:
-    sys.exit(128 + number)

@@ -16,7 +16,7 @@ from ..scoring.coverage import check_overlap
 from ..scoring.judge import NO_GOLD, Judge
 from ..scoring.shortlist import export_shortlists, stated_condition
 from ..scoring.sources import named_sources
-from .scoring_flags import Columns, Engine, Ids
+from .common_flags import Columns, Engine, Ids
 
 
 def export(

@@ -62,9 +62,7 @@ async def _through_engine(experiment: Experiment) -> list[Block]:
 
 
 def _blocks(tree: DecisionTree, clips: Mapping[str, ClipGold]) -> Iterator[Block]:
-    given = {
-        name: {row.item: row.value or row.status for row in clip.answers} for name, clip in clips.items()
-    }
+    given = {name: {row.item: row.said for row in clip.answers} for name, clip in clips.items()}
     walks = {name: tree.walk(answers) for name, answers in given.items()}
     verdicts = {name: walk.verdict for name, walk in walks.items()}
     deciding = {name: list(_deciding(tree, answers, walks[name])) for name, answers in given.items()}

@@ -7,8 +7,7 @@ from anyio.from_thread import start_blocking_portal
 
 from ...contracts.errors import SetupError
 from ...serve.engine import DecisionTree, EmbeddedEngine
-from ...serve.names import slug
-from ..batch.default_folder import RUNS
+from ..batch.default_folder import default_folders
 from ..experiment import Experiment
 from ..folder.read import runs_in
 from ..inputs import Known, load_columns
@@ -21,7 +20,7 @@ from ..prepare import Files, clip_paths, open_questions
 from ..viewer.media import MediaFiles
 from ..viewer.page import render
 from ..viewer.server import open_site
-from .scoring_flags import Columns, Ids
+from .common_flags import Columns, Ids
 
 
 def label(
@@ -91,8 +90,7 @@ def label(
                 folder=Path(chosen.clips),
                 charts=tree.charts if tree else (),
             )
-            mapping = load_columns(chosen.columns) if isinstance(chosen.columns, str) else chosen.columns
-            base = partial(kept_base, Path(chosen.gold), mapping, known)
+            base = partial(kept_base, Path(chosen.gold), load_columns(chosen.columns), known)
             store = Store(Path(chosen.gold), base, known, labeler_name(labeler))
             titles = leader.explain([]).titles if isinstance(leader, EmbeddedEngine) else {}
             editor = Editor(store, tree, {tag.id for tag in asked.tags.questions}, titles, chosen.language)
@@ -109,6 +107,5 @@ def label(
 
 def _runs_of(experiment: Experiment) -> list[Path]:
     """Those in its ``out``, or else in its default folders, the latest first."""
-    found = RUNS.absolute().glob(f"{slug(experiment.name)}-{'[0-9a-f]' * 6}")
-    folders = [Path(experiment.out)] if experiment.out else sorted(found, key=lambda it: -it.lstat().st_mtime)
+    folders = [Path(experiment.out)] if experiment.out else default_folders(experiment)
     return [run for folder in folders for run in runs_in(folder)]

@@ -4,10 +4,9 @@ import json as jsonlib
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import anyio
-from cyclopts import Parameter
 
 from ...contracts.errors import SetupError
 from ...contracts.media import Media
@@ -17,6 +16,7 @@ from ...serve.files import storage_errors
 from ...serve.names import slug
 from ...serve.video import contact_sheet
 from ..experiment import Experiment
+from .common_flags import Flag
 from .flags import with_settings
 from .preview import preview_call
 
@@ -33,7 +33,7 @@ def prompt(
     question: str | None = None,
     party: Party = "self",
     sheet: Path | None = None,
-    json: Annotated[bool, Parameter(negative=())] = False,
+    json: Flag = False,
     **settings: Any,
 ) -> None:
     """Print exactly what one call would send, and write a contact sheet of its frames.

@@ -31,7 +31,7 @@ from ...serve.names import some
 from ..batch.runs import Batch, Run
 from ..canary.checks import Check
 from ..canary.run import CanaryReport
-from ..folder.read import MANIFEST, StoredClip, read_manifest, runs_in, version_of
+from ..folder.read import StoredClip, is_run, read_manifest, runs_in, version_of
 from ..folder.status import lost_in_flight
 from ..scoring import layout
 from .advice import Measured, has_spare_gpus
@@ -74,7 +74,7 @@ def faster(measured: Measured, *, spare_gpu: bool = False) -> Iterator[str]:
 
 def verdicts(run: Run) -> Iterator[RenderableType]:
     """A row for each clip of this slice, then a line for each cause that left some unfinished."""
-    if not (run.folder / MANIFEST).exists():
+    if not is_run(run.folder):
         return
     mine = run.clips.readable.keys() | run.clips.unreadable.keys()
     stored = run.reader.read()
@@ -103,8 +103,7 @@ def verdicts(run: Run) -> Iterator[RenderableType]:
                 clip.id
             )
     for cause, ids in list(causes.items())[:MOST_ROWS]:
-        names = ", ".join(ids[:20]) + (f" and {len(ids) - 20} more" if len(ids) > 20 else "")
-        yield Text(plain(f"{names} {cause}"), style="yellow")
+        yield Text(plain(f"{some(ids, 20)} {cause}"), style="yellow")
     if any(clip.id in run.clips.readable for clip in clips if not clip.finished):
         yield Text("The same command resumes, and asks only what is missing.")
     if others := len(set(stored.unfinished) - mine):
@@ -141,7 +140,7 @@ def _table(clips: list[StoredClip]) -> Table:
 
 def _row(clip: StoredClip, tags: list[Item]) -> list[str]:
     verdict = clip.end.verdict if clip.end else None
-    said = {tag.item: tag.value or tag.status for tag in clip.tags}
+    said = {tag.item: tag.said for tag in clip.tags}
     contact = "" if clip.contact is None else f"{clip.contact:.1f} s"
     return [
         clip.id,
@@ -244,5 +243,5 @@ def conclusion(batch: Batch) -> Iterator[RenderableType]:
         yield Text(
             plain(f"Charts need more. To see those that right answers give: cliphive gold {experiment.name}")
         )
-    if (batch.folder / MANIFEST).exists():
+    if is_run(batch.folder):
         yield Text(plain(f"Next: cliphive view {shlex.quote(short_path(batch.folder))}"), style="bold")

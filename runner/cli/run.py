@@ -25,6 +25,7 @@ from ..hosts import choose_hosts
 from ..prepare import Files
 from ..private import restored
 from ..slurm import gate, launch, written_out
+from .common_flags import Flag
 from .destination import abandoned_warning
 from .flags import with_settings
 from .logfile import logging_to
@@ -32,7 +33,6 @@ from .output import queued_output
 from .signals import run_until_signalled
 from .terminal import Terminal
 
-Switch = Annotated[bool, Parameter(negative=())]
 Passed = Annotated[Path | None, Parameter(show=False)]
 """Only in a Slurm job: the file that its canary writes, and that its array reads."""
 
@@ -42,8 +42,8 @@ def run(
     experiment: str | None = None,
     /,
     *,
-    dry_run: Switch = False,
-    detach: Switch = False,
+    dry_run: Flag = False,
+    detach: Flag = False,
     passed: Passed = None,
     **settings: Any,
 ) -> int:

@@ -17,7 +17,7 @@ from ..scoring.report import score_blocks, warnings
 from ..scoring.sources import find_sources
 from ..scoring.study import score_study
 from ..scoring.study_report import study_blocks
-from .scoring_flags import By, Columns, Engine, Flag, Gold, Ids, Json, Markdown, Shortlist
+from .common_flags import By, Columns, Engine, Flag, Gold, Ids, Json, Markdown, Shortlist
 
 
 @contextmanager

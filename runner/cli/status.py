@@ -2,21 +2,20 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated
 
 import msgspec
-from cyclopts import Parameter
 
 from ...contracts.base import group_by
 from ...contracts.records import utc_now
 from ...contracts.words import counted, dollars_spent, duration, plain
 from ...serve.names import some
-from ..folder.read import MANIFEST, read_manifest, runs_in
+from ..folder.read import is_run, read_manifest, runs_in
 from ..folder.status import Status, read_status
 from ..slurm import job_states
+from .common_flags import Flag
 
 
-def status(run: Path, /, *, json: Annotated[bool, Parameter(negative=())] = False) -> None:
+def status(run: Path, /, *, json: Flag = False) -> None:
     """Show a run's progress, last activity, failures by cause, dollars and time left.
 
     Parameters
@@ -27,7 +26,7 @@ def status(run: Path, /, *, json: Annotated[bool, Parameter(negative=())] = Fals
         Print one JSON object instead.
     """
     jobs = job_states(run) if (run / "slurm").is_dir() else []
-    single = (run / MANIFEST).exists()
+    single = is_run(run)
     folders = runs_in(run)
     if not folders and not jobs:
         read_manifest(run)  # says why this is no run folder

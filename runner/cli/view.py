@@ -13,7 +13,7 @@ from ..labelling.routes import label_routes
 from ..labelling.store import labeler_name, make_labels_folder
 from ..viewer import EMBED_MB, Follower, Report, open_site, render, write_page
 from ..viewer.server import Routes
-from .scoring_flags import Columns, Ids
+from .common_flags import Columns, Ids
 
 _PATIENCE = 1.0
 """Seconds that the address waits for the runs, so that none is printed for those that are refused."""

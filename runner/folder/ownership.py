@@ -9,7 +9,7 @@ from ...contracts.errors import SetupError
 from ...contracts.questions import Ledger
 from ...contracts.records import Manifest
 from ...serve.files import storage_errors, write_atomically
-from .read import MANIFEST, RULEBOOK, read_manifest
+from .read import MANIFEST, RULEBOOK, is_run, read_manifest
 
 _WRITTEN_AFTER_MANIFEST = ("records/*.jsonl", "logs/server*.log", "logs/shard-*", "logs/canary-*.jsonl")
 _RUNNER_LOG = "logs/runner.log"
@@ -23,7 +23,7 @@ def existing_manifest(run: Path) -> Manifest | None:
         raise SetupError(f"{run} is a file. Give --out a folder.")
     # Looked for before the manifest, since another slice may be starting in this folder right now.
     taken = [path for pattern in _WRITTEN_AFTER_MANIFEST for path in run.glob(pattern) if _start_of(path)]
-    if (run / MANIFEST).exists():
+    if is_run(run):
         try:
             return read_manifest(run)
         except SetupError as error:

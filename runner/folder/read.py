@@ -222,6 +222,10 @@ def money_of(*runs: Path) -> Money:
     return money
 
 
+def is_run(folder: Path) -> bool:
+    return (folder / MANIFEST).exists()
+
+
 def later_runs(run: Path) -> list[Path]:
     """Those that a service began inside this one, oldest first."""
     found = (path.parent for path in run.glob(f"{LATER}*/{MANIFEST}"))
@@ -231,7 +235,7 @@ def later_runs(run: Path) -> list[Path]:
 
 def runs_in(folder: Path) -> list[Path]:
     """The folder itself and its later runs if it is a run, else the runs of the grid or rounds in it."""
-    if (folder / MANIFEST).exists():
+    if is_run(folder):
         return [folder, *later_runs(folder)]
     return sorted(path.parent for depth in ("*/", "*/*/") for path in folder.glob(depth + MANIFEST))
 

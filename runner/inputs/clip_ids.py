@@ -35,7 +35,7 @@ def find_clips(root: Path, ids: str | None = None) -> dict[str, Path]:
     ``ids`` keeps only some: a comma-separated list, or a file that lists them. Raises ``SetupError``.
     """
     root = Path(root)
-    if not os.path.exists(root):  # noqa: PTH110 (unlike Path.exists, it never raises)
+    if not os.path.exists(root):
         raise SetupError(f"{root} does not exist. Give a folder of videos, or one video.")
     base = root if root.is_dir() else root.parent
     found: dict[str, list[Path]] = {}

@@ -76,7 +76,7 @@ def load_gold(path: Path, columns: Columns | None = None, known: Known | None = 
 def read_gold(path: Path, columns: Columns, known: Known) -> Gold:
     """What the user's own files say, which may be nothing."""
     read = _Read()
-    if os.path.isdir(path):  # noqa: PTH112 (unlike Path.is_dir, it never raises)
+    if os.path.isdir(path):
         tables = folder_tables(path, columns, known, read.notes)
     else:
         tables = [(Rank.BASE, open_table(path, "gold", columns, known))]
@@ -103,7 +103,7 @@ def read_gold(path: Path, columns: Columns, known: Known) -> Gold:
 def with_labels(gold: Gold, path: Path, columns: Columns, known: Known) -> Gold:
     """Adds those that were made in the browser. Gold may be empty only while it is being labelled."""
     files = {file: read_label_file(file) for file in label_files(path)}
-    if not (gold.clips or os.path.isdir(labels_folder(path)) or files):  # noqa: PTH112
+    if not (gold.clips or os.path.isdir(labels_folder(path)) or files):
         fix = "Give rows with a clip, a question and a value, or a chart; or make it with `cliphive label`."
         raise SetupError(" ".join([f"{path} holds no gold.", *gold.notes, fix]))
     if not files:

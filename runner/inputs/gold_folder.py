@@ -61,9 +61,9 @@ def folder_tables(
 
 def labels_folder(gold: Path) -> Path:
     """Where labels made in the browser go: inside a gold folder, or beside a gold file."""
-    if os.path.isfile(gold):  # noqa: PTH113 (unlike Path.is_file, it never raises)
+    if os.path.isfile(gold):
         return Path(f"{os.path.realpath(gold)}.{_LABELS}")
-    return (gold / "gold" if os.path.isdir(gold / "gold") else gold) / _LABELS  # noqa: PTH112
+    return (gold / "gold" if os.path.isdir(gold / "gold") else gold) / _LABELS
 
 
 def is_label_file(path: Path) -> bool:

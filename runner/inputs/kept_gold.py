@@ -60,7 +60,7 @@ def base_version(path: Path) -> str:
 
 def kept_base(path: Path, columns: Columns, known: Known, *, lean: bool = False) -> Gold:
     """As ``read_gold``. In large ``lean`` gold, equal labels are one object, whose ``clip`` is empty."""
-    is_folder = os.path.isdir(path)  # noqa: PTH112 (it never raises)
+    is_folder = os.path.isdir(path)
     try:
         files = base_version(path) if is_folder else hashlib.sha256(read_bytes(path)).hexdigest()
     except OSError:  # which the reader explains

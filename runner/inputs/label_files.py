@@ -161,7 +161,7 @@ def by_clip(files: Mapping[Path, LabelFile], known: Known) -> dict[str, dict[Pat
 
 
 def _has_video(folder: Path | None, clip: str) -> bool:
-    return bool(folder) and any(os.path.exists(f"{folder}/{clip}{suffix}") for suffix in _SUFFIXES)  # noqa: PTH110
+    return bool(folder) and any(os.path.exists(f"{folder}/{clip}{suffix}") for suffix in _SUFFIXES)
 
 
 def with_label(gold: ClipGold, clip: str, label: Label, known: Known) -> ClipGold:

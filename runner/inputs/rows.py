@@ -279,8 +279,8 @@ def unique_rows(placed: Iterable[Placed]) -> list[Row]:
         elif first is not each and row.status != "provider_fail" and _meaning(row) != _meaning(first.row):
             party = f" ({row.party})" if row.party else ""
             raise each.entry.error(
-                f"clip {shown(row.clip)} has {shown(row.value or row.status)} for {shown(row.question)}"
-                f"{party}, but {shown(first.row.value or first.row.status)} at {first.entry.where}. "
+                f"clip {shown(row.clip)} has {shown(row.said)} for {shown(row.question)}"
+                f"{party}, but {shown(first.row.said)} at {first.entry.where}. "
                 f"Keep one of them{_by_author(first.entry, each.entry)}"
             )
     return [each.row for each in kept.values()]

@@ -49,10 +49,10 @@ def presets() -> dict[str, tuple[Shape, ...]]:
     return {p.stem: msgspec.convert(tomllib.loads(p.read_text("utf-8")), _Preset).shapes for p in paths}
 
 
-def load_columns(source: str | Path | None) -> Columns:
+def load_columns(source: str | Path | Columns | None) -> Columns:
     """A preset by name, or a file with the mapping: whole, or as an experiment's ``[columns]`` table."""
-    if source is None:
-        return Columns()
+    if source is None or isinstance(source, Columns):
+        return source or Columns()
     named = {name_key(name): shapes for name, shapes in presets().items() if name != _PLAIN}
     if isinstance(source, str) and name_key(source) in named:
         # What differs between a preset's shapes is left to each file's header.

@@ -262,6 +262,6 @@ def typed_clip(entry: Entry) -> str:
         if prefix:
             is_url = "?" in prefix[0] or "://" in prefix[0]
             name = unquote(name[prefix.end() :]) if is_url else name[prefix.end() :]
-    if table.columns.relative and os.path.isfile(table.path.parent / name):  # noqa: PTH113 (never raises)
+    if table.columns.relative and os.path.isfile(table.path.parent / name):
         return f"{table.path.absolute().parent.name}/{name}"
     return name

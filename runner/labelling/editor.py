@@ -186,14 +186,14 @@ class Editor:
             note=question.note,
             part=Span(start=question.start or 0, end=question.end or 0) if question.is_about_a_part else None,
             choices=list(choices.values()),
-            answer=row and (row.value or row.status),
+            answer=row and row.said,
             evidence=row and row.evidence,
             by=by,
         )
 
 
 def _said(gold: ClipGold) -> dict[Item, str]:
-    return {row.item: row.value or row.status for row in gold.answers}
+    return {row.item: row.said for row in gold.answers}
 
 
 def _as_label(item: Item, row: Row | None, question: Question) -> AnswerLabel:

@@ -95,5 +95,5 @@ class LabelPage:
                 if (seen := run.manifest.clips.get(info.id)) and seen.sha256 == info.sha256:
                     stored = reader.load(run, info.id)
                     if answers := [*stored.further, *stored.tags, *stored.answers]:
-                        return short_path(run.path), {it.item: it.value or it.status for it in answers}
+                        return short_path(run.path), {it.item: it.said for it in answers}
         return "", {}

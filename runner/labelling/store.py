@@ -19,6 +19,7 @@ from ...contracts.base import digest
 from ...contracts.errors import SetupError, StorageError
 from ...contracts.gold import ClipGold, Gold
 from ...serve.derived import stamps
+from ...serve.files import replacing, sync_to_disk
 from ...serve.locks import locking
 from ..experiment import BUILTIN
 from ..inputs import Known
@@ -170,13 +171,10 @@ class Store:
         name = re.sub(r"^\.|[^\w.-]", "_", f"{file.video_id}__{file.labeler}")
         name = name.encode()[-200:].decode(errors="ignore").lstrip(".")
         names = (folder / f"{name}{f'-{n}' if n > 1 else ''}.json" for n in itertools.count(1))
-        path, draft = path or next(each for each in names if not os.path.lexists(each)), folder / ".draft"
-        draft.unlink(missing_ok=True)  # it may be another user's
-        draft.write_bytes(msgspec.json.format(msgspec.json.encode(file), indent=1) + b"\n")
-        _sync(draft)
-        draft.replace(path)
+        with replacing(path or next(each for each in names if not os.path.lexists(each)), sync=True) as draft:
+            draft.write(msgspec.json.format(msgspec.json.encode(file), indent=1) + b"\n")
         with suppress(OSError):  # some file systems cannot do this for a folder
-            _sync(folder)
+            sync_to_disk(folder)
 
 
 def check_writable(gold: Path) -> None:
@@ -184,7 +182,7 @@ def check_writable(gold: Path) -> None:
     copy, folder = "Copy it, and give the copy as --gold.", labels_folder(gold)
     if Path(os.path.realpath(gold)).is_relative_to(BUILTIN.resolve()):
         raise SetupError("The built-in gold is never changed. To label, give --gold FOLDER --labeler NAME.")
-    if os.path.exists(gold) and not (gold.is_dir() or gold.is_file()):  # noqa: PTH110
+    if os.path.exists(gold) and not (gold.is_dir() or gold.is_file()):
         raise SetupError(f"{gold} is a pipe or a device, so no label can be kept with it. {copy}")
     nearest = next(filter(os.path.exists, (folder, *folder.absolute().parents)))
     if not os.access(nearest, os.W_OK):
@@ -193,7 +191,7 @@ def check_writable(gold: Path) -> None:
 
 def make_labels_folder(gold: Path) -> None:
     """And the gold too, if that is new. Raises ``SetupError``."""
-    if gold.suffix[1:].isalpha() and not os.path.exists(gold):  # noqa: PTH110
+    if gold.suffix[1:].isalpha() and not os.path.exists(gold):
         raise SetupError(f"{gold} does not exist. New gold is a folder: name it with no extension.")
     check_writable(gold)
     try:
@@ -202,14 +200,6 @@ def make_labels_folder(gold: Path) -> None:
         raise SetupError(
             f"{labels_folder(gold)} cannot be made ({error.strerror}). Give another --gold."
         ) from error
-
-
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 def labeler_name(given: str | None) -> str:

@@ -1,7 +1,7 @@
 """Which answer lost a clip. A right answer is never blamed, even when the chart went out on its turn."""
 
 from ...serve.engine import DecisionTree
-from .facts import Cause, JudgedAnswer, JudgedClip, is_label, said
+from .facts import Cause, JudgedAnswer, JudgedClip, is_label
 
 
 def find_cause(clip: JudgedClip, tree: DecisionTree | None) -> Cause | None:
@@ -21,7 +21,7 @@ def find_cause(clip: JudgedClip, tree: DecisionTree | None) -> Cause | None:
 
 def _by_walking(clip: JudgedClip, suspects: list[JudgedAnswer], tree: DecisionTree) -> Cause | None:
     """Start from gold's labels, and put in the model's other answers one by one until the clip is lost."""
-    labels = {row.item: said(row) for row in clip.gold.answers if is_label(row)}
+    labels = {row.item: row.said for row in clip.gold.answers if is_label(row)}
     start = tree.walk(labels)
     if clip.target.is_lost(start.verdict):
         return Cause("gold_or_rules")

@@ -9,7 +9,7 @@ from ...contracts.errors import SetupError
 from ...contracts.gold import Columns, Gold
 from ...serve.names import some
 from .comparable import check_comparable
-from .facts import OUTCOMES, Facts, JudgedAnswer, JudgedClip, said, share_of
+from .facts import OUTCOMES, Facts, JudgedAnswer, JudgedClip, share_of
 from .judge import Judge
 from .naming import CHANGES_WITH, differing_ledgers
 from .pairing import Pairing, pair_shortlists
@@ -137,7 +137,7 @@ def disagreements(*tries: JudgedClip, gold: bool = True) -> list[Literal["items"
     def items(clip: JudgedClip) -> dict[object, object]:
         if gold:
             return {each.answer.item: each.correct for each in clip.scored}
-        return {each.answer.item: said(each.answer) for each in clip.answers if not each.failed}
+        return {each.answer.item: each.answer.said for each in clip.answers if not each.failed}
 
     def verdict(clip: JudgedClip) -> dict[object, object]:
         if gold:

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
-from ...contracts.words import duration
+from ...contracts.words import amount, duration
 from ...serve.names import some
 from .comparison import Comparison, Pair, Side, letter
 from .facts import OUTCOMES, TOPS
-from .layout import Block, Note, Table, command, dollars, fraction, percent, points
+from .layout import Block, Note, Table, command, fraction, percent, points
 from .rates import Accuracy, Difference, Rate
 from .report import cut_note, exclusions, warnings
 
@@ -42,7 +42,7 @@ def figures(sides: Sequence[Side]) -> dict[str, list[str]]:
         "gold survival": [count_of(side.gold_survival) for side in sides],
         "format error": [count_of(side.format_error) for side in sides],
         "pass@k (uses gold)": [f"{count_of(s.passed)}, k={s.rounds}" if s.passed else "-" for s in sides],
-        "cost": ["-" if side.usd is None else dollars(side.usd) for side in sides],
+        "cost": ["-" if side.usd is None else amount(side.usd) for side in sides],
         "wall time": ["-" if side.wall_seconds is None else duration(side.wall_seconds) for side in sides],
         "calls at once": ["-" if side.peak_in_flight is None else str(side.peak_in_flight) for side in sides],
     }

@@ -34,11 +34,6 @@ ClipEnd = Outcome | Literal["unfinished", "omitted"]
 CauseKind = Literal["answer", "left_open", "never_asked", "gold_or_rules"]
 
 
-def said(answer: Answer | Row) -> str:
-    """The value, or else the status."""
-    return answer.status if answer.value is None else answer.value
-
-
 def is_label(row: Row) -> bool:
     """An exported run may serve as gold, and its failures label nothing."""
     return row.value is not None or row.status in ABSTENTIONS

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from ...contracts.answers import ABSTENTIONS
 from ...contracts.base import Value, group_by
-from .facts import ITEM_STATES, Facts, JudgedAnswer, said
+from .facts import ITEM_STATES, Facts, JudgedAnswer
 from .rates import Accuracy, Interval, Rate, accuracy, bounds, rate
 
 _IMPACT_GEOMETRY = re.compile(
@@ -98,7 +98,7 @@ def score_groups(facts: Facts) -> dict[str, Accuracy]:
 
 def confusion(answers: Iterable[JudgedAnswer]) -> dict[str, dict[str, int]]:
     """Counts by what gold says, then by what the model said."""
-    pairs = Counter((said(each.label), said(each.answer)) for each in answers if each.label and each.scored)
+    pairs = Counter((each.label.said, each.answer.said) for each in answers if each.label and each.scored)
     matrix: dict[str, dict[str, int]] = {}
     for (truth, guess), count in sorted(pairs.items()):
         matrix.setdefault(truth, {})[guess] = count
@@ -112,7 +112,7 @@ def score_questions(facts: Facts) -> dict[str, QuestionScore]:
     return {
         question: QuestionScore(
             accuracy=item_accuracy(answers),
-            answered=dict(sorted(Counter(said(each.answer) for each in answers).items())),
+            answered=dict(sorted(Counter(each.answer.said for each in answers).items())),
             confusion=confusion(answers),
             wrong_citing_impact=rate(
                 (each.clip, bool(_IMPACT_GEOMETRY.search(each.answer.reason)))

@@ -72,7 +72,7 @@ class Judge:
     ) -> None:
         self._gold, self._kept = gold, kept
         self._files: dict[str, bytes] = kept.files if kept else {}
-        self.columns = columns if columns is None or isinstance(columns, Columns) else load_columns(columns)
+        self.columns = None if columns is None else load_columns(columns)
         self._engine = None if engine is None else str(engine)
         self._ids = str(ids) if isinstance(ids, str | Path) else None if ids is None else list(ids)
         sources = [each if isinstance(each, Source) else Source(each) for each in paths]
@@ -105,15 +105,12 @@ class Judge:
         files = ((Path(file), name) for file, name in inputs if isinstance(file, str | Path))
         return next((name for file, name in files if os.path.realpath(file) == os.path.realpath(path)), None)
 
-    def read(self, path: Path, *, rulebook: bool = False, part: Table | None = None) -> Facts:
-        """``rulebook`` opens a run's own with no gold. Calls stay on disk: go through them clip by clip.
-
-        Of a file, only the rows in ``part`` are taken.
-        """
-        return self.facts_of(self.open(path, rulebook=rulebook, part=part))
+    def read(self, path: Path, *, rulebook: bool = False) -> Facts:
+        """``rulebook`` opens a run's own with no gold. Calls stay on disk: go through them clip by clip."""
+        return self.facts_of(self.open(path, rulebook=rulebook))
 
     def open(self, path: Path, *, rulebook: bool = False, part: Table | None = None) -> Opened:
-        """As ``read``, but no clip is judged yet."""
+        """As ``read``, but no clip is judged yet. Of a file, only the rows in ``part`` are taken."""
         path = source_path(path)
         with reading_once(self._files):
             opened = (
@@ -316,7 +313,7 @@ def _vote(said: str, row: Row) -> Reading:
 
 
 def lacks_ratios(verdicts: Iterable[Verdict | None]) -> bool:
-    """An engine that confirms charts with no ratio gets no ratio wrong."""
+    """Whether the engine confirms charts without ratios, which then are not scored."""
     return {share_of(verdict) for verdict in verdicts if verdict and verdict.state == "confirmed"} == {None}
 
 

@@ -22,7 +22,6 @@ from .facts import (
     Target,
     is_label,
     item_state,
-    said,
     share_of,
 )
 
@@ -102,7 +101,7 @@ def _target(gold: ClipGold, labels: dict[Item, Row], rules: Rules) -> tuple[str 
     target = Target(gold.chart, gold.fault_share)
     if rules.own_tree is None or gold.chart is None or not labels:
         return None, target
-    answers = {item: said(row) for item, row in labels.items()}
+    answers = {item: row.said for item, row in labels.items()}
     verdict, under_test = (
         tree.walk(answers).verdict for tree in (rules.own_tree, rules.tree or rules.own_tree)
     )

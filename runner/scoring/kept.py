@@ -67,7 +67,7 @@ class Kept:
 
 
 def _is_pipe(name: str) -> bool:
-    return os.path.exists(name) and not os.path.isfile(name)  # noqa: PTH110, PTH113 (these never raise)
+    return os.path.exists(name) and not os.path.isfile(name)
 
 
 def _stamp_of(gold: Path) -> str:

@@ -69,10 +69,6 @@ def in_words(rate: Rate) -> str:
     return f"{figure} (95% interval {span(rate.ci95)}{beside})"
 
 
-def dollars(usd: float) -> str:
-    return f"${usd:,.2f}" if usd >= 0.1 or not usd else f"${usd:.4f}"
-
-
 def rate_table(title: str, rates: Iterable[tuple[str, Rate]], notes: Sequence[str] = ()) -> Table:
     """Rates with nothing to count are left out."""
     counted = [(name, rate) for name, rate in rates if rate.total]

@@ -7,7 +7,7 @@ from ...contracts.answers import submitted
 from ...contracts.base import Value
 from ...contracts.questions import Party
 from ...serve.engine import DecisionTree
-from .facts import CauseKind, ClipOutcome, Facts, JudgedAnswer, JudgedClip, said
+from .facts import CauseKind, ClipOutcome, Facts, JudgedAnswer, JudgedClip
 
 
 class Fatal(Value, frozen=True):
@@ -62,14 +62,14 @@ class Losses(Value, frozen=True):
 
 
 def _fatal(fatal: JudgedAnswer) -> Fatal:
-    answer, label = fatal.answer, fatal.label and said(fatal.label)
+    answer, label = fatal.answer, fatal.label and fatal.label.said
     return Fatal(
-        turn=fatal.record.turn, question=answer.question, party=answer.party, said=said(answer), gold=label
+        turn=fatal.record.turn, question=answer.question, party=answer.party, said=answer.said, gold=label
     )
 
 
 def _rescues(clip: JudgedClip, tree: DecisionTree) -> list[Rescue]:
-    tries = [(each.answer, said(each.label), True) for each in clip.scored if each.label and not each.correct]
+    tries = [(each.answer, each.label.said, True) for each in clip.scored if each.label and not each.correct]
     if (fatal := clip.fatal) and not fatal.label and (question := tree.questions.get(fatal.answer.question)):
         tries += [(fatal.answer, option.code, False) for option in question.options]
     answers, was_lost = submitted(clip.stored.answers), clip.verdict and clip.target.is_lost(clip.verdict)

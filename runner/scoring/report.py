@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import TypeVar
 
-from ...contracts.words import counted, duration, item_name
+from ...contracts.words import amount, counted, duration, item_name
 from ...serve.names import some
 from .cost import Cost
 from .facts import OUTCOMES, TOPS
@@ -13,7 +13,6 @@ from .layout import (
     Block,
     Note,
     Table,
-    dollars,
     fraction,
     in_words,
     percent,
@@ -302,7 +301,7 @@ def _cost(cost: Cost) -> Table:
         "failures": ", ".join(f"{count:,} {kind}" for kind, count in cost.failures.items()),
         "tokens": cost.prompt_tokens and f"{cost.prompt_tokens:,} in, {cost.completion_tokens or 0:,} out",
         "cache hit": hit.total and in_words(hit),
-        "cost": cost.usd is not None and dollars(cost.usd) + (" (estimated)" if cost.usd_is_estimate else ""),
+        "cost": cost.usd is not None and amount(cost.usd) + (" (estimated)" if cost.usd_is_estimate else ""),
         "wall time": f"{duration(cost.wall_seconds)}, with up to {cost.peak_in_flight:,} calls at once",
         "median turn": turn is not None and duration(turn),
     }

@@ -10,8 +10,8 @@ from ...contracts.errors import SetupError
 from ...contracts.records import Manifest
 from ...contracts.words import short_path
 from ...serve.names import some
-from ..folder.read import read_manifest
-from .sources import Source, differing_axes, is_run, picked_from, round_folders, source_path, text_setting
+from ..folder.read import is_run, read_manifest
+from .sources import Source, differing_axes, picked_from, round_folders, source_path, text_setting
 
 _SAME_SEED = "Give it a fresh --seed."
 _GREEDY = "At temperature 0 a seed changes no reply, so only a run on all clips is a fair test."

@@ -9,7 +9,7 @@ from ...contracts.base import Value
 from ...contracts.errors import SetupError
 from ...contracts.gold import Row
 from ...serve.names import suggestion
-from .facts import Facts, JudgedAnswer, JudgedClip, is_label, said
+from .facts import Facts, JudgedAnswer, JudgedClip, is_label
 from .items import item_accuracy
 from .rates import Accuracy
 from .verdicts import VerdictScore, score_verdicts
@@ -74,7 +74,7 @@ def find_cut(by: str | None, *runs: Facts) -> Cut | None:
 def _name(rows: Iterable[Row | Answer], question: str) -> str:
     own = (row for row in rows if row.question == question)
     return ", ".join(
-        sorted((f"{row.party} {said(row)}" if row.party else said(row) for row in own), reverse=True)
+        sorted((f"{row.party} {row.said}" if row.party else row.said for row in own), reverse=True)
     )
 
 

@@ -12,7 +12,7 @@ from ...contracts.errors import SetupError
 from ...contracts.gold import Columns
 from ...contracts.records import Manifest
 from ..folder.order import in_grid_order
-from ..folder.read import MANIFEST, later_runs, read_manifest
+from ..folder.read import MANIFEST, is_run, later_runs, read_manifest
 from ..inputs.answers import StatedRun, stated_runs
 from ..inputs.table import Table
 
@@ -39,10 +39,6 @@ class Source:
         names = self.stated.names.items() if self.stated and self.part else ()
         part = " ".join(f"{column}={cell}" for column, cell in names if cell)
         return f"{self.path} ({part})" if part else str(self.path)
-
-
-def is_run(path: Path) -> bool:
-    return (path / MANIFEST).is_file()
 
 
 def _sub_folders(path: Path) -> list[Path]:

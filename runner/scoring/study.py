@@ -14,7 +14,6 @@ from .blind import questions_per_clip
 from .comparable import check_comparable
 from .comparison import Side, pair_warnings, side_of
 from .coverage import check_overlap
-from .facts import said
 from .judge import Judge, Opened
 from .naming import name_sources
 from .pairing import Pairing, pair_shortlists
@@ -200,7 +199,7 @@ def _changed_confusions(pairing: Pairing) -> list[Confusion]:
         for counts, each in zip((ours, theirs), both, strict=True):
             if each.label and not each.correct:
                 question = "" if each.answer.question in per_clip else each.answer.question
-                counts[question, said(each.label), said(each.answer)] += 1
+                counts[question, each.label.said, each.answer.said] += 1
     changed = sorted(
         (-abs(theirs[key] - ours[key]), key) for key in ours | theirs if ours[key] != theirs[key]
     )

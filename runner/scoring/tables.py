@@ -9,7 +9,7 @@ from ...contracts.condition import varied_axes
 from ...contracts.model import Usage
 from ...contracts.records import CallRecord, Manifest
 from ...contracts.words import item_name
-from .facts import Facts, JudgedAnswer, JudgedCall, JudgedClip, said, share_of
+from .facts import Facts, JudgedAnswer, JudgedCall, JudgedClip, share_of
 
 T = TypeVar("T")
 
@@ -79,14 +79,14 @@ _ANSWERS = _Table[JudgedAnswer](
         "asked_by": lambda _, each: each.answer.asked_by,
         "group": lambda _, each: each.group or None,
         "probabilities": lambda _, each: each.answer.probabilities,
-        "votes": lambda clip, each: Counter(v.value or v.status for v in clip.votes(each)) or None,
+        "votes": lambda clip, each: Counter(v.said for v in clip.votes(each)) or None,
         "demoted_from": lambda _, each: each.answer.demoted_from,
         "findings": lambda _, each: each.answer.findings or None,
         **_usage(_calls_of),
         "server_seconds": lambda clip, each: _seconds(_calls_of(clip, each)),
     },
     {
-        "gold": lambda _, each: each.label and said(each.label),
+        "gold": lambda _, each: each.label and each.label.said,
         "state": lambda _, each: each.state,
         "blind_right": lambda _, each: each.blind_right if each.scored else None,
         "fatal": lambda clip, each: each is clip.fatal,
@@ -158,7 +158,7 @@ _CALLS = _Table[JudgedCall](
         "key": lambda _, call: call.record.key,
     },
     {
-        "gold": lambda _, call: call.label and said(call.label),
+        "gold": lambda _, call: call.label and call.label.said,
         "state": lambda _, call: call.state,
     },
 )

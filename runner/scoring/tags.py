@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from msgspec.structs import asdict
 
 from ...contracts.base import Value, group_by
-from .facts import Facts, JudgedAnswer, said
+from .facts import Facts, JudgedAnswer
 from .items import abstention_rate, confusion, item_accuracy
 from .rates import Accuracy, Interval, Rate
 
@@ -64,7 +64,7 @@ def score_tags(facts: Facts) -> TagScore:
     each = {
         name: OneTag(
             **asdict(_figures(answers)),
-            answered=dict(sorted(Counter(said(one.answer) for one in answers).items())),
+            answered=dict(sorted(Counter(one.answer.said for one in answers).items())),
             confusion=confusion(answers),
         )
         for name, answers in sorted(group_by(given, lambda one: one.answer.question).items())

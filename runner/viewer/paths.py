@@ -26,7 +26,7 @@ class PathHider:
     """
 
     def __init__(self, known: object) -> None:
-        home = os.path.expanduser("~")  # noqa: PTH111 (unlike Path.home, it never raises)
+        home = os.path.expanduser("~")
         paths = {PurePosixPath(text) for _, text in named_texts("", [known, home]) if text.startswith("/")}
         folders = {str(folder) for path in paths for folder in (path, *path.parents)}
         # A known folder is found whatever its name holds.

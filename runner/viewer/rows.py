@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from ..scoring.comparison import disagreements
-from ..scoring.facts import JudgedClip, said
+from ..scoring.facts import JudgedClip
 from .media import MediaFiles
 from .payloads import ClipRow, Flag, Standing, Still
 from .sources import Column
@@ -75,9 +75,9 @@ def _standing(clip: JudgedClip) -> Standing:
         shortlist=shortlist and [(each.chart, each.probability) for each in shortlist.charts[:_LISTED]],
         contact=clip.stored.contact,
         weak=bool(clip.stored.jolt and clip.stored.jolt.weak),
-        tags=tuple((each.answer.question, said(each.answer), each.state) for each in clip.tags),
+        tags=tuple((each.answer.question, each.answer.said, each.state) for each in clip.tags),
         confused=tuple(
-            (each.answer.question, said(each.label), said(each.answer))
+            (each.answer.question, each.label.said, each.answer.said)
             for each in scored
             if each.label and not each.correct
         ),

@@ -174,7 +174,7 @@ def numbered(names: dict[T, str]) -> dict[T, str]:
 
 
 def _version(path: Path) -> Version:
-    if not os.path.isdir(path):  # noqa: PTH112 (unlike Path.is_dir, it takes a list of ids of any length)
+    if not os.path.isdir(path):
         return Version(stamps([path]))
     basis = stamps([path / MANIFEST, path / RULEBOOK])
     return Version(basis, stamps(record_files(path)), bool(live_record_files(path)))
@@ -189,7 +189,7 @@ def _is_large(gold: Path) -> bool:
 
 def _labelled(run: str) -> tuple[Path, str]:
     name, _, label = run.rpartition(":")
-    if os.path.exists(run) or not os.path.exists(name):  # noqa: PTH110 (unlike Path.exists, it never raises)
+    if os.path.exists(run) or not os.path.exists(name):
         return Path(run), ""
     return Path(name), label
 

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from ...contracts.events import CallAbandoned, Stopped, typed
 from ...contracts.questions import Item
 from ...contracts.records import CallRecord
+from ...contracts.words import item_name
 from ..folder.read import StoredClip, StoredRun
 from .overview import without_other_clips
 from .payloads import Bar, Timeline
@@ -90,7 +91,7 @@ def _failures(run: StoredRun, ids: Mapping[str | None, str | None]) -> Iterator[
 
 
 def _name(item: Item) -> str:
-    return sys.intern(f"{item.question} ({item.party})" if item.party else item.question)
+    return sys.intern(item_name(item.question, item.party))
 
 
 def _without_idle_time(bars: list[Bar]) -> Timeline:

@@ -1,8 +1,6 @@
 """The video that a page shows for a clip. It is never the clip's own file, which may hold sound and tags."""
 
 import os
-import re
-import secrets
 import shutil
 import tempfile
 from contextlib import ExitStack, suppress
@@ -15,13 +13,13 @@ from ...contracts.base import digest
 from ...contracts.errors import UnreadableClip
 from ...contracts.media import ClipInfo
 from ...serve import video
-from ...serve.hosts.local.files import cache_folder
+from ...serve.cache_folder import cache_folder, evict
+from ...serve.files import replacing
 from ...serve.video.identity import file_hash
 
 _RECIPE = "pictures-1"
 """Names how videos are made. It changes when that does, so that earlier ones are not taken for them."""
 _KEPT_BYTES = 2 * 2**30
-_KEPT = re.compile(r"[0-9a-f]{32}\.(mp4|[0-9a-f]{8}\.part)")
 
 
 def video_key(clip: ClipInfo) -> str:
@@ -57,12 +55,7 @@ def open_video(clip: ClipInfo) -> IO[bytes] | None:
 def trim_kept_videos(since: float) -> None:
     """Drop the least recently used down to the bound, but none that was used since that time."""
     with suppress(OSError):
-        files = [(path.stat(), path) for path in _folder().iterdir() if _KEPT.fullmatch(path.name)]
-        room = _KEPT_BYTES
-        for status, path in sorted(files, key=lambda pair: -pair[0].st_mtime):
-            room -= status.st_size
-            if room < 0 and status.st_mtime < since - 2:  # some file systems round times down
-                path.unlink()
+        evict(_folder(), r"[0-9a-f]{32}\.mp4", _KEPT_BYTES, since - 2)  # some file systems round times down
 
 
 def _folder() -> Path:
@@ -80,14 +73,8 @@ def is_unchanged(clip: ClipInfo) -> bool:
 
 def _keep(file: IO[bytes], kept: Path) -> None:
     """A cache that cannot be written costs only time."""
-    part = kept.with_suffix(f".{secrets.token_hex(4)}.part")
     file.seek(0)
-    try:
-        with suppress(OSError):
-            kept.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            with part.open("wb") as copy:
-                shutil.copyfileobj(file, copy)
-            part.replace(kept)
-    finally:
-        with suppress(OSError):
-            part.unlink()
+    with suppress(OSError):
+        kept.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with replacing(kept) as copy:
+            shutil.copyfileobj(file, copy)

@@ -54,7 +54,7 @@ def _named(words: Sequence[str], search_path: str | None) -> Iterator[Path]:
     pieces = [each for word in words for each in dict.fromkeys([word, *re.split(r"[\s=:,]+", word)]) if each]
     folder = Path.cwd()
     for before, piece in pairwise(["", *pieces]):
-        piece = os.path.expanduser(os.path.expandvars(piece))  # noqa: PTH111 (it never raises)
+        piece = os.path.expanduser(os.path.expandvars(piece))
         if before == "cd":
             folder /= piece
         elif not _BEFORE_OUTPUT.fullmatch(before):

@@ -34,6 +34,7 @@ from ...contracts.errors import SetupError, StorageError
 from ...contracts.hosts import Learned
 from ..blocking import GRACE, make_or_discard, run_blocking
 from ..environment import sources
+from ..files import replacing
 from ..locks import holder_file, is_locked, locking
 from .guarded import collect_later
 
@@ -366,11 +367,8 @@ class Holder(Generic[L]):
             if not self._disk.acquire(timeout=_LOCK_SECONDS):
                 raise OSError(errno.ETIMEDOUT, "its disk hangs")
             try:
-                with open(path.with_suffix(".new"), "wb", opener=_for_the_user_alone) as draft:
+                with replacing(path, sync=True, mode=0o600) as draft:  # a warm server's key is in it
                     draft.write(msgspec.json.encode(self.lease))
-                    draft.flush()
-                    os.fsync(draft.fileno())
-                path.with_suffix(".new").replace(path)
             finally:
                 self._disk.release()
             if self._released:  # while this write was stuck
@@ -421,11 +419,6 @@ class Holder(Generic[L]):
         while self._helpers:
             with self._helpers.pop() as helper:
                 helper.kill()
-
-
-def _for_the_user_alone(path: str, flags: int) -> int:
-    """A warm server's key is in its lease."""
-    return os.open(path, flags, 0o600)
 
 
 async def _briefly(write: Callable[[], None]) -> None:

@@ -60,7 +60,7 @@ def provider_for(model: str | None, base_url: str | None, sources: Sources) -> P
     """
     if base_url:
         return _with_key(base_url, sources, named_in=None, chosen_by="")
-    if not model or os.path.isfile(model):  # noqa: PTH113 (it takes a name that is too long for a file)
+    if not model or os.path.isfile(model):
         return None
     for variable in ADDRESS_VARIABLES:
         if source := sources.setting(variable):

@@ -5,7 +5,6 @@ modification time says when it was last used. Whatever goes wrong here is only a
 """
 
 import os
-import re
 import threading
 import zlib
 from contextlib import suppress
@@ -15,11 +14,12 @@ import msgspec
 
 from ...contracts.errors import StorageError
 from ...contracts.media import Media, MediaSpec
+from ..cache_folder import evict
 from ..files import write_atomically
 from .frames import decode
 
 _Entry = tuple[tuple[float, ...], tuple[bytes, ...]]
-_OURS = re.compile(r"[0-9a-f]{32}\.frames|\.[0-9a-f]{32}\.frames\.[0-9a-f]{8}")
+_NAME = r"[0-9a-f]{32}\.frames"
 
 _EDITION = b"3"
 """Entries of another edition are misses. It changes when a fault in decoding is put right."""
@@ -65,17 +65,18 @@ class MediaCache:
             with suppress(OSError, StorageError):
                 self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
                 write_atomically(path, _checksum(path, body) + body)
-                self._account(self._folder, len(body) + 4)
+                self._account(path, len(body) + 4)
         return media
 
-    def _account(self, folder: Path, size: int) -> None:
+    def _account(self, newest: Path, size: int) -> None:
         with self._lock:
             self._room -= size
             if self._room < 0:
                 # Listing a large folder is slow, so clear a tenth at a time. That tenth also bounds
                 # what this process can add without seeing what others have written.
                 tenth = self._max_bytes // 10
-                self._room = min(self._max_bytes - _evict(folder, self._max_bytes - tenth), tenth)
+                left = evict(newest.parent, _NAME, self._max_bytes - tenth, newest.stat().st_mtime)
+                self._room = min(self._max_bytes - left, tenth)
 
 
 def _checksum(path: Path, body: bytes | memoryview) -> bytes:
@@ -90,20 +91,3 @@ def _read(path: Path) -> _Entry | None:
                 os.utime(path)
             return msgspec.msgpack.decode(data[4:], type=_Entry)
     return None
-
-
-def _evict(folder: Path, target: int) -> int:
-    """Remove the oldest of our files, a killed writer's included, down to ``target``; return what is left."""
-    files: list[tuple[int, int, Path]] = []
-    for path in folder.iterdir():
-        if _OURS.fullmatch(path.name):
-            with suppress(FileNotFoundError):
-                status = path.stat()
-                files.append((status.st_mtime_ns, status.st_size, path))
-    total = sum(size for _, size, _ in files)
-    for _, size, path in sorted(files)[:-1]:
-        if total <= target:
-            break
-        path.unlink(missing_ok=True)
-        total -= size
-    return total

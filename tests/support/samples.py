@@ -6,7 +6,6 @@ import shutil
 from cliphive.contracts.engine import Submission
 from cliphive.runner.inputs import load_gold
 from cliphive.runner.inputs.engines import SAMPLE_RULEBOOK, load_engine
-from cliphive.runner.scoring.facts import said
 
 from .runs import Clip, Turn, write_run
 
@@ -14,7 +13,7 @@ ENGINE = load_engine(SAMPLE_RULEBOOK)
 GOLD = SAMPLE_RULEBOOK.with_name("gold")
 SAMPLE = load_gold(GOLD)
 TRUTH = {
-    name: {(row.question, row.party): said(row) for row in clip.answers if row.asked_by != "tag"}
+    name: {(row.question, row.party): row.said for row in clip.answers if row.asked_by != "tag"}
     for name, clip in SAMPLE.clips.items()
 }
 

@@ -1,12 +1,12 @@
 """Where the embedded server and its models are kept, and which files make up a model."""
 
-import os
 import re
 import shutil
 from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 
 from ....contracts.errors import SetupError
+from ...cache_folder import cache_folder
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolVLM2-500M-Video-Instruct"
 CONVERTED = {DEFAULT_MODEL: (2.0, 1.7), "HuggingFaceTB/SmolVLM2-256M-Video-Instruct": (1.0, 0.8)}
@@ -19,11 +19,6 @@ UNAVAILABLE = ".unavailable"
 
 _REPOSITORY = re.compile(r"\w[\w.-]*/\w[\w.-]*(:[\w.-]+)?")
 _LATER_PART = re.compile(r"-(?!00001)\d{5}-of-\d{5}\.gguf$")
-
-
-def cache_folder() -> Path:
-    base = Path(os.environ.get("XDG_CACHE_HOME", ""))
-    return (base if base.is_absolute() else Path.home() / ".cache") / "cliphive"
 
 
 def server_folder() -> Path:

@@ -14,6 +14,7 @@ import msgspec
 
 from ....contracts.errors import SetupError
 from ...blocking import run_blocking
+from ...cache_folder import cache_folder
 from ..guarded import Guarded, describe_exit, start_guarded
 from ..process import PORT, ProcessHost, child_environment
 from ..startup import explain_log
@@ -80,7 +81,7 @@ class LocalHost(ProcessHost):
     def _make_command(self) -> None:
         server, model = files.find_server(self._source), files.find_model(self._source)
         if server is None or model is None:
-            raise SetupError(f"Set-up left files missing in {files.cache_folder()}; delete it and run again.")
+            raise SetupError(f"Set-up left files missing in {cache_folder()}; delete it and run again.")
         flags = {
             "--model": model[0],
             "--mmproj": model[1],

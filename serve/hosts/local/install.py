@@ -21,6 +21,8 @@ from typing import Any
 import filelock
 
 from ....contracts.errors import SetupError
+from ...cache_folder import cache_folder
+from ...files import replacing, sync_to_disk
 from . import files
 
 _GB = 10**9
@@ -46,7 +48,7 @@ class Events:
 def main(model: str) -> int:
     events = Events()
     try:
-        files.cache_folder().mkdir(parents=True, exist_ok=True)
+        cache_folder().mkdir(parents=True, exist_ok=True)
         with _set_up_lock(events):
             # The model goes first, because a mistyped name is the likeliest failure.
             if files.find_model(model) is None:
@@ -61,7 +63,7 @@ def main(model: str) -> int:
 
 def _set_up_lock(events: Events) -> AbstractContextManager[object]:
     """The notice is repeated, so that the parent does not take the wait for a stall."""
-    lock = filelock.FileLock(files.cache_folder() / "setup.lock")
+    lock = filelock.FileLock(cache_folder() / "setup.lock")
     seconds = 0
     while True:
         with suppress(filelock.Timeout):
@@ -82,7 +84,7 @@ def _sentence(error: Exception, model: str) -> str:
         )
     if "No space left" in cause or (isinstance(error, OSError) and error.filename):
         return (
-            f"The local model cannot be stored in {files.cache_folder()} ({cause}); free some space, "
+            f"The local model cannot be stored in {cache_folder()} ({cause}); free some space, "
             "or point XDG_CACHE_HOME at a folder that you can write to."
         )
     return (
@@ -92,10 +94,10 @@ def _sentence(error: Exception, model: str) -> str:
 
 
 def _require_space(needed: int) -> None:
-    free = shutil.disk_usage(files.cache_folder()).free
+    free = shutil.disk_usage(cache_folder()).free
     if free < needed:
         raise SetupError(
-            f"Setting up the local model needs {needed / _GB:.1f} GB in {files.cache_folder()}, which has "
+            f"Setting up the local model needs {needed / _GB:.1f} GB in {cache_folder()}, which has "
             f"{free / _GB:.1f} GB free; free some space, or point XDG_CACHE_HOME at a larger disk."
         )
 
@@ -103,11 +105,9 @@ def _require_space(needed: int) -> None:
 def _mark_ready(folder: Path, contents: Sequence[str]) -> None:
     """The mark lists the files that matter, and reaches the disk after them."""
     for name in contents:
-        with (folder / name).open("rb") as file:
-            os.fsync(file.fileno())
-    part = folder / f"{files.READY}.part"
-    part.write_text("\n".join(contents), "utf-8")
-    part.replace(folder / files.READY)
+        sync_to_disk(folder / name)
+    with replacing(folder / files.READY) as mark:
+        mark.write("\n".join(contents).encode())
 
 
 def _fetch_model(model: str, events: Events) -> None:
@@ -118,7 +118,7 @@ def _fetch_model(model: str, events: Events) -> None:
         download, kept = files.CONVERTED[model]
         events.say(
             f"First use: downloading {model} ({download} GB, which becomes {kept} GB) to "
-            f"{files.cache_folder()}. It is safe to interrupt, and later runs need no network."
+            f"{cache_folder()}. It is safe to interrupt, and later runs need no network."
         )
         _download(model, convert.SOURCES, folder / "source", events, spare=round((kept + 0.2) * _GB))
         events.say("Converting the model for llama-server.")
@@ -194,7 +194,7 @@ def _provide_server(events: Events) -> None:
 def _install_server(events: Events) -> None:
     events.say("First use: downloading llama-server from conda-forge (about 0.2 GB, and 1 GB on disk).")
     _require_space(_GB * 6 // 5)
-    folder, packages = files.server_folder(), files.cache_folder() / "packages"
+    folder, packages = files.server_folder(), cache_folder() / "packages"
     shutil.rmtree(folder, ignore_errors=True)
     asyncio.run(_install_packages(folder, packages, events))
     _mark_ready(folder, ["bin/llama-server"])

@@ -1,4 +1,4 @@
-"""The flags that the commands which read runs and gold have in common, each described once."""
+"""The flags that several commands have in common, each described once."""
 
 from pathlib import Path
 from typing import Annotated
