@@ -29,7 +29,7 @@ from cliphive.contracts.answers import Answer
 from cliphive.contracts.gold import ClipGold, Gold, Row
 from cliphive.contracts.questions import Item
 from cliphive.contracts.records import AnswerRecord, ClipRecord
-from cliphive.runner.folder.read import StoredClip
+from cliphive.runner.folder.stored import StoredClip
 from cliphive.runner.inputs.engines import open_tree
 from cliphive.runner.scoring.facts import Facts
 from cliphive.runner.scoring.judging import Rules, judge_clip

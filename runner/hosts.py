@@ -15,10 +15,11 @@ from ..contracts.model import ServerInfo
 from ..contracts.profile import Profile
 from ..serve.environment import sources
 from ..serve.hosts.attached import AttachedHost
+from ..serve.hosts.command_words import split_command
 from ..serve.hosts.flags import deciding_flags
 from ..serve.hosts.gpus import gpu_share
 from ..serve.hosts.local import DEFAULT_MODEL, LocalHost, Report
-from ..serve.hosts.process import command_host, split_command
+from ..serve.hosts.shell import ShellHost
 from ..serve.hosts.vllm import vllm_host
 from ..serve.hosts.warm import Keepable, WarmHost
 from ..serve.model import open_model
@@ -140,7 +141,7 @@ def own_host(
     if experiment.serve_cmd is not None:
         command = experiment.serve_cmd.replace("{model}", shlex.quote(model) if model else "{model}")
         gpus = gpu_share(command, replica, replicas, needs_gpu=False)
-        return command_host(command, log=log, boot_timeout=boot_timeout, hidden=hidden, env=gpus)
+        return ShellHost(command, log=log, boot_timeout=boot_timeout, hidden=hidden, env=gpus)
     if experiment.host in (None, "local"):
         if experiment.send_file:
             raise SetupError("The embedded model's server takes no video files. Leave out --send-file.")

@@ -27,7 +27,7 @@ from ..contracts.shortlist import Overruled, RankedChart, Shortlist, Source
 from ..contracts.slurm import SlurmSettings
 from .canary.checks import Check, Result
 from .folder.money import Money
-from .folder.read import StoredClip, StoredRun
+from .folder.stored import StoredClip, StoredRun
 from .grid import Grid
 from .intake import ClipSource
 from .keywords import FilePath, HostName, InlineQuestions, Keywords, Table

@@ -7,8 +7,9 @@ import anyio
 
 from ...contracts.calls import CallNeed, ClipNeed
 from ...contracts.model import Load, Usage
-from .admission import Call, ClipState, Prefix, Scheduler, ServerState
+from .admission import Scheduler
 from .budget import Budget, LimiterStatistics, Standing
+from .server_state import Call, ClipState, Prefix, ServerState
 
 
 class Permit:

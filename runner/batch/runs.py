@@ -24,7 +24,8 @@ from ..canary.worst import speaks_for
 from ..experiment import Experiment
 from ..folder.manifest import ClipList, check_resume, clip_order, slice_of
 from ..folder.ownership import check_rulebook, existing_manifest
-from ..folder.read import RunReader, StoredRun, runs_in
+from ..folder.read import RunReader, runs_in
+from ..folder.stored import StoredRun
 from ..intake import new_decoder
 from ..prepare import Files, Inputs, expected_plan
 from ..scoring.gates import check_gates

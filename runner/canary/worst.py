@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from ...actors.method.plan import Plan
 from ...contracts.media import ClipInfo
-from ..folder.read import StoredRun
+from ..folder.stored import StoredRun
 
 
 def burden(plan: Plan, clip: ClipInfo) -> tuple[int, int]:

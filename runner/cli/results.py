@@ -31,8 +31,9 @@ from ...serve.names import some
 from ..batch.runs import Batch, Run
 from ..canary.checks import Check
 from ..canary.run import CanaryReport
-from ..folder.read import StoredClip, is_run, read_manifest, runs_in, version_of
+from ..folder.read import is_run, read_manifest, runs_in, version_of
 from ..folder.status import lost_in_flight
+from ..folder.stored import StoredClip
 from ..scoring import layout
 from .advice import Measured, has_spare_gpus
 

@@ -22,8 +22,8 @@ from ...contracts.model import ServerInfo
 from ...contracts.questions import Ledger, Question
 from ...contracts.records import FORMAT_VERSION, AnswerRecord, Manifest, utc_now
 from ...serve.files import write_atomically
+from ...serve.hosts.command_words import split_command
 from ...serve.hosts.flags import deciding_flags
-from ...serve.hosts.process import split_command
 from ...serve.names import listed
 from ..experiment import Experiment
 from ..inputs.inline import source_name

@@ -12,7 +12,8 @@ from ...contracts.events import ServerReady, ServerStarting, Stopped, typed
 from ...contracts.records import CallRecord, ClipRecord, FailureRecord, Record, utc_now
 from .locks import live_record_files, share_clips
 from .outline import PURCHASE, Outline
-from .read import RunReader, StoredRun
+from .read import RunReader
+from .stored import StoredRun
 
 
 class Status(Value, frozen=True):

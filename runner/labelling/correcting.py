@@ -6,7 +6,8 @@ from pathlib import Path
 from ...contracts.errors import SetupError
 from ...contracts.gold import Gold
 from ...serve.engine import DecisionTree
-from ..folder.read import RULEBOOK, StoredRun
+from ..folder.read import RULEBOOK
+from ..folder.stored import StoredRun
 from ..inputs import Known
 from ..inputs.engines import load_engine
 from ..scoring.sources import text_setting

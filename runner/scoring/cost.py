@@ -11,8 +11,8 @@ from statistics import median
 
 from ...contracts.base import Value
 from ...contracts.events import Spent, typed
-from ..folder.read import StoredClip, StoredRun
 from ..folder.status import lost_in_flight
+from ..folder.stored import StoredClip, StoredRun
 from .facts import Facts
 from .rates import Rate, ratio
 

@@ -13,7 +13,7 @@ from ...contracts.questions import Item
 from ...contracts.records import AnswerRecord, CallRecord, Manifest
 from ...contracts.shortlist import Shortlist
 from ...serve.engine import DecisionTree
-from ..folder.read import StoredClip, StoredRun
+from ..folder.stored import StoredClip, StoredRun
 
 ItemState = Literal["correct", "wrong", "missed", "unfounded", "format_error", "truncated", "provider_fail"]
 """``missed``: the model abstained where gold has a value. ``unfounded``: the reverse."""

@@ -22,9 +22,11 @@ from ...serve.engine import DecisionTree
 from ...serve.files import reading_once
 from ...serve.names import some
 from ...serve.settings import convert
-from ..folder.read import MANIFEST, RULEBOOK, RunReader, StoredClip, StoredRun, later_runs, read_manifest
+from ..folder.read import MANIFEST, RULEBOOK, RunReader, later_runs, read_manifest
+from ..folder.stored import StoredClip, StoredRun
 from ..inputs import Known, load_columns, load_gold, select_clips
-from ..inputs.answers import glance, load_answers, stated_tags
+from ..inputs.answer_files import names_used, stated_tags
+from ..inputs.answers import load_answers
 from ..inputs.kept_gold import kept_gold
 from ..inputs.table import Table
 from ..replay import open_tree_for, reworded
@@ -186,7 +188,7 @@ class Judge:
         manifest = next(iter(self.manifests), None)
         tree = self._open_engine(self._engine, manifest)
         known = self._known(manifest, tree, tags=stated_tags(file) if manifest or tree else ())
-        gold = self._read_gold(manifest, known if known.questions else glance(file, self.columns))
+        gold = self._read_gold(manifest, known if known.questions else names_used(file, self.columns))
         answers = load_answers(file, self.columns, gold, known)
         tag_ids = _tag_ids(gold, manifest, answers.rows)
         rules = Rules(known if manifest else None, tree, tree, replays=True, is_file=True, tag_ids=tag_ids)

@@ -11,7 +11,7 @@ from ...contracts.questions import Item, Question
 from ...contracts.records import AnswerRecord
 from ...serve.engine import DecisionTree
 from ...serve.engine.tree import Walk
-from ..folder.read import StoredClip
+from ..folder.stored import StoredClip
 from ..inputs import Known
 from .blame import find_cause
 from .facts import (

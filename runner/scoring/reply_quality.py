@@ -12,7 +12,7 @@ from ...actors.method.parse_text import repetition, was_cut
 from ...contracts.answers import Answer, Parse, Reading
 from ...contracts.base import Value
 from ...contracts.records import CallRecord
-from ..folder.read import StoredClip
+from ..folder.stored import StoredClip
 from .facts import Facts
 from .rates import Rate, rate, ratio
 

@@ -6,7 +6,8 @@ from typing import Literal, get_args
 
 from ...contracts.base import Value
 from ...contracts.gold import Gold
-from ..folder.read import StoredClip, read_manifest
+from ..folder.read import read_manifest
+from ..folder.stored import StoredClip
 from .cost import wall_seconds
 from .facts import Facts, JudgedClip
 from .judge import Judge

@@ -7,7 +7,7 @@ from itertools import pairwise
 from ...actors.method.validation import never_moves
 from ...contracts.base import Value
 from ...contracts.scene import Box, SceneTable
-from ..folder.read import StoredClip
+from ..folder.stored import StoredClip
 from .facts import Facts
 from .items import item_accuracy
 from .rates import Accuracy, Rate, accuracy, rate

@@ -13,7 +13,7 @@ from ...contracts.gold import Columns
 from ...contracts.records import Manifest
 from ..folder.order import in_grid_order
 from ..folder.read import MANIFEST, is_run, later_runs, read_manifest
-from ..inputs.answers import StatedRun, stated_runs
+from ..inputs.answer_files import StatedRun, stated_runs
 from ..inputs.table import Table
 
 _OF_DATA = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson", ".xlsx", ".xls", ".ods", ".parquet")

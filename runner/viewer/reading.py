@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import msgspec
 
 from ...contracts.errors import SetupError
-from ..folder.read import StoredClip
+from ..folder.stored import StoredClip
 from .paths import PathHider
 from .sources import Shown, Wanted, numbered
 

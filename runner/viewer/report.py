@@ -11,7 +11,8 @@ from ...contracts.errors import SetupError
 from ...contracts.gold import Columns, Gold
 from ...contracts.records import Manifest
 from ...serve.heap import trim_heap
-from ..folder.read import RunReader, StoredRun
+from ..folder.read import RunReader
+from ..folder.stored import StoredRun
 from ..scoring.facts import Facts
 from ..scoring.kept import Kept
 from ..scoring.sources import find_sources, text_setting

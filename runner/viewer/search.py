@@ -4,7 +4,7 @@ import time
 import unicodedata
 from collections.abc import Iterator
 
-from ..folder.read import StoredClip
+from ..folder.stored import StoredClip
 from .payloads import Sifted
 from .reading import Reading
 

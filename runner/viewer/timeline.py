@@ -12,7 +12,7 @@ from ...contracts.events import CallAbandoned, Stopped, typed
 from ...contracts.questions import Item
 from ...contracts.records import CallRecord
 from ...contracts.words import item_name
-from ..folder.read import StoredClip, StoredRun
+from ..folder.stored import StoredClip, StoredRun
 from .overview import without_other_clips
 from .payloads import Bar, Timeline
 from .sources import Column

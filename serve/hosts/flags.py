@@ -10,7 +10,7 @@ from pathlib import Path
 from ...contracts.base import digest
 from ...contracts.errors import SetupError
 from ..secrets import hide_words
-from .process import split_command
+from .command_words import split_command
 from .vllm import COMPACT_JSON
 
 _KNOWN_SERVER = re.compile(r"(.*/)?(vllm|llama-server)|vllm\.entrypoints\..*|.*vllm-openai(:.*)?")

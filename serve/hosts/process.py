@@ -2,14 +2,12 @@
 
 import re
 import secrets
-import shlex
 import shutil
 import socket
 from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from string import Template
 
 import anyio
 
@@ -17,10 +15,10 @@ from ...contracts.errors import NotEnded, SetupError
 from ...contracts.hosts import Endpoint
 from ..blocking import clean_up, run_blocking
 from ..environment import sources
-from ..secrets import HIDDEN_SETTINGS, in_fields, in_shell_text, in_value, in_words
+from ..secrets import HIDDEN_SETTINGS, in_fields, in_value, in_words
 from ..waits import time_limit
 from . import fingerprint, leases
-from .containers import label_containers
+from .command_words import option_number, option_value
 from .gpus import VARIABLE as _GPU_VARIABLE
 from .guarded import Adopted, Guarded, Handover, describe_exit, start_guarded
 from .guardian import CLEANUP_SECONDS
@@ -34,13 +32,8 @@ _PORT_CLOSE_SECONDS = 2.0
 _given_ports = deque[int](maxlen=256)
 """A replica that still boots has not yet bound its own."""
 _ADOPTION_SECONDS = 10.0
-_KEY_VARIABLES = ("VLLM_API_KEY", "LLAMA_API_KEY")
+KEY_VARIABLES = ("VLLM_API_KEY", "LLAMA_API_KEY")
 _DEFAULTS = {"PYTHONUNBUFFERED": "1", "VLLM_NO_USAGE_STATS": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
-_ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
-_SHELL_WORDS = re.compile(
-    r"\.|source|cd|pushd|export|unset|set|exec|eval|command|ulimit|umask|trap|time|if|for|while|until|case"
-    r"|declare|module"
-)
 
 
 class ProcessHost:
@@ -80,7 +73,7 @@ class ProcessHost:
         self._hurried = self._stopping = False
 
     async def prepare(self) -> None:
-        await run_blocking(_require_program, self._command[0])
+        await run_blocking(require_program, self._command[0])
 
     def fingerprint(self) -> tuple[dict[str, str], dict[str, str]]:
         """The ``settings`` and ``files`` of a ``Warmth``, once it is prepared. Blocking."""
@@ -93,7 +86,7 @@ class ProcessHost:
 
     def gpus(self) -> tuple[str, ...] | None:
         """Those that the server can see; ``None`` for all, or if its command does not tell plainly."""
-        chosen = _option(self._words(), _GPU_VARIABLE)
+        chosen = option_value(self._words(), _GPU_VARIABLE)
         chosen = self._environment().get(_GPU_VARIABLE) if chosen is None else chosen
         return None if chosen is None or re.search(r"[$`]", chosen) else tuple(re.findall(r"[^,\s]+", chosen))
 
@@ -151,8 +144,8 @@ class ProcessHost:
             api_key=self._key,
             secrets=hidden,
             model=self._model,
-            max_sequences=_number(words, "--max-num-seqs"),
-            max_batched_tokens=_number(words, "--max-num-batched-tokens"),
+            max_sequences=option_number(words, "--max-num-seqs"),
+            max_batched_tokens=option_number(words, "--max-num-batched-tokens"),
         )
 
     async def wait_exit(self) -> str:
@@ -222,7 +215,7 @@ class ProcessHost:
         return self._command
 
     def _environment(self) -> dict[str, str]:
-        return child_environment() | self._env | dict.fromkeys(_KEY_VARIABLES, self._key)
+        return child_environment() | self._env | dict.fromkeys(KEY_VARIABLES, self._key)
 
     def _secrets(self) -> tuple[str, ...]:
         """What the command holds, and what it takes from variables of any name."""
@@ -247,118 +240,13 @@ class ProcessHost:
         self._stopping, self._status = False, None
 
 
-class _ShellHost(ProcessHost):
-    def __init__(
-        self,
-        template: str,
-        *,
-        log: Path | None,
-        boot_timeout: float | None,
-        hidden: Iterable[str],
-        env: Mapping[str, str] | None,
-    ) -> None:
-        if PORT not in template:
-            raise SetupError(
-                "--serve-cmd does not say where the port goes; write it like 'my-server --port {port}'."
-            )
-        self._split = split_command(template)
-        # Without +B, bash would expand the commas between braces in JSON.
-        shell = [bash, "+B"] if (bash := shutil.which("bash")) else ["/bin/sh"]
-        command, label, kill = label_containers(_on_loopback(template, self._split), self._split)
-        super().__init__(
-            [*shell, "-c", command],
-            log=log,
-            boot_timeout=boot_timeout,
-            env=env,
-            hidden=[*hidden, *in_shell_text(template)],
-        )
-        self._key = self._own_key() or self._key
-        self._label, self._cleanup = label, [*shell, "-c", kill] if kill else []
-
-    async def prepare(self) -> None:
-        program = next((word for word in self._split if not _ASSIGNMENT.match(word)), "")
-        # Anything less plain is left to the shell, whose complaint then shows in the log.
-        plain = re.fullmatch(r"[\w./+-]+", program) and not _SHELL_WORDS.fullmatch(program)
-        if plain and not any(word.startswith("PATH=") for word in self._split):
-            await run_blocking(_require_program, program)
-        if trouble := await self._kill_containers():  # there are none yet, so this only lists
-            raise SetupError(
-                "--serve-cmd starts a container, but containers cannot be listed, so it could not be ended; "
-                f"make `docker ps` or `podman ps` work in this shell first. {trouble}"
-            )
-
-    def _words(self) -> list[str]:
-        return self._split
-
-    def _own_key(self) -> str | None:
-        """The key that the command gives its server, which then wins over ours."""
-        key = _option(self._split, "--api-key", *_KEY_VARIABLES)
-        if key is None:
-            return None
-        with suppress(KeyError, ValueError):
-            if "`" not in key:
-                return Template(key).substitute(self._environment())
-        raise SetupError(
-            "The API key in --serve-cmd is computed or comes from a variable that is not set; "
-            "leave it out, and the server gets one through VLLM_API_KEY and LLAMA_API_KEY."
-        )
-
-
-def command_host(
-    template: str,
-    *,
-    log: Path | None = None,
-    boot_timeout: float | None = None,
-    hidden: Iterable[str] = (),
-    env: Mapping[str, str] | None = None,
-) -> ProcessHost:
-    """The host for ``--serve-cmd``: a shell command with ``{port}`` in it. Raises ``SetupError``."""
-    return _ShellHost(template, log=log, boot_timeout=boot_timeout, hidden=hidden, env=env)
-
-
 def child_environment() -> dict[str, str]:
     """Ours, with telemetry off, and without the key that can rent pods."""
     ours = sources().merged()
     return _DEFAULTS | {name: ours[name] for name in ours.keys() - {"RUNPOD_API_KEY", HIDDEN_SETTINGS}}
 
 
-def _on_loopback(template: str, words: Sequence[str]) -> str:
-    """``vllm serve`` listens everywhere unless told, and its key does not guard every route."""
-    if _option(words, "--host", "--config", "--uds") is not None:
-        return template
-    # Only where the shell itself runs it: in a container, loopback would be out of our reach.
-    start = r"(?:^|[;&|(\n])\s*(?:(?:exec|env|\w+=\S*)\s+)*(?:[^\s=]*/)?vllm\s+serve\s"
-    return re.sub(rf"({start}(?:\\\n|[^;&|\n])*?)(?<=\s)(--port[ =])", r"\1--host 127.0.0.1 \2", template)
-
-
-def split_command(template: str) -> list[str]:
-    """The words and operators of ``--serve-cmd``. Raises ``SetupError``."""
-    lexer = shlex.shlex(template.replace("\\\n", ""), posix=True, punctuation_chars=True)
-    lexer.whitespace_split = True
-    lexer.commenters = ""
-    try:
-        return list(lexer)
-    except ValueError as error:
-        raise SetupError(f"--serve-cmd cannot be read ({error}); check its quotes.") from error
-
-
-def _option(words: Sequence[str], *names: str) -> str | None:
-    """The value of the last ``name value`` or ``name=value``. Servers take ``_`` for ``-`` in a flag."""
-    value = None
-    for word, following in zip(words, [*words[1:], None], strict=True):
-        name, equals, rest = word.partition("=")
-        flag = name.startswith("--")
-        if (name.replace("_", "-") if flag else name) in names and (equals or flag):
-            value = rest if equals else following
-    return value
-
-
-def _number(words: Sequence[str], flag: str) -> int | None:
-    value = _option(words, flag) or ""
-    return int(value) or None if value.isdecimal() else None
-
-
-def _require_program(program: str) -> None:
+def require_program(program: str) -> None:
     if shutil.which(program) is None:
         raise SetupError(
             f"The server's program {program} was not found or is not executable; install it, "

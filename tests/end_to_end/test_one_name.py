@@ -18,8 +18,8 @@ from cliphive.contracts.records import CallRecord, EventRecord
 from cliphive.runner import Experiment, compare, open_runner, read_run
 from cliphive.runner.testing import Fault, ScriptedServer
 from cliphive.serve.hosts.attached import AttachedHost
+from cliphive.serve.hosts.command_words import split_command
 from cliphive.serve.hosts.flags import deciding_flags
-from cliphive.serve.hosts.process import split_command
 from cliphive.serve.video import MediaCache, probe
 
 from tests.support.clips import make_clip

@@ -20,8 +20,9 @@ from cliphive.contracts.records import CallRecord, MediaRecord
 from cliphive.runner import Experiment, score
 from cliphive.runner.batch.measured import MeasuredClips
 from cliphive.runner.folder import outline
-from cliphive.runner.folder.read import RunReader, StoredClip, StoredRun, read_manifest, read_run, runs_in
+from cliphive.runner.folder.read import RunReader, read_manifest, read_run, runs_in
 from cliphive.runner.folder.status import read_status
+from cliphive.runner.folder.stored import StoredClip, StoredRun
 from cliphive.runner.inputs import Known, kept_gold, load_gold
 from cliphive.runner.scoring import layout, scores
 from cliphive.runner.testing import ScriptedServer

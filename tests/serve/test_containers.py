@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from cliphive.contracts.errors import NotEnded, SetupError
-from cliphive.serve.hosts.process import command_host
+from cliphive.serve.hosts.shell import ShellHost
 
 from tests.support.waiting import until
 
@@ -30,8 +30,8 @@ esac
 
 RUNNER = """
 import anyio, sys
-from cliphive.serve.hosts.process import command_host
-host = command_host("docker run image --port {port}")
+from cliphive.serve.hosts.shell import ShellHost
+host = ShellHost("docker run image --port {port}")
 anyio.run(host.start)
 sys.stdin.read()
 """
@@ -62,7 +62,7 @@ def running(tmp_path, monkeypatch):
     ],
 )
 async def test_a_restart_and_a_stop_each_end_the_container(running, tmp_path, template):
-    host = command_host(template.replace("BIN", str(tmp_path / "bin")))
+    host = ShellHost(template.replace("BIN", str(tmp_path / "bin")))
     await host.prepare()
     await host.start()
     await until(running)
@@ -75,7 +75,7 @@ async def test_a_restart_and_a_stop_each_end_the_container(running, tmp_path, te
 
 
 async def test_a_detached_container_ends_with_its_command(running):
-    host = command_host("docker run -d image --port {port}")
+    host = ShellHost("docker run -d image --port {port}")
     await host.start()
     assert await host.wait_exit() == "exited with status 0"
     assert running() == []
@@ -108,11 +108,11 @@ async def test_the_container_ends_after_the_runner_is_killed(running, guardian_t
 )
 def test_a_container_that_could_not_be_ended_is_refused(running, template):
     with pytest.raises(SetupError, match="plain `docker run`"):
-        command_host(template)
+        ShellHost(template)
 
 
 async def test_an_engine_that_does_not_answer_is_refused_or_reported(running, tmp_path):
-    host = command_host("docker run image --port {port}")
+    host = ShellHost("docker run image --port {port}")
     (tmp_path / "down").touch()
     with pytest.raises(SetupError, match="Cannot connect"):
         await host.prepare()
@@ -128,7 +128,7 @@ async def test_an_engine_that_does_not_answer_is_refused_or_reported(running, tm
 
 
 async def test_a_server_that_outlives_its_command_is_reported():
-    host = command_host("true {port}")
+    host = ShellHost("true {port}")
     port = urlsplit((await host.start()).base_url).port
     with socket.create_server(("127.0.0.1", port)), pytest.raises(NotEnded, match=f"port {port}"):
         await host.stop()

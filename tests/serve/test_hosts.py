@@ -12,7 +12,8 @@ import pytest
 from cliphive.contracts.errors import SetupError
 from cliphive.contracts.profile import Profile
 from cliphive.serve.hosts.attached import AttachedHost
-from cliphive.serve.hosts.process import ProcessHost, command_host
+from cliphive.serve.hosts.process import ProcessHost
+from cliphive.serve.hosts.shell import ShellHost
 from cliphive.serve.hosts.startup import explain_log
 from cliphive.serve.hosts.vllm import vllm_arguments, vllm_host
 from cliphive.serve.secrets import hide_shell_text
@@ -78,7 +79,7 @@ async def test_a_command_runs_as_in_a_terminal(tmp_path, echo, monkeypatch):
         f"cd {tmp_path} && GPU='0 1' vllm --port {{port}} --limit '{{\"image\": 8, \"video\": 1}}' \\\n"
         " --sizes {1,2} --max-num-seqs=7 --max_num_batched_tokens 99 2>&1 | cat"
     )
-    endpoint, how = await run(command_host(template, log=tmp_path / "logs" / "server.log"))
+    endpoint, how = await run(ShellHost(template, log=tmp_path / "logs" / "server.log"))
     arguments, env, folder = echo()
     port = str(urlsplit(endpoint.base_url).port)
     assert arguments[:6] == ["--port", port, "--limit", '{"image": 8, "video": 1}', "--sizes", "{1,2}"]
@@ -102,7 +103,7 @@ async def test_a_command_runs_as_in_a_terminal(tmp_path, echo, monkeypatch):
 )
 async def test_a_commands_own_key_is_used_and_hidden(echo, monkeypatch, template):
     monkeypatch.setenv("MINE", "sesame-1")
-    host = command_host(template)
+    host = ShellHost(template)
     endpoint, _ = await run(host)
     assert endpoint.api_key == echo()[1]["VLLM_API_KEY"] == "sesame-1"
     assert "arguments" in await host.explain()
@@ -121,18 +122,18 @@ async def test_a_commands_own_key_is_used_and_hidden(echo, monkeypatch, template
 )
 async def test_a_command_that_cannot_work_is_refused_before_it_runs(template, cause):
     with pytest.raises(SetupError, match=cause):
-        await command_host(template).prepare()
+        await ShellHost(template).prepare()
 
 
 async def test_a_program_that_only_the_shell_misses_is_named():
-    host = command_host("cd / && no-such-server {port}")
+    host = ShellHost("cd / && no-such-server {port}")
     assert (await run(host))[1] == "exited with status 127"
     assert "The program no-such-server cannot be started" in await host.explain()
 
 
 async def test_a_restart_ends_the_old_tree_first_and_keeps_port_and_key(tmp_path):
     note = f"echo {{port}} $VLLM_API_KEY >> {tmp_path}/starts"
-    host = command_host(f"{note}; exec {shlex.join(stubborn.command(tmp_path))}")
+    host = ShellHost(f"{note}; exec {shlex.join(stubborn.command(tmp_path))}")
     host.hurry()
     endpoint = await host.start()
     old = await stubborn.started(tmp_path)
@@ -263,6 +264,6 @@ def test_an_unknown_failure_shows_only_the_log():
     ],
 )
 async def test_vllm_listens_on_loopback_unless_told_otherwise(echo, template, hosts):
-    await run(command_host(template))
+    await run(ShellHost(template))
     arguments = echo()[0]
     assert [value for flag, value in itertools.pairwise(arguments) if flag == "--host"] == hosts

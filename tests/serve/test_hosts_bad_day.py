@@ -25,7 +25,8 @@ from cliphive.serve.hosts import guarded, leases
 from cliphive.serve.hosts.guarded import Guarded, start_guarded
 from cliphive.serve.hosts.leases import Holder, JobLease
 from cliphive.serve.hosts.local import LocalHost
-from cliphive.serve.hosts.process import ProcessHost, command_host
+from cliphive.serve.hosts.process import ProcessHost
+from cliphive.serve.hosts.shell import ShellHost
 from cliphive.serve.hosts.vllm import vllm_host
 from cliphive.serve.waits import time_limit
 
@@ -110,7 +111,7 @@ def test_no_host_touches_a_disk_on_the_event_loop(tmp_path, kind, backend):
     log = tmp_path / "logs" / "server.log"
     host = {
         "process": lambda: ProcessHost(["vllm", "--api-key", "a/b"]),
-        "container": lambda: command_host("docker run image --port {port}", log=log),
+        "container": lambda: ShellHost("docker run image --port {port}", log=log),
         "vllm": lambda: vllm_host("org/model", Profile(), log=log),
         "local": lambda: LocalHost(str(tmp_path / "eye.gguf"), log=log),
         "runpod": lambda: pod_host(spend_cap=50, run=tmp_path, settings={"idle_seconds": 0.1}),

@@ -26,7 +26,8 @@ from cliphive.contracts.records import CallRecord, ClipRecord, FailureRecord
 from cliphive.runner import Experiment, Runner
 from cliphive.runner.batch import passes
 from cliphive.runner.core import Core
-from cliphive.runner.folder.read import StoredRun, money_of
+from cliphive.runner.folder.read import money_of
+from cliphive.runner.folder.stored import StoredRun
 
 from .method import ListEngine, plan_for
 from .rig import MemoryServer, clip, open_rig, records_in

@@ -23,6 +23,7 @@ from ...blocking import clean_up, run_blocking
 from ...secrets import in_environment, in_value, in_words
 from ...waits import time_limit
 from .. import fingerprint, leases
+from ..command_words import option_number
 from ..leases import Holder, PodLease, Warmth
 from ..startup import NO_IMAGE, explain_log
 from ..vllm import vllm_arguments
@@ -219,14 +220,10 @@ class RunPodHost:
             api_key=self._server_key,
             secrets=self._secrets,
             model=self._model,
-            max_sequences=self._flag("--max-num-seqs"),
-            max_batched_tokens=self._flag("--max-num-batched-tokens"),
+            max_sequences=option_number(self._arguments, "--max-num-seqs"),
+            max_batched_tokens=option_number(self._arguments, "--max-num-batched-tokens"),
             silence_limit=_PROXY_SILENCE,
         )
-
-    def _flag(self, name: str) -> int | None:
-        values = re.findall(rf"{name}[ =](\d+)(?!\S)", " ".join(self._arguments))
-        return int(values[-1]) if values else None
 
     async def _rent(self, holder: Holder[PodLease]) -> tuple[str, Pod]:
         give_up = anyio.current_time() + self._settings.capacity_seconds
