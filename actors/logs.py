@@ -35,7 +35,7 @@ def logged(run: str | None, listener: Listener | None) -> Listener:
             log.record(record)
             if listener is not None:
                 listener(record)
-        except Exception as error:  # an onlooker may cost neither a reply nor the clean-up
+        except Exception as error:  # a listener's error may cost neither a reply nor the clean-up
             log.listener_failed(error)
 
     return listen

@@ -72,7 +72,7 @@ class Hider:
             reached = max(reached, end)
         return "".join([*kept, text[reached:]])
 
-    def fit_cause(self, error: BaseException) -> BaseException | None:
+    def cause_without_secrets(self, error: BaseException) -> BaseException | None:
         """The error, to be given as a cause, unless it or one of its own causes repeats a secret."""
         link: BaseException | None = error
         for _ in range(10):

@@ -74,10 +74,10 @@ def dotenv_loaded() -> Generator[None]:
     found = Sources.of(dict(os.environ), _read_dotenv())
     _loaded.append(found)
     try:
-        _become(found.merged())
+        _replace_environ(found.merged())
         yield
     finally:
-        _become(_loaded.pop().shell.variables)
+        _replace_environ(_loaded.pop().shell.variables)
 
 
 def sources() -> Sources:
@@ -113,7 +113,7 @@ def _read_dotenv() -> dict[str, str]:
     return values
 
 
-def _become(variables: Mapping[str, str]) -> None:
+def _replace_environ(variables: Mapping[str, str]) -> None:
     for name in os.environ.keys() - variables.keys():
         del os.environ[name]
     os.environ.update({name: value for name, value in variables.items() if os.environ.get(name) != value})

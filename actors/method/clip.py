@@ -21,7 +21,7 @@ from ...contracts.shortlist import Shortlist
 from ..tasks import open_nursery
 from . import validation
 from .asking import Asker
-from .further import Further
+from .further import ShortlistAnswers
 from .interview import Interview, failed
 from .memory import BYTES_PER_WORD, Chunk, Showing, Writing
 from .notes import Kept, fit_notes, read_kept, room_for_notes, spread
@@ -126,7 +126,7 @@ class Clip:
 
         async def rank() -> None:
             if self.plan.shortlisting:
-                further = Further(self._asker, self.progress, draft, check, finish)
+                further = ShortlistAnswers(self._asker, self.progress, draft, check, finish)
                 shortlist = await self.plan.shortlisting.rank(further.answer)
                 self.shortlist, self.shortlist_errors = None if further.errors else shortlist, further.errors
 

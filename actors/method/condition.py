@@ -152,4 +152,4 @@ def label(plan: Plan) -> str:
         "given-scenes": plan.scenes is not None,
     }
     text = "_".join(part for part, shown in parts.items() if shown)
-    return "".join(map(slug, text))  # a dash for each odd character, as in the ids of earlier runs
+    return "".join(map(slug, text))  # a dash for each odd character; stored ids depend on this

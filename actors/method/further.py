@@ -16,7 +16,7 @@ Finisher = Callable[[Answer, Sequence[Answer]], Awaitable[Answer]]
 """Takes an answer and the history that it was shown, and gives it with all of its votes."""
 
 
-class Further:
+class ShortlistAnswers:
     """Serves one clip's search, once the engine's interview is over. It changes nothing of that.
 
     A new item is shown no history, since the search doubts the very answers that would stand there.

@@ -88,7 +88,7 @@ class Memory(Value, frozen=True):
     runaways: int
     most_frames: int
     most_bytes: int
-    """Both had every writer kept all that it may."""
+    """Both are upper bounds, for when every writer keeps as much as it may."""
 
 
 @dataclass

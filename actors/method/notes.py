@@ -9,7 +9,7 @@ from ...contracts.base import Value
 from ...contracts.media import ClipInfo
 from ...contracts.model import Reply
 from ...serve.model.tokens import media_tokens, text_tokens
-from .parse_text import as_list, as_number, as_text, body_of, objects
+from .parse_text import as_list, as_number, body_of, objects, string_or_empty
 from .plan import LONGEST_PAST_REASON, Plan, View
 
 _KEEP = re.compile(r"(?:^[ *]{0,4}[Kk]eep[ *]{0,4}:|\bKEEP:)(.*)", re.MULTILINE)
@@ -32,13 +32,13 @@ def read_kept(reply: Reply, shown: Sequence[float], start: float, end: float) ->
     text = body_of(reply).text
     fields = next((each for each, _ in objects(text) if "keep" in each or "notes" in each), None)
     if fields is not None:
-        wanted, notes = map(as_number, as_list(fields.get("keep"))), as_text(fields.get("notes"))
+        wanted, notes = map(as_number, as_list(fields.get("keep"))), string_or_empty(fields.get("notes"))
     else:
         keep = _KEEP_IN_CUT_JSON if _KEEP_IN_CUT_JSON.search(text) else _KEEP
         lists = (match[1].partition("NOTES:")[0] for match in keep.finditer(text))
         wanted = (float(number) for each in lists for number in _NUMBER.findall(each))
         rest = keep.sub(lambda match: match[1].partition("NOTES:")[2], text)
-        notes = as_text(_NOTES.sub("", rest))
+        notes = string_or_empty(_NOTES.sub("", rest))
     inside = {time for time in wanted if time is not None and start <= time <= end}
     nearest = {min(shown, key=lambda frame: abs(frame - time)) for time in inside}
     wordy = notes.strip(string.punctuation + string.whitespace)  # a small model may write only punctuation

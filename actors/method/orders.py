@@ -52,7 +52,7 @@ def rotations(question: Question) -> list[Order]:
 
 
 def _reordered(question: Question, options: tuple[Option, ...]) -> Order:
-    """A code that only names a place stays in that place, or a liking for it would follow its option."""
+    """A code that only names a place stays in that place, or a bias towards it would follow its option."""
     places = _place_names(question)
     shown = tuple(
         replace(option, code=ascii_uppercase[place]) if option.code in places else option
@@ -83,7 +83,7 @@ def averaged(item: Item, question: Question, reads: Sequence[Read], *, forced: b
     readings = tuple(reading for reading, _ in reads)
     usable = [(reading, odds) for reading, odds in reads if reading.is_usable]
     probabilities = None
-    if 2 * len(usable) <= len(reads):  # so few would bring the liking back
+    if 2 * len(usable) <= len(reads):  # so few would bring the position bias back
         unusable = [each for each in readings if not each.is_usable]
         chosen = next((each for each in unusable if each.parse == "withheld"), unusable[0])
     else:

@@ -15,7 +15,7 @@ from ...contracts.base import Value
 from ...contracts.model import Reply, letter_in
 from ...contracts.questions import Option, Question
 from ...serve.names import index_cache
-from .parse_text import Body, Fields, as_fields, as_number, as_text, body_of, objects
+from .parse_text import Body, Fields, as_fields, as_number, body_of, objects, string_or_empty
 
 _VALUE_KEYS = ("value", "answer")
 _SEPARATORS = re.compile(r"[\s_-]+")
@@ -193,7 +193,7 @@ def _from_fields(fields: Fields, question: Question, parse: Parse) -> Reading:
     status = fields.get("status")
     value = next((fields[key] for key in _VALUE_KEYS if key in fields), None)
     name = _match(value, question)
-    stated = _fold(as_text(status))
+    stated = _fold(string_or_empty(status))
     if stated in ABSTENTIONS and stated not in _indexed(question.options).labels:
         # The model said that it could not tell, so a value beside that is no observation.
         reading = _abstain(stated, parse if status == stated and value is None else "loose")
@@ -207,7 +207,9 @@ def _from_fields(fields: Fields, question: Question, parse: Parse) -> Reading:
         reading = _choice(name, question, "loose")
         if status == reading.status and fields.get("value") == name:
             reading = replace(reading, parse=parse)
-    return replace(reading, evidence=_span(fields.get("evidence")), reason=as_text(fields.get("reason")))
+    return replace(
+        reading, evidence=_span(fields.get("evidence")), reason=string_or_empty(fields.get("reason"))
+    )
 
 
 def _from_prose(text: str, question: Question) -> list[Reading]:
@@ -220,7 +222,7 @@ def _from_prose(text: str, question: Question) -> list[Reading]:
     name, clause = names[-1], clauses[-1]
     if name is None or clause is None or set(names) - {name, None}:
         return []
-    reading = replace(_choice(name, question, "loose"), reason=as_text(text))
+    reading = replace(_choice(name, question, "loose"), reason=string_or_empty(text))
     # The option's own label may hold another code, or be "cannot tell".
     options = _indexed(question.options)
     label = options.labels.get(name, "").rstrip(".")

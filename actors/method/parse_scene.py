@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from ...contracts.answers import Parse
 from ...contracts.model import Reply
 from ...contracts.scene import Box, Entity, Heading, Motion, SceneTable
-from .parse_text import Fields, as_fields, as_list, as_number, as_text, body_of, objects
+from .parse_text import Fields, as_fields, as_list, as_number, body_of, objects, string_or_empty
 
 # The table enters every later prompt, so its size has a bound whatever the model wrote.
 MOST_ENTITIES = 4
@@ -75,7 +75,7 @@ def _box(fields: Fields) -> Box | None:
 
 
 def _text(value: object) -> str:
-    return " ".join(as_text(value).split())[:LONGEST_TEXT]
+    return " ".join(string_or_empty(value).split())[:LONGEST_TEXT]
 
 
 def _whole(value: object) -> int | None:
@@ -84,4 +84,4 @@ def _whole(value: object) -> int | None:
 
 
 def _one_of(value: object, names: tuple[_Name, ...]) -> _Name | None:
-    return next((name for name in names if name == as_text(value).lower()), None)
+    return next((name for name in names if name == string_or_empty(value).lower()), None)

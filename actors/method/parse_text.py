@@ -192,7 +192,7 @@ def as_list(value: object) -> list[object]:
     return cast(list[object], value) if isinstance(value, list) else []
 
 
-def as_text(value: object) -> str:
+def string_or_empty(value: object) -> str:
     """JSON can spell half a surrogate pair, which no record could hold."""
     return value.encode(errors="replace").decode().strip() if isinstance(value, str) else ""
 

@@ -123,7 +123,7 @@ class Plan:
 
     @property
     def order_check(self) -> float:
-        if self.method.rotate:  # one order alone has the very liking that the average is rid of
+        if self.method.rotate:  # one order alone has the position bias that averaging removes
             return 0.0
         usual = 0.0 if self.method.forced_choice else self.profile.order_check  # it could demote nothing
         return usual if self.method.order_check is None else self.method.order_check
@@ -236,7 +236,7 @@ class Plan:
             text=text,
             schema=None if free else schema,
             max_tokens=self.profile.max_tokens,
-            # The heat that votes need would only harm a table, and keep other runs from reusing it.
+            # The temperature that votes need would only harm a table, and keep other runs from reusing it.
             temperature=self.profile.temperature if self.method.n == 1 else 0.0,
             seed=self.method.seed * MAX_SAMPLES,  # sample i adds i, so no two seeds share a sample
         )

@@ -234,7 +234,7 @@ class PodSupervisor:
     async def _keep_up(self, server: Server, health: Health) -> None:
         observe = partial(self._pool.limiter.observe, replica=self.replica)
         # Losses that are traced to a clip have a budget of their own.
-        restarts, culprits = (_Allowance(self.restarts, self.restart_window) for _ in range(2))
+        restarts, culprits = (_RestartBudget(self.restarts, self.restart_window) for _ in range(2))
         while True:
             trouble = await health.wait_trouble(observe, self._suspect, even_idle=self.watches_idle)
             self.availability.close(trouble)
@@ -258,7 +258,7 @@ class PodSupervisor:
             self._pool.recorder.event(Suspected(clips=tuple(loss.clips)))
         return loss
 
-    async def _wait_out(self, server: Server, health: Health, restarts: "_Allowance") -> str | None:
+    async def _wait_out(self, server: Server, health: Health, restarts: "_RestartBudget") -> str | None:
         """Wait until it is back by itself, or may be restarted. Gives what is still wrong."""
         while True:
             await anyio.sleep(RECOVERY_PAUSE)
@@ -266,7 +266,7 @@ class PodSupervisor:
                 return trouble
 
     async def _bring_back(
-        self, server: Server, health: Health, trouble: str, restarts: "_Allowance"
+        self, server: Server, health: Health, trouble: str, restarts: "_RestartBudget"
     ) -> str | None:
         """Restart it until it is ready. Gives the reason for giving up."""
         give_up = server.availability.awake + max(self.host.boot_timeout, SHORTEST_OUTAGE)
@@ -340,7 +340,7 @@ class PodSupervisor:
         self._pool.recorder.note(FailureRecord(phase="server", kind=kind, causes=(message,), server=address))
 
 
-class _Allowance:
+class _RestartBudget:
     """So many within any span of ``window`` seconds."""
 
     def __init__(self, most: int, window: float) -> None:

@@ -13,7 +13,7 @@ from ...contracts.media import ClipInfo
 from ...contracts.records import Record, end_record
 from ...contracts.result import ClipResult
 from ..canary.run import CanaryReport
-from ..canary.worst import burden
+from ..canary.worst import difficulty
 from ..runner import Runner, core_of
 from .passes import analyze_all
 from .runs import Run
@@ -54,14 +54,14 @@ class _Proofs:
 
     def speak_for(self, clips: Sequence[ClipInfo]) -> bool:
         hardest = max((each[self._set_up] for each in self._hardest if self._set_up in each), default=None)
-        return hardest is not None and all(burden(self._plan, clip) <= hardest for clip in clips)
+        return hardest is not None and all(difficulty(self._plan, clip) <= hardest for clip in clips)
 
     def note(self, passed: ClipInfo | None) -> None:
         """The latest canary decides: one that fails undoes the earlier ones."""
         for hardest in self._hardest:
             earlier = hardest.pop(self._set_up, (0, 0))
             if passed is not None:
-                hardest[self._set_up] = max(earlier, burden(self._plan, passed))
+                hardest[self._set_up] = max(earlier, difficulty(self._plan, passed))
 
 
 async def ask_clips(runner: Runner, run: Run, watcher: Watcher, *, canary_only: bool) -> None:
@@ -116,7 +116,7 @@ async def _canary(
     cause = ""
     reports: list[CanaryReport] = []
     for clip in sorted(
-        clips, key=lambda clip: (-losses[clip.id], burden(core_of(runner).plan, clip)), reverse=True
+        clips, key=lambda clip: (-losses[clip.id], difficulty(core_of(runner).plan, clip)), reverse=True
     ):
         try:
             reports.append(await runner.canary(clip, on_record=listener))

@@ -20,7 +20,7 @@ from ...contracts.media import ClipInfo
 from ...contracts.records import ClipRecord, Manifest
 from ...serve.blocking import run_blocking
 from ...serve.model.delivery import check_size
-from ..canary.worst import speaks_for
+from ..canary.worst import canary_covers
 from ..experiment import Experiment
 from ..folder.manifest import ClipList, check_resume, clip_order, slice_of
 from ..folder.ownership import check_rulebook, existing_manifest
@@ -162,7 +162,7 @@ async def plan_run(inputs: Inputs, label: str, clips: ClipList) -> Run:
         only_additions = bool(todo) and all(
             c.id in stored.clips and stored.clips[c.id].answered for c in todo
         )
-        passed = is_same and (only_additions or speaks_for(plan, stored, proof, todo))
+        passed = is_same and (only_additions or canary_covers(plan, stored, proof, todo))
         if finished and not todo and (other := await other_model(experiment, old)):
             raise SetupError(
                 f"{folder} was finished by {old.condition['model']}, but the server now has {other}. "

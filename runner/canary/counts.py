@@ -27,7 +27,7 @@ class Video(Value, frozen=True):
         return self.counted <= self.labels
 
 
-class Rungs(Value, frozen=True):
+class TokensByFrameCount(Value, frozen=True):
     """One request's prompt tokens with few of its frames, with all but the last, and with all."""
 
     frames: tuple[int, int, int]
@@ -42,17 +42,17 @@ def uncounted(why: str = "the server's token counts show nothing of it") -> Chec
     return Check(name=_ARRIVES, result="not checked", detail=why)
 
 
-def frames_arrive(rungs: Rungs, *, sure: bool) -> Check:
+def frames_arrive(measured: TokensByFrameCount, *, sure: bool) -> Check:
     """Frames of one size cost the same at any rate, so the last must add as much as those before it."""
-    (few, most, frames), (of_few, of_most, total) = rungs.frames, rungs.tokens
+    (few, most, frames), (of_few, of_most, total) = measured.frames, measured.tokens
     added = total - of_most
     usual = (of_most - of_few) / (most - few) * (frames - most) if most > few else 0
     seen = f"{total:,} prompt tokens with {frames} frames and {of_most:,} with {most}"
-    label, of_frames = rungs.labels / frames, total - rungs.bare
+    label, of_frames = measured.labels / frames, total - measured.bare
     # A count that goes by the bytes sent differs from frame to frame, and then only a free frame tells.
-    is_even = abs((of_few - rungs.bare) / few * (frames - most) - usual) <= _JITTER
+    is_even = abs((of_few - measured.bare) / few * (frames - most) - usual) <= _JITTER
     result: Result = "ok"
-    if label < of_frames <= rungs.labels or (added > 0 and of_frames <= label):
+    if label < of_frames <= measured.labels or (added > 0 and of_frames <= label):
         return uncounted("the server counts no tokens for frames")
     if added <= 0 or added < 0.9 * usual - _JITTER or total - of_few <= label * (frames - few):
         result = "failed" if sure and (is_even or added <= label * (frames - most)) else "warning"

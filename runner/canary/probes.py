@@ -37,7 +37,7 @@ class Sent(NamedTuple):
         return (self.call.usage and self.call.usage.prompt_tokens) or None
 
 
-class Witness:
+class RecordingCalls:
     """``Calls`` that remember their requests."""
 
     def __init__(self, sent: list[Sent], calls: Calls) -> None:
@@ -147,12 +147,12 @@ class Prober:
         of_most = await count(most)
         of_few = of_most if most == few else await count(few)
         if of_few and of_most:
-            rungs = counts.Rungs(
+            measured = counts.TokensByFrameCount(
                 frames=(few, most, len(times)), tokens=(of_few, of_most, total), bare=bare, labels=labels
             )
             if len({of_few, of_most, total}) > 1 or await self._counts_text(whole.request, None, bare):
                 # A model may hold a video to a pixel budget that only its profile could tell.
-                probed.arrival = counts.frames_arrive(rungs, sure=step == 1 or has_formula(profile))
+                probed.arrival = counts.frames_arrive(measured, sure=step == 1 or has_formula(profile))
 
     async def _count_notes(self, whole: Sent, probed: Probed) -> None:
         notes, total = whole.request.context, whole.tokens

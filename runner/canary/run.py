@@ -30,7 +30,7 @@ from ..folder.money import usd_paid
 from . import checks, counts
 from .checks import Check
 from .journal import canary_journal
-from .probes import Probed, Prober, Sent, Witness
+from .probes import Probed, Prober, RecordingCalls, Sent
 
 _BLOCK_TOKENS = 16
 _ENOUGH_REPLIES = 3
@@ -99,7 +99,7 @@ async def _try(
 ) -> tuple[CanaryReport, list[Record]]:
     began, probed, sent = anyio.current_time(), Probed(), list[Sent]()
     try:
-        result = await clip_actor(context, plan, clip, through=partial(Witness, sent))
+        result = await clip_actor(context, plan, clip, through=partial(RecordingCalls, sent))
     except AccessDenied as error:
         result = ClipResult(clip=clip.id, outcome="failed", error=str(error))
     if result.outcome == "unreadable":

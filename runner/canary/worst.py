@@ -1,4 +1,4 @@
-"""Which clip is the worst case, and so which clips a passed canary speaks for."""
+"""Which clip is the worst case, and so which clips a passed canary covers."""
 
 from collections.abc import Iterable
 
@@ -7,7 +7,7 @@ from ...contracts.media import ClipInfo
 from ..folder.stored import StoredRun
 
 
-def burden(plan: Plan, clip: ClipInfo) -> tuple[int, int]:
+def difficulty(plan: Plan, clip: ClipInfo) -> tuple[int, int]:
     """Greatest for the clip that is the likeliest to show a fault.
 
     Where the strategy does not show a clip whole, its prompts may grow with the clip's length.
@@ -16,10 +16,10 @@ def burden(plan: Plan, clip: ClipInfo) -> tuple[int, int]:
     return (tokens, seconds) if plan.strategy.shows == "whole" else (seconds, tokens)
 
 
-def speaks_for(plan: Plan, stored: StoredRun, passed: str | None, todo: Iterable[ClipInfo]) -> bool:
+def canary_covers(plan: Plan, stored: StoredRun, passed: str | None, todo: Iterable[ClipInfo]) -> bool:
     """Whether the clip on which the canary ``passed`` is as hard as each that has not been tried yet."""
     if (proof := stored.manifest.clips.get(passed or "")) is None:
         return False
     untried = (clip for clip in todo if clip.id not in stored.clips or stored.clips[clip.id].end is None)
-    hardest = burden(plan, proof)
-    return all(burden(plan, clip) <= hardest for clip in untried)
+    hardest = difficulty(plan, proof)
+    return all(difficulty(plan, clip) <= hardest for clip in untried)

@@ -60,7 +60,7 @@ def names_used(file: Path | Table, columns: Columns | None = None) -> Known:
         ids += filter(None, (entry.text("question") for entry in items))
         unread = unread if wide or not ids else []
     questions = (Question(id=name, text="", options=()) for name in dict.fromkeys(ids))
-    return Known(clips, questions, hearsay=True, unread=unread)
+    return Known(clips, questions, unverified=True, unread=unread)
 
 
 def stated_runs(path: Path, columns: Columns | None = None) -> list[StatedRun]:

@@ -84,7 +84,7 @@ def read_gold(path: Path, columns: Columns, known: Known) -> Gold:
     del tables
     layers, notes = read.layers, read.notes
     labels = [each for ranks in layers.values() for layer in ranks.values() for each in layer.rows]
-    if known.questions and not known.hearsay:
+    if known.questions and not known.unverified:
         check_ids(labels, known, notes)
     labelled = [clip for clip, ranks in layers.items() if list(ranks) != [Rank.OVERLAY]]
     merged = {clip: _checked(clip, layers[clip], labelled, known) for clip in sorted(layers)}
@@ -95,7 +95,7 @@ def read_gold(path: Path, columns: Columns, known: Known) -> Gold:
         notes=tuple(notes),
         questions=_own_questions(labels),
         legacy_encoding=read.legacy_encoding,
-        guessed_questions=read.by_column and known.hearsay,
+        guessed_questions=read.by_column and known.unverified,
         guessed_abstentions=read.guessed_abstentions,
     )
 
@@ -110,8 +110,8 @@ def with_labels(gold: Gold, path: Path, columns: Columns, known: Known) -> Gold:
         return gold
     clips, misfits = dict(gold.clips), 0
     # Where no list of clips tells how they are spelled, the rest of gold does.
-    of_clips = by_clip(files, known if known.clips.real and not known.hearsay else Known(clips))
-    has_questions = known.questions and not known.hearsay
+    of_clips = by_clip(files, known if known.clips.real and not known.unverified else Known(clips))
+    has_questions = known.questions and not known.unverified
     spelling = None if has_questions else GoldSpelling(gold, of_clips, columns.spelling)
     for clip, own in of_clips.items():
         for *_, label in standing(own.values()).values():
@@ -134,7 +134,7 @@ def _add_all(tables: Iterable[tuple[Rank, Table]], known: Known, read: _Read) ->
     waiting: list[tuple[Rank, Table]] = []
     for rank, table in tables:
         own = {typed_clip(entry): entry for entry in table}
-        if not known.hearsay and all(name in known.clips.real for name in own):
+        if not known.unverified and all(name in known.clips.real for name in own):
             _add(table, rank, {name: name for name in own}, read)
             own = {name: read.place(table, entry.where) for name, entry in own.items()}
         else:
@@ -148,10 +148,10 @@ def _add_all(tables: Iterable[tuple[Rank, Table]], known: Known, read: _Read) ->
 def _real_ids(typed: dict[str, Entry], known: Known) -> dict[str, str]:
     # A spreadsheet drops leading zeros, and the files beside it still have them.
     padded = ClipMatcher(name for name in typed if re.fullmatch(r"0\d+", name))
-    real = real_clips(typed, Known() if known.hearsay else known)
+    real = real_clips(typed, Known() if known.unverified else known)
     return {
         name: clip
-        if (clip in known.clips.real and not known.hearsay) or not re.fullmatch(r"[\d.]+", name)
+        if (clip in known.clips.real and not known.unverified) or not re.fullmatch(r"[\d.]+", name)
         else padded.find(name, typed[name].where) or name
         for name, clip in real.items()
     }
@@ -189,7 +189,7 @@ def _checked(clip: str, ranks: dict[Rank, _Layer], labelled: Sequence[str], know
     """A clip's gold, once the clip and its chart are seen to exist. ``labelled`` are gold's clips."""
     gold = _merged(ranks)
     entries = {name: entry for _, layer in sorted(ranks.items()) for name, (_, entry) in layer.facts.items()}
-    if known.hearsay or clip not in known.clips.real:
+    if known.unverified or clip not in known.clips.real:
         amends_nothing = list(ranks) == [Rank.OVERLAY] and gold.excluded and not (gold.chart or gold.answers)
         refuses = amends_nothing and entries["excluded"].table.columns.off_ledger == "refuse"
         if labelled and refuses:

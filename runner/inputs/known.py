@@ -13,7 +13,7 @@ class Known:
     """The clips and questions that a file may speak of. Either may be empty.
 
     ``folder`` is where the clips are, and ``charts`` are the engine's. A file is checked against all this,
-    unless it is ``hearsay``: names taken from another file, which only help to tell what a column is.
+    unless it is ``unverified``: names taken from another file, which only help to tell what a column is.
     ``unread`` are the columns which that file, with a row a clip, has beside its answers.
     """
 
@@ -24,13 +24,13 @@ class Known:
         *,
         folder: Path | None = None,
         charts: Iterable[str] = (),
-        hearsay: bool = False,
+        unverified: bool = False,
         unread: Iterable[str] = (),
     ) -> None:
         self.folder = folder.parent if folder and folder.is_file() else folder
         self.clips = ClipMatcher(clips, self.folder)
         self.charts = Matcher(charts)
-        self.hearsay = hearsay
+        self.unverified = unverified
         self.unread = tuple(unread)
         self.questions = tuple(questions)
         self.ids = Matcher(question.id for question in self.questions)

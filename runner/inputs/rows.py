@@ -80,7 +80,7 @@ def real_clips(typed: Mapping[str, Entry], known: Known) -> dict[str, str]:
     real = known.clips.rename(typed, str(next(iter(typed.values())).table.path)) if typed else {}
     for name, clip in real.items():
         entry, meant = typed[name], clip not in known.clips.real and known.clips.mistyped(name)
-        if meant and not known.hearsay and entry.table.columns.off_ledger == "refuse":
+        if meant and not known.unverified and entry.table.columns.off_ledger == "refuse":
             raise entry.error(f"there is no clip {shown(name)}. Did you mean {shown(meant)}? {or_skip()}")
     return real
 
@@ -171,7 +171,7 @@ def _question_id(entry: Entry) -> str:
         return entry.required("question")
     known = entry.table.known
     asked = list(islice(known.questions_of(entry.text("clip")), 2))
-    if len(asked) > 1 and not known.hearsay:
+    if len(asked) > 1 and not known.unverified:
         raise entry.missing("question")
     return asked[0] if len(asked) == 1 else ONLY_QUESTION
 

@@ -31,9 +31,9 @@ from ..inputs.kept_gold import kept_gold
 from ..inputs.table import Table
 from ..replay import open_tree_for, reworded
 from .blind import mark_blind
+from .cache import JudgeCache
 from .facts import Facts, JudgedClip, share_of
-from .judging import Rules, judge_clip
-from .kept import Kept
+from .judging import JudgingContext, judge_clip
 from .sources import Source, source_path, text_setting
 
 NO_GOLD = Gold(clips={}, version="")
@@ -41,7 +41,7 @@ _INPUTS = ("gold", "questions", "engine", "tags", "ids", "calibration")
 
 
 @dataclasses.dataclass(frozen=True)
-class Opened:
+class OpenedSource:
     """A run or file whose clips can be judged one at a time, for as long as its judge is open."""
 
     facts: Facts
@@ -49,17 +49,17 @@ class Opened:
     clips: dict[str, StoredClip]
     """A run's may lack their answers and calls, which ``load`` adds."""
     load: Callable[[str], StoredClip]
-    rules: Rules
+    context: JudgingContext
 
     def judge(self, name: str) -> JudgedClip:
-        return judge_clip(self.load(name), self.facts.gold.clips.get(name, ClipGold()), self.rules)
+        return judge_clip(self.load(name), self.facts.gold.clips.get(name, ClipGold()), self.context)
 
 
 class Judge:
     """Reads runs and files that belong together, one at a time. Its engine stays open until it is closed.
 
     With no ``gold``, each run's own is used. With no ``engine``, runs keep their recorded verdicts, and their
-    copy of the rulebook explains them: a URL is never called unasked. With ``kept``, a run's answers stay on
+    copy of the rulebook explains them: a URL is never called unasked. With ``cache``, a run's answers stay on
     disk until their clip is judged. Raises ``SetupError``.
     """
 
@@ -70,10 +70,10 @@ class Judge:
         columns: str | Path | Columns | None = None,
         engine: str | Path | None = None,
         ids: str | Path | Iterable[str] | None = None,
-        kept: Kept | None = None,
+        cache: JudgeCache | None = None,
     ) -> None:
-        self._gold, self._kept = gold, kept
-        self._files: dict[str, bytes] = kept.files if kept else {}
+        self._gold, self._cache = gold, cache
+        self._files: dict[str, bytes] = cache.files if cache else {}
         self.columns = None if columns is None else load_columns(columns)
         self._engine = None if engine is None else str(engine)
         self._ids = str(ids) if isinstance(ids, str | Path) else None if ids is None else list(ids)
@@ -81,7 +81,7 @@ class Judge:
         self._paths = [source_path(each.path) for each in sources]
         # Several sources are held to one reading of gold, even if it is edited meanwhile.
         is_one_run = len(self._paths) == 1 and self._paths[0].is_dir()
-        self._load_gold = kept.gold if kept else kept_gold if is_one_run else load_gold
+        self._load_gold = cache.gold if cache else kept_gold if is_one_run else load_gold
         self._manifests = {
             path: each.manifest or read_manifest(path)
             for path, each in zip(self._paths, sources, strict=True)
@@ -111,7 +111,7 @@ class Judge:
         """``rulebook`` opens a run's own with no gold. Calls stay on disk: go through them clip by clip."""
         return self.facts_of(self.open(path, rulebook=rulebook))
 
-    def open(self, path: Path, *, rulebook: bool = False, part: Table | None = None) -> Opened:
+    def open(self, path: Path, *, rulebook: bool = False, part: Table | None = None) -> OpenedSource:
         """As ``read``, but no clip is judged yet. Of a file, only the rows in ``part`` are taken."""
         path = source_path(path)
         with reading_once(self._files):
@@ -128,7 +128,7 @@ class Judge:
                 )
             return opened if self._ids is None else self._cut(opened, self._ids)
 
-    def facts_of(self, opened: Opened, clips: dict[str, JudgedClip] | None = None) -> Facts:
+    def facts_of(self, opened: OpenedSource, clips: dict[str, JudgedClip] | None = None) -> Facts:
         """Judges its clips, unless they are given, and adds what can be told only from all of them."""
         if clips is None:
             clips = {name: opened.judge(name) for name in opened.clips}
@@ -140,8 +140,8 @@ class Judge:
         facts.warnings = [*facts.warnings, *_engine_warnings(facts, self._engine)]
         return facts
 
-    def _open_run(self, path: Path, *, rulebook: bool) -> Opened:
-        reader = self._kept and self._kept.reader(path)
+    def _open_run(self, path: Path, *, rulebook: bool) -> OpenedSource:
+        reader = self._cache and self._cache.reader(path)
         manifest, copy = self._manifests.get(path) or read_manifest(path), path / RULEBOOK
         names, offered = (
             ((), ()) if isinstance(self._gold, Gold) else _names_in(reader or RunReader(path), manifest)
@@ -160,13 +160,13 @@ class Judge:
         if own is None and tree and tree.ledger.version == manifest.ledger.version:
             own = tree
         gold = self._read_gold(manifest, self._known(manifest, tree, names, offered))
-        if not self._kept:  # whose gold is shared already
+        if not self._cache:  # whose gold is shared already
             Sharing()(tuple(clip.scene for clip in gold.clips.values()))  # in place
         # Only now, since reading gold takes much memory for a while.
         run = reader.read(manifest) if reader else _loaded(path, manifest)
         load = partial(reader.load, run) if reader else run.clips.__getitem__
         tag_ids = _tag_ids(gold, manifest)
-        rules = Rules(
+        context = JudgingContext(
             Known((), (*manifest.ledger.questions, *manifest.all_tags)),
             tree,
             own,
@@ -176,14 +176,14 @@ class Judge:
         )
         lost = rulebook and tree is None and copy.is_file()
         notes = [f"{copy} is not the rulebook that this run used, so no shortlist is searched for."]
-        return Opened(
+        return OpenedSource(
             Facts(run.path, run, gold, tree, {}, notes if lost else [], tag_ids=tag_ids),
             run.clips,
             load,
-            rules,
+            context,
         )
 
-    def _open_file(self, path: Path, file: Path | Table) -> Opened:
+    def _open_file(self, path: Path, file: Path | Table) -> OpenedSource:
         """Beside a run, a file is taken to answer that run's questions."""
         manifest = next(iter(self.manifests), None)
         tree = self._open_engine(self._engine, manifest)
@@ -191,15 +191,17 @@ class Judge:
         gold = self._read_gold(manifest, known if known.questions else names_used(file, self.columns))
         answers = load_answers(file, self.columns, gold, known)
         tag_ids = _tag_ids(gold, manifest, answers.rows)
-        rules = Rules(known if manifest else None, tree, tree, replays=True, is_file=True, tag_ids=tag_ids)
+        context = JudgingContext(
+            known if manifest else None, tree, tree, replays=True, is_file=True, tag_ids=tag_ids
+        )
         stored = _as_stored(answers.rows, tag_ids)
         names = sorted(stored.keys() | gold.clips.keys())
         clips = {name: stored.get(name) or StoredClip(name) for name in names}
-        return Opened(
+        return OpenedSource(
             Facts(path, None, gold, tree, {}, answers.notes, tag_ids=tag_ids),
             clips,
             clips.__getitem__,
-            rules,
+            context,
         )
 
     def _open_engine(self, engine: str | None, manifest: Manifest | None) -> DecisionTree | None:
@@ -243,15 +245,15 @@ class Judge:
             raise SetupError("The runs name different gold. Give one for all of them with --gold.")
         return gold
 
-    def _cut(self, opened: Opened, ids: str | Sequence[str]) -> Opened:
+    def _cut(self, opened: OpenedSource, ids: str | Sequence[str]) -> OpenedSource:
         gold, where = opened.facts.gold, " and ".join(map(str, self._paths))
         chosen = set(select_clips([*opened.clips, *gold.clips, *self._clips], ids, where))
         gold = replace(gold, clips={name: clip for name, clip in gold.clips.items() if name in chosen})
-        return Opened(
+        return OpenedSource(
             dataclasses.replace(opened.facts, gold=gold, is_cut=not opened.clips.keys() <= chosen),
             {name: clip for name, clip in opened.clips.items() if name in chosen},
             opened.load,
-            opened.rules,
+            opened.context,
         )
 
 

@@ -27,7 +27,7 @@ from .facts import (
 
 
 @dataclass(frozen=True)
-class Rules:
+class JudgingContext:
     """What all the clips of one run or file are judged by."""
 
     asked: Known | None
@@ -44,45 +44,47 @@ class Rules:
     """Those seen so far. Clips that take the same path lack the same items, and share one."""
 
 
-def judge_clip(clip: StoredClip, gold: ClipGold, rules: Rules) -> JudgedClip:
-    labels = {row.item: row for row in gold.answers if is_label(row) and row.question not in rules.tag_ids}
+def judge_clip(clip: StoredClip, gold: ClipGold, context: JudgingContext) -> JudgedClip:
+    labels = {row.item: row for row in gold.answers if is_label(row) and row.question not in context.tag_ids}
     # An abstention is never a right tag, so one in gold labels nothing.
     of_tags = {row.item: row for row in gold.answers if row.value is not None}
-    questions = rules.asked.questions_of(clip.id) if rules.asked else dict[str, Question]()
+    questions = context.asked.questions_of(clip.id) if context.asked else dict[str, Question]()
     walk = (
-        rules.tree.walk(submitted(clip.answers)) if rules.tree and rules.replays and clip.answered else None
+        context.tree.walk(submitted(clip.answers))
+        if context.tree and context.replays and clip.answered
+        else None
     )
     records = _as_walked(clip, walk) if walk else clip.turns
-    excluded, target = _target(gold, labels, rules)
+    excluded, target = _target(gold, labels, context)
     needed = (record.answer for record in records if not walk or record.answer.item in walk.steps)
     if (target.chart or target.share is not None) and any(each.withheld for each in needed):
         excluded, target = "withheld", Target()  # the engine was told unknown, which the model never said
     absent: dict[Item, Absence] = {
-        item: _absence(item, clip, rules, walk)
+        item: _absence(item, clip, context, walk)
         for item in labels
-        if item not in clip.latest and (rules.asked is None or item.question in questions)
+        if item not in clip.latest and (context.asked is None or item.question in questions)
     }
     judged = JudgedClip(
         stored=clip,
-        end=_end(clip, rules),
+        end=_end(clip, context),
         gold=gold,
         excluded=excluded,
         target=target,
         answers=[_judge_answer(record, labels, questions) for record in records],
         tags=[_judge_answer(clip.beside[tag.item], of_tags, questions) for tag in clip.tags],
         further=[_judge_answer(clip.beside[each.item], labels, questions) for each in clip.further],
-        absent=rules.absences.setdefault((*absent, *absent.values()), absent),
+        absent=context.absences.setdefault((*absent, *absent.values()), absent),
         verdict=walk.verdict if walk else clip.end.verdict if clip.end and clip.answered else None,
         never_asked=walk.unanswered if walk else (),
     )
-    judged.cause = find_cause(judged, rules.tree)
+    judged.cause = find_cause(judged, context.tree)
     return judged
 
 
-def _end(clip: StoredClip, rules: Rules) -> ClipEnd:
-    if clip.id in rules.unreadable and not clip.finished:
+def _end(clip: StoredClip, context: JudgingContext) -> ClipEnd:
+    if clip.id in context.unreadable and not clip.finished:
         return "unreadable"
-    return clip.end.outcome if clip.end else "omitted" if rules.is_file else "unfinished"
+    return clip.end.outcome if clip.end else "omitted" if context.is_file else "unfinished"
 
 
 def _judge_answer(
@@ -94,16 +96,16 @@ def _judge_answer(
     return JudgedAnswer(record, label, label and item_state(answer, label), group)
 
 
-def _target(gold: ClipGold, labels: dict[Item, Row], rules: Rules) -> tuple[str | None, Target]:
+def _target(gold: ClipGold, labels: dict[Item, Row], context: JudgingContext) -> tuple[str | None, Target]:
     """The class that excludes the clip, or else what its verdict should be."""
     if gold.excluded is not None:
         return gold.excluded, Target()
     target = Target(gold.chart, gold.fault_share)
-    if rules.own_tree is None or gold.chart is None or not labels:
+    if context.own_tree is None or gold.chart is None or not labels:
         return None, target
     answers = {item: row.said for item, row in labels.items()}
     verdict, under_test = (
-        tree.walk(answers).verdict for tree in (rules.own_tree, rules.tree or rules.own_tree)
+        tree.walk(answers).verdict for tree in (context.own_tree, context.tree or context.own_tree)
     )
     if not (gold.reviewed or target.survives(verdict) or target.survives(under_test)):
         return "engine_mismatch", Target()  # no model could match both its labels and its chart
@@ -112,8 +114,8 @@ def _target(gold: ClipGold, labels: dict[Item, Row], rules: Rules) -> tuple[str 
     return None, target
 
 
-def _absence(item: Item, clip: StoredClip, rules: Rules, walk: Walk | None) -> Absence:
-    if not rules.is_file:
+def _absence(item: Item, clip: StoredClip, context: JudgingContext, walk: Walk | None) -> Absence:
+    if not context.is_file:
         return "unneeded" if clip.answered else "unfinished"
     if walk:
         return "omitted" if item in walk.steps else "unneeded"

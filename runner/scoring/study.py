@@ -14,7 +14,7 @@ from .blind import questions_per_clip
 from .comparable import check_comparable
 from .comparison import Side, pair_warnings, side_of
 from .coverage import check_overlap
-from .judge import Judge, Opened
+from .judge import Judge, OpenedSource
 from .naming import name_sources
 from .pairing import Pairing, pair_shortlists
 from .rates import Difference, PairCounts, difference
@@ -104,7 +104,7 @@ def corrected(cells: Sequence[Paired]) -> list[tuple[Gaps, dict[str, Gaps]]]:
 
 def open_sources(
     sources: Sequence[Source], judge: Judge, warnings: list[str], notes: list[str]
-) -> Iterator[tuple[Source, Opened]]:
+) -> Iterator[tuple[Source, OpenedSource]]:
     """One at a time. A file that only lay in a grid's folder may be left out, with a warning or a note."""
     runs = [source for source in sources if source.manifest]
     conditions = {run.manifest.condition_id for run in runs if run.manifest}

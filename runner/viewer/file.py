@@ -18,9 +18,9 @@ from ...contracts.errors import SetupError, StorageError
 from ...serve.names import some
 from .beside import Beside
 from .media import MediaFiles
-from .page import as_text, render_with
-from .reading import Json
+from .page import render_with, script_json
 from .report import Report
+from .state import Json
 from .videos import trim_kept_videos
 
 EMBED_MB = 50.0
@@ -45,7 +45,7 @@ def _packed(report: Report) -> Iterator[tuple[str, str]]:
     timelines = ((f"timeline-{place}", Json(report.timeline(place))) for place in report.timelines)
     room = _PLAIN_CHARACTERS
     for name, block in chain(clips, timelines):
-        text = as_text(block)
+        text = script_json(block)
         room -= len(text)
         yield name, text if room >= 0 else base64.b64encode(zlib.compress(text.encode())).decode()
 

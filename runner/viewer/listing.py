@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Self
 
-from .reading import Json
+from .state import Json
 
 Rows = dict[str, tuple[int, Json]]
 """By clip: the revision at which its row last changed, and the row."""

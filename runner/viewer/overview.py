@@ -22,7 +22,7 @@ from ..scoring.study_report import MEASURES, claim
 from ..scoring.verdicts import score_verdicts
 from .payloads import FailureCount, Figures, Measure, Plot, PlotRow, Run, VerdictFigures
 from .sources import Column
-from .tally import Tally
+from .tally import ColumnTally
 
 
 def run_summary(
@@ -59,7 +59,7 @@ def without_other_clips(text: str, column: Column) -> str:
     return text
 
 
-def run_figures(facts: Facts, tally: Tally, private: set[str]) -> Figures:
+def run_figures(facts: Facts, tally: ColumnTally, private: set[str]) -> Figures:
     items, verdicts, clips = score_items(facts), score_verdicts(facts.clips.values()), coverage(facts)
     # Questions that differ by clip share an id at most, so a matrix of them would mean nothing.
     per_clip = questions_per_clip(facts)

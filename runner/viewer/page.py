@@ -28,13 +28,13 @@ def render_with(title: str, entry: str, setup: object, blocks: Iterable[tuple[st
         title=title,
         entry=entry,
         styles=[path.read_text("utf-8") for path in sorted(_ASSETS.rglob("*.css"))],
-        modules=as_text({"imports": modules}),
-        setup=as_text(setup),
+        modules=script_json({"imports": modules}),
+        setup=script_json(setup),
         blocks=blocks,
     )
 
 
-def as_text(data: object) -> str:
+def script_json(data: object) -> str:
     """JSON with no ``<`` in it, so that no text can end its script element. NaN becomes null."""
     return msgspec.json.encode(data).decode().replace("<", "\\u003c")
 

@@ -13,8 +13,8 @@ from ...contracts.records import Manifest
 from ...serve.heap import trim_heap
 from ..folder.read import RunReader
 from ..folder.stored import StoredRun
+from ..scoring.cache import JudgeCache
 from ..scoring.facts import Facts
-from ..scoring.kept import Kept
 from ..scoring.sources import find_sources, text_setting
 from .details import clip_details
 from .listing import Listing, Rows
@@ -22,11 +22,11 @@ from .media import MediaFiles
 from .overview import plot, run_figures, run_summary
 from .paths import PathHider
 from .payloads import Figures, Overview, Plot, Sifted
-from .reading import Json, Reading, reading_of
 from .rows import clip_row
 from .search import sift
-from .sources import Column, Shown, Version, Wanted
-from .tally import Tally
+from .sources import Column, OpenColumns, Version, ViewRequest
+from .state import Json, ReportState, state_of
+from .tally import ColumnTally
 from .timeline import timeline
 
 _SHOW_EVERY = 0.5
@@ -45,8 +45,8 @@ class Report:
         ids: str | None = None,
         columns: Columns | None = None,
     ) -> None:
-        self._wanted, self._kept = Wanted(runs, gold, ids, columns), Kept()
-        self.title = PathHider([]).text(" · ".join(self._wanted.titles.values()))
+        self._request, self._cache = ViewRequest(runs, gold, ids, columns), JudgeCache()
+        self.title = PathHider([]).text(" · ".join(self._request.titles.values()))
         self.media = MediaFiles()
         self.notes: dict[str, None] = {}
         """For the user. They may name paths and clips that the page does not."""
@@ -55,28 +55,28 @@ class Report:
         self._judging = threading.Lock()
         """An engine's tree is for one thread at a time."""
         # The other threads need no lock for these, since each is replaced whole.
-        self._reading: Reading | None = None
+        self._state: ReportState | None = None
         self._listing, self._problem = Listing(), ""
         self._versions: Mapping[Path, Version] = {}
-        self._tallies: dict[tuple[Path, str], Tally] = {}
+        self._tallies: dict[tuple[Path, str], ColumnTally] = {}
         """What the listing was made from."""
 
     @property
     def manifests(self) -> list[Manifest]:
-        return self._reading.shown.judge.manifests if self._reading else []
+        return self._state.shown.judge.manifests if self._state else []
 
     @property
     def gold(self) -> Path | None:
         """The one given, or else the first that a run names."""
         own = (text_setting(manifest, "gold") for manifest in self.manifests)
-        return self._wanted.gold or next(map(Path, filter(None, own)), None)
+        return self._request.gold or next(map(Path, filter(None, own)), None)
 
     @property
     def gold_base(self) -> Callable[[], Gold] | None:
         """Reads it without the browser's labels. ``None`` if the page shows no gold."""
         if self._now.shown.awaits_gold:
             raise SetupError("The gold is still being read.")
-        return self._kept.base if self._now.shown.columns[0].facts.gold.version else None
+        return self._cache.base if self._now.shown.columns[0].facts.gold.version else None
 
     @property
     def runs(self) -> list[StoredRun]:
@@ -85,7 +85,7 @@ class Report:
     @property
     def charts(self) -> list[str]:
         """Those that the runs' engines offered."""
-        outlines = (each for run in self.runs for each in self._kept.reader(run.path).outlines.values())
+        outlines = (each for run in self.runs for each in self._cache.reader(run.path).outlines.values())
         return list(dict.fromkeys(chart for outline in outlines for chart in outline.charts.copy()))
 
     @property
@@ -99,7 +99,7 @@ class Report:
 
     def check_runs(self) -> None:
         """Raises ``SetupError`` for a path that is no run and no file."""
-        find_sources(self._wanted.labels, self._wanted.columns)
+        find_sources(self._request.labels, self._request.columns)
 
     def refresh(self) -> None:
         """Catch up with the files. An error is raised the first time, and later shown in the page."""
@@ -107,7 +107,7 @@ class Report:
             try:
                 self._catch_up()
             except SetupError:
-                if self._wanted.versions() == self._versions:
+                if self._request.versions() == self._versions:
                     raise
                 self._catch_up()  # files that changed meanwhile need not fit, as when a run learns its model
         except (SetupError, OSError) as error:
@@ -143,13 +143,13 @@ class Report:
             return sift(now, text, start)
 
     @property
-    def _now(self) -> Reading:
-        if self._reading is None:
+    def _now(self) -> ReportState:
+        if self._state is None:
             raise SetupError("The runs are still being read. Try again in a moment.")
-        return self._reading
+        return self._state
 
     @contextmanager
-    def _for_the_page(self) -> Generator[Reading]:
+    def _for_the_page(self) -> Generator[ReportState]:
         """The page shows errors too, so their paths are hidden."""
         now = self._now
         try:
@@ -158,32 +158,32 @@ class Report:
             raise SetupError(now.paths.text(str(error))) from error
 
     def _reader(self, column: Column) -> RunReader | None:
-        return column.facts.run and self._kept.reader(column.facts.path)
+        return column.facts.run and self._cache.reader(column.facts.path)
 
     def _catch_up(self) -> None:
         # Taken before the files are read, so that a change in the meantime is seen next time.
-        last, self._versions = self._versions, self._wanted.versions()
-        if self._problem or self._versions != last or self._kept.gold_has_changed():
-            self._kept.begin_again()
-            preview = self._preview if self._reading is None else None
-            self._read(reading_of(self._wanted.open(self._kept, preview), self._wanted))
+        last, self._versions = self._versions, self._request.versions()
+        if self._problem or self._versions != last or self._cache.gold_has_changed():
+            self._cache.begin_again()
+            preview = self._preview if self._state is None else None
+            self._read(state_of(self._request.open(self._cache, preview), self._request))
             self._problem = ""
             trim_heap()
 
-    def _preview(self, shown: Shown) -> None:
-        early, columns, rows = reading_of(shown, self._wanted), shown.columns, Rows()
+    def _preview(self, shown: OpenColumns) -> None:
+        early, columns, rows = state_of(shown, self._request), shown.columns, Rows()
         revision = self._listing.revision + 1
         for id, name in islice(early.names.items(), _FIRST_ROWS):
             rows[id] = revision, early.encode(clip_row(id, revision, shown.judged(name), columns, self.media))
         self._show(early, rows, [None] * len(columns), None)
 
-    def _read(self, new: Reading) -> None:
+    def _read(self, new: ReportState) -> None:
         shown, columns, is_first = new.shown, new.shown.columns, self.is_loading
         self.notes |= dict.fromkeys(shown.notes)
         # Until the end, so that a failure leaves no tally that is ahead of the listing.
         earlier, self._tallies = self._tallies, {}
         keys = [(column.facts.path, column.label) for column in columns]
-        tallies = [earlier.get(key) or Tally() for key in keys]
+        tallies = [earlier.get(key) or ColumnTally() for key in keys]
         stand = [
             tally.begin(column.opened, self._reader(column), self._versions.get(column.facts.path))
             for column, tally in zip(columns, tallies, strict=True)
@@ -216,9 +216,9 @@ class Report:
         self._tallies, self.is_loading = dict(zip(keys, tallies, strict=True)), False
 
     def _show(
-        self, reading: Reading, rows: Rows, figures: Sequence[Figures | None], study: Plot | None
+        self, state: ReportState, rows: Rows, figures: Sequence[Figures | None], study: Plot | None
     ) -> None:
-        columns = reading.shown.columns
+        columns = state.shown.columns
         running = {path for path, version in self._versions.items() if version.is_running}
         overview = Overview(
             runs=[
@@ -227,8 +227,8 @@ class Report:
             ],
             study=study,
             gold=columns[0].facts.gold.version,
-            notes=reading.shown.page_notes,
-            clips=len(reading.names),
+            notes=state.shown.page_notes,
+            clips=len(state.names),
         )
         # In this order, so that a clip can be loaded as soon as its row can.
-        self._reading, self._listing = reading, self._listing.followed_by(reading.encode(overview), rows)
+        self._state, self._listing = state, self._listing.followed_by(state.encode(overview), rows)

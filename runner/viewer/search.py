@@ -6,19 +6,19 @@ from collections.abc import Iterator
 
 from ..folder.stored import StoredClip
 from .payloads import Sifted
-from .reading import Reading
+from .state import ReportState
 
 _SECONDS, _MOST_FOUND = 0.5, 20
 """One stretch of the list ends at either, so that the page can show its hits meanwhile."""
 
 
-def sift(reading: Reading, text: str, start: int) -> Sifted:
+def sift(state: ReportState, text: str, start: int) -> Sifted:
     sought, without, found = _folded(text), list[str](), 0
-    names, deadline = list(reading.names.items()), time.monotonic() + _SECONDS
+    names, deadline = list(state.names.items()), time.monotonic() + _SECONDS
     for place in range(max(start, 0), len(names)):
         id, name = names[place]
-        texts = {text for clip in reading.load(name) for text in _said(clip)}
-        if sought in _folded("\n".join(map(reading.paths.text, texts))):
+        texts = {text for clip in state.load(name) for text in _said(clip)}
+        if sought in _folded("\n".join(map(state.paths.text, texts))):
             found += 1
         else:
             without.append(id)

@@ -17,10 +17,10 @@ from ...serve.derived import stamps
 from ..folder.locks import live_record_files
 from ..folder.read import MANIFEST, RULEBOOK
 from ..inputs.gold_folder import gold_files
+from ..scoring.cache import JudgeCache
 from ..scoring.comparable import check_comparable
 from ..scoring.facts import Facts, JudgedClip
-from ..scoring.judge import NO_GOLD, Judge, Opened
-from ..scoring.kept import Kept
+from ..scoring.judge import NO_GOLD, Judge, OpenedSource
 from ..scoring.naming import name_sources
 from ..scoring.sources import (
     Source,
@@ -44,7 +44,7 @@ class Column:
     label: str
     axes: dict[str, str]
     source: Source
-    opened: Opened
+    opened: OpenedSource
     is_first_round: bool
     """True too of a run that has no rounds. Only these are in the plot."""
 
@@ -54,7 +54,7 @@ class Column:
 
 
 @dataclass
-class Shown:
+class OpenColumns:
     judge: Judge
     """It opens only rulebooks, never an engine's URL, so it holds nothing that must be closed."""
     columns: list[Column] = field(default_factory=list[Column])
@@ -79,7 +79,7 @@ class Version(NamedTuple):
     is_running: bool = False
 
 
-class Wanted:
+class ViewRequest:
     """Each run is a folder, a grid, a folder of rounds or a file of answers, optionally as ``PATH:LABEL``."""
 
     def __init__(
@@ -98,7 +98,7 @@ class Wanted:
     def _runs_and_files(self) -> list[Path]:
         return [source_path(path) for path in named_sources(self.labels.items())]
 
-    def open(self, kept: Kept, preview: Callable[[Shown], object] | None = None) -> Shown:
+    def open(self, cache: JudgeCache, preview: Callable[[OpenColumns], object] | None = None) -> OpenColumns:
         """Gold defaults to the runs' own. Raises ``SetupError``.
 
         Large gold can take a minute to read, so ``preview`` is then given the runs without it first.
@@ -113,23 +113,25 @@ class Wanted:
                 _refuse_link(source.found_in, source.path)
         own = (text_setting(source.manifest, "gold") for source in sources)
         if (gold := self.gold or next(filter(None, own), None)) is None:
-            return self._open_under(NO_GOLD, sources, kept)
+            return self._open_under(NO_GOLD, sources, cache)
         if preview and all(source.manifest for source in sources) and _is_large(Path(gold)):
-            early = self._open_under(NO_GOLD, sources, kept)
+            early = self._open_under(NO_GOLD, sources, cache)
             early.awaits_gold, early.page_notes = True, ["The gold is still being read."]
             preview(early)
         if self.gold is not None:
-            return self._open_under(self.gold, sources, kept)
+            return self._open_under(self.gold, sources, cache)
         try:
-            return self._open_under(None, sources, kept)
+            return self._open_under(None, sources, cache)
         except SetupError as error:  # a run copied from another machine is worth viewing without its gold
-            shown = self._open_under(NO_GOLD, sources, kept)
+            shown = self._open_under(NO_GOLD, sources, cache)
             shown.notes.insert(0, f"Shown without gold. {error}")
             shown.page_notes.insert(0, "Shown without gold, which could not be read.")
             return shown
 
-    def _open_under(self, gold: Path | Gold | None, sources: Sequence[Source], kept: Kept) -> Shown:
-        shown = Shown(Judge(sources, gold, self.columns, ids=self.ids, kept=kept))
+    def _open_under(
+        self, gold: Path | Gold | None, sources: Sequence[Source], cache: JudgeCache
+    ) -> OpenColumns:
+        shown = OpenColumns(Judge(sources, gold, self.columns, ids=self.ids, cache=cache))
         left_out, not_answers = list[str](), list[str]()
         firsts = dict(open_sources(sources, shown.judge, left_out, not_answers))
         shown.columns += self._columns(firsts, shown.judge)
@@ -150,7 +152,7 @@ class Wanted:
             shown.page_notes.append(f"`cliphive view` printed {printed} on the gold or answer files.")
         return shown
 
-    def _columns(self, firsts: dict[Source, Opened], judge: Judge) -> Iterator[Column]:
+    def _columns(self, firsts: dict[Source, OpenedSource], judge: Judge) -> Iterator[Column]:
         naming = name_sources(list(firsts))
         for (source, first), name, axes in zip(firsts.items(), naming.names, naming.settings, strict=True):
             if source.path in self.titles and not source.part:

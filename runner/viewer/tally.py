@@ -11,7 +11,7 @@ from ...contracts.gold import ClipGold, Row
 from ...contracts.records import AnswerRecord
 from ..folder.read import RunReader
 from ..scoring.facts import Cause, JudgedAnswer, JudgedClip
-from ..scoring.judge import Opened, lacks_ratios
+from ..scoring.judge import OpenedSource, lacks_ratios
 from ..scoring.rates import Rate, ratio
 from ..scoring.reply_quality import cut_off
 from .sources import Version
@@ -28,7 +28,7 @@ class _Counted:
     cut: tuple[tuple[tuple[str, bool], int], ...]
 
 
-class Tally:
+class ColumnTally:
     """One column's. It lasts from one reading of the files to the next."""
 
     def __init__(self) -> None:
@@ -36,7 +36,7 @@ class Tally:
         self._shared: dict[object, Any] = {}
         self._basis: object = None
 
-    def begin(self, opened: Opened, reader: RunReader | None, version: Version | None) -> bool:
+    def begin(self, opened: OpenedSource, reader: RunReader | None, version: Version | None) -> bool:
         """Takes a new reading. ``reader`` is a run's.
 
         False if every clip must be counted anew, whatever ``is_current`` says of it.

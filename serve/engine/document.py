@@ -11,7 +11,7 @@ from ..settings import is_list, is_mapping
 W = TypeVar("W", bound=str)
 
 
-def as_text(data: object) -> str | None:
+def scalar_text(data: object) -> str | None:
     """A JSON scalar as text; ``None`` for anything else."""
     if isinstance(data, bool):
         return str(data).lower()
@@ -47,9 +47,9 @@ class Document:
 
     def text(self, setting: str) -> str | None:
         found = self.find(setting)
-        if found is not None and as_text(found) is None:
+        if found is not None and scalar_text(found) is None:
             raise self.error(setting, "has no text at", found)
-        return as_text(found)
+        return scalar_text(found)
 
     def required(self, setting: str) -> str:
         if not (text := self.text(setting)):

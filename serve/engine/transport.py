@@ -126,9 +126,9 @@ class Transport:
                             scope.cancel()  # unlike `break`, this unwinds httpx's nested generators
         except httpx.HTTPError as error:
             cause = self._quoted(str(error)) or type(error).__name__
-            raise _Transient(f"{engine} could not be reached for {call}: {cause}") from self._hider.fit_cause(
-                error
-            )
+            raise _Transient(
+                f"{engine} could not be reached for {call}: {cause}"
+            ) from self._hider.cause_without_secrets(error)
         if too_large:
             raise EngineError(f"{engine} sent over 16 MiB for {call}. Check that route.")
         if response is None or scope.cancelled_caught:

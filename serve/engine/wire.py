@@ -11,7 +11,7 @@ from ...contracts.errors import EngineError
 from ...contracts.questions import Item, Ledger, Option, Party, Question
 from ..names import suggestion
 from ..settings import is_list, is_mapping
-from .document import Document, as_text, spellings
+from .document import Document, scalar_text, spellings
 
 _PARTIES: tuple[Party, ...] = get_args(Party)
 _STATES: tuple[State, ...] = get_args(State)
@@ -90,7 +90,7 @@ class Wire:
         if state == "confirmed" and ratio is None and reply.is_mapped("ratio"):
             raise reply.error("ratio", "is confirmed but has nothing at")
         following = reply.find("next")
-        title = as_text(reply.find("title")) if chart and not following else None
+        title = scalar_text(reply.find("title")) if chart and not following else None
         return Verdict(
             state=state,
             chart=chart,
@@ -157,7 +157,7 @@ class Wire:
                 code, label = key or option.required("code"), option.text("label")
                 sent = key or option.find("code")
             else:
-                code, label = (key, as_text(option.data)) if key else (as_text(option.data), None)
+                code, label = (key, scalar_text(option.data)) if key else (scalar_text(option.data), None)
                 sent = key or option.data
             if code and code not in abstentions:  # every question gets those anyway
                 options[code] = Option(code=code, label=label or "")

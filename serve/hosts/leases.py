@@ -214,7 +214,7 @@ def in_use(lease: Lease) -> bool:
     return _has_owner(lease) and read(lease.name) is not None
 
 
-def outwait(lease: Lease) -> bool:
+def wait_until_expired(lease: Lease) -> bool:
     """For a watcher: wait until the warm time is over. False if someone else has seen to the lease."""
     while (stored := read(lease.name)) and stored.warm_until == lease.warm_until and stored.warm_seconds:
         time.sleep(0.25)

@@ -28,7 +28,7 @@ from ..http import LARGEST_RESPONSE, Route, TooLarge, Unpacker, reading
 from ..video.identity import unchanged
 from . import bodies
 from .attachments import EncodedMedia, MediaParts, Uploads, encode_file, encode_frames
-from .delivery import Courier
+from .delivery import FileUrls
 from .dialects import DIALECTS, PLAIN, Dialect
 from .failures import Failures, out_of_files
 from .letters import LetterTokens
@@ -64,7 +64,7 @@ class ModelClient:
         self._failures = Failures(self._base_url, self._api_key, endpoint.secrets)
         self._probes = Probes(self._base_url, self._api_key, self._route, self._failures)
         self._letters = LetterTokens(lambda text: self._probes.tokenize(self._asked_model, text))
-        self._courier = Courier(delivery)
+        self._file_urls = FileUrls(delivery)
         self._reserve = Reserve()
         self._transport: Transport | None = None
         self._loading = anyio.Lock()
@@ -164,7 +164,7 @@ class ModelClient:
         return sent, bodies.body(fields, sent, media.texts, form)
 
     async def aclose(self) -> None:
-        self._courier.close()
+        self._file_urls.close()
         if self._transport:
             await self._transport.aclose()
 
@@ -176,7 +176,7 @@ class ModelClient:
             raise CallError("This server takes no video files; send it frames instead.", kind="refused")
         clip = media.spec.clip
         with unchanged(Path(clip.path), clip.sha256):
-            return encode_file(media, self._courier.url(clip), profile, self._server)
+            return encode_file(media, self._file_urls.url(clip), profile, self._server)
 
     def _fields(
         self, request: Request, profile: Profile, *, n: int = 1, slot: int | None = None, stream: bool = False

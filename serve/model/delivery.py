@@ -41,8 +41,8 @@ def check_size(delivery: Delivery, clip: ClipInfo) -> None:
         )
 
 
-class Courier:
-    """Blocking, for worker threads."""
+class FileUrls:
+    """Makes the URLs by which a server gets videos. Blocking, for worker threads."""
 
     def __init__(self, delivery: Delivery) -> None:
         check_delivery(delivery)

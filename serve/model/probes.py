@@ -234,7 +234,7 @@ class Probes:
                 return status, bytes(body)
             raise self._failures.unusable(f"a page of over {LARGEST_RESPONSE >> 20} MiB") from None
         except (httpx2.HTTPError, httpx2.InvalidURL, OSError) as error:
-            raise self._failures.unreachable(error) from self._failures.hider.fit_cause(error)
+            raise self._failures.unreachable(error) from self._failures.hider.cause_without_secrets(error)
         finally:
             body.clear()  # an error's traceback would keep it
 

@@ -73,7 +73,7 @@ class Transport:
             failure = self._failures.unreachable(error)
             if failure.kind == "connection" and not isinstance(error.__cause__ or error, _NOT_SENT):
                 failure.usage = Usage()
-            raise failure from self._failures.hider.fit_cause(error)
+            raise failure from self._failures.hider.cause_without_secrets(error)
 
     async def aclose(self) -> None:
         await self._pool.aclose()

@@ -8,5 +8,7 @@ from .ending import end_abandoned
 # Nobody is waiting, and a laptop's network may need a while to come back.
 _PATIENCE = 300.0
 
-if isinstance(lease := leases.watched(), leases.PodLease) and (not lease.warm_until or leases.outwait(lease)):
+if isinstance(lease := leases.watched(), leases.PodLease) and (
+    not lease.warm_until or leases.wait_until_expired(lease)
+):
     anyio.run(end_abandoned, lease, _PATIENCE)

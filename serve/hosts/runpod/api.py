@@ -223,7 +223,7 @@ class PodApi:
         except (httpx.ConnectError, httpx.ConnectTimeout) as error:
             raise NotSent(f"no connection to {self.url} ({error or type(error).__name__})") from error
         except (httpx.HTTPError, TimeoutError) as error:
-            cause = self.hider.fit_cause(error)
+            cause = self.hider.cause_without_secrets(error)
             raise ApiError(f"no reply from {self.url} ({type(error).__name__})") from cause
         with suppress(KeyError, ValueError):
             offset = parsedate_to_datetime(response.headers["date"]).timestamp() - time.time()

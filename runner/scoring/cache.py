@@ -18,7 +18,7 @@ from ..inputs.gold_folder import gold_files
 from ..inputs.kept_gold import base_version, kept_base
 
 
-class Kept:
+class JudgeCache:
     def __init__(self) -> None:
         self.files: dict[str, bytes] = {}
         """For ``reading_once``."""

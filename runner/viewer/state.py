@@ -9,15 +9,15 @@ import msgspec
 from ...contracts.errors import SetupError
 from ..folder.stored import StoredClip
 from .paths import PathHider
-from .sources import Shown, Wanted, numbered
+from .sources import OpenColumns, ViewRequest, numbered
 
 Json = msgspec.Raw
 """A payload with its paths hidden, encoded."""
 
 
 @dataclass(frozen=True)
-class Reading:
-    shown: Shown
+class ReportState:
+    shown: OpenColumns
     names: dict[str, str]
     """The runs' id for each clip, by the page's, in the list's order."""
     paths: PathHider
@@ -35,7 +35,7 @@ class Reading:
         return (each.opened.load(name) for each in self.shown.columns if name in each.opened.clips)
 
 
-def reading_of(shown: Shown, wanted: Wanted) -> Reading:
+def state_of(shown: OpenColumns, request: ViewRequest) -> ReportState:
     columns = shown.columns
     # A file of answers has every clip of gold's too, with no end.
     names = sorted(
@@ -43,10 +43,10 @@ def reading_of(shown: Shown, wanted: Wanted) -> Reading:
     )
     manifests = [each.facts.manifest for each in columns if each.facts.manifest]
     places = [
-        *(str(path.absolute()) for path in (*wanted.labels, *(each.facts.path for each in columns))),
+        *(str(path.absolute()) for path in (*request.labels, *(each.facts.path for each in columns))),
         *{os.path.dirname(clip.path) for manifest in manifests for clip in manifest.clips.values()},  # noqa: PTH120
         *(name for name in names if name.startswith("/")),
     ]
     paths = PathHider([places, [(manifest.experiment, manifest.condition) for manifest in manifests]])
     ids = numbered({name: paths.text(name) for name in names})  # a file of answers may use paths as ids
-    return Reading(shown, {id: name for name, id in ids.items()}, paths)
+    return ReportState(shown, {id: name for name, id in ids.items()}, paths)
