@@ -32,7 +32,7 @@ from cliphive.contracts.records import AnswerRecord, ClipRecord
 from cliphive.runner.folder.stored import StoredClip
 from cliphive.runner.inputs.engines import open_tree
 from cliphive.runner.scoring.facts import Facts
-from cliphive.runner.scoring.judging import Rules, judge_clip
+from cliphive.runner.scoring.judging import JudgingContext, judge_clip
 from cliphive.runner.scoring.shortlist import Ranker
 from cliphive.serve.engine import DecisionTree
 from cliphive.serve.engine.memo import Memo
@@ -89,7 +89,7 @@ class World:
     def simulate(self, noise: Noise, seed: int) -> Facts:
         random = np.random.default_rng([seed, MODELS.index(noise)])
         pulls = {name: noise.pull * random.normal(size=len(codes)) for name, codes in self.codes.items()}
-        rules, clips = Rules(None, self.tree, self.tree, replays=True, is_file=True), {}
+        rules, clips = JudgingContext(None, self.tree, self.tree, replays=True, is_file=True), {}
         for name in (f"c{number:02}" for number in range(CLIPS)):
             chart, labels, seen = self.scene(random)
             if random.random() < noise.wrong_scenes:
