@@ -2,6 +2,7 @@
 
 import os
 import re
+import signal
 
 import pytest
 
@@ -10,6 +11,13 @@ from .support.cli import command, place
 __all__ = ["command", "place"]
 
 _USERS_OWN = re.compile(r"(OPENAI|OPENROUTER|NVIDIA|RUNPOD|VLM_PROVIDER|VLLM)_(API_KEY|BASE_URL)|SBENCH_\w+")
+
+
+def pytest_configure():
+    """`pytest &` and `nohup` ignore these signals, and the commands under test would inherit that."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
+        signal.signal(signal.SIGHUP, lambda number, frame: None)
 
 
 @pytest.fixture(autouse=True)

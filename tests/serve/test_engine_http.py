@@ -333,11 +333,8 @@ def test_the_server_refuses_a_body_that_may_be_too_large(content):
 
 @pytest.mark.parametrize(("stop", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
 def test_engine_serve_prints_its_url_and_ends_on_a_signal(stop, status):
-    code = (
-        "import signal; signal.signal(signal.SIGINT, signal.default_int_handler);"
-        "from cliphive.runner.cli.engine import serve; raise SystemExit(serve(language='ko'))"
-    )
-    with subprocess.Popen([sys.executable, "-c", code], stdout=subprocess.PIPE, text=True) as server:
+    command = [sys.executable, "-m", "cliphive.runner", "engine", "serve", "--language=ko"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         try:
             url = server.stdout.readline().strip()
             assert url.startswith("http://127.0.0.1:")

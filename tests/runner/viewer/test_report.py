@@ -101,11 +101,7 @@ def test_the_server_sends_ranges_of_its_own_files_alone(report, folder, capfd, c
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
 def test_the_command_serves_until_it_is_stopped(folder, stop):
-    code = (
-        "import signal; signal.signal(signal.SIGINT, signal.default_int_handler);"
-        "from cliphive.runner.cli.app import main; main()"
-    )
-    command = [sys.executable, "-c", code, "view", folder / "a"]
+    command = [sys.executable, "-m", "cliphive.runner", "view", folder / "a"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:
             url = next(
