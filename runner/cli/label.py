@@ -1,5 +1,6 @@
 """``cliphive label``."""
 
+import os
 from functools import partial
 from pathlib import Path
 
@@ -97,7 +98,8 @@ def label(
             page = LabelPage(paths, ledger.observation_rules, _runs_of(chosen), media.add_video)
             routes = label_routes(lambda: editor, page.editable)
             with open_site(render("Label", "label.js"), routes, media, port) as (server, url):
-                store.refresh()  # so that nothing is added to gold that cannot be read
+                if os.path.isdir(store.gold) or os.path.isfile(store.gold):
+                    store.refresh()  # so that nothing is added to gold that cannot be read
                 make_labels_folder(store.gold)
                 kept = f"Labels are saved at once in {store.folder}, as {store.labeler}'s."
                 print(f"Serving at {url} until Ctrl-C.\n{kept}", flush=True)

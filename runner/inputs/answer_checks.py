@@ -1,10 +1,12 @@
 """Refusing a file of answers whose score would mislead. Each function raises ``SetupError``."""
 
 import json
+import re
 from collections.abc import Sequence
 
 from ...actors.method.parse_answer import mentioned, says_unsure
 from ...contracts.answers import ABSTENTIONS
+from ...contracts.base import group_by
 from ...contracts.gold import Gold, Row
 from ...serve.names import listed, name_key, shown, some, value_key
 from .answer_files import RUN_COLUMNS
@@ -18,6 +20,8 @@ from .rows import (
 )
 from .spelling import is_listed, kind_of, spelled
 from .table import Table
+
+_SEVERAL_ANSWERS, _MANY_ANSWERS = 3, 10
 
 
 def refuse_several_runs(table: Table) -> None:
@@ -115,6 +119,10 @@ def refuse_unrelated(
 ) -> None:
     """Answers in another vocabulary than gold's would all count as wrong, which would mean nothing."""
     entry = rows[0].entry
+    fix = (
+        "Spell them alike, in UTF-8, or give gold that lists each question's options. "
+        f"If they really are wrong, {columns_lines('prediction_spelling', 'code')}"
+    )
     labelled = [(each, truth.get((each.row.clip, each.row.question, each.row.party))) for each in rows]
     ours = {each.row.value for each, label in labelled if label and each.row.value}
     theirs = {label.value for _, label in labelled if label and label.value}
@@ -129,6 +137,29 @@ def refuse_unrelated(
         raise entry.table.error(
             f"{entry.table.path}: {'most answers are none' if few else 'no answer is one'} of gold's values: "
             f"it has {examples}, and gold has "
-            f"{listed(sorted(theirs), 3)}. Spell them alike, in UTF-8, or give gold that lists each "
-            f"question's options. If they really are wrong, {columns_lines('prediction_spelling', 'code')}"
+            f"{listed(sorted(theirs), 3)}. {fix}"
         )
+    by_question = group_by(labelled, lambda pair: pair[0].row.question)
+    for question, pairs in () if entry.table.columns.prediction_spelling else by_question.items():
+        ours = [each.row.value for each, label in pairs if label and each.row.value and not each.options]
+        theirs = {label.value for _, label in pairs if label and label.value}
+        if _is_other_vocabulary(ours, theirs):
+            raise entry.table.error(
+                f"{entry.table.path}: no answer to {shown(question)} is one of gold's values: it has "
+                f"{listed(sorted(set(ours)), 3)}, and gold has {listed(sorted(theirs), 3)}. {fix}"
+            )
+
+
+def _is_other_vocabulary(said: Sequence[str], truth: set[str]) -> bool:
+    """Within one question, a few wrong answers may well share no value with gold, so more is needed."""
+    values = set(said)
+    if (
+        len(said) < _SEVERAL_ANSWERS
+        or not truth
+        or values & truth
+        or set(map(kind_of, values | truth)) != {"word"}
+    ):
+        return False
+    is_latin = [{bool(re.search("[A-Za-z]", word)) for word in words} for words in (values, truth)]
+    in_other_script = is_latin[0].isdisjoint(is_latin[1])
+    return in_other_script or (min(len(values), len(truth)) > 1 and len(said) >= _MANY_ANSWERS)

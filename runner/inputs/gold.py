@@ -18,7 +18,7 @@ from ...serve.names import shown, suggestion, value_key
 from .clip_ids import ClipMatcher, clip_key
 from .gold_folder import Rank, folder_tables, label_files, labels_folder
 from .known import Known
-from .label_files import AnswerLabel, as_row, by_clip, read_label_file, standing, with_label
+from .label_files import AnswerLabel, as_row, by_clip, by_gold_clip, read_label_file, standing, with_label
 from .label_spelling import GoldSpelling
 from .labels import check_ids, read_labels
 from .reviews import fact_columns, read_facts, refuse_mistyped_fields
@@ -109,8 +109,8 @@ def with_labels(gold: Gold, path: Path, columns: Columns, known: Known) -> Gold:
     if not files:
         return gold
     clips, misfits = dict(gold.clips), 0
-    # Where no list of clips tells how they are spelled, the rest of gold does.
-    of_clips = by_clip(files, known if known.clips.real and not known.unverified else Known(clips))
+    has_clips = known.clips.real and not known.unverified
+    of_clips = by_clip(files, known) if has_clips else by_gold_clip(files, gold)
     has_questions = known.questions and not known.unverified
     spelling = None if has_questions else GoldSpelling(gold, of_clips, columns.spelling)
     for clip, own in of_clips.items():

@@ -54,24 +54,26 @@ def kept_gold(path: Path, columns: Columns | None, known: Known) -> Gold:
 
 
 def base_version(path: Path) -> str:
-    """It changes with any file of the user's own, and not with a label made in the browser."""
+    """It changes with any file of the user's own, and not with a label made in the browser.
+
+    Of one file, it names the bytes that a reader now gets, which ``reading_once`` may have kept.
+    Raises ``SetupError`` if the gold is not there.
+    """
+    if not os.path.isdir(path):
+        return hashlib.sha256(read_bytes(path)).hexdigest()
     return stamps(file for _, file in gold_files(path) if not is_label_file(file))
 
 
 def kept_base(path: Path, columns: Columns, known: Known, *, lean: bool = False) -> Gold:
     """As ``read_gold``. In large ``lean`` gold, equal labels are one object, whose ``clip`` is empty."""
-    is_folder = os.path.isdir(path)
-    try:
-        files = base_version(path) if is_folder else hashlib.sha256(read_bytes(path)).hexdigest()
-    except OSError:  # which the reader explains
-        return read_gold(path, columns, known)
+    files = base_version(path)
     names = sorted(known.clips.real), sorted(known.charts.real), list(dict.fromkeys(known.questions))
     # As text, since the order of its patterns counts.
     kept = Derived("gold", path, _Packed, files, ascii(columns), names, os.fsencode(known.folder or ""))
     del files, names
     if packed := kept.get():
         return packed.unpacked(lean=lean)
-    with reading_once(None) if is_folder else nullcontext():  # the stamps are of what is on disk
+    with reading_once(None) if os.path.isdir(path) else nullcontext():  # the stamps are of what is on disk
         gold = read_gold(path, columns, known)
     size = sum(1 + len(clip.answers) for clip in gold.clips.values())
     if size < WORTH_KEEPING or gold.legacy_encoding:  # reading that one comes with a warning

@@ -17,11 +17,11 @@ from msgspec.structs import replace
 from ...contracts.answers import ABSTENTIONS, Abstention, Span
 from ...contracts.base import Settings
 from ...contracts.errors import SetupError
-from ...contracts.gold import ClipGold, Row
+from ...contracts.gold import ClipGold, Gold, Row
 from ...contracts.questions import Party, Question
 from ...contracts.scene import SceneTable
 from ...serve.names import value_key
-from .clip_ids import VIDEO_SUFFIXES
+from .clip_ids import VIDEO_SUFFIXES, clip_key
 from .documents import read_document
 from .known import Known
 from .spelling import find_option
@@ -37,7 +37,8 @@ class AnswerLabel(Settings, frozen=True, tag="answer", omit_defaults=True):
 
     question_id: str
     party: Party | None = None
-    value: str | None = None
+    value: str | None = msgspec.field(default_factory=lambda: None)
+    """The factory has it written even when it is null, since any gold file must have it."""
     value_text: str | None = None
     value_number: Annotated[int, Meta(ge=1)] | None = None
     """The option's label, and its place from 1, for gold that names options so. Only in a history."""
@@ -78,6 +79,8 @@ class Change(Settings, frozen=True, omit_defaults=True):
     replaced: tuple[Label, ...] = ()
     """Those that the file itself held before, which an undo puts back."""
     undone_at: Annotated[datetime, Meta(tz=True)] | None = None
+    new_clip: bool = False
+    """The user's own files had nothing on the clip."""
 
 
 class LabelFile(Settings, frozen=True, omit_defaults=True):
@@ -157,6 +160,20 @@ def by_clip(files: Mapping[Path, LabelFile], known: Known) -> dict[str, dict[Pat
         if clip != name and (clip in names or _has_video(known.folder, name)):
             clip = name  # it is another clip, as `1` may be beside `crash/1`
         clips.setdefault(clip, {})[path] = file
+    return clips
+
+
+def by_gold_clip(files: Mapping[Path, LabelFile], gold: Gold) -> dict[str, dict[Path, LabelFile]]:
+    """Where no list of clips tells how they are spelled, the rest of gold does.
+
+    A clip that gold lacked when it was labelled is not gold's namesake in another folder.
+    """
+    clips: dict[str, dict[Path, LabelFile]] = {}
+    for clip, own in by_clip(files, Known(gold.clips)).items():
+        for path, file in own.items():
+            is_new = any(change.new_clip for change in file.history[-1:])
+            is_other = is_new and clip_key(clip) != clip_key(file.video_id)
+            clips.setdefault(file.video_id if is_other else clip, {})[path] = file
     return clips
 
 

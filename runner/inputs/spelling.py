@@ -85,7 +85,7 @@ def _respelled(options: Options, spelling: Spelling) -> Options:
 
 
 def find_option(text: str, options: Options, spelling: Spelling = "code") -> Option | None:
-    """The one option that the text spells: by code, by label, or as a spreadsheet's TRUE for yes."""
+    """The one option that the text spells: by code, by label, or with a spreadsheet's TRUE and yes as one."""
     having, key = spelled(options, spelling).having, value_key(text)
     found = (
         having("code", text)
@@ -93,6 +93,7 @@ def find_option(text: str, options: Options, spelling: Spelling = "code") -> Opt
         or having("label", text)
         or having("loose label", key)
         or (having("truth", key == "true") if key in ("true", "false") else ())
+        or having("loose code", {"yes": "true", "no": "false"}.get(key, ""))
     )
     return found[0] if len(found) == 1 and text else None
 

@@ -1,5 +1,6 @@
 """Correcting the gold of runs that are being viewed, against their own questions and charts."""
 
+import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -39,6 +40,8 @@ class Correcting:
                 "A file of answers has no video and no options. To correct its gold, run `cliphive label "
                 "--clips FOLDER --questions FILE --gold GOLD`. This page follows."
             )
+        if gold and base is None and os.path.exists(gold):
+            raise SetupError("The gold cannot be read. `cliphive view` printed why; correct that first.")
         if gold is None or base is None:
             raise SetupError("To label here, give --gold FOLDER --labeler NAME. A new folder is made.")
         self._base = base

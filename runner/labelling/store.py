@@ -67,7 +67,7 @@ class Store:
     def __init__(self, gold: Path, base: Callable[[], Gold], known: Known, labeler: str) -> None:
         """``base`` reads what the user's own files say."""
         self.gold, self.known, self.labeler, self._read_base = gold, known, labeler, base
-        self._base_version = stamps(())
+        self._base_version = ""
         self._stamps: dict[Path, str] = {}
         self._base: dict[str, ClipGold] = {}
         self._files: dict[Path, LabelFile] = {}
@@ -122,8 +122,8 @@ class Store:
             path, file = self.own(clip)
             subjects = set(map(subject, labels))
             replaced = tuple(label for label in file.labels() if subject(label) in subjects)
-            history = (*file.history, Change(at=at, labels=labels, was=was, replaced=replaced))
-            self._save(path, file.holding((*file.labels(), *labels), history))
+            change = Change(at=at, labels=labels, was=was, replaced=replaced, new_clip=clip not in self._base)
+            self._save(path, file.holding((*file.labels(), *labels), (*file.history, change)))
 
     def undo(self, clip: str, version: str) -> None:
         """Take back the labeler's last change to the clip. It stays in the history."""
@@ -153,6 +153,7 @@ class Store:
     def _locked(self) -> Generator[None]:
         check_writable(self.gold)
         folder = self.folder
+        base_version(self.gold)  # if gold has been moved away, the lock would make a folder in its place
         try:
             with locking(folder / ".lock", _LOCK_PATIENCE) as held:
                 if not held:

@@ -31,4 +31,5 @@ class Listing:
             "rows": [row for revision, row in self.rows.values() if is_whole or revision > since],
             "whole": is_whole,
             "problem": problem,
+            "is_behind": False,
         }

@@ -159,6 +159,8 @@ class Update(Value, frozen=True):
     """The rows replace the list. Otherwise each replaces its clip's, or goes at the end."""
     problem: str
     """Why the files could not be read again. What is shown is then older than they are."""
+    is_behind: bool
+    """The files are still being read again."""
 
 
 class Video(Value, frozen=True):

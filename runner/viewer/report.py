@@ -93,6 +93,10 @@ class Report:
         return list(self._now.names)
 
     @property
+    def is_running(self) -> bool:
+        return any(version.is_running for version in self._versions.values())
+
+    @property
     def timelines(self) -> list[int]:
         """The places of the columns that have one."""
         return [n for n, column in enumerate(self._now.shown.columns) if column.facts.run]

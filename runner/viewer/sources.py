@@ -88,6 +88,8 @@ class ViewRequest:
         self.gold, self.ids, self.columns = gold, ids, columns
         self.labels = dict(map(_labelled, map(str, runs)))
         self.titles = numbered({path: label or path.resolve().name for path, label in self.labels.items()})
+        self._needs_gold = gold is not None
+        """Once it was given, or read. A run copied from another machine is worth viewing without its own."""
 
     def versions(self) -> dict[Path, Version]:
         """Of each run, each file that may hold answers, and the file of ids."""
@@ -118,15 +120,16 @@ class ViewRequest:
             early = self._open_under(NO_GOLD, sources, cache)
             early.awaits_gold, early.page_notes = True, ["The gold is still being read."]
             preview(early)
-        if self.gold is not None:
-            return self._open_under(self.gold, sources, cache)
         try:
-            return self._open_under(None, sources, cache)
-        except SetupError as error:  # a run copied from another machine is worth viewing without its gold
+            shown = self._open_under(self.gold, sources, cache)
+            self._needs_gold = True
+        except SetupError as error:
+            if self._needs_gold:
+                raise
             shown = self._open_under(NO_GOLD, sources, cache)
             shown.notes.insert(0, f"Shown without gold. {error}")
             shown.page_notes.insert(0, "Shown without gold, which could not be read.")
-            return shown
+        return shown
 
     def _open_under(
         self, gold: Path | Gold | None, sources: Sequence[Source], cache: JudgeCache

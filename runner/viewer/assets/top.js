@@ -47,6 +47,8 @@ function freshness() {
   if (!isServed)
     return badge("void", "Snapshot", "This file shows the runs and gold as they were when it was written.");
   if (known.problem) return badge("bad", "Out of date", known.problem);
+  if (known.isBehind)
+    return badge("plain", "Updating", "The files are being read again. This page may be behind them.");
   if (!isReading()) return badge("good", "Live", "This page follows the runs and the gold as they change.");
   const progress = `${grouped(known.clips.size)} of ${count(known.overview.clips, "clip")}`;
   return badge(

@@ -259,6 +259,7 @@ def test_lines_for_a_second_column_to_ignore_keep_the_first(tmp_path):
         ("ABCD", ["A", "", "nan", "N/A"], 1),
         (["yes", "no", "no", "no"], ["Yes, it does.", "No.", "No, I cannot tell", "No way to know"], 2),
         (["yes", "no", "no", "no"], ["TRUE", "False", "No idea", "not sure"], 2),
+        (["TRUE", "FALSE", "FALSE", "FALSE"], ["yes", "No", "yes", "no"], 3),
         (["none", "none", "car", "bus"], ["none", "None", "none", "bus"], 3),
         (TRUTH, ["['rain']", "Snow.", "fog", "hail or snow"], 2),
     ],
@@ -271,6 +272,30 @@ def test_predictions_are_read_as_replies_are(tmp_path, truth, replies, right):
 def test_options_given_by_a_text_that_no_file_lists_are_refused(tmp_path, replies):
     with pytest.raises(SetupError, match=r"of gold's values: it has .*'car'"):
         scored(tmp_path, table(prediction=replies), table(value="ABCD"))
+
+
+@pytest.mark.parametrize(
+    ("truth", "replies", "is_refused"),
+    [
+        (["비", "눈", "눈"], ["snow"] * 3, True),
+        (["승용차"], ["SUV"], False),
+        (["restaurant"] * 3, ["café"] * 3, False),
+        (["it rains", "it snows"] * 5, ["rain", "snow"] * 5, True),
+        (["red", "blue"], ["white", "black"], False),
+        (["day", "dusk"] * 5, ["night"] * 10, False),
+    ],
+)
+def test_one_question_in_another_vocabulary_than_golds_is_refused(tmp_path, truth, replies, is_refused):
+    answers, gold = (
+        "clip,question,value\n" + "".join(f"c{n},q,{it}\nc{n},lanes,2\n" for n, it in enumerate(values))
+        for values in (replies, truth)
+    )
+    columns = None
+    if is_refused:
+        with pytest.raises(SetupError, match="no answer to 'q' is one of gold's values") as caught:
+            scored(tmp_path, answers, gold)
+        columns = pasted(tmp_path, caught.value)
+    assert scored(tmp_path, answers, gold, columns) == (len(truth), 2 * len(truth))
 
 
 def test_a_questions_own_values_outrank_the_abstentions(tmp_path):

@@ -34,8 +34,8 @@ QUESTIONS = [
 
 def store_of(gold, known, labeler, columns=None):
     store = Store(gold, lambda: kept_base(gold, columns or Columns(), known), known, labeler)
-    store.refresh()
     make_labels_folder(gold)
+    store.refresh()
     return store
 
 
@@ -309,6 +309,40 @@ def test_a_label_is_not_taken_for_that_of_a_namesake_in_another_folder(tmp_path)
     answer(plain(gold := tmp_path / "gold", clips=["1", "crash/1"]), "1", "weather", "snow")
     assert said(gold, None, Known(["crash/1"], folder=tmp_path)) == {("1", "weather"): "snow"}
     assert said(gold, None, Known(["crash/1"], folder=tmp_path / "above")) == {("crash/1", "weather"): "snow"}
+
+
+@pytest.mark.parametrize(("old", "new"), [("1", "crash/1"), ("crash/1", "1")])
+def test_a_new_clips_label_leaves_its_namesakes_gold_alone_where_nothing_lists_the_clips(tmp_path, old, new):
+    (gold := tmp_path / "gold.csv").write_text(f"clip,question,value\n{old},weather,rain\n")
+    answer(plain(gold, clips=[old, new]), new, "weather", "snow")
+    assert said(gold) == {(old, "weather"): "rain", (new, "weather"): "snow"}
+
+
+def test_a_correction_finds_its_clip_though_gold_leaves_out_the_folder(tmp_path):
+    (gold := tmp_path / "gold.csv").write_text("clip,question,value\n1,weather,rain\n")
+    answer(plain(gold, clips=["crash/1"]), "crash/1", "weather", "snow")
+    assert said(gold) == {("1", "weather"): "snow"}
+
+
+@pytest.mark.parametrize("name", ["gold.csv", "gold"])
+def test_nothing_is_made_in_the_place_of_gold_that_was_moved_away(tmp_path, name):
+    if name.endswith(".csv"):
+        (tmp_path / name).write_text("clip,question,value\n006,weather,rain\n")
+    editor = plain(gold := tmp_path / name)
+    version = editor.editable("007").version
+    gold.rename(tmp_path / "away")
+    with pytest.raises(SetupError, match=f"{name} does not exist"):
+        editor.change("007", version, AnswerLabel(question_id="weather", value="snow"))
+    assert not gold.exists()
+
+
+def test_a_label_file_that_only_removes_an_answer_is_an_ordinary_gold_file_too(tmp_path):
+    answer(plain(tmp_path), "007", "weather", "rain")
+    answer(plain(tmp_path), "006", "weather", None)
+    (other := tmp_path / "other").mkdir()
+    for clip in ("006", "007"):
+        (tmp_path / "cliphive-labels" / f"{clip}__kim.json").rename(other / f"{clip}.json")
+    assert said(other) == {("007", "weather"): "rain"}
 
 
 def test_the_latest_of_two_labelers_stands_and_each_undoes_only_their_own_even_after_a_restart(tmp_path):

@@ -5,6 +5,7 @@ import threading
 import pytest
 from playwright.sync_api import expect
 
+from cliphive.runner.inputs.kept_gold import kept_base
 from cliphive.runner.testing import ScriptedServer
 from cliphive.runner.viewer import overview
 
@@ -95,6 +96,36 @@ class TestLive(InChromium):
             expect(row := page.get_by_role("link", name="c120")).to_be_in_viewport()
             assert in_sight(row)
             assert top_of(row) < 110
+            page.goto("about:blank")
+
+    def test_while_gold_is_read_the_page_claims_neither_its_content_nor_to_be_live(
+        self, page, tmp_path, monkeypatch
+    ):
+        run = write_run(tmp_path / "run", {"clip00": Clip([Turn("q0", "rain", votes=("rain", "snow"))])})
+        write_gold(gold := tmp_path / "gold.csv", "snow")
+        may_read = threading.Event()
+
+        def slow_gold(*given, **options):
+            assert may_read.wait(PATIENCE)
+            return kept_base(*given, **options)
+
+        monkeypatch.setattr("cliphive.runner.scoring.cache.kept_base", slow_gold)
+        monkeypatch.setattr("cliphive.runner.viewer.sources._LARGE_GOLD_BYTES", 0)
+        monkeypatch.setattr("cliphive.runner.viewer.live._FRESH", 0.5)
+        with served([run], gold=gold) as url:
+            page.goto(f"{url}#filter=wrong")
+            expect(page.locator("#filters")).to_contain_text("Wrong answer …")
+            page.goto(f"{url}#clip=clip00")
+            expect(page.locator(".gold-card")).to_have_text("GoldThe gold is still being read.")
+            may_read.set()
+            expect(page.locator(".state")).to_have_text("wrong")
+            expect(page.locator(".correct button").first).to_be_visible()
+            may_read.clear()
+            write_gold(gold, "rain")
+            expect(page.locator(".freshness")).to_have_text("Updating")
+            may_read.set()
+            expect(page.locator(".state")).to_have_text("correct")
+            expect(page.locator(".freshness")).to_have_text("Live")
             page.goto("about:blank")
 
     def test_only_a_changed_clip_is_loaded_again_and_a_stale_page_says_so(self, page, tmp_path, problems):

@@ -148,7 +148,7 @@ def test_a_clip_that_leaves_one_column_leaves_its_row(tmp_path):
     assert page.agrees_with(viewed(runs))
 
 
-def test_gold_that_comes_or_goes_changes_what_runs_disagree_on(tmp_path):
+def test_gold_that_comes_changes_what_runs_disagree_on_and_gold_that_goes_is_named(tmp_path):
     own = {"gold": str(tmp_path / "gold.csv")}
     runs = [
         write_run(tmp_path / value, {name: Clip([Turn("q", value)]) for name in "ab"}, experiment=own)
@@ -160,7 +160,7 @@ def test_gold_that_comes_or_goes_changes_what_runs_disagree_on(tmp_path):
     assert page.agrees_with(viewed(runs))
     (tmp_path / "gold.csv").unlink()
     page.catch_up()
-    assert page.agrees_with(viewed(runs))
+    assert "gold.csv does not exist" in page.problem
 
 
 def test_a_file_of_ids_is_followed(tmp_path):
@@ -276,7 +276,7 @@ def test_the_first_rows_do_not_wait_for_large_gold(tmp_path, monkeypatch):
             _ = report.gold_base
         return kept_base(*given, **options)
 
-    monkeypatch.setattr("cliphive.runner.scoring.kept.kept_base", read_gold)
+    monkeypatch.setattr("cliphive.runner.scoring.cache.kept_base", read_gold)
     assert Page(report).agrees_with(fresh)
     (early,) = seen
     assert (early["overview"]["notes"], early["overview"]["runs"][0]["figures"]) == (
@@ -285,6 +285,35 @@ def test_the_first_rows_do_not_wait_for_large_gold(tmp_path, monkeypatch):
     )
     assert [row["runs"][0]["total"] for row in early["rows"]] == [0]
     assert [row["runs"][0]["total"] for row in as_seen(report.update(early["revision"]))["rows"]] == [1]
+
+
+def test_gold_that_is_saved_while_it_is_read_ends_up_the_same_for_every_run(tmp_path, monkeypatch):
+    clips = {"a": Clip([Turn("q", "x", votes=("x", "y"))])}
+    runs = [write_run(tmp_path / name, clips, experiment={"clips": f"/{name}"}) for name in ("one", "two")]
+    gold, edits = write_gold(tmp_path / "gold.csv", ["a,q,y"]), [["a,q,x"]]
+
+    def read_gold(*given, **options):
+        read = kept_base(*given, **options)
+        if edits:
+            write_gold(gold, edits.pop())
+        return read
+
+    monkeypatch.setattr("cliphive.runner.scoring.cache.kept_base", read_gold)
+    page = Page(Report(runs, gold=gold))
+    assert [run["figures"]["accuracy"]["count"] for run in page.overview["runs"]] == [0, 0]
+    page.catch_up()
+    assert [run["figures"]["accuracy"]["count"] for run in page.overview["runs"]] == [1, 1]
+
+
+def test_a_slip_in_a_runs_own_gold_is_named_and_takes_no_score_away(tmp_path):
+    gold = write_gold(tmp_path / "gold.csv", ["a,q,x"])
+    run = write_run(tmp_path / "run", {"a": Clip([Turn("q", "x")])}, experiment={"gold": str(gold)})
+    page = Page(Report([run]))
+    write_gold(gold, ["a,q,mistyped"])
+    page.catch_up()
+    assert ("gold.csv" in page.problem, page.overview["runs"][0]["figures"]["accuracy"]["count"]) == (True, 1)
+    with serving(build_report([run])) as url:
+        assert "gold cannot be read" in httpx.get(f"{url}labels?clip=a").json()["refusal"]
 
 
 def test_a_stop_names_no_clip_that_was_left_out(tmp_path):

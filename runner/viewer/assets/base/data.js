@@ -24,6 +24,8 @@ export const known = {
   revision: 0,
   /** Why the page is out of date, if it is. */
   problem: "",
+  /** The server has not yet caught up with the files. */
+  isBehind: false,
 };
 
 /** The server refused a request, and its message says why. */
@@ -56,10 +58,10 @@ export const post = (route, body) =>
   ask(route, { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) });
 
 /** @param {Payload.Update} update */
-function apply({ revision, overview, rows, whole, problem }) {
+function apply({ revision, overview, rows, whole, problem, is_behind }) {
   if (whole) known.clips.clear();
   for (const row of rows) known.clips.set(row.id, row);
-  Object.assign(known, { revision, problem, overview: overview ?? known.overview });
+  Object.assign(known, { revision, problem, isBehind: is_behind, overview: overview ?? known.overview });
 }
 
 let wake = () => {};
@@ -78,7 +80,7 @@ export async function follow(changed) {
   }
   addEventListener("visibilitychange", refresh);
   for (;;) {
-    const { revision, problem } = known;
+    const { revision, problem, isBehind } = known;
     const woken = new Promise((resolve) => {
       wake = () => resolve(null);
     });
@@ -87,7 +89,7 @@ export async function follow(changed) {
     } catch (error) {
       known.problem = /** @type {Error} */ (error).message;
     }
-    if (known.revision !== revision || known.problem !== problem) await changed();
+    if (known.revision !== revision || known.problem !== problem || known.isBehind !== isBehind) await changed();
     if (!document.hidden) setTimeout(wake, known.revision ? POLL_MS : FIRST_POLL_MS);
     await woken;
   }

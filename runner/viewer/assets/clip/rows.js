@@ -30,7 +30,7 @@ export function goldCard({ clip: { gold, same_file }, correct }) {
   const title = h(
     ".row",
     h("h3", gold.reviewed ? "Reviewed gold" : "Gold"),
-    facts.length ? facts : h("span.muted", "no chart"),
+    facts.length ? facts : Boolean(known.overview.gold) && h("span.muted", "no chart"),
   );
   return [
     !same_file && h("p.notice", "The runs saw different files under this id."),

@@ -5,6 +5,8 @@ import { fill, h } from "../base/dom.js";
 import { kept, patch } from "../base/patch.js";
 import { answerLabel, chartForm, historyList, loadGold, save, toMillisecond, verdictText } from "./parts.js";
 
+const SLOW_SAVE_MS = 500;
+
 /**
  * @typedef {object} Corrections Each makes the controls for one thing; null in a page that is a file.
  * @property {(item: { question: string, party?: string | null }) => HTMLElement | null} answer
@@ -82,7 +84,12 @@ async function change(slot, seen, label) {
   const mine = state;
   if (mine.isSaving) return;
   mine.isSaving = true;
+  const slow = setTimeout(() => {
+    mine.outcome = { slot, told: "Saving…", failed: false };
+    drawAll();
+  }, SLOW_SAVE_MS);
   const { gold, ...outcome } = await save(seen, label);
+  clearTimeout(slow);
   if (mine.editor?.slot === slot) mine.slots.get(slot)?.element.querySelector("button")?.focus();
   Object.assign(mine, { gold, outcome: { slot, ...outcome }, editor: null, isSaving: false });
   mine.requests++;

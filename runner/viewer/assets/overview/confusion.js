@@ -40,7 +40,9 @@ export function confusionPage() {
     { "data-spot": "confusion" },
     h("h2", "Confusion", h("span.muted", "rows are gold, columns are the model; click an error for its clips")),
     runChips(chosenRun(), hasConfusion),
-    all.length ? h(".matrices", cards) : !isReading() && h("p.card.empty", "This run has no answers that gold has."),
+    all.length
+      ? h(".matrices", cards)
+      : h("p.card.empty", isReading() ? "Reading the runs and gold…" : "This run has no answers that gold has."),
     all.length > FIRST_MATRICES && h(".more", foldButton("matrices", `All ${all.length} questions`)),
   );
 }

@@ -62,7 +62,8 @@ function filterChips() {
     FLAGS.map(([flag, label], i) => {
       const [isOn, clips] = [flag === filter, flagCounts()[i] ?? 0];
       return (
-        (isOn || clips > 0) && chip(flag, { filter: isOn ? null : flag }, isOn, [label, " ", h("b", grouped(clips))])
+        (isOn || clips > 0) &&
+        chip(flag, { filter: isOn ? null : flag }, isOn, [label, " ", h("b", isReading() ? "…" : grouped(clips))])
       );
     }),
     narrowed && chip("narrowed", {}, true, `${runName(chosenRun())}: ${narrowed} ×`),
