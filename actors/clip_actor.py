@@ -104,8 +104,11 @@ async def clip_actor(
             result = msgspec.structs.replace(
                 result, answers=given.get("engine", ()), tags=given.get("tag", ())
             )
-            if plan.shortlisting and verdict:  # the engine was done, and what stopped the search spares that
-                result = msgspec.structs.replace(result, verdict=verdict, lacks_shortlist=True)
+            lacks_tags = isinstance(error, _OutOfTime) and _lacks_tags(plan, result)
+            if verdict and (plan.shortlisting or lacks_tags):  # the engine was done, and its verdict stands
+                result = msgspec.structs.replace(
+                    result, verdict=verdict, lacks_tags=lacks_tags, lacks_shortlist=bool(plan.shortlisting)
+                )
             calls.append(failure)
         except anyio.get_cancelled_exc_class():
             keep_verdict()
@@ -160,6 +163,11 @@ async def run_clip(plan: Plan, clip: ClipInfo, calls: Calls) -> ClipResult:
         unused_calls=progress.unused_calls,
         n_kept=subject.n_kept,
     )
+
+
+def _lacks_tags(plan: Plan, result: ClipResult) -> bool:
+    answered = {tag.item for tag in result.tags if tag.is_final}
+    return any(not answered.issuperset(tag.items) for tag in plan.tags.for_clip(result.clip).values())
 
 
 def _refuse_unasked(plan: Plan, clip: ClipInfo) -> None:

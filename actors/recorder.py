@@ -40,6 +40,8 @@ class Recorder:
 
     def __init__(self, listener: Listener | None = None) -> None:
         self.listeners = [] if listener is None else [listener]
+        self.has_failed = False
+        """Its disk or folder has raised an error, and no flush has worked since."""
 
     def append(self, record: Record) -> None:
         """Write without waiting for the disk."""
@@ -179,7 +181,7 @@ class FileRecorder(Recorder):
             self._flushing, self._failure, appended = anyio.Event(), None, self._appended
             try:
                 await self._on_disk(lambda: self._sync(self._flushed < appended))
-                self._flushed, self._checked_at = appended, anyio.current_time()
+                self._flushed, self._checked_at, self.has_failed = appended, anyio.current_time(), False
             except StorageError as error:
                 self._failure, self._checked_at = error, -math.inf
             finally:
@@ -189,6 +191,13 @@ class FileRecorder(Recorder):
             raise StorageError(str(self._failure)) from self._failure.__cause__
 
     async def _on_disk(self, work: Callable[[], T]) -> T:
+        try:
+            return await self._with_patience(work)
+        except StorageError:
+            self.has_failed = True
+            raise
+
+    async def _with_patience(self, work: Callable[[], T]) -> T:
         def counted() -> T:
             self._threads.add(thread := threading.get_ident())
             try:

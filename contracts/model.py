@@ -172,6 +172,10 @@ class Model(Protocol):
         """Raises ``CallError`` while the server is not up, and ``AccessDenied`` for a refused key."""
         ...
 
+    async def listed(self) -> ServerInfo:
+        """As ``describe``, but only what the server says by itself. It changes nothing for calls."""
+        ...
+
     def amend(self, amendment: Mapping[str, str]) -> None:
         """From now on, rename or drop these fields. ``describe`` reports them as ``amended``."""
         ...

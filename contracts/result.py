@@ -166,10 +166,12 @@ def _summary(verdict: VerdictDict) -> str:
         "out_of_scope": "Out of scope.",
     }
     by = verdict["decided_by"] if verdict["state"] == "out_of_scope" else []
+    rivals = [each for each in verdict["candidates"] if each["chart"] != verdict["chart"]]
     sentences = [
         opening[verdict["state"]],
         role and f"The camera car is {role}.",
         ratio and f"Base ratio: camera car {ratio[0]}, other {ratio[1]}.",
+        verdict["state"] == "leading" and rivals and f"Still possible: {named(rivals)}.",
         last and f"Ruled out last: {named(last['charts']) or 'all that were left'}, by {said([last['by']])}.",
         by and f"Because of {said(by)}.",
         verdict["missing"] and f"Missing: {said(verdict['missing'])}.",

@@ -2,8 +2,9 @@
 
 import copy
 from collections.abc import Generator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import NoReturn
 
 import anyio
 from anyio.abc import TaskGroup
@@ -11,7 +12,16 @@ from anyio.abc import TaskGroup
 from ..actors.calls import RunContext
 from ..actors.method.plan import Plan
 from ..actors.pool import Pool
-from ..contracts.errors import CLOSED, CliphiveError, Draining, RunStopped, ServerNotReady, SpendCapReached
+from ..actors.recorder import CHECK_EVERY
+from ..contracts.errors import (
+    CLOSED,
+    CliphiveError,
+    Draining,
+    RunStopped,
+    ServerNotReady,
+    SpendCapReached,
+    StorageError,
+)
 from .experiment import Experiment
 from .folder.totals import Totals
 from .intake import DRAINING, Intake
@@ -40,6 +50,14 @@ class Core:
         self.plan, self.context, self.folder = plan, context, folder
         context.recorder.listeners.insert(0, self.totals.add)
         self._start_over.set()
+
+    async def watch_disk(self) -> NoReturn:
+        """A runner that is not ready gets no clips, so nothing else would find that its disk is back."""
+        while True:
+            await anyio.sleep(CHECK_EVERY)
+            if self.context.recorder.has_failed:
+                with suppress(StorageError):
+                    await self.context.recorder.check()
 
     def refuse_clips(self) -> None:
         """For a drain. Those who wait for it to begin are refused too."""

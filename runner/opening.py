@@ -110,7 +110,7 @@ async def open_runner(
                     await _begin(core, plan, folder.current)
                     if wait:
                         task_status.started(Runner(core))
-                    await anyio.sleep_forever()
+                    await core.watch_disk()
 
     # A task of its own, because a native asyncio cancellation pierces the shields of the task that it
     # is aimed at. Aimed at the caller, it reaches this clean-up only as a scope's cancellation.
@@ -160,7 +160,7 @@ async def _sharing(
                 await _begin(sharer, plan, folder.current)
                 opened.append(sharer)
                 changed.set()
-                await anyio.sleep_forever()
+                await sharer.watch_disk()
 
     async def run_and_tell() -> None:
         try:

@@ -74,9 +74,11 @@ class Runner:
 
     @property
     def ready(self) -> bool:
-        """Whether a clip would be served now: a server takes calls, the cap has room, and no drain began."""
+        """Whether a clip would be served now, as far as the servers, the cap, the disk and a drain go."""
         core = self._core
-        is_open = core.has_begun and not (core.is_closed or core.intake.is_closed)
+        is_open = core.has_begun and not (
+            core.is_closed or core.intake.is_closed or core.context.recorder.has_failed
+        )
         return is_open and core.pool.takes_calls and core.pool.cap_error is None
 
     async def wait_ready(self) -> None:

@@ -9,6 +9,7 @@
 
 import math
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from functools import partial
 from typing import NamedTuple, TypeVar
 
@@ -22,14 +23,16 @@ from ...contracts.model import Attachment, Completion, Load, Model, Reply, Reque
 from ...contracts.profile import Profile
 from ...serve.waits import time_limit
 from ..tasks import open_nursery
-from .availability import TICK, Availability
+from .availability import DRAIN_SECONDS, TICK, Availability
 
 T = TypeVar("T")
 
 PROBE_TIMEOUT = 3.0
 DESCRIBE_TIMEOUT = 15.0
 QUIET_BEFORE_PROBING = 2.0
+LISTING_PAUSE = 30.0
 SILENT = "stopped answering"
+REPLACED = "lists another model"
 WARM_UP = 3.0
 """What a server's first request gets on top of ``stall``."""
 PROBE = Request(
@@ -64,11 +67,38 @@ class Health:
         return await self._watch(partial(self._boot, media, profile_of, on_usage))
 
     async def wait_trouble(
-        self, on_load: Callable[[Load], None], on_gap: Callable[[str], object], *, even_idle: bool = False
+        self,
+        on_load: Callable[[Load], None],
+        on_gap: Callable[[str], object],
+        *others: Callable[[], Awaitable[str]],
+        even_idle: bool = False,
     ) -> str:
         """Wait until the server is dead or frozen, and say which. ``on_gap`` is for one that came back."""
         wait_silent, read_metrics = partial(self._wait_silent, on_gap, even_idle), self._read_metrics
-        return await self._watch(wait_silent, self._wait_frozen, partial(read_metrics, on_load))
+        return await self._watch(wait_silent, self._wait_frozen, partial(read_metrics, on_load), *others)
+
+    async def wait_replaced(
+        self, first: ServerInfo, asked: str, on_refusal: Callable[[AccessDenied], object]
+    ) -> str:
+        """Someone else's server may get another model or key between two calls, and stay healthy."""
+        availability, listed_at = self._availability, self._availability.awake
+        while True:
+            await anyio.sleep(QUIET_BEFORE_PROBING)
+            # A refusal lapses unless it is renewed.
+            is_due = availability.awake >= listed_at + LISTING_PAUSE or (
+                isinstance(availability.error, AccessDenied)
+                and availability.awake >= listed_at + DRAIN_SECONDS
+            )
+            if availability.in_flight or not is_due:
+                continue
+            listed_at = availability.awake
+            try:
+                with anyio.move_on_after(DESCRIBE_TIMEOUT), suppress(CallError):  # which others watch for
+                    if (await self._model.listed()).other_model_than(first, asked):
+                        return REPLACED
+            except AccessDenied as error:
+                if not error.may_be_about_request:
+                    on_refusal(error)
 
     async def _watch(self, *watchers: Callable[[], Awaitable[T]]) -> T | str:
         return await _first(self._host.wait_exit, self._availability.keep_time, *watchers)

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from ...contracts.errors import (
     CLOSED,
+    AccessDenied,
     CliphiveError,
     NotEnded,
     RunStopped,
@@ -32,7 +33,7 @@ from ...serve.secrets import hide_address
 from ..limiter import Limiter
 from ..recorder import Recorder
 from .availability import Availability
-from .health import SILENT, Health
+from .health import REPLACED, SILENT, Health
 from .spend import Spend
 from .suspects import Loss, Suspects
 
@@ -84,6 +85,8 @@ class Owner(Protocol):
 
     def lose(self, supervisor: "PodSupervisor", error: ServerLost | SetupError) -> bool: ...
 
+    def refused(self, server: Server, error: AccessDenied) -> bool: ...
+
 
 @dataclass(kw_only=True)
 class PodSupervisor:
@@ -113,7 +116,7 @@ class PodSupervisor:
     _pool: Owner = field(init=False)
     _is_sound: bool = field(default=True, init=False)
     _went_while_idle: bool = field(default=False, init=False)
-    """Someone else's server fell silent between calls, so its model list shows it back, free of charge."""
+    """Someone else's server went away between calls, so its model list shows it back, free of charge."""
 
     @property
     def has_failed_to_start(self) -> bool:
@@ -235,12 +238,15 @@ class PodSupervisor:
         observe = partial(self._pool.limiter.observe, replica=self.replica)
         # Losses that are traced to a clip have a budget of their own.
         restarts, culprits = (_RestartBudget(self.restarts, self.restart_window) for _ in range(2))
+        refused = partial(self._pool.refused, server)
+        replaced = partial(health.wait_replaced, server.info, server.endpoint.model or "", refused)
+        others = [replaced] if self.watches_idle and server.endpoint.may_bill else []
         while True:
-            trouble = await health.wait_trouble(observe, self._suspect, even_idle=self.watches_idle)
+            trouble = await health.wait_trouble(observe, self._suspect, *others, even_idle=self.watches_idle)
             self.availability.close(trouble)
             loss = self._suspect(trouble)
             is_idle = self.watches_idle and not loss.clips
-            self._went_while_idle = is_idle and trouble == SILENT and server.endpoint.may_bill
+            self._went_while_idle = is_idle and trouble in (SILENT, REPLACED) and server.endpoint.may_bill
             if loss.has_culprit and culprits.take():
                 restarts.give_back()  # the one that made it a suspect
                 trouble = await self._restart(server, health, trouble)

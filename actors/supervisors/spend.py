@@ -18,6 +18,8 @@ RECORD_EVERY = 15.0
 _SHORTEST_WARM = 5.0
 MOST_UNPRICED_FAILURES = 10
 """Under a cap, so many attempts may fail before any has shown a price."""
+_PROBES_IN_A_CALL = 100
+"""More may fail if the probe had a price, while the cap would cover each at that many times it."""
 
 
 class Spend:
@@ -38,6 +40,7 @@ class Spend:
         self.highest_price = highest_price or None
         self._unpriced = self._unpriced_on_record = self._unpriced_failures = 0
         self._priceless = self._is_for_sharer = False
+        self._probe_price = math.inf
         self._paying = 0
         self._most_in_flight = 0.0
         self._unrecorded_rent = 0.0
@@ -87,8 +90,8 @@ class Spend:
         self._recorder, self._most_in_flight = recorder, 0.0
 
     def new_for_sharer(self, recorder: Recorder) -> "Spend":
-        """Counts one sharer's calls alone, at the prices known here. The cap stays with this one."""
-        own = Spend(recorder, highest_price=self.highest_price or 0.0)
+        """Counts one sharer's calls alone, at their own prices. The cap stays with this one."""
+        own = Spend(recorder)
         own.needs_prices = self.needs_prices
         return own
 
@@ -127,6 +130,7 @@ class Spend:
     def charge_probe(self, usage: Usage) -> None:
         """Raises if the cap leaves no room for another such call, be it a probe or a question."""
         self._add(usage.cost or 0.0, estimated=False)
+        self._probe_price = self._probe_price if usage.cost is None else usage.cost
         if usage.cost and self.spent + usage.cost >= self._limit:
             raise cap_reached(self.spent, self._cap)
 
@@ -157,7 +161,9 @@ class Spend:
             )
 
     def _refuse_if_priceless(self) -> None:
-        hopeless = self._priceless or self._unpriced_failures >= MOST_UNPRICED_FAILURES
+        failures = self._unpriced_failures
+        at_worst = self.spent + (failures + 1) * _PROBES_IN_A_CALL * self._probe_price
+        hopeless = self._priceless or (failures >= MOST_UNPRICED_FAILURES and at_worst >= self._limit)
         if self.needs_prices and self.highest_price is None and hopeless:
             raise CostUnknown(
                 "The spend cap cannot be kept, since the server has not said what a call costs (usage.cost). "

@@ -73,9 +73,11 @@ class ModelClient:
         self._checking_names = anyio.Lock()
         self._refuses_unknown_names: bool | None = None
 
+    async def listed(self) -> ServerInfo:
+        return await self._probes.describe(self._model)
+
     async def describe(self) -> ServerInfo:
-        server = await self._probes.describe(self._model)
-        server = msgspec.structs.replace(server, amended=self._server.amended)
+        server = msgspec.structs.replace(await self.listed(), amended=self._server.amended)
         if server.kind == "vllm":
             takes_lists = release(server) < (0, 31) or await self._trusts_request_settings(server)
             server = msgspec.structs.replace(server, frame_lists=takes_lists)

@@ -169,15 +169,30 @@ async def test_calls_with_no_bill_count_at_the_highest_price_even_if_they_came_f
     assert (money.estimated, money.total) == (0.75, 1.0)
 
 
-async def test_failures_that_never_show_a_price_do_not_go_on_under_a_cap():
+async def test_a_sharers_abandoned_calls_count_at_its_own_price_and_no_other_tenants():
+    pool = Spend(Recorder())
+    pool.needs_prices = True
+    pool.charge(Usage(cost=1.0))
+    own = pool.new_for_sharer(Recorder())
+    own.charge_abandoned()
+    assert not own.is_known
+    own.charge(Usage(cost=0.25))
+    assert (own.spent, own.is_known) == (0.5, True)
+
+
+@pytest.mark.parametrize(
+    ("probe", "failures"), [(None, MOST_UNPRICED_FAILURES), (0.01, MOST_UNPRICED_FAILURES), (0.0002, 44)]
+)
+async def test_failures_that_never_show_a_price_do_not_go_on_under_a_cap(probe, failures):
     spend, attempts = Spend(Recorder(), cap=1.0), 0
     spend.needs_prices = True
+    spend.charge_probe(Usage(cost=probe))
     with pytest.raises(CostUnknown):
         for attempts in range(1, 100):  # noqa: B007
             async with spend.paying():
                 await anyio.lowlevel.checkpoint()
                 spend.charge_failed(Usage())
-    assert attempts == MOST_UNPRICED_FAILURES + 1
+    assert attempts == failures + 1
 
 
 def test_readiness_probes_are_held_to_the_cap(place):

@@ -1,5 +1,6 @@
 """A service through outages and deploys: true health, a start with the model down, and several workers."""
 
+import dataclasses
 import json
 import math
 import socket
@@ -15,8 +16,9 @@ from cliphive.contracts.errors import (
     ServerNotReady,
     SetupError,
     SpendCapReached,
+    StorageError,
 )
-from cliphive.runner import open_runner, read_run, score
+from cliphive.runner import Experiment, open_runner, read_run, score
 from cliphive.runner.cli.export import export
 from cliphive.runner.cli.status import status
 from cliphive.runner.folder.locks import holding_records
@@ -56,6 +58,40 @@ async def test_health_follows_an_idle_server_and_buys_nothing(kind, load, clips,
                 await runner.wait_ready()
                 assert (runner.statistics().server_up, second.requests) == (True, [])
                 assert (await runner.analyze(clips[0])).outcome == "finished"
+
+
+@pytest.mark.parametrize("change", [{"model": "other"}, {"api_key": "rotated"}])
+async def test_an_idle_server_with_another_model_or_key_is_not_ready(change, load, clips, quick, monkeypatch):
+    monkeypatch.setattr("cliphive.actors.supervisors.health.LISTING_PAUSE", 0.1)
+    monkeypatch.setattr("cliphive.actors.pool.DRAIN_SECONDS", 0.5)  # for twice which a refusal stands
+    with ScriptedServer(kind="vllm") as server:
+        async with open_runner(load(base_url=server.url)) as runner:
+            script, bought = server.script, len(server.requests)
+            server.script = dataclasses.replace(script, **change)
+            await until(lambda: not runner.ready)
+            server.script = script
+            await runner.wait_ready()
+            assert len(server.requests) == bought
+            assert (await runner.analyze(clips[0])).outcome == "finished"
+
+
+async def test_a_runner_is_not_ready_until_its_folder_is_back(server, load, clips, tmp_path):
+    async with open_runner(load(base_url=server.url, out=tmp_path / "out")) as runner:
+        away = (tmp_path / "out").rename(tmp_path / "away")
+        with pytest.raises(StorageError):
+            await runner.analyze(clips[0])
+        assert not runner.ready
+        away.rename(tmp_path / "out")
+        await runner.wait_ready()
+        assert (await runner.analyze(clips[0])).outcome == "finished"
+
+
+async def test_a_tag_that_runs_out_of_time_leaves_the_verdict(server, clips):
+    server.faults.append(Fault(containing=QUESTIONS[0]["text"], hang=True))
+    experiment = Experiment.load(base_url=server.url, tags=QUESTIONS[:1], strategy="direct", deadline=4)
+    async with open_runner(experiment) as runner:
+        result = await runner.analyze(clips[0])
+    assert (result.outcome, result.lacks_tags, result.verdict.next) == ("failed", True, None)
 
 
 async def test_a_gateway_with_nothing_behind_it_is_down(server, load, quick, monkeypatch):
