@@ -30,8 +30,6 @@ class Availability:
         """How often it was closed while it was open."""
         self.failures = 0
         """Attempts that ended with no reply."""
-        self.complaint: str | None = None
-        """Why a caller gave up on the server: a shard saw it freeze, or another model answered."""
         self.awake = 0.0
         """Seconds, counted in ticks, so that Ctrl-Z, a laptop's sleep or a busy loop is blamed on no one."""
         self.on_change: Callable[[], None] = lambda: None
@@ -40,6 +38,7 @@ class Availability:
         self._error: RunStopped | None = None
         self._error_until = -math.inf
         self._cause = ""
+        self._complaint, self._complained = "", anyio.Event()
         self._flights: dict[anyio.CancelScope, float] = {}
         """When each times out, by ``awake``."""
 
@@ -74,7 +73,8 @@ class Availability:
                     flight.cancel()
 
     def open(self) -> None:
-        self._open, self._is_gone, self.complaint = True, False, None
+        self._open, self._is_gone = True, False
+        self._complained = anyio.Event() if self._complained.is_set() else self._complained
         self._error, self._error_until = None, -math.inf
         self._failing_since, self._avoided_until = math.inf, -math.inf
         self.generation += 1
@@ -87,8 +87,14 @@ class Availability:
 
     def complain(self, cause: str) -> None:
         """Ask the health supervisor to treat the server as lost, and hold its clips until it has."""
-        self.complaint = cause
+        self._complaint = cause
+        self._complained.set()
         self._abandon(cause)
+
+    async def wait_complaint(self) -> str:
+        """Why a caller gave up on the server: a shard saw it freeze, or another model answered."""
+        await self._complained.wait()
+        return self._complaint
 
     def _abandon(self, cause: str) -> None:
         self.outages += self._open
@@ -103,7 +109,7 @@ class Availability:
         self._open = False
         self.on_change()
         yield
-        self._open = self.complaint is None
+        self._open = not self._complained.is_set()
         self.on_change()
 
     def fail(self, error: RunStopped, seconds: float = math.inf) -> None:

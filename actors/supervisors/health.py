@@ -74,8 +74,13 @@ class Health:
         even_idle: bool = False,
     ) -> str:
         """Wait until the server is dead or frozen, and say which. ``on_gap`` is for one that came back."""
-        wait_silent, read_metrics = partial(self._wait_silent, on_gap, even_idle), self._read_metrics
-        return await self._watch(wait_silent, self._wait_frozen, partial(read_metrics, on_load), *others)
+        return await self._watch(
+            self._availability.wait_complaint,
+            partial(self._wait_silent, on_gap, even_idle),
+            self._wait_frozen,
+            partial(self._read_metrics, on_load),
+            *others,
+        )
 
     async def wait_replaced(
         self, first: ServerInfo, asked: str, on_refusal: Callable[[AccessDenied], object]
@@ -187,8 +192,6 @@ class Health:
         quiet, progress = 0.0, self._progress()
         while quiet < self._stall:
             await anyio.sleep(TICK)
-            if self._availability.complaint is not None:
-                return self._availability.complaint
             if progress != (progress := self._progress()):
                 quiet = 0.0
             elif self._availability.in_flight:

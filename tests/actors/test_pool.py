@@ -327,3 +327,11 @@ async def test_all_are_ended_though_some_cannot_be_and_each_of_those_is_named(tm
             outcomes = await analyze(rig, 4)
     assert (outcomes, sound.state) == ({"finished": 4}, "stopped")
     assert "server_stopped" not in [each.name for each in records_in(tmp_path, EventRecord)]
+
+
+async def test_a_complaint_is_told_at_once_since_the_run_may_be_about_to_end(tmp_path, autojump_clock):
+    async with open_rig(replicas(0.1, 0.1), tmp_path, restarts=0) as rig:
+        await analyze(rig, 1)
+        rig.pool.complain(1, "froze")
+        await anyio.sleep(0.001)
+    assert ["(replica 1) froze" in notice for notice in notices(tmp_path)] == [True]
