@@ -18,8 +18,8 @@ RECORD_EVERY = 15.0
 _SHORTEST_WARM = 5.0
 MOST_UNPRICED_FAILURES = 10
 """Under a cap, so many attempts may fail before any has shown a price."""
-_PROBES_IN_A_CALL = 100
-"""More may fail if the probe had a price, while the cap would cover each at that many times it."""
+_CALL_TO_PROBE_PRICE = 100
+"""If the probe had a price, more may fail, as long as the cap covers each at this multiple of it."""
 
 
 class Spend:
@@ -162,7 +162,7 @@ class Spend:
 
     def _refuse_if_priceless(self) -> None:
         failures = self._unpriced_failures
-        at_worst = self.spent + (failures + 1) * _PROBES_IN_A_CALL * self._probe_price
+        at_worst = self.spent + (failures + 1) * _CALL_TO_PROBE_PRICE * self._probe_price
         hopeless = self._priceless or (failures >= MOST_UNPRICED_FAILURES and at_worst >= self._limit)
         if self.needs_prices and self.highest_price is None and hopeless:
             raise CostUnknown(

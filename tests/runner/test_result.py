@@ -142,6 +142,15 @@ def test_no_chart_names_the_answer_that_ruled_the_last_one_out(verdict_of):
     assert '"How did the other vehicle move?" not at all' in verdict["summary"]
 
 
+def test_a_leading_chart_is_told_with_its_rivals(clips, plain):
+    rival = {"chart": "c3", "title": "A backs into B", "ratio": [100, 0], "when": ["move(any)=back"]}
+    book = BOOK | {"charts": [*BOOK["charts"], rival]}
+    script = {"reply": saying(PARKED | {"did the other": "off_screen"})}
+    summary = plain(analyzed(clips[0], script=script, questions=book))["verdict"]["summary"]
+    assert summary.startswith("Not confirmed, but c1 (A hits parked B) leads.")
+    assert "Still possible: c3 (A backs into B)." in summary
+
+
 def test_an_unconfirmed_verdict_names_what_is_missing(verdict_of):
     verdict = verdict_of({"did the other": "off_screen"})
     assert (verdict["state"], labels(verdict["missing"])) == ("leading", ["off_screen"])
