@@ -5,7 +5,6 @@ from pathlib import Path
 from ..contracts.errors import SetupError
 from ..contracts.records import MANIFEST, decode_manifest
 from ..serve.files import read_bytes
-from .folder.read import is_run
 
 _OF_ONE_TRY = ("shard", "grid", "rounds", "no_canary", "keep_warm", "out")
 
@@ -13,7 +12,7 @@ _OF_ONE_TRY = ("shard", "grid", "rounds", "no_canary", "keep_warm", "out")
 def run_at(folder: Path) -> Path | None:
     """The run that a folder stands for: itself, or its first round. Raises ``SetupError`` for a grid."""
     for run in (folder, folder / "round-1"):
-        if is_run(run):
+        if (run / MANIFEST).is_file():
             return run.absolute()
     if cells := sorted(folder.glob(f"*/{MANIFEST}")):
         raise SetupError(f"{folder} holds several runs. Give their experiment, or one, as {cells[0].parent}.")
