@@ -270,8 +270,7 @@ async def test_a_clip_that_kills_every_server_it_meets_gets_two(
         server.poison, server.death = {"clip7"}, death
     async with open_rig(servers, tmp_path, sequences=3, restarts=restarts) as rig:
         assert await analyze(rig, 20) == {"finished": 19, "set_aside": 1}
-    deaths = [server.starts - 1 if restarts else "clip7" in clips_on(server) for server in servers]
-    assert (sum(deaths), set(bought(servers).values())) == (2, {1})
+    assert (sum(server.deaths for server in servers), set(bought(servers).values())) == (2, {1})
 
 
 @pytest.mark.parametrize(

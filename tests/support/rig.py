@@ -83,7 +83,7 @@ class MemoryServer:
         self.info = ServerInfo(max_n=max_n, slots=slots)
         self.boot_timeout, self.boot_seconds = 2.0, lambda: 0.2
         self.state, self.starts, self.in_flight, self.peak_in_flight = "stopped", 0, 0, 0
-        self.arrivals = []
+        self.arrivals, self.deaths = [], 0
         self.death = "exits"
         """Or it "lingers" as a process, or "returns" by itself soon after."""
         self.poison = set()
@@ -117,6 +117,7 @@ class MemoryServer:
         self.state = "stopped"
 
     def die(self):
+        self.deaths += 1
         self.state, self._died_at = "dead", anyio.current_time()
         if self.death == "exits":
             self._exited.set()
