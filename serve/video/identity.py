@@ -12,12 +12,13 @@ from ...contracts.errors import UnreadableClip
 def file_hash(path: Path) -> str:
     """The SHA-256 of a file, computed again only if the file has been written since. Raises ``OSError``."""
     status = path.stat()
-    return _hash(path, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+    return _hash(str(path), status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
 
 
 @lru_cache(maxsize=1024)
-def _hash(path: Path, *version: int) -> str:
-    with path.open("rb") as file:
+def _hash(path: str, *version: int) -> str:
+    """By text, since a ``Path`` would keep the name of each deleted upload interned."""
+    with Path(path).open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
