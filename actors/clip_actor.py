@@ -8,7 +8,7 @@ from typing import cast
 import anyio
 import msgspec
 
-from ..contracts.answers import AskedBy
+from ..contracts.answers import AskedBy, unanswered
 from ..contracts.calls import Calls
 from ..contracts.engine import Verdict
 from ..contracts.errors import (
@@ -104,7 +104,7 @@ async def clip_actor(
             result = msgspec.structs.replace(
                 result, answers=given.get("engine", ()), tags=given.get("tag", ())
             )
-            lacks_tags = isinstance(error, _OutOfTime) and _lacks_tags(plan, result)
+            lacks_tags = isinstance(error, _OutOfTime) and bool(unanswered(plan.tags, clip.id, result.tags))
             if verdict and (plan.shortlisting or lacks_tags):  # the engine was done, and its verdict stands
                 result = msgspec.structs.replace(
                     result, verdict=verdict, lacks_tags=lacks_tags, lacks_shortlist=bool(plan.shortlisting)
@@ -163,11 +163,6 @@ async def run_clip(plan: Plan, clip: ClipInfo, calls: Calls) -> ClipResult:
         unused_calls=progress.unused_calls,
         n_kept=subject.n_kept,
     )
-
-
-def _lacks_tags(plan: Plan, result: ClipResult) -> bool:
-    answered = {tag.item for tag in result.tags if tag.is_final}
-    return any(not answered.issuperset(tag.items) for tag in plan.tags.for_clip(result.clip).values())
 
 
 def _refuse_unasked(plan: Plan, clip: ClipInfo) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Literal, get_args
 
 from .base import Value
-from .questions import Item, Party, item_of
+from .questions import Item, Ledger, Party, item_of
 
 Abstention = Literal["unknown", "occluded", "off_screen", "not_applicable"]
 ABSTENTIONS: tuple[Abstention, ...] = get_args(Abstention)
@@ -112,3 +112,9 @@ def submitted(answers: Iterable[Answer]) -> dict[Item, str]:
 
 
 Outcome = Literal["finished", "failed", "unreadable", "set_aside"]
+
+
+def unanswered(ledger: Ledger, clip: str, answers: Iterable[Answer]) -> list[Item]:
+    """The clip's items that have no final answer among these."""
+    have = {answer.item for answer in answers if answer.is_final}
+    return [item for each in ledger.for_clip(clip).values() for item in each.items if item not in have]

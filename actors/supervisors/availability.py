@@ -38,7 +38,7 @@ class Availability:
         self._error: RunStopped | None = None
         self._error_until = -math.inf
         self._cause = ""
-        self._complaint, self._complained = "", anyio.Event()
+        self._complained = anyio.Event()
         self._flights: dict[anyio.CancelScope, float] = {}
         """When each times out, by ``awake``."""
 
@@ -87,14 +87,13 @@ class Availability:
 
     def complain(self, cause: str) -> None:
         """Ask the health supervisor to treat the server as lost, and hold its clips until it has."""
-        self._complaint = cause
         self._complained.set()
         self._abandon(cause)
 
     async def wait_complaint(self) -> str:
         """Why a caller gave up on the server: a shard saw it freeze, or another model answered."""
         await self._complained.wait()
-        return self._complaint
+        return self._cause
 
     def _abandon(self, cause: str) -> None:
         self.outages += self._open

@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from ...contracts.answers import Answer, AskedBy
+from ...contracts.answers import Answer, AskedBy, unanswered
 from ...contracts.events import ClipAdded, JoltFound, typed
 from ...contracts.media import ClipInfo, Jolt
 from ...contracts.questions import Item, Ledger
@@ -97,10 +97,7 @@ class StoredClip:
         return self.answered and is_ranked and not self.missing_tags(tags)
 
     def missing_tags(self, tags: Ledger) -> list[Item]:
-        if not tags.questions:
-            return []
-        have = {answer.item for answer in self.tags if answer.is_final}
-        return [item for tag in tags.for_clip(self.id).values() for item in tag.items if item not in have]
+        return unanswered(tags, self.id, self.tags) if tags.questions else []
 
     def add_answer(self, record: AnswerRecord) -> None:
         records = self.latest if record.answer.asked_by == "engine" else self.beside
